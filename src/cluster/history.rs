@@ -1,0 +1,287 @@
+//! Use over time, in a form that adds up.
+//!
+//! A node is the sum of its pods' profiles, so a node with or without a pod is one addition. The
+//! rings are aligned to the clock, so pods that rise together show as variance of the sum.
+//! Everything is defined in time, not in samples: it means the same at 15 s and at 5 minutes.
+
+use std::ops::{Add, AddAssign, Sub};
+use std::time::Duration;
+
+use super::{Timestamp, Usage};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+const RECENT_SLOT: Duration = Duration::from_secs(300);
+const JITTER_SPAN: Duration = Duration::from_secs(6 * 3600);
+const PEAK_SPAN: Duration = Duration::from_secs(48 * 3600);
+
+/// CPU figures are in cores of speed 1, memory in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub latest: f32,
+    pub mean_10m: f32,
+    pub mean_1h: f32,
+    /// The highest use, fading over two days. A sum of peaks is the case that all burst at once.
+    pub peak: f32,
+    /// Variance around `mean_10m`. A sum takes the pods for independent.
+    pub jitter: f32,
+    /// Five-minute means of the last hour, by minute of the hour.
+    pub recent: [f32; 12],
+    /// Hourly means of the last day, by hour of the day.
+    pub hourly: [f32; 24],
+    pub memory: f32,
+    pub memory_peak: f32,
+}
+
+impl Profile {
+    pub fn steady(usage: Usage) -> Self {
+        let Usage { cpu, memory } = usage;
+        Self {
+            latest: cpu,
+            mean_10m: cpu,
+            mean_1h: cpu,
+            peak: cpu,
+            jitter: 0.0,
+            recent: [cpu; 12],
+            hourly: [cpu; 24],
+            memory,
+            memory_peak: memory,
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            cpu: self.latest,
+            memory: self.memory,
+        }
+    }
+
+    /// The same shape, lifted as far as needed for the latest use to reach `floor`.
+    pub fn raised_to(self, floor: Usage) -> Self {
+        self + &Self::steady(floor.saturating_sub(self.usage()))
+    }
+
+    pub fn mean_1d(&self) -> f32 {
+        mean(&self.hourly)
+    }
+
+    /// Variance of CPU use between the hours of a day.
+    pub fn daily_variance(&self) -> f32 {
+        variance(&self.hourly)
+    }
+
+    /// Variance of CPU use within an hour. The ring sees correlation, and `jitter` remembers longer.
+    pub fn short_variance(&self) -> f32 {
+        variance(&self.recent).max(self.jitter)
+    }
+
+    pub fn add_scaled(&mut self, other: &Self, factor: f32) {
+        self.latest += factor * other.latest;
+        self.mean_10m += factor * other.mean_10m;
+        self.mean_1h += factor * other.mean_1h;
+        self.peak += factor * other.peak;
+        self.jitter += factor * other.jitter;
+        self.memory += factor * other.memory;
+        self.memory_peak += factor * other.memory_peak;
+        for (slot, added) in self.recent.iter_mut().zip(&other.recent) {
+            *slot += factor * added;
+        }
+        for (slot, added) in self.hourly.iter_mut().zip(&other.hourly) {
+            *slot += factor * added;
+        }
+    }
+}
+
+impl AddAssign<&Self> for Profile {
+    fn add_assign(&mut self, other: &Self) {
+        self.add_scaled(other, 1.0);
+    }
+}
+
+impl Add<&Self> for Profile {
+    type Output = Self;
+
+    fn add(mut self, other: &Self) -> Self {
+        self += other;
+        self
+    }
+}
+
+impl Sub<&Self> for Profile {
+    type Output = Self;
+
+    fn sub(mut self, other: &Self) -> Self {
+        self.add_scaled(other, -1.0);
+        self
+    }
+}
+
+fn mean<const N: usize>(values: &[f32; N]) -> f32 {
+    values.iter().sum::<f32>() / N as f32
+}
+
+fn variance<const N: usize>(values: &[f32; N]) -> f32 {
+    let centre = mean(values);
+    mean(&values.map(|value| (value - centre).powi(2)))
+}
+
+/// One measurement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    pub at: Timestamp,
+    pub usage: Usage,
+}
+
+/// A profile and the period that it was measured over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct History {
+    profile: Profile,
+    first: Timestamp,
+    last: Timestamp,
+}
+
+impl History {
+    pub fn starting_with(reading: Reading) -> Self {
+        Self {
+            profile: Profile::steady(reading.usage),
+            first: reading.at,
+            last: reading.at,
+        }
+    }
+
+    /// The typical member of a group; `None` for an empty one.
+    pub fn average<'a>(members: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        let mut members = members.into_iter();
+        let mut average = *members.next()?;
+        for (seen, member) in members.enumerate() {
+            let step = member.profile - &average.profile;
+            average.profile.add_scaled(&step, 1.0 / (seen + 2) as f32);
+            average.first = average.first.min(member.first);
+            average.last = average.last.max(member.last);
+        }
+        Some(average)
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// Takes the reading to hold since the one before it.
+    pub fn record(&mut self, reading: Reading) {
+        let Usage { cpu, memory } = reading.usage;
+        let step = reading.at.since(self.last).as_secs_f32();
+        let age = reading.at.since(self.first).as_secs_f32().max(1.0);
+        // A young average is the plain mean so far, so that its first reading does not linger.
+        let weight = |span: Duration| step / (step + span.as_secs_f32().min(age));
+        let fade = step / (step + PEAK_SPAN.as_secs_f32());
+
+        let profile = &mut self.profile;
+        profile.jitter += weight(JITTER_SPAN) * ((cpu - profile.mean_10m).powi(2) - profile.jitter);
+        profile.mean_10m += weight(10 * MINUTE) * (cpu - profile.mean_10m);
+        profile.mean_1h += weight(HOUR) * (cpu - profile.mean_1h);
+        profile.peak = cpu.max(profile.peak + fade * (cpu - profile.peak));
+        profile.memory_peak =
+            memory.max(profile.memory_peak + fade * (memory - profile.memory_peak));
+        profile.latest = cpu;
+        profile.memory = memory;
+
+        if reading.at > self.last {
+            let period = Period {
+                first: self.first.millis(),
+                from: self.last.millis(),
+                to: reading.at.millis(),
+            };
+            period.spread(cpu, &mut profile.recent, RECENT_SLOT);
+            period.spread(cpu, &mut profile.hourly, HOUR);
+            self.last = reading.at;
+        }
+    }
+}
+
+/// The stretch `from..to` of a history that began at `first`, in milliseconds.
+struct Period {
+    first: i64,
+    from: i64,
+    to: i64,
+}
+
+impl Period {
+    /// Folds `value` into the time-weighted mean of every slot that the stretch touches.
+    fn spread<const N: usize>(&self, value: f32, ring: &mut [f32; N], slot: Duration) {
+        let (width, slots) = (slot.as_millis() as i64, N as i64);
+        let index = |number: i64| number.rem_euclid(slots) as usize;
+        let newest = (self.to - 1).div_euclid(width);
+        let oldest = newest - slots + 1;
+        for number in self.from.div_euclid(width).max(oldest)..=newest {
+            let (start, end) = (
+                (number * width).max(self.first),
+                ((number + 1) * width).min(self.to),
+            );
+            let share = (end - self.from.max(start)) as f32 / (end - start) as f32;
+            ring[index(number)] += share * (value - ring[index(number)]);
+        }
+
+        // Slots from before the history began stand at its mean.
+        let first = self.first.div_euclid(width);
+        if first > oldest {
+            let seen: f32 = (first..=newest).map(|number| ring[index(number)]).sum();
+            for number in oldest..first {
+                ring[index(number)] = seen / (newest - first + 1) as f32;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sampled(every: i64, seconds: i64, cpu_at: impl Fn(i64) -> f32) -> Profile {
+        let reading = |t| Reading {
+            at: Timestamp::from_secs(t),
+            usage: Usage {
+                cpu: cpu_at(t),
+                memory: 1e9,
+            },
+        };
+        let mut history = History::starting_with(reading(0));
+        (1..=seconds / every).for_each(|n| history.record(reading(n * every)));
+        history.profile
+    }
+
+    fn busy_in_even_hours(t: i64) -> f32 {
+        if (t - 1).div_euclid(3600) % 2 == 0 {
+            2.0
+        } else {
+            0.0
+        }
+    }
+
+    #[test]
+    fn pods_that_rise_together_add_variance_and_opposite_ones_cancel() {
+        let even = sampled(300, 86_400, busy_in_even_hours);
+        let odd = sampled(300, 86_400, |t| 2.0 - busy_in_even_hours(t));
+        assert_eq!(even.daily_variance(), 1.0);
+        assert_eq!((even + &even).daily_variance(), 4.0);
+        assert_eq!((even + &odd).daily_variance(), 0.0);
+    }
+
+    #[test]
+    fn the_sampling_interval_hardly_matters() {
+        let fast = sampled(15, 88_200, busy_in_even_hours);
+        let slow = sampled(300, 88_200, busy_in_even_hours);
+        assert!(
+            (fast.mean_1h - slow.mean_1h).abs() < 0.05,
+            "{fast:?} {slow:?}"
+        );
+        assert!((fast.mean_1d() - slow.mean_1d()).abs() < 1e-3);
+        assert!((fast.daily_variance() - slow.daily_variance()).abs() < 1e-3);
+    }
+
+    #[test]
+    fn hours_not_yet_seen_stand_at_the_mean_so_far() {
+        let young = sampled(300, 7200, busy_in_even_hours);
+        assert_eq!(young.hourly[..3], [2.0, 0.0, 1.0]);
+        assert_eq!(young.mean_1d(), 1.0);
+    }
+}

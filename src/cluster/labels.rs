@@ -1,0 +1,69 @@
+//! Labels, and the selectors that match them.
+
+use super::Name;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let found = self
+            .0
+            .binary_search_by(|(candidate, _)| (**candidate).cmp(key))
+            .ok()?;
+        Some(&self.0[found].1)
+    }
+}
+
+impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Box<[(Name, Name)]> = pairs
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        pairs.sort();
+        Self(pairs)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Test {
+    In(Vec<Name>),
+    NotIn(Vec<Name>),
+    Exists,
+    DoesNotExist,
+    Above(i64),
+    Below(i64),
+    /// An operator that this version does not know. It matches nothing.
+    Unknown,
+}
+
+impl Test {
+    pub fn passes(&self, value: Option<&str>) -> bool {
+        let among = |values: &[Name]| {
+            value.is_some_and(|value| values.iter().any(|listed| **listed == *value))
+        };
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match self {
+            Self::In(values) => among(values),
+            Self::NotIn(values) => !among(values),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+            Self::Unknown => false,
+        }
+    }
+}
+
+/// Tests by label key, all of which must pass. The empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector(pub Vec<(Name, Test)>);
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0
+            .iter()
+            .all(|(key, test)| test.passes(labels.get(key)))
+    }
+}

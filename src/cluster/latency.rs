@@ -1,0 +1,136 @@
+//! Round trips between nodes: measured where they exist, else typical figures by topology.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+use super::{Cluster, NodeId, Peers};
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Topology {
+    pub zone_label: String,
+    pub region_label: String,
+    #[serde(with = "humantime_serde")]
+    pub same_zone: Duration,
+    #[serde(with = "humantime_serde")]
+    pub same_region: Duration,
+    #[serde(with = "humantime_serde")]
+    pub across_regions: Duration,
+}
+
+impl Default for Topology {
+    fn default() -> Self {
+        Self {
+            zone_label: "topology.kubernetes.io/zone".into(),
+            region_label: "topology.kubernetes.io/region".into(),
+            same_zone: Duration::from_micros(100),
+            same_region: Duration::from_millis(1),
+            across_regions: Duration::from_millis(150),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RoundTrip {
+    pub from: NodeId,
+    pub to: NodeId,
+    pub millis: f32,
+}
+
+/// Measured milliseconds, by source and then by target.
+pub(super) type Measured = FxHashMap<NodeId, FxHashMap<NodeId, f32>>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place<'a> {
+    region: Option<&'a str>,
+    zone: Option<&'a str>,
+}
+
+/// A pod's traffic summed by place, so that the cost for a candidate does not grow with its peers.
+pub struct Distances<'a> {
+    cluster: &'a Cluster,
+    peers: &'a Peers,
+    by_zone: FxHashMap<Place<'a>, f32>,
+    by_region: FxHashMap<Option<&'a str>, f32>,
+}
+
+impl Cluster {
+    /// Replaces all measurements. A pair measured in one direction only stands for both.
+    pub fn set_round_trips(&mut self, round_trips: &[RoundTrip]) {
+        self.round_trips.clear();
+        for trip in round_trips.iter().filter(|trip| trip.from != trip.to) {
+            self.round_trips
+                .entry(trip.from)
+                .or_default()
+                .insert(trip.to, trip.millis);
+            self.round_trips
+                .entry(trip.to)
+                .or_default()
+                .entry(trip.from)
+                .or_insert(trip.millis);
+        }
+    }
+
+    pub fn distances<'a>(&'a self, peers: &'a Peers) -> Distances<'a> {
+        let mut distances = Distances {
+            cluster: self,
+            peers,
+            by_zone: FxHashMap::default(),
+            by_region: FxHashMap::default(),
+        };
+        for (&node, part) in &peers.by_node {
+            let place = self.place(node);
+            *distances.by_zone.entry(place).or_default() += part;
+            *distances.by_region.entry(place.region).or_default() += part;
+        }
+        distances
+    }
+
+    fn place(&self, node: NodeId) -> Place<'_> {
+        let (labels, topology) = (&self.nodes[node].spec.labels, &self.settings.topology);
+        Place {
+            region: labels.get(&topology.region_label),
+            zone: labels.get(&topology.zone_label),
+        }
+    }
+}
+
+impl Distances<'_> {
+    /// The traffic-weighted round trip from `node` to the peers, in milliseconds. Zero without peers.
+    pub fn from(&self, node: NodeId) -> f32 {
+        if self.peers.by_node.is_empty() {
+            return 0.0;
+        }
+        let topology = &self.cluster.settings.topology;
+        let [same_zone, same_region, across_regions] = [
+            topology.same_zone,
+            topology.same_region,
+            topology.across_regions,
+        ]
+        .map(|trip| trip.as_secs_f32() * 1000.0);
+        let here = self.cluster.place(node);
+        let on_node = self.peers.by_node.get(&node).copied().unwrap_or(0.0);
+        let in_zone = self.by_zone.get(&here).copied().unwrap_or(0.0);
+        let in_region = self.by_region.get(&here.region).copied().unwrap_or(0.0);
+        let mut millis = same_zone * (in_zone - on_node)
+            + same_region * (in_region - in_zone)
+            + across_regions * (1.0 - in_region);
+
+        if let Some(measured) = self.cluster.round_trips.get(&node) {
+            for (&peer, part) in &self.peers.by_node {
+                let Some(real) = measured.get(&peer) else {
+                    continue;
+                };
+                let assumed = match self.cluster.place(peer) {
+                    there if there == here => same_zone,
+                    there if there.region == here.region => same_region,
+                    _ => across_regions,
+                };
+                millis += part * (real - assumed);
+            }
+        }
+        millis.max(0.0)
+    }
+}

@@ -1,0 +1,167 @@
+//! What pods, nodes and the whole cluster are taken to use, measured or not.
+
+use std::time::Duration;
+
+use super::pod::Coverage;
+use super::{Cluster, Node, NodeId, Pod, Profile, Template, Timestamp, Usage};
+
+/// For a pod that requests nothing. kube-scheduler assumes the same when it scores.
+const DEFAULT_USE: Usage = Usage {
+    cpu: 0.1,
+    memory: 200.0 * 1024.0 * 1024.0,
+};
+/// A pod that is idle now should still prefer the cooler node.
+const LEAST_USE: Usage = Usage {
+    cpu: 0.005,
+    memory: 0.0,
+};
+/// A node without metrics is taken to be at least this full.
+const UNMEASURED_LOAD: f32 = 0.5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Expected {
+    pub profile: Profile,
+    pub basis: Basis,
+}
+
+/// Where an expected use came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Workload,
+    Request,
+    Default,
+}
+
+/// The sum over the nodes that have fresh metrics.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub load: Profile,
+    pub capacity: Usage,
+    pub nodes: usize,
+}
+
+impl Totals {
+    /// CPU use over capacity.
+    pub fn utilization(&self) -> f32 {
+        if self.nodes == 0 {
+            0.0
+        } else {
+            self.load.latest / self.capacity.cpu
+        }
+    }
+
+    /// The capacity of the average node.
+    pub fn mean_capacity(&self) -> Usage {
+        let nodes = self.nodes.max(1) as f32;
+        Usage {
+            cpu: self.capacity.cpu / nodes,
+            memory: self.capacity.memory / nodes,
+        }
+    }
+}
+
+impl Cluster {
+    /// What a new pod will use once it has warmed up.
+    pub fn expected_use(&self, template: &Template) -> Expected {
+        if let Some(typical) = self
+            .workloads
+            .get(&template.workload)
+            .and_then(|workload| workload.typical.as_ref())
+        {
+            return Expected {
+                profile: typical.profile().raised_to(LEAST_USE),
+                basis: Basis::Workload,
+            };
+        }
+        let requested = Usage::from(template.requests);
+        let usage = Usage {
+            cpu: if requested.cpu > 0.0 {
+                requested.cpu
+            } else {
+                DEFAULT_USE.cpu
+            },
+            memory: if requested.memory > 0.0 {
+                requested.memory
+            } else {
+                DEFAULT_USE.memory
+            },
+        };
+        let basis = if requested.cpu > 0.0 {
+            Basis::Request
+        } else {
+            Basis::Default
+        };
+        Expected {
+            profile: Profile::steady(usage.max(LEAST_USE)),
+            basis,
+        }
+    }
+
+    /// The pod's part of its node's load.
+    pub fn load_of(&self, pod: &Pod) -> Profile {
+        let usual = || {
+            pod.history.map_or_else(
+                || self.expected_use(&pod.spec.template).profile,
+                |own| *own.profile(),
+            )
+        };
+        match pod.coverage {
+            Coverage::InFlight | Coverage::Measured(_) => usual(),
+            Coverage::Warming(reading) => usual().raised_to(reading.usage),
+            Coverage::WithinNode => Profile::default(),
+        }
+    }
+
+    pub fn is_measured(&self, node: &Node, now: Timestamp) -> bool {
+        self.sample_age(node, now)
+            .is_some_and(|age| age <= self.settings.stale_after)
+    }
+
+    pub fn sample_age(&self, node: &Node, now: Timestamp) -> Option<Duration> {
+        node.sampled_at().map(|at| now.since(at))
+    }
+
+    /// The load to assume for a node without fresh metrics: missing is not idle.
+    pub fn assumed_load(&self, node: &Node) -> Profile {
+        let capacity = node.capacity();
+        node.load.raised_to(Usage {
+            cpu: capacity.cpu * self.totals.utilization().max(UNMEASURED_LOAD),
+            memory: capacity.memory * UNMEASURED_LOAD,
+        })
+    }
+
+    /// As of the last `tick`.
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    pub(super) fn sum_totals(&mut self, now: Timestamp) {
+        let mut totals = Totals::default();
+        for (_, node) in self.nodes().filter(|(_, node)| self.is_measured(node, now)) {
+            totals.load += &node.load;
+            totals.capacity += node.capacity();
+            totals.nodes += 1;
+        }
+        self.totals = totals;
+    }
+
+    /// Sums a node's load afresh, so that no error builds up, or drops a node that nothing refers to.
+    pub(super) fn settle(&mut self, id: NodeId) {
+        let node = &self.nodes[id];
+        if !node.listed && node.pods.is_empty() && node.reserved.is_empty() {
+            self.node_ids.remove(&node.spec.name);
+            self.nodes.remove(id);
+            return;
+        }
+        let mut load = node
+            .unexplained
+            .map_or_else(Profile::default, |history| *history.profile());
+        for &pod in &node.pods {
+            load += &self.load_of(&self.pods[pod]);
+        }
+        for (_, expected) in &node.reserved {
+            load += expected;
+        }
+        self.nodes[id].load = load;
+    }
+}

@@ -1,0 +1,218 @@
+//! The cluster as trimtab knows it: compact nodes, pods and workloads, and their use over time.
+//!
+//! Watches or the simulator write it, and `decide` reads it. It does no I/O and owns no clock.
+
+#[cfg(test)]
+pub mod fixture;
+mod history;
+mod labels;
+mod latency;
+mod ledger;
+mod load;
+mod node;
+mod observe;
+mod pod;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod units;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
+
+pub use history::{History, Profile, Reading};
+pub use labels::{Labels, Selector, Test};
+pub use latency::{Distances, RoundTrip, Topology};
+pub use load::{Basis, Expected, Totals};
+pub use node::{Node, NodeId, NodeSpec};
+pub use observe::Sample;
+pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
+pub use rules::{Effect, NodeTerm, Rules, Taint, Toleration};
+pub use units::{
+    Name, ObjectName, QuantityError, Resources, Timestamp, Uid, Usage, parse_quantity,
+};
+pub use workload::{Flow, Peers, WorkloadId};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// A sample older than this says nothing about its node.
+    pub stale_after: Duration,
+    /// A pod's use this soon after its start is no guide to its future.
+    pub warm_up: Duration,
+    pub topology: Topology,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            stale_after: Duration::from_secs(180),
+            warm_up: Duration::from_secs(60),
+            topology: Topology::default(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    settings: Settings,
+    nodes: SlotMap<NodeId, Node>,
+    node_ids: FxHashMap<Name, NodeId>,
+    pods: SlotMap<PodId, Pod>,
+    pod_ids: FxHashMap<Uid, PodId>,
+    pods_by_name: FxHashMap<ObjectName, PodId>,
+    workloads: workload::Workloads,
+    ledger: FxHashMap<Uid, ledger::Reservation>,
+    round_trips: latency::Measured,
+    totals: Totals,
+}
+
+impl Cluster {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            ..Self::default()
+        }
+    }
+
+    pub fn apply_node(&mut self, spec: NodeSpec) -> NodeId {
+        let id = self.node_entry(&spec.name);
+        self.nodes[id].spec = spec;
+        self.nodes[id].listed = true;
+        id
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        if let Some(id) = self.node_id(name) {
+            self.nodes[id].listed = false;
+            self.settle(id);
+        }
+    }
+
+    /// Adds or updates a pod that is bound to `node`, and takes it over from the ledger.
+    pub fn apply_pod(&mut self, mut spec: PodSpec, node: &str, now: Timestamp) -> PodId {
+        self.release(&spec.uid, now);
+        let known = self.pod_ids.get(&spec.uid).copied();
+        let node = match known {
+            Some(id) => self.pods[id].node,
+            None => self.node_entry(node),
+        };
+        let workload = self.workloads.enter(&mut spec.template, node);
+        let id = match known {
+            Some(id) => {
+                self.leave_workload(id, now);
+                self.pods[id].spec = spec;
+                self.pods[id].workload = workload;
+                id
+            }
+            None => {
+                let (uid, name) = (spec.uid.clone(), spec.name.clone());
+                let id = self.pods.insert(Pod {
+                    spec,
+                    node,
+                    workload,
+                    coverage: pod::Coverage::InFlight,
+                    history: None,
+                });
+                self.pod_ids.insert(uid, id);
+                self.pods_by_name.insert(name, id);
+                self.nodes[node].pods.push(id);
+                id
+            }
+        };
+        self.workloads.all[workload].pods.insert(id);
+        self.settle(node);
+        id
+    }
+
+    /// Forgets a pod, bound or not, and credits its node at once.
+    pub fn remove_pod(&mut self, uid: &Uid, now: Timestamp) {
+        self.release(uid, now);
+        let Some(id) = self.pod_ids.remove(uid) else {
+            return;
+        };
+        self.leave_workload(id, now);
+        let Some(pod) = self.pods.remove(id) else {
+            return;
+        };
+        if self.pods_by_name.get(&pod.spec.name) == Some(&id) {
+            self.pods_by_name.remove(&pod.spec.name);
+        }
+        let node = &mut self.nodes[pod.node];
+        node.pods.retain(|&other| other != id);
+        node.departures
+            .retain(|departure| now.since(departure.at) <= self.settings.stale_after);
+        node.departures
+            .extend(pod.coverage.reading().map(|reading| node::Departure {
+                at: now,
+                usage: reading.usage,
+            }));
+        self.settle(pod.node);
+    }
+
+    /// Lets time pass: guesses expire, and nodes whose metrics went stale leave the totals.
+    pub fn tick(&mut self, now: Timestamp) {
+        self.expire_reservations(now);
+        self.sum_totals(now);
+    }
+
+    /// Replaces the traffic that was measured between workloads.
+    pub fn set_flows(&mut self, flows: Vec<Flow>) {
+        self.workloads.set_flows(flows);
+    }
+
+    pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.node_ids
+            .get(name)
+            .copied()
+            .filter(|&id| self.nodes[id].listed)
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().filter(|(_, node)| node.listed)
+    }
+
+    pub fn pod_named(&self, name: &ObjectName) -> Option<PodId> {
+        self.pods_by_name.get(name).copied()
+    }
+
+    pub fn pod(&self, id: PodId) -> &Pod {
+        &self.pods[id]
+    }
+
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = (PodId, &Pod)> {
+        self.pods.iter()
+    }
+
+    /// How many pods of a workload each node has, those in flight included.
+    pub fn replicas(&self, workload: &WorkloadKey) -> &BTreeMap<NodeId, u32> {
+        self.workloads.locations(workload)
+    }
+
+    pub fn peers(&self, template: &Template) -> Peers {
+        self.workloads.peers(template)
+    }
+
+    fn node_entry(&mut self, name: &str) -> NodeId {
+        if let Some(&id) = self.node_ids.get(name) {
+            return id;
+        }
+        let name = Name::from(name);
+        let id = self.nodes.insert(Node::unlisted(name.clone()));
+        self.node_ids.insert(name, id);
+        id
+    }
+
+    fn leave_workload(&mut self, id: PodId, now: Timestamp) {
+        let pod = &self.pods[id];
+        self.workloads.all[pod.workload].pods.remove(&id);
+        self.workloads.leave(pod.workload, pod.node, now);
+    }
+}

@@ -1,0 +1,105 @@
+//! A node: what its object says, and what it has been seen to use.
+
+use super::{History, Labels, Name, PodId, Profile, Resources, Taint, Timestamp, Uid, Usage};
+
+slotmap::new_key_type! { pub struct NodeId; }
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSpec {
+    pub name: Name,
+    pub allocatable: Resources,
+    /// Work done by one of its cores, against a reference core.
+    pub speed: f32,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// Metric sources often name a node by one of these.
+    pub addresses: Vec<Name>,
+}
+
+impl NodeSpec {
+    pub fn new(name: impl Into<Name>, allocatable: Resources) -> Self {
+        Self {
+            name: name.into(),
+            allocatable,
+            speed: 1.0,
+            labels: Labels::default(),
+            taints: Vec::new(),
+            addresses: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub(super) spec: NodeSpec,
+    /// False while only its pods vouch for it: the two watches run independently.
+    pub(super) listed: bool,
+    pub(super) pods: Vec<PodId>,
+    /// The ledger's pods for this node, with their expected use.
+    pub(super) reserved: Vec<(Uid, Profile)>,
+    /// Use that the pods' own readings do not explain, such as system daemons.
+    pub(super) unexplained: Option<History>,
+    pub(super) last_sample: Option<SampleTime>,
+    /// Pods that are gone, but may still show in a sample taken before they went.
+    pub(super) departures: Vec<Departure>,
+    pub(super) load: Profile,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SampleTime {
+    /// By the source's clock.
+    pub stamped: Timestamp,
+    /// By ours: never later than when it arrived, so a clock that runs ahead cannot keep it fresh.
+    pub taken: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Departure {
+    pub at: Timestamp,
+    pub usage: Usage,
+}
+
+impl Node {
+    pub(super) fn unlisted(name: Name) -> Self {
+        Self {
+            spec: NodeSpec::new(name, Resources::default()),
+            listed: false,
+            pods: Vec::new(),
+            reserved: Vec::new(),
+            unexplained: None,
+            last_sample: None,
+            departures: Vec::new(),
+            load: Profile::default(),
+        }
+    }
+
+    pub fn spec(&self) -> &NodeSpec {
+        &self.spec
+    }
+
+    pub fn pods(&self) -> &[PodId] {
+        &self.pods
+    }
+
+    /// Allocatable memory, and CPU in reference cores. Never zero, so that it can divide.
+    pub fn capacity(&self) -> Usage {
+        let allocatable = Usage::from(self.spec.allocatable);
+        Usage {
+            cpu: allocatable.cpu * self.spec.speed,
+            ..allocatable
+        }
+        .max(Usage {
+            cpu: 0.001,
+            memory: 1.0,
+        })
+    }
+
+    /// Measured use, plus the expected use of pods that no sample covers yet.
+    pub fn load(&self) -> &Profile {
+        &self.load
+    }
+
+    pub fn sampled_at(&self) -> Option<Timestamp> {
+        self.last_sample.map(|time| time.taken)
+    }
+}

@@ -1,0 +1,146 @@
+//! Folds a round of metrics into the histories of pods, workloads and nodes.
+
+use super::node::SampleTime;
+use super::pod::Coverage;
+use super::{Cluster, History, NodeId, PodId, Reading, Timestamp, Usage};
+
+/// One poll of the usage source. CPU is in the cores of the node that it was measured on.
+#[derive(Debug, Default)]
+pub struct Sample {
+    pub nodes: Vec<(NodeId, Reading)>,
+    pub pods: Vec<(PodId, Reading)>,
+}
+
+/// Use may pass what is allocatable, but a figure this far past it is a fault of the source.
+const IMPLAUSIBLE_LOAD: f32 = 8.0;
+
+impl Cluster {
+    /// Returns how many readings were refused as negative, absurd or not numbers.
+    pub fn observe(&mut self, sample: &Sample, now: Timestamp) -> usize {
+        let mut refused = 0;
+        for &(id, reading) in &sample.pods {
+            match self
+                .pods
+                .get(id)
+                .map(|pod| self.in_reference_cores(pod.node, reading))
+            {
+                Some(Some(reading)) => self.observe_pod(id, reading),
+                Some(None) => refused += 1,
+                None => {}
+            }
+        }
+        for &(id, reading) in &sample.nodes {
+            match self
+                .nodes
+                .contains_key(id)
+                .then(|| self.in_reference_cores(id, reading))
+            {
+                Some(Some(reading)) => self.observe_node(id, reading, now),
+                Some(None) => refused += 1,
+                None => {}
+            }
+        }
+        for workload in self.workloads.all.values_mut() {
+            let histories = workload
+                .pods
+                .iter()
+                .filter_map(|&id| self.pods[id].history.as_ref());
+            if let Some(typical) = History::average(histories) {
+                workload.typical = Some(typical);
+            }
+        }
+        self.workloads.forget_old(now);
+        for id in self.nodes.keys().collect::<Vec<_>>() {
+            self.settle(id);
+        }
+        self.tick(now);
+        refused
+    }
+
+    fn in_reference_cores(&self, node: NodeId, reading: Reading) -> Option<Reading> {
+        let node = &self.nodes[node];
+        let usage = Usage {
+            cpu: reading.usage.cpu * node.spec.speed,
+            ..reading.usage
+        };
+        let plausible =
+            |used: f32, capacity: f32| (0.0..=IMPLAUSIBLE_LOAD * capacity).contains(&used);
+        let capacity = node.capacity();
+        (plausible(usage.cpu, capacity.cpu) && plausible(usage.memory, capacity.memory))
+            .then_some(Reading { usage, ..reading })
+    }
+
+    fn observe_pod(&mut self, id: PodId, reading: Reading) {
+        let pod = &mut self.pods[id];
+        if pod
+            .coverage
+            .reading()
+            .is_some_and(|last| reading.at <= last.at)
+        {
+            return;
+        }
+        if !pod.is_warm(reading.at, self.settings.warm_up) {
+            pod.coverage = Coverage::Warming(reading);
+            return;
+        }
+        pod.coverage = Coverage::Measured(reading);
+        // A new replica carries on from its workload's past, which says more than one reading.
+        let inherited = || {
+            self.workloads.all[pod.workload]
+                .typical
+                .unwrap_or_else(|| History::starting_with(reading))
+        };
+        pod.history.get_or_insert_with(inherited).record(reading);
+    }
+
+    fn observe_node(&mut self, id: NodeId, reading: Reading, now: Timestamp) {
+        let node = &mut self.nodes[id];
+        if node
+            .last_sample
+            .is_some_and(|last| reading.at <= last.stamped)
+        {
+            return;
+        }
+        node.last_sample = Some(SampleTime {
+            stamped: reading.at,
+            taken: reading.at.min(now),
+        });
+
+        let mut explained = Usage::default();
+        for &id in &node.pods {
+            let pod = &mut self.pods[id];
+            match pod
+                .coverage
+                .reading()
+                .filter(|own| reading.at.since(own.at) <= self.settings.stale_after)
+            {
+                Some(_) if pod.spec.started.is_some_and(|started| started > reading.at) => {}
+                Some(own) => explained += own.usage,
+                None if pod.is_warm(reading.at, self.settings.warm_up) => {
+                    pod.coverage = Coverage::WithinNode
+                }
+                None => {}
+            }
+        }
+        let mut rest = reading.usage.saturating_sub(explained);
+
+        node.departures
+            .retain(|departure| departure.at > reading.at);
+        if let Some(before) = &node.unexplained {
+            // Clocks differ, so departures may only explain a rise, never make the node look cooler.
+            let least = rest.min(before.profile().usage());
+            rest = node
+                .departures
+                .iter()
+                .fold(rest, |rest, departure| rest.saturating_sub(departure.usage))
+                .max(least);
+        }
+        let rest = Reading {
+            usage: rest,
+            ..reading
+        };
+        node.unexplained
+            .get_or_insert_with(|| History::starting_with(rest))
+            .record(rest);
+    }
+}

@@ -1,0 +1,119 @@
+//! A pod: what its object says, and what it has been seen to use.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{
+    History, Labels, Name, NodeId, ObjectName, Reading, Resources, Rules, Timestamp, Uid,
+    WorkloadId,
+};
+
+slotmap::new_key_type! { pub struct PodId; }
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSpec {
+    pub uid: Uid,
+    pub name: ObjectName,
+    /// When its newest container began to run.
+    pub started: Option<Timestamp>,
+    pub template: Arc<Template>,
+}
+
+/// What the replicas of a workload have in common. They share one copy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    pub workload: WorkloadKey,
+    pub requests: Resources,
+    pub labels: Labels,
+    pub talks_to: Vec<Peer>,
+    pub rules: Rules,
+}
+
+/// The owner that outlives rollouts: a Deployment, not its ReplicaSet. A bare pod is its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkloadKey {
+    pub kind: Name,
+    pub name: ObjectName,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    pub name: ObjectName,
+    /// Requests a second, or any figure in proportion.
+    pub traffic: f32,
+}
+
+impl Template {
+    pub fn new(workload: WorkloadKey, requests: Resources) -> Self {
+        Self {
+            workload,
+            requests,
+            labels: Labels::default(),
+            talks_to: Vec::new(),
+            rules: Rules::default(),
+        }
+    }
+
+    /// The names by which peers may refer to the workload: its own, and its application's.
+    pub(super) fn aliases(&self) -> Vec<ObjectName> {
+        let own = &self.workload.name;
+        let apps = ["app.kubernetes.io/name", "app"]
+            .into_iter()
+            .filter_map(|key| self.labels.get(key));
+        let mut aliases: Vec<_> = apps
+            .map(|app| ObjectName::new(own.namespace(), app))
+            .chain([own.clone()])
+            .collect();
+        aliases.sort();
+        aliases.dedup();
+        aliases
+    }
+}
+
+/// A pod that is bound to a node.
+#[derive(Debug)]
+pub struct Pod {
+    pub(super) spec: PodSpec,
+    pub(super) node: NodeId,
+    pub(super) workload: WorkloadId,
+    pub(super) coverage: Coverage,
+    /// Its use since it warmed up.
+    pub(super) history: Option<History>,
+}
+
+/// How far the metrics account for a pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Coverage {
+    /// No sample covers it yet, so it counts at its expected use.
+    InFlight,
+    /// Measured while starting: real load on its node, but no guide to its future.
+    Warming(Reading),
+    Measured(Reading),
+    /// Its node's samples cover it, but it has none of its own.
+    WithinNode,
+}
+
+impl Coverage {
+    pub fn reading(self) -> Option<Reading> {
+        match self {
+            Self::Warming(reading) | Self::Measured(reading) => Some(reading),
+            Self::InFlight | Self::WithinNode => None,
+        }
+    }
+}
+
+impl Pod {
+    pub fn spec(&self) -> &PodSpec {
+        &self.spec
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    pub(super) fn is_warm(&self, at: Timestamp, warm_up: Duration) -> bool {
+        self.spec
+            .started
+            .is_some_and(|started| at >= started + warm_up)
+    }
+}

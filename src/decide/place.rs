@@ -1,0 +1,282 @@
+//! Where a new pod should go: the extender's filter and prioritize, without the HTTP.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use super::preference;
+use super::price::{self, Company};
+use super::value::{NodeState, Policy, Surroundings, Valuer};
+use crate::cluster::{Cluster, Expected, NodeId, Template, Timestamp};
+
+/// The top of the extender protocol's scale.
+pub const TOP_SCORE: u8 = 10;
+/// At the shipped weight of 4 this is 80 points, against 200 for a preference that is fully met.
+const TOP_SCORE_BESIDE_PREFERENCES: u8 = 2;
+/// A node this much fuller than the best one scores nothing.
+const HOPELESS_GAP: f32 = 0.25;
+
+/// A part of a node's capacity, from 0 to 1.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "f32")]
+pub struct Fraction(f32);
+
+impl Fraction {
+    pub fn get(self) -> f32 {
+        self.0
+    }
+}
+
+impl TryFrom<f32> for Fraction {
+    type Error = String;
+
+    fn try_from(value: f32) -> Result<Self, String> {
+        if (0.0..=1.0).contains(&value) {
+            Ok(Self(value))
+        } else {
+            Err(format!(
+                "{value} is not a fraction from 0 to 1; write 80% as 0.8"
+            ))
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    pub cpu_ceiling: Fraction,
+    pub memory_ceiling: Fraction,
+    /// How much fuller a node may be and still win by being next to the pod's peers.
+    pub locality: Fraction,
+    /// How much fuller a node may be and still win against one that holds all of the pod's replicas.
+    pub replica_spread: Fraction,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cpu_ceiling: Fraction(0.9),
+            memory_ceiling: Fraction(0.9),
+            locality: Fraction(0.1),
+            replica_spread: Fraction(0.25),
+        }
+    }
+}
+
+impl Settings {
+    pub fn overload(&self, node: &NodeState) -> Option<Overload> {
+        if node.memory() > self.memory_ceiling.0 {
+            Some(Overload {
+                resource: "memory",
+                ceiling: self.memory_ceiling,
+            })
+        } else if node.cpu() > self.cpu_ceiling.0 {
+            Some(Overload {
+                resource: "CPU",
+                ceiling: self.cpu_ceiling,
+            })
+        } else {
+            None
+        }
+    }
+}
+
+/// Why a node was turned down. It omits the node's own figure, so the scheduler can group equal reasons.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overload {
+    resource: &'static str,
+    ceiling: Fraction,
+}
+
+impl fmt::Display for Overload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "trimtab expects {} use above {:.0}%",
+            self.resource,
+            100.0 * self.ceiling.0
+        )
+    }
+}
+
+/// A pod, and the nodes that the scheduler offers for it.
+#[derive(Clone, Copy)]
+pub struct Offer<'a> {
+    pub cluster: &'a Cluster,
+    pub settings: &'a Settings,
+    pub pod: &'a Template,
+    pub nodes: &'a [NodeId],
+    pub now: Timestamp,
+}
+
+/// One offered node, as it would be with the pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    pub node: NodeId,
+    pub score: u8,
+    /// Minus the cost that the pod would add there.
+    pub q: f32,
+    pub cpu: f32,
+    pub memory: f32,
+    pub measured: bool,
+    pub overloaded: bool,
+    /// Whether the pod's node affinity and tolerations like it as much as any other.
+    pub favourite: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ranking {
+    /// In the order offered.
+    pub candidates: Vec<Candidate>,
+    /// The node that the scheduler is likely to pick.
+    pub best: NodeId,
+    pub expected: Expected,
+    pub policy: Policy,
+}
+
+impl Offer<'_> {
+    /// For each offered node, the reason to drop it, if any.
+    ///
+    /// Nodes are dropped only in favour of one that is measured, has room, and is a favourite of the
+    /// pod. So some always remain, and the pod's own preferences are never overruled.
+    pub fn filter(&self) -> Vec<Option<Overload>> {
+        let keep_all = || vec![None; self.nodes.len()];
+        if self.pod.rules.prefers_by_pods {
+            return keep_all();
+        }
+        let expected = self.cluster.expected_use(self.pod).profile;
+        let mut refuge = false;
+        let verdicts = self
+            .nodes
+            .iter()
+            .zip(self.favourites())
+            .map(|(&id, favourite)| {
+                if !self.is_measured(id) {
+                    return None;
+                }
+                let overload = self.settings.overload(&self.state(id).with(&expected));
+                refuge |= favourite && overload.is_none();
+                overload
+            });
+        let verdicts = verdicts.collect();
+        if refuge { verdicts } else { keep_all() }
+    }
+
+    /// Scores the offered nodes. `None` if none has fresh metrics: the scheduler then decides alone.
+    pub fn rank(&self, valuer: &mut Valuer) -> Option<Ranking> {
+        let surroundings = Surroundings::of(self.cluster, self.now)?;
+        if !self.nodes.iter().any(|&id| self.is_measured(id)) {
+            return None;
+        }
+        let expected = self.cluster.expected_use(self.pod);
+        let mut candidates = Vec::with_capacity(self.nodes.len());
+        let states = self
+            .nodes
+            .iter()
+            .zip(self.favourites())
+            .flat_map(|(&node, favourite)| {
+                let without = self.state(node);
+                let with = without.with(&expected.profile);
+                let (measured, overloaded) = (
+                    self.is_measured(node),
+                    self.settings.overload(&with).is_some(),
+                );
+                candidates.push(Candidate {
+                    node,
+                    score: 0,
+                    q: 0.0,
+                    cpu: with.cpu(),
+                    memory: with.memory(),
+                    measured,
+                    overloaded,
+                    favourite,
+                });
+                [without, with]
+            });
+        let (costs, policy) = valuer.costs(states, &surroundings);
+
+        let full_load = price::cost_of_full_load(&expected.profile, &surroundings);
+        let peers = self.cluster.peers(self.pod);
+        let company = Company::new(
+            self.cluster,
+            self.pod,
+            &peers,
+            full_load,
+            &valuer.weights(),
+            self.settings,
+        );
+        for (candidate, cost) in candidates.iter_mut().zip(costs.chunks_exact(2)) {
+            candidate.q = cost[0] - cost[1] - company.cost(candidate.node);
+        }
+
+        // Preferences about other pods are not evaluated here, so any node might be the preferred one.
+        let top = if self.pod.rules.prefers_by_pods {
+            TOP_SCORE_BESIDE_PREFERENCES
+        } else {
+            TOP_SCORE
+        };
+        score(
+            &mut candidates,
+            |candidate| !candidate.favourite,
+            top / 5,
+            full_load,
+        );
+        let best = score(
+            &mut candidates,
+            |candidate| candidate.favourite,
+            top,
+            full_load,
+        )?;
+        Some(Ranking {
+            candidates,
+            best,
+            expected,
+            policy,
+        })
+    }
+
+    fn state(&self, id: NodeId) -> NodeState {
+        NodeState::of(self.cluster, self.cluster.node(id), self.now)
+    }
+
+    fn is_measured(&self, id: NodeId) -> bool {
+        self.cluster.is_measured(self.cluster.node(id), self.now)
+    }
+
+    fn favourites(&self) -> Vec<bool> {
+        preference::favourites(
+            &self.pod.rules,
+            self.nodes.iter().map(|&id| self.cluster.node(id).spec()),
+        )
+    }
+}
+
+/// Scores a group from `top` down, by how far each is behind the group's best, which it returns.
+///
+/// The square root spends the few points on the close contenders, while true ties stay ties for the
+/// scheduler's own plugins to break. Overloaded nodes get nothing if another has room.
+fn score(
+    candidates: &mut [Candidate],
+    in_group: impl Fn(&Candidate) -> bool,
+    top: u8,
+    full_load: f32,
+) -> Option<NodeId> {
+    let has_room = candidates
+        .iter()
+        .any(|candidate| in_group(candidate) && candidate.measured && !candidate.overloaded);
+    let contends =
+        |candidate: &Candidate| in_group(candidate) && !(has_room && candidate.overloaded);
+    let best = *candidates
+        .iter()
+        .filter(|candidate| contends(candidate))
+        .max_by(|a, b| a.q.total_cmp(&b.q))?;
+    for candidate in candidates
+        .iter_mut()
+        .filter(|candidate| contends(candidate))
+    {
+        let gap = (best.q - candidate.q) / full_load;
+        let lost = (f32::from(top) * (gap / HOPELESS_GAP).sqrt()).round();
+        candidate.score = top.saturating_sub(lost as u8);
+    }
+    Some(best.node)
+}

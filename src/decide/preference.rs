@@ -1,0 +1,42 @@
+//! How much a pod's own soft rules like each node, as kube-scheduler will score them.
+
+use crate::cluster::{Effect, NodeSpec, Rules};
+
+/// The default weights of the NodeAffinity and TaintToleration plugins, times their top score.
+const AFFINITY_POINTS: f32 = 200.0;
+const TAINT_POINTS: f32 = 300.0;
+/// A preference worth less than one trimtab point (weight 4, times 10) is too small to matter.
+const SMALL_GAP: f32 = 40.0;
+
+/// For each node, whether the pod likes it about as much as any other, by node affinity and taints.
+pub fn favourites<'a>(rules: &Rules, nodes: impl Iterator<Item = &'a NodeSpec>) -> Vec<bool> {
+    let raw: Vec<_> = nodes
+        .map(|node| (affinity(rules, node), reluctance(rules, node)))
+        .collect();
+    let (most_affinity, most_reluctance) = raw.iter().fold((1.0_f32, 1.0_f32), |most, each| {
+        (most.0.max(each.0), most.1.max(each.1))
+    });
+    let points = |&(affinity, reluctance): &(f32, f32)| {
+        AFFINITY_POINTS * affinity / most_affinity - TAINT_POINTS * reluctance / most_reluctance
+    };
+    let best = raw.iter().map(points).fold(f32::MIN, f32::max);
+    raw.iter()
+        .map(|each| best - points(each) < SMALL_GAP)
+        .collect()
+}
+
+fn affinity(rules: &Rules, node: &NodeSpec) -> f32 {
+    rules
+        .preferred_nodes
+        .iter()
+        .filter(|(_, term)| term.matches(node))
+        .map(|&(weight, _)| weight as f32)
+        .sum()
+}
+
+fn reluctance(rules: &Rules, node: &NodeSpec) -> f32 {
+    node.taints
+        .iter()
+        .filter(|taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint))
+        .count() as f32
+}

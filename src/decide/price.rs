@@ -1,0 +1,65 @@
+//! The part of Q that depends on a pod's company, not on load: its peers and its own replicas.
+
+use std::collections::BTreeMap;
+
+use super::objective::{IMBALANCE_COST, Weights};
+use super::place::Settings;
+use super::value::{MEMORY_COST, Surroundings};
+use crate::cluster::{Cluster, Distances, NodeId, Peers, Profile, Template};
+
+/// The round trip at which half of `Settings::locality` is lost.
+const NEARBY_MS: f32 = 1.0;
+
+/// What it costs to put this pod on a node that is fuller by its whole capacity.
+///
+/// A cost divided by this reads as a gap in utilization, whatever the size of the pod.
+pub fn cost_of_full_load(pod: &Profile, surroundings: &Surroundings) -> f32 {
+    let cores = pod.latest.max(pod.mean_1h).max(pod.mean_1d());
+    let mean = surroundings.mean_capacity;
+    (2.0 * (IMBALANCE_COST * cores / mean.cpu + MEMORY_COST * pod.memory / mean.memory))
+        .max(f32::EPSILON)
+}
+
+pub struct Company<'a> {
+    distances: Distances<'a>,
+    replicas: &'a BTreeMap<NodeId, u32>,
+    cost_per_ms: f32,
+    remoteness_cost: f32,
+    cost_per_replica: f32,
+}
+
+impl<'a> Company<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        template: &Template,
+        peers: &'a Peers,
+        full_load: f32,
+        weights: &Weights,
+        settings: &Settings,
+    ) -> Self {
+        let replicas = cluster.replicas(&template.workload);
+        Self {
+            distances: cluster.distances(peers),
+            replicas,
+            cost_per_ms: weights.round_trip_cost(1.0)
+                * peers.cluster_share
+                * cluster.totals().nodes as f32,
+            remoteness_cost: settings.locality.get() * full_load,
+            cost_per_replica: settings.replica_spread.get() * full_load
+                / replicas.values().sum::<u32>().max(1) as f32,
+        }
+    }
+
+    pub fn round_trip_ms(&self, node: NodeId) -> f32 {
+        self.distances.from(node)
+    }
+
+    pub fn cost(&self, node: NodeId) -> f32 {
+        let millis = self.round_trip_ms(node);
+        let replicas = self.replicas.get(&node).copied().unwrap_or(0);
+        // The objective's own term hardly notices a zone's millisecond; the second one does.
+        self.cost_per_ms * millis
+            + self.remoteness_cost * millis / (millis + NEARBY_MS)
+            + self.cost_per_replica * replicas as f32
+    }
+}

@@ -1,0 +1,10 @@
+//! trimtab places Kubernetes pods by what they use, not by what they request.
+//!
+//! The product is the `trimtab` program. The library only holds its code, and offers no API beyond
+//! [`run`].
+
+mod cli;
+mod cluster;
+mod decide;
+
+pub use cli::run;
