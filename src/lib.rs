@@ -6,5 +6,9 @@
 mod cli;
 mod cluster;
 mod decide;
+mod model;
+mod sim;
+mod store;
+mod train;
 
 pub use cli::run;

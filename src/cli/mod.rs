@@ -1,5 +1,8 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+mod simulate;
+mod train;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -12,7 +15,12 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Compare placement policies on a usage trace or on generated load
+    Simulate(simulate::Args),
+    /// Train a model in the simulator
+    Train(train::Args),
+}
 
 /// Why a subcommand gave up, which decides the exit status.
 enum Failure {
@@ -35,7 +43,10 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 
 /// Runs the `trimtab` program with the process's arguments.
 pub fn run() -> ExitCode {
-    let outcome: Result<(), Failure> = match Cli::parse().command {};
+    let outcome: Result<(), Failure> = match Cli::parse().command {
+        Command::Simulate(args) => simulate::run(args),
+        Command::Train(args) => train::run(args),
+    };
     let (error, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Input(error)) => (error, 2),

@@ -1,0 +1,218 @@
+//! Models as ONNX files: export, load, check and run.
+//!
+//! A model that loads has the right kind, schema and shape, and has answered probe rows with
+//! finite values.
+
+mod dense;
+mod file;
+mod proto;
+mod runtime;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::decide::features::{FEATURE_COUNT, Features, SCHEMA_VERSION};
+use crate::decide::objective::Weights;
+use crate::decide::value::{ModelError, ValueModel};
+pub use dense::{Dense, Layer};
+use file::Contract;
+use runtime::Runtime;
+
+const SHIPPED: &[u8] = include_bytes!("../../onnx/placement.onnx");
+const MAX_FILE_MIB: u64 = 16;
+const PLACEMENT: Contract = Contract {
+    kind: "placement",
+    schema: SCHEMA_VERSION,
+    inputs: FEATURE_COUNT,
+    outputs: 1,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Engine {
+    /// ONNX Runtime if its library is found, else the built-in engine
+    #[default]
+    Auto,
+    /// Runs any graph with the right input and output
+    OnnxRuntime,
+    /// Runs only the dense networks that trimtab exports
+    BuiltIn,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Auto => "auto",
+            Self::OnnxRuntime => "onnx-runtime",
+            Self::BuiltIn => "built-in",
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("{}: {cause}", path.display())]
+    InFile { path: PathBuf, cause: Box<Self> },
+    #[error("{0}")]
+    Unreadable(io::Error),
+    #[error("the model is larger than {MAX_FILE_MIB} MiB")]
+    TooLarge,
+    #[error("not an ONNX model, or a damaged one: {0}")]
+    Malformed(String),
+    #[error("the model's {key} is {found}, but this version needs {expected}")]
+    Metadata {
+        key: &'static str,
+        found: String,
+        expected: String,
+    },
+    #[error("the model has the wrong shape: it needs {0}")]
+    Shape(String),
+    #[error("ONNX Runtime is not available (set ORT_DYLIB_PATH to its library): {0}")]
+    NoRuntime(String),
+    #[error(
+        "the built-in engine runs only the dense networks that trimtab exports; this graph needs ONNX Runtime"
+    )]
+    NotDense,
+    #[error("the model does not run: {0}")]
+    Run(String),
+    #[error("the model gives outputs that are not finite")]
+    NotFinite,
+}
+
+/// The placement model: a node's features in, the residual on its analytic cost out.
+pub struct QNetwork {
+    runner: Runner,
+    reward: Weights,
+}
+
+enum Runner {
+    OnnxRuntime(Runtime),
+    BuiltIn(Dense),
+}
+
+impl QNetwork {
+    /// Without a path, loads the model that is embedded in the binary.
+    pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
+        let Some(path) = path else {
+            return Self::from_onnx(SHIPPED, engine);
+        };
+        read_bounded(path)
+            .and_then(|onnx| Self::from_onnx(&onnx, engine))
+            .map_err(|cause| LoadError::InFile {
+                path: path.to_owned(),
+                cause: Box::new(cause),
+            })
+    }
+
+    /// The bytes of an ONNX file that `load` accepts if the layers lead from `FEATURE_COUNT`
+    /// inputs to one output.
+    pub fn export(layers: &[Layer], reward: Weights, provenance: &str) -> Vec<u8> {
+        PLACEMENT.export(layers, reward, provenance)
+    }
+
+    pub fn from_dense(dense: Dense, reward: Weights) -> Self {
+        Self {
+            runner: Runner::BuiltIn(dense),
+            reward,
+        }
+    }
+
+    /// The engine in use; never `Auto`.
+    pub fn engine(&self) -> Engine {
+        match self.runner {
+            Runner::OnnxRuntime(_) => Engine::OnnxRuntime,
+            Runner::BuiltIn(_) => Engine::BuiltIn,
+        }
+    }
+
+    fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        let (graph, reward) = PLACEMENT.check(onnx)?;
+        let layers = file::dense_layers(&graph);
+        // A ReLU can swallow a NaN, in one engine and not in the other, so probes may miss it.
+        let mut weights = layers
+            .iter()
+            .flatten()
+            .flat_map(|layer| layer.weights.iter().chain(&layer.bias));
+        if !weights.all(|weight| weight.is_finite()) {
+            return Err(LoadError::NotFinite);
+        }
+        let built_in = || {
+            let dense = Dense::new(layers.as_ref().ok_or(LoadError::NotDense)?);
+            dense
+                .map(Runner::BuiltIn)
+                .map_err(|error| LoadError::Run(error.to_string()))
+        };
+        let runner = match engine {
+            Engine::BuiltIn => built_in()?,
+            Engine::OnnxRuntime => Runner::OnnxRuntime(Runtime::load(onnx)?),
+            Engine::Auto => match Runtime::load(onnx) {
+                Err(LoadError::NoRuntime(cause)) if layers.is_some() => {
+                    tracing::debug!(cause, "ONNX Runtime is not available");
+                    built_in()?
+                }
+                runtime => Runner::OnnxRuntime(runtime?),
+            },
+        };
+        let mut network = Self { runner, reward };
+        network.probe()?;
+        Ok(network)
+    }
+
+    fn probe(&mut self) -> Result<(), LoadError> {
+        let rows = [0.0, 0.1, 0.5, 1.0, 2.0].map(|level| [level; FEATURE_COUNT]);
+        let outputs = self.run(&rows).map_err(LoadError::Run)?;
+        if outputs.iter().all(|output| output.is_finite()) {
+            Ok(())
+        } else {
+            Err(LoadError::NotFinite)
+        }
+    }
+
+    fn run(&mut self, rows: &[Features]) -> Result<Vec<f32>, String> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let values = rows.as_flattened();
+        let outputs = match &mut self.runner {
+            Runner::OnnxRuntime(runtime) => runtime
+                .run(values, FEATURE_COUNT)
+                .map_err(|error| error.to_string())?,
+            Runner::BuiltIn(dense) => dense
+                .run(values, FEATURE_COUNT)
+                .map_err(|error| error.to_string())?,
+        };
+        if outputs.len() == rows.len() {
+            Ok(outputs)
+        } else {
+            Err(format!("{} outputs for {} rows", outputs.len(), rows.len()))
+        }
+    }
+}
+
+impl ValueModel for QNetwork {
+    fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError> {
+        self.run(rows).map_err(ModelError)
+    }
+
+    fn weights(&self) -> Weights {
+        self.reward
+    }
+}
+
+fn read_bounded(path: &Path) -> Result<Vec<u8>, LoadError> {
+    let limit = MAX_FILE_MIB << 20;
+    let mut onnx = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut onnx))
+        .map_err(LoadError::Unreadable)?;
+    if onnx.len() as u64 > limit {
+        return Err(LoadError::TooLarge);
+    }
+    Ok(onnx)
+}

@@ -1,0 +1,146 @@
+//! A model of kube-scheduler with its default plugins and one extender.
+//!
+//! Soft spreading is left out: each pod is a workload of its own, so it scores all nodes alike.
+
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_pcg::Pcg64Mcg;
+
+use super::policy::Policy;
+use super::scenario::World;
+use crate::cluster::Resources;
+
+/// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
+const POINTS_PER_EXTENDER_SCORE: f64 = 40.0;
+
+pub struct Scheduler {
+    nodes: Vec<Node>,
+    requests: Vec<Resources>,
+    /// Each search for feasible nodes carries on where the last one stopped.
+    next_node: usize,
+    tie_breaks: Pcg64Mcg,
+    unfit_pods: usize,
+}
+
+struct Node {
+    allocatable: Resources,
+    requested: Resources,
+    pods: usize,
+}
+
+impl Node {
+    /// The requested shares of CPU and memory once `request` is added.
+    fn shares_with(&self, request: Resources) -> (f64, f64) {
+        let total = self.requested + request;
+        (
+            total.millicores as f64 / self.allocatable.millicores as f64,
+            total.bytes as f64 / self.allocatable.bytes as f64,
+        )
+    }
+
+    fn fullness_with(&self, request: Resources) -> f64 {
+        let (cpu, memory) = self.shares_with(request);
+        cpu.max(memory)
+    }
+
+    fn plugin_points(&self, request: Resources) -> f64 {
+        let (cpu, memory) = self.shares_with(request);
+        let least_allocated = 100.0 * (1.0 - (cpu + memory) / 2.0);
+        let balanced_allocation = 100.0 * (1.0 - (cpu - memory).abs() / 2.0);
+        least_allocated + balanced_allocation
+    }
+}
+
+impl Scheduler {
+    pub fn new(world: &World) -> Self {
+        let node = |&capacity| Node {
+            allocatable: super::scenario::resources(capacity),
+            requested: Resources::default(),
+            pods: 0,
+        };
+        Self {
+            nodes: world.nodes.iter().map(node).collect(),
+            requests: world.pods.iter().map(|pod| pod.request).collect(),
+            next_node: 0,
+            tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
+            unfit_pods: 0,
+        }
+    }
+
+    /// A pod that fits nowhere is counted, and runs on the node that it overcommits least.
+    /// Leaving it Pending would lighten the load, and so reward the policy that caused it.
+    pub fn place(&mut self, pod: usize, policy: &mut dyn Policy) -> usize {
+        let request = self.requests[pod];
+        let chosen = self.choose(pod, policy).unwrap_or_else(|| {
+            self.unfit_pods += 1;
+            let fullness = |&node: &usize| self.nodes[node].fullness_with(request);
+            (0..self.nodes.len())
+                .min_by(|a, b| fullness(a).total_cmp(&fullness(b)))
+                .unwrap_or(0)
+        });
+        let node = &mut self.nodes[chosen];
+        node.requested = node.requested + request;
+        node.pods += 1;
+        chosen
+    }
+
+    pub fn release(&mut self, pod: usize, node: usize) {
+        let (node, request) = (&mut self.nodes[node], self.requests[pod]);
+        node.requested.millicores -= request.millicores;
+        node.requested.bytes -= request.bytes;
+        node.pods -= 1;
+    }
+
+    pub fn nodes_in_use(&self) -> usize {
+        self.nodes.iter().filter(|node| node.pods > 0).count()
+    }
+
+    pub fn unfit_pods(&self) -> usize {
+        self.unfit_pods
+    }
+
+    fn choose(&mut self, pod: usize, policy: &mut dyn Policy) -> Option<usize> {
+        let request = self.requests[pod];
+        let feasible = self.sample_feasible(request);
+        if feasible.is_empty() {
+            return None;
+        }
+        let kept = policy.filter(pod, &feasible);
+        let nodes = if kept.is_empty() { feasible } else { kept };
+        if let [only] = nodes[..] {
+            return Some(only);
+        }
+        let total = |(&node, score): (&usize, u8)| {
+            let points = self.nodes[node].plugin_points(request);
+            (node, points + POINTS_PER_EXTENDER_SCORE * f64::from(score))
+        };
+        let mut totals: Vec<_> = nodes
+            .iter()
+            .zip(policy.prioritize(pod, &nodes))
+            .map(total)
+            .collect();
+        let best = totals
+            .iter()
+            .map(|&(_, total)| total)
+            .fold(f64::MIN, f64::max);
+        totals.retain(|&(_, total)| total == best);
+        totals.choose(&mut self.tie_breaks).map(|&(node, _)| node)
+    }
+
+    fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {
+        let count = self.nodes.len();
+        let percent = 50_usize.saturating_sub(count / 125).max(5);
+        let enough = (count * percent / 100).max(100);
+        let mut feasible = Vec::new();
+        for _ in 0..count {
+            if self.nodes[self.next_node].fullness_with(request) <= 1.0 {
+                feasible.push(self.next_node);
+            }
+            self.next_node = (self.next_node + 1) % count;
+            if feasible.len() == enough {
+                break;
+            }
+        }
+        feasible
+    }
+}

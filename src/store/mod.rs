@@ -1,0 +1,3 @@
+//! Files that trimtab reads and writes, other than models.
+
+pub mod trace;

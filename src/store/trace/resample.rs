@@ -1,0 +1,128 @@
+//! Turns samples in any order and at any spacing into series with one value a step.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::cells::quoted;
+use super::{Fault, Series};
+use crate::cluster::Usage;
+
+/// After a longer silence the workload is taken to have stopped, and a new series starts.
+const MAX_GAP: Duration = Duration::from_secs(24 * 3600);
+/// Bounds memory, for the rows of a file and for the values after gaps are filled.
+const MAX_VALUES: usize = 50_000_000;
+const MAX_WORKLOADS: usize = 1_000_000;
+const MAX_NAME_BYTES: usize = 512;
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub millis: i64,
+    pub usage: Usage,
+    pub line: u64,
+}
+
+#[derive(Default)]
+pub struct Samples {
+    /// Names stay bytes, so that two which are not valid UTF-8 cannot merge.
+    by_workload: FxHashMap<Box<[u8]>, Vec<Sample>>,
+    count: usize,
+}
+
+impl Samples {
+    pub fn add(&mut self, workload: &[u8], sample: Sample) -> Result<(), String> {
+        self.count += 1;
+        if self.count > MAX_VALUES {
+            return Err(format!("more than {MAX_VALUES} rows"));
+        }
+        if let Some(samples) = self.by_workload.get_mut(workload) {
+            samples.push(sample);
+        } else if workload.is_empty()
+            || workload.len() > MAX_NAME_BYTES
+            || workload.contains(&b'\n')
+        {
+            return Err(format!(
+                "the workload needs a name of one line and 1 to {MAX_NAME_BYTES} bytes"
+            ));
+        } else if self.by_workload.len() == MAX_WORKLOADS {
+            return Err(format!("more than {MAX_WORKLOADS} workloads"));
+        } else {
+            self.by_workload.insert(workload.into(), vec![sample]);
+        }
+        Ok(())
+    }
+
+    /// A step holds the mean of its samples; one without samples repeats the step before.
+    pub fn resample(self, step: Duration) -> Result<Vec<Series>, Fault> {
+        if self.count == 0 {
+            return Err(Fault::File("no rows below the header".into()));
+        }
+        let step_millis = (step.as_millis() as i64).max(1);
+        let step_of = |sample: &Sample| sample.millis.div_euclid(step_millis);
+        let unbroken = |a: &Sample, b: &Sample| b.millis - a.millis <= MAX_GAP.as_millis() as i64;
+
+        let mut workloads: Vec<_> = self.by_workload.into_iter().collect();
+        workloads.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut values = 0;
+        for (name, samples) in &mut workloads {
+            sort_and_drop_repeats(name, samples)?;
+            let span = |run: &[Sample]| step_of(&run[run.len() - 1]) - step_of(&run[0]) + 1;
+            values += samples.chunk_by(unbroken).map(span).sum::<i64>();
+            if values > MAX_VALUES as i64 {
+                return Err(Fault::File(format!(
+                    "more than {MAX_VALUES} values at a step of {step:?}; use a shorter period or fewer workloads"
+                )));
+            }
+        }
+
+        let mut series = Vec::new();
+        for (name, samples) in workloads {
+            for run in samples.chunk_by(unbroken) {
+                let mut usage: Vec<Usage> = Vec::new();
+                for within_step in run.chunk_by(|a, b| step_of(a) == step_of(b)) {
+                    if let Some(&last) = usage.last() {
+                        usage.resize((step_of(&within_step[0]) - step_of(&run[0])) as usize, last);
+                    }
+                    usage.push(mean(within_step));
+                }
+                usage.shrink_to_fit();
+                let workload = String::from_utf8_lossy(&name).into_owned();
+                series.push(Series { workload, usage });
+            }
+        }
+        Ok(series)
+    }
+}
+
+fn sort_and_drop_repeats(workload: &[u8], samples: &mut Vec<Sample>) -> Result<(), Fault> {
+    samples.sort_by_key(|sample| sample.millis);
+    samples.dedup_by(|a, b| a.millis == b.millis && a.usage == b.usage);
+    match samples
+        .windows(2)
+        .find(|pair| pair[0].millis == pair[1].millis)
+    {
+        None => Ok(()),
+        Some(pair) => Err(Fault::Line {
+            line: pair[1].line,
+            cause: format!(
+                "workload {} has other values for the same time on line {}; give each replica its own name",
+                quoted(&String::from_utf8_lossy(workload)),
+                pair[0].line
+            ),
+        }),
+    }
+}
+
+fn mean(samples: &[Sample]) -> Usage {
+    let mean_of = |part: fn(&Usage) -> f32| {
+        let sum: f64 = samples
+            .iter()
+            .map(|sample| f64::from(part(&sample.usage)))
+            .sum();
+        (sum / samples.len() as f64) as f32
+    };
+    Usage {
+        cpu: mean_of(|usage| usage.cpu),
+        memory: mean_of(|usage| usage.memory),
+    }
+}
