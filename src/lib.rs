@@ -6,6 +6,7 @@
 mod cli;
 mod cluster;
 mod decide;
+mod live;
 mod model;
 mod sim;
 mod store;

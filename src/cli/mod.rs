@@ -1,11 +1,13 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+mod serve;
 mod simulate;
 mod train;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -16,6 +18,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Args),
     /// Compare placement policies on a usage trace or on generated load
     Simulate(simulate::Args),
     /// Train a model in the simulator
@@ -44,6 +47,7 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 /// Runs the `trimtab` program with the process's arguments.
 pub fn run() -> ExitCode {
     let outcome: Result<(), Failure> = match Cli::parse().command {
+        Command::Serve(args) => serve::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Train(args) => train::run(args),
     };
@@ -54,4 +58,22 @@ pub fn run() -> ExitCode {
     };
     eprintln!("error: {error:#}");
     ExitCode::from(status)
+}
+
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    // Both HTTP clients use it. An error only says that it is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+/// Resolves on Ctrl-C or SIGTERM. It listens from this call on, not from its first poll.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }

@@ -32,9 +32,7 @@ pub use node::{Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
 pub use rules::{Effect, NodeTerm, Rules, Taint, Toleration};
-pub use units::{
-    Name, ObjectName, QuantityError, Resources, Timestamp, Uid, Usage, parse_quantity,
-};
+pub use units::{Name, ObjectName, Resources, Timestamp, Uid, Usage, parse_quantity};
 pub use workload::{Flow, Peers, WorkloadId};
 
 #[derive(Clone, Debug)]

@@ -1,1 +1,208 @@
+use proptest::prelude::*;
 
+use super::fixture::*;
+use super::*;
+
+#[test]
+fn a_guess_moves_with_the_binding_and_is_counted_once() {
+    let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
+    let new = pod("new", &template("web", 2000));
+    f.cluster.guess(&new, f.id("a"), f.now);
+    f.cluster.guess(&new, f.id("a"), f.now);
+    assert_eq!((f.cores("a"), f.cores("b")), (3.0, 1.0));
+    f.cluster.confirm(&new.uid, f.id("b"), f.now);
+    assert_eq!((f.cores("a"), f.cores("b")), (1.0, 3.0));
+    f.run(new.clone(), "b");
+    f.cluster.guess(&new, f.id("a"), f.now);
+    assert_eq!(
+        (f.cores("a"), f.cores("b"), f.cluster.reservations()),
+        (1.0, 3.0, 0)
+    );
+}
+
+#[test]
+fn a_guess_that_is_never_bound_expires() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    f.cluster
+        .guess(&pod("new", &template("web", 2000)), f.id("a"), f.now);
+    f.wait(11);
+    assert_eq!(f.cores("a"), 1.0);
+}
+
+#[test]
+fn a_start_up_spike_loads_the_node_but_sets_no_expectation() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    let web = template("web", 500);
+    f.run(
+        PodSpec {
+            started: Some(f.now),
+            ..pod("new", &web)
+        },
+        "a",
+    );
+    f.sample(&[("a", 1.0), ("new", 0.0)]);
+    assert_eq!(f.cores("a"), 1.5);
+    f.sample(&[("a", 5.0), ("new", 4.0)]);
+    assert_eq!(f.cores("a"), 5.0);
+    assert_eq!(f.cluster.expected_use(&web).basis, Basis::Request);
+
+    f.wait(60);
+    f.sample(&[("a", 1.25), ("new", 0.25)]);
+    assert_eq!(f.cores("a"), 1.25);
+    assert_eq!(f.cluster.expected_use(&web).profile.peak, 0.25);
+}
+
+#[test]
+fn without_pod_metrics_a_pod_is_released_by_a_node_sample_after_its_warm_up() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    f.run(
+        PodSpec {
+            started: Some(f.now),
+            ..pod("new", &template("web", 2000))
+        },
+        "a",
+    );
+    f.sample(&[("a", 1.0)]);
+    assert_eq!(f.cores("a"), 3.0);
+    f.wait(60);
+    f.sample(&[("a", 1.5)]);
+    assert_eq!(f.cores("a"), 1.5);
+}
+
+#[test]
+fn expected_use_comes_from_the_workload_then_the_request_then_a_default() {
+    let mut f = Fixture::measured(&[("a", 0.0)]);
+    let expected = |f: &Fixture, template| f.cluster.expected_use(&template).profile.latest;
+    assert_eq!(expected(&f, template("web", 0)), 0.1);
+    assert_eq!(expected(&f, template("web", 300)), 0.3);
+
+    f.run(pod("one", &template("web", 300)), "a");
+    f.run(pod("two", &template("web", 300)), "a");
+    f.sample(&[("a", 4.0), ("one", 1.0), ("two", 3.0)]);
+    assert_eq!(expected(&f, template("web", 300)), 2.0);
+
+    f.cluster.remove_pod(&Uid("one".into()), f.now);
+    f.cluster.remove_pod(&Uid("two".into()), f.now);
+    f.sample(&[("a", 0.0)]);
+    assert_eq!(
+        expected(&f, template("web", 50)),
+        2.0,
+        "a rollout keeps the figures"
+    );
+    f.wait(2 * 86_400);
+    f.sample(&[("a", 0.0)]);
+    assert_eq!(expected(&f, template("web", 50)), 0.05);
+}
+
+#[test]
+fn a_departure_is_credited_at_once_and_a_lagging_sample_does_not_undo_that() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    f.run(pod("big", &template("web", 100)), "a");
+    f.sample(&[("a", 7.0), ("big", 6.0)]);
+    f.wait(20);
+    f.cluster.remove_pod(&Uid("big".into()), f.now);
+    assert_eq!(f.cores("a"), 1.0);
+    f.sample_taken(f.now - Duration::from_secs(5), &[("a", 7.0)]);
+    assert_eq!(f.cores("a"), 1.0);
+}
+
+#[test]
+fn absurd_readings_are_refused_and_a_repeated_sample_goes_stale() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    let taken = f.now;
+    assert_eq!(
+        [f32::NAN, -1.0, 1e9, f32::INFINITY].map(|cores| f.sample(&[("a", cores)])),
+        [1; 4]
+    );
+    f.wait(180);
+    f.sample_taken(taken, &[("a", 1.0)]);
+    assert_eq!((f.cores("a"), f.cluster.totals().nodes), (1.0, 0));
+}
+
+#[test]
+fn a_pod_may_be_seen_before_its_node() {
+    let mut f = Fixture::measured(&[]);
+    f.run(pod("early", &template("web", 2000)), "a");
+    assert_eq!(f.cluster.node_id("a"), None);
+    f.cluster.apply_node(node("a"));
+    assert_eq!(f.cores("a"), 2.0);
+}
+
+#[test]
+fn round_trips_are_weighted_by_traffic_and_measurements_beat_topology() {
+    let mut f = Fixture::measured(&[]);
+    for (name, region, zone) in [
+        ("a", "eu", "1"),
+        ("b", "eu", "1"),
+        ("c", "eu", "2"),
+        ("d", "us", "1"),
+    ] {
+        let labels = [
+            ("topology.kubernetes.io/region", region),
+            ("topology.kubernetes.io/zone", zone),
+        ];
+        f.cluster.apply_node(NodeSpec {
+            labels: labels.into_iter().collect(),
+            ..node(name)
+        });
+    }
+    f.run(pod("db-0", &template("db", 100)), "a");
+    let peer = |name, traffic| Peer {
+        name: ObjectName::new("ns", name),
+        traffic,
+    };
+    f.run(
+        pod(
+            "caller-0",
+            &Template {
+                talks_to: vec![peer("web", 1.0)],
+                ..template("caller", 100)
+            },
+        ),
+        "c",
+    );
+    let web = Template {
+        talks_to: vec![peer("db", 3.0), peer("absent", 9.0)],
+        ..template("web", 100)
+    };
+
+    let micros = |f: &Fixture| {
+        let peers = f.cluster.peers(&web);
+        ["a", "b", "c", "d"]
+            .map(|node| (1000.0 * f.cluster.distances(&peers).from(f.id(node))).round())
+    };
+    assert_eq!(micros(&f), [250.0, 325.0, 750.0, 150_000.0]);
+    f.cluster.set_round_trips(&[RoundTrip {
+        from: f.id("a"),
+        to: f.id("b"),
+        millis: 20.0,
+    }]);
+    assert_eq!(micros(&f), [250.0, 15_250.0, 750.0, 150_000.0]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_order_of_events_leaks_or_goes_negative(events in prop::collection::vec((0..7, 0..5, 0..2_usize), 0..80)) {
+        let mut f = Fixture::measured(&[("a", 0.0), ("b", 0.0)]);
+        let pods: Vec<_> = (0..5).map(|n| pod(&format!("p{n}"), &template(&format!("w{}", n % 2), 1000))).collect();
+        for (event, which, on) in events {
+            let (pod, name) = (&pods[which as usize], ["a", "b"][on]);
+            match (event, f.cluster.node_id(name)) {
+                (0, Some(node)) => f.cluster.guess(pod, node, f.now),
+                (1, Some(node)) => f.cluster.confirm(&pod.uid, node, f.now),
+                (2, _) => drop(f.run(pod.clone(), name)),
+                (3, _) => f.cluster.remove_pod(&pod.uid, f.now),
+                (4, _) => f.cluster.remove_node(name),
+                (5, _) => drop(f.cluster.apply_node(node(name))),
+                _ => f.wait(7),
+            }
+            let counted: f32 = f.cluster.nodes.values().map(|node| node.load().latest).sum();
+            prop_assert_eq!(counted, (f.cluster.pods().len() + f.cluster.reservations()) as f32);
+        }
+        pods.iter().for_each(|pod| f.cluster.remove_pod(&pod.uid, f.now));
+        ["a", "b"].iter().for_each(|name| f.cluster.remove_node(name));
+        prop_assert_eq!((f.cluster.nodes.len(), f.cluster.workloads.all.len(), f.cluster.reservations()), (0, 0, 0));
+    }
+}

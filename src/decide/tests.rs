@@ -1,1 +1,157 @@
+use super::features::Features;
+use super::place::{Offer, Ranking, Settings};
+use super::value::{ModelError, Policy, ValueModel, Valuer};
+use crate::cluster::fixture::*;
+use crate::cluster::*;
 
+fn offered<T>(f: &Fixture, pod: &Template, ask: impl FnOnce(Offer) -> T) -> T {
+    let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
+    ask(Offer {
+        cluster: &f.cluster,
+        settings: &Settings::default(),
+        pod,
+        nodes: &nodes,
+        now: f.now,
+    })
+}
+
+fn rank(f: &Fixture, pod: &Template) -> Option<Ranking> {
+    offered(f, pod, |offer| offer.rank(&mut Valuer::analytic()))
+}
+
+fn scores(f: &Fixture, pod: &Template) -> Vec<u8> {
+    rank(f, pod)
+        .unwrap()
+        .candidates
+        .iter()
+        .map(|candidate| candidate.score)
+        .collect()
+}
+
+fn dropped(f: &Fixture, pod: &Template) -> Vec<bool> {
+    offered(f, pod, |offer| offer.filter())
+        .iter()
+        .map(Option::is_some)
+        .collect()
+}
+
+fn preferring(names: &[&str]) -> Template {
+    let term = NodeTerm {
+        name: vec![Test::In(names.iter().map(|&name| name.into()).collect())],
+        ..NodeTerm::default()
+    };
+    Template {
+        rules: Rules {
+            preferred_nodes: vec![(1, term)],
+            ..Rules::default()
+        },
+        ..template("web", 100)
+    }
+}
+
+#[test]
+fn scores_fall_with_load_whatever_the_size_of_the_pod() {
+    let f = Fixture::measured(&[("a", 2.0), ("b", 2.0), ("c", 2.4), ("d", 6.0)]);
+    for millicores in [10, 1000] {
+        assert_eq!(scores(&f, &template("web", millicores)), [10, 10, 6, 0]);
+    }
+}
+
+#[test]
+fn filter_drops_nodes_past_the_ceiling_but_never_the_last() {
+    let f = Fixture::measured(&[("a", 8.5), ("b", 7.0)]);
+    assert_eq!(dropped(&f, &template("web", 100)), [false, false]);
+    assert_eq!(dropped(&f, &template("web", 1000)), [true, false]);
+    assert_eq!(dropped(&f, &template("web", 3000)), [false, false]);
+    assert_eq!(scores(&f, &template("web", 3000)), [0, 10]);
+}
+
+#[test]
+fn a_node_without_metrics_is_neither_idle_nor_a_refuge() {
+    let mut f = Fixture::measured(&[("a", 2.0)]);
+    f.cluster.apply_node(node("silent"));
+    assert_eq!(scores(&f, &template("web", 100)), [10, 0]);
+    f.sample(&[("a", 9.5)]);
+    assert_eq!(dropped(&f, &template("web", 100)), [false, false]);
+    f.wait(181);
+    assert!(rank(&f, &template("web", 100)).is_none());
+}
+
+#[test]
+fn a_preferred_node_is_kept_and_load_decides_among_the_preferred() {
+    let f = Fixture::measured(&[("a", 9.5), ("b", 6.0), ("c", 8.0), ("d", 1.0)]);
+    assert_eq!(dropped(&f, &preferring(&["a"])), [false; 4]);
+    assert_eq!(scores(&f, &preferring(&["a"])), [10, 0, 0, 2]);
+    assert_eq!(scores(&f, &preferring(&["b", "c"])), [0, 10, 0, 2]);
+}
+
+#[test]
+fn a_soft_taint_wins_over_load_unless_it_is_tolerated() {
+    let mut f = Fixture::measured(&[("a", 9.5), ("b", 1.0)]);
+    let taint = Taint {
+        key: "leaving".into(),
+        value: "".into(),
+        effect: Effect::PreferNoSchedule,
+    };
+    f.cluster.apply_node(NodeSpec {
+        taints: vec![taint],
+        ..node("b")
+    });
+    let mut web = template("web", 100);
+    assert_eq!(
+        (dropped(&f, &web), scores(&f, &web)),
+        (vec![false, false], vec![10, 2])
+    );
+    web.rules.tolerations.push(Toleration::default());
+    assert_eq!(
+        (dropped(&f, &web), scores(&f, &web)),
+        (vec![true, false], vec![0, 10])
+    );
+}
+
+#[test]
+fn preferences_about_other_pods_leave_only_a_nudge() {
+    let f = Fixture::measured(&[("a", 9.5), ("b", 1.0)]);
+    let web = Template {
+        rules: Rules {
+            prefers_by_pods: true,
+            ..Rules::default()
+        },
+        ..template("web", 100)
+    };
+    assert_eq!(
+        (dropped(&f, &web), scores(&f, &web)),
+        (vec![false, false], vec![0, 2])
+    );
+}
+
+#[test]
+fn small_replicas_do_not_share_a_node_for_a_small_gain() {
+    let mut f = Fixture::measured(&[("a", 3.0), ("b", 4.0)]);
+    let web = template("web", 10);
+    f.run(pod("first", &web), "a");
+    assert_eq!(rank(&f, &web).unwrap().best, f.id("b"));
+    f.sample(&[("a", 3.0), ("b", 7.0)]);
+    assert_eq!(rank(&f, &web).unwrap().best, f.id("a"));
+}
+
+#[test]
+fn a_failing_model_gives_way_to_the_analytic_policy() {
+    struct Broken(fn(usize) -> Result<Vec<f32>, ModelError>);
+    impl ValueModel for Broken {
+        fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError> {
+            self.0(rows.len())
+        }
+    }
+    let f = Fixture::measured(&[("a", 7.0), ("b", 1.0)]);
+    let web = template("web", 100);
+    for model in [
+        Broken(|_| Err(ModelError("no".into()))),
+        Broken(|rows| Ok(vec![f32::NAN; rows])),
+        Broken(|_| Ok(vec![1.0])),
+    ] {
+        let ranking = offered(&f, &web, |offer| offer.rank(&mut Valuer::learned(model))).unwrap();
+        assert!(matches!(ranking.policy, Policy::Fallback(_)));
+        assert_eq!(ranking.candidates, rank(&f, &web).unwrap().candidates);
+    }
+}

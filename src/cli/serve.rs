@@ -1,0 +1,45 @@
+//! `trimtab serve`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::{Failure, block_on, stop_signal};
+use crate::live::config::Config;
+use crate::live::{self, Server, telemetry};
+
+/// Answer kube-scheduler as its extender, in the cluster of KUBECONFIG or of the pod's account
+#[derive(clap::Args)]
+pub struct Args {
+    /// A YAML file of settings, all of them optional
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let config = args
+        .config
+        .as_deref()
+        .map(Config::load)
+        .transpose()
+        .map_err(Failure::input)?
+        .unwrap_or_default();
+    telemetry::start_logging(&config.log);
+    let metrics = telemetry::start_metrics()?;
+    block_on(async {
+        let stop = stop_signal()?;
+        let origin = || {
+            args.config
+                .as_ref()
+                .map_or("default config".into(), |path| {
+                    format!("config file {}", path.display())
+                })
+        };
+        let server = Server::prepare(config)
+            .await
+            .with_context(origin)
+            .map_err(Failure::input)?;
+        let client = live::connect().await.map_err(Failure::input)?;
+        Ok(server.run(client, metrics, stop).await?)
+    })
+}

@@ -1,0 +1,194 @@
+//! The file given to `trimtab serve --config`. Each module owns the settings of its section.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use serde::{Deserialize, Deserializer};
+
+use super::{admin, extender, network, prometheus, telemetry, usage};
+use crate::cluster::{self, Topology};
+use crate::decide::place;
+use crate::model::Engine;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "section")]
+    pub extender: extender::Settings,
+    #[serde(deserialize_with = "section")]
+    pub admin: admin::Settings,
+    #[serde(deserialize_with = "section")]
+    pub usage: usage::Settings,
+    #[serde(deserialize_with = "section")]
+    pub prometheus: prometheus::Settings,
+    #[serde(deserialize_with = "section")]
+    pub network: network::Settings,
+    #[serde(deserialize_with = "section")]
+    pub topology: Topology,
+    #[serde(deserialize_with = "section")]
+    pub placement: place::Settings,
+    #[serde(deserialize_with = "section")]
+    pub model: ModelSettings,
+    #[serde(deserialize_with = "section")]
+    pub log: telemetry::Settings,
+}
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    /// The embedded model if absent.
+    pub path: Option<PathBuf>,
+    pub engine: Engine,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let read = || Self::read(File::open(path)?);
+        read().with_context(|| format!("config file {}", path.display()))
+    }
+
+    pub fn read(source: impl Read) -> Result<Self> {
+        let mut text = String::new();
+        DecodeReaderBytes::new(source)
+            .take(LARGEST_FILE + 1)
+            .read_to_string(&mut text)?;
+        ensure!(
+            text.len() as u64 <= LARGEST_FILE,
+            "larger than the limit of 1 MiB"
+        );
+
+        let mut track = serde_path_to_error::Track::new();
+        let parsed = serde_saphyr::with_deserializer_from_str(&text, |yaml| {
+            Option::<Self>::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+        });
+        let config = parsed.map_err(|error| match track.path() {
+            key if key.iter().len() == 0 => anyhow!("{}", error.without_snippet()),
+            key => anyhow!("{key}: {}", error.without_snippet()),
+        })?;
+        let config = config.unwrap_or_default();
+        ensure!(
+            config.usage.stale_after > config.usage.interval,
+            "usage.staleAfter: must be longer than usage.interval, or every sample would go stale before the next"
+        );
+        Ok(config)
+    }
+
+    pub fn cluster_settings(&self) -> cluster::Settings {
+        cluster::Settings {
+            stale_after: self.usage.stale_after,
+            warm_up: self.usage.warm_up,
+            topology: self.topology.clone(),
+        }
+    }
+}
+
+/// A section whose keys are all commented out is null in YAML.
+pub fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Reads the period of a timer, or a timeout.
+pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let duration: Duration = humantime_serde::deserialize(deserializer)?;
+    if (Duration::from_millis(10)..=Duration::from_secs(24 * 3600)).contains(&duration) {
+        Ok(duration)
+    } else {
+        Err(serde::de::Error::custom("must be between 10ms and 24h"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Config> {
+        Config::read(text.as_bytes())
+    }
+
+    #[test]
+    fn every_key_is_optional() {
+        for text in [
+            "",
+            "# nothing yet\n",
+            "{}",
+            "---\n",
+            "usage:\n",
+            "usage: {}\nadmin:\n",
+        ] {
+            assert_eq!(read(text).unwrap(), Config::default(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_the_true_defaults() {
+        let manual = include_str!("../../docs/configuration.md");
+        let listed = manual
+            .split("```yaml\n")
+            .nth(1)
+            .unwrap()
+            .split("```")
+            .next()
+            .unwrap();
+        assert_eq!(read(listed).unwrap(), Config::default());
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let clean = read("usage:\n  interval: 5s\n").unwrap();
+        assert_eq!(clean.usage.interval, Duration::from_secs(5));
+        let windows = "\u{feff}usage:\r\n  interval: 5s\r\n";
+        assert_eq!(read(windows).unwrap(), clean);
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(Config::read(&utf16[..]).unwrap(), clean);
+    }
+
+    #[test]
+    fn a_mistake_is_reported_with_its_key_and_cause() {
+        for (text, key, cause) in [
+            ("usage: {intervall: 5s}", "usage.intervall", "unknown field"),
+            ("usage: {interval: soon}", "usage.interval", "a duration"),
+            (
+                "usage: {interval: 0s}",
+                "usage.interval",
+                "between 10ms and 24h",
+            ),
+            (
+                "usage: {interval: 5m}",
+                "usage.staleAfter",
+                "longer than usage.interval",
+            ),
+            ("usage: {source: statsd}", "usage.source", "metrics-api"),
+            (
+                "extender: {listen: nowhere}",
+                "extender.listen",
+                "socket address",
+            ),
+            (
+                "placement: {cpuCeiling: 85}",
+                "placement.cpuCeiling",
+                "write 80% as 0.8",
+            ),
+            (
+                "prometheus: {url: 'prometheus:9090'}",
+                "prometheus.url",
+                "http://",
+            ),
+            ("admin: {}\nadmin: {}", "admin", "duplicate"),
+            ("admin: {}\n---\nusage: {}", "", "document"),
+        ] {
+            let message = read(text).unwrap_err().to_string();
+            assert!(
+                message.contains(key) && message.contains(cause),
+                "{text:?} gave {message:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use serde_json::{Value, json};
+
+use crate::cluster::{PodSpec, Resources};
+
+fn convert(pod: Value) -> anyhow::Result<PodSpec> {
+    super::pod(&serde_json::from_value(pod).unwrap())
+}
+
+fn container(name: &str, cpu: &str) -> Value {
+    json!({"name": name, "resources": {"requests": {"cpu": cpu}}})
+}
+
+fn millicores(spec: Value, status: Value) -> u64 {
+    convert(json!({"spec": spec, "status": status}))
+        .unwrap()
+        .template
+        .requests
+        .millicores
+}
+
+#[test]
+fn requests_follow_the_schedulers_rules() {
+    let app = json!([container("a", "100m"), container("b", "200m")]);
+    let mut sidecar = container("proxy", "50m");
+    sidecar["restartPolicy"] = json!("Always");
+    let none = Value::Null;
+
+    assert_eq!(
+        millicores(
+            json!({"containers": app, "initContainers": [sidecar]}),
+            none.clone()
+        ),
+        350
+    );
+    assert_eq!(
+        millicores(
+            json!({"containers": app, "initContainers": [sidecar, container("i", "1")]}),
+            none.clone()
+        ),
+        1050
+    );
+    assert_eq!(
+        millicores(
+            json!({"containers": app, "initContainers": [container("i", "1"), sidecar]}),
+            none.clone()
+        ),
+        1000
+    );
+    let pod_level = json!({"containers": app, "resources": {"requests": {"cpu": "2"}}, "overhead": {"cpu": "10m"}});
+    assert_eq!(millicores(pod_level, none), 2010);
+    assert_eq!(
+        millicores(
+            json!({"containers": app}),
+            json!({"containerStatuses": [container("a", "700m")]})
+        ),
+        900
+    );
+}
+
+#[test]
+fn memory_may_be_given_in_thousandths() {
+    let pod = convert(
+        json!({"spec": {"containers": [{"name": "a", "resources": {"requests": {"memory": "1024000m"}}}]}}),
+    );
+    assert_eq!(
+        pod.unwrap().template.requests,
+        Resources {
+            millicores: 0,
+            bytes: 1024
+        }
+    );
+}
+
+#[test]
+fn an_absurd_request_is_refused_with_its_place() {
+    let pod = json!({"metadata": {"namespace": "ns", "name": "p"}, "spec": {"containers": [container("app", "9P")]}});
+    let message = format!("{:#}", convert(pod).unwrap_err());
+    assert_eq!(
+        message,
+        r#"pod ns/p: request of container "app": cpu: the quantity "9P" is outside 0 to 1P"#
+    );
+}
+
+#[test]
+fn a_workload_is_the_owner_that_outlives_rollouts() {
+    for (kind, name, expected) in [
+        ("ReplicaSet", "web-5d4f8", "Deployment ns/web"),
+        ("ReplicaSet", "by-hand", "ReplicaSet ns/by-hand"),
+        ("Job", "report-29012345", "CronJob ns/report"),
+        ("Job", "migrate-7", "Job ns/migrate-7"),
+        ("StatefulSet", "db", "StatefulSet ns/db"),
+        ("Node", "node-1", "Pod ns/p"),
+    ] {
+        let owner = json!({"kind": kind, "name": name, "controller": true});
+        let metadata = json!({"namespace": "ns", "name": "p", "labels": {"pod-template-hash": "5d4f8"}, "ownerReferences": [owner]});
+        let workload = convert(json!({"metadata": metadata, "spec": {}}))
+            .unwrap()
+            .template
+            .workload
+            .clone();
+        assert_eq!(format!("{} {}", workload.kind, workload.name), expected);
+    }
+}
+
+#[test]
+fn a_bad_peer_is_skipped_and_the_rest_are_kept() {
+    let annotations =
+        json!({"trimtab.dev/talks-to": " db , other/cache = 2.5,,a b,x=NaN,y=-1\nqueue"});
+    let pod =
+        convert(json!({"metadata": {"namespace": "ns", "annotations": annotations}, "spec": {}}))
+            .unwrap();
+    let peers: Vec<_> = pod
+        .template
+        .talks_to
+        .iter()
+        .map(|peer| format!("{}={}", peer.name, peer.traffic))
+        .collect();
+    assert_eq!(peers, ["ns/db=1", "other/cache=2.5", "ns/queue=1"]);
+}

@@ -1,0 +1,116 @@
+//! Binds a pod to the node that the scheduler chose, with the decision as an annotation.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Binding, Node, ObjectReference, Pod};
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use serde::de::IgnoredAny;
+use tracing::debug;
+
+use super::http::Refusal;
+use super::protocol::{BindRequest, Outcome};
+use super::{Extender, to_json};
+use crate::cluster::Uid;
+use crate::live::convert::is_object_name;
+use crate::live::state::now;
+
+const DECISION: &str = "trimtab.dev/decision";
+/// By then the scheduler has long since fallen back on its own binder.
+const DEADLINE: Duration = Duration::from_secs(5);
+
+impl Extender {
+    pub(super) async fn bind(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
+        let request: BindRequest = serde_json::from_slice(body)
+            .context("malformed request")
+            .map_err(Refusal::Malformed)?;
+        let bound = tokio::time::timeout(DEADLINE, self.create_binding(&request))
+            .await
+            .context("the API server did not answer");
+        // On failure the reservation stays: the scheduler's own binder is about to try the same node.
+        bound
+            .flatten()
+            .with_context(|| format!("cannot bind {}/{}", request.pod_namespace, request.pod_name))
+            .map_err(Refusal::Failed)?;
+        to_json(&Outcome {
+            error: String::new(),
+        })
+    }
+
+    async fn create_binding(&self, request: &BindRequest) -> Result<()> {
+        let BindRequest {
+            pod_name,
+            pod_namespace,
+            pod_uid,
+            node,
+        } = request;
+        // These become parts of a URL.
+        for (field, value) in [
+            ("PodNamespace", pod_namespace),
+            ("PodName", pod_name),
+            ("Node", node),
+        ] {
+            ensure!(
+                is_object_name(value),
+                "{field} is not a valid Kubernetes name"
+            );
+        }
+        ensure!(!pod_uid.is_empty(), "PodUID is empty");
+
+        let uid = Uid(pod_uid.as_str().into());
+        let chosen = {
+            let mut cluster = self.state.cluster();
+            cluster
+                .node_id(node)
+                .inspect(|&chosen| cluster.confirm(&uid, chosen, now()))
+        };
+        // The API server would bind to a node that does not exist, and the pod would be lost.
+        if chosen.is_none() {
+            let found = Api::<Node>::all(self.client.clone())
+                .get_metadata_opt(node)
+                .await?;
+            ensure!(found.is_some(), "node {node} does not exist");
+        }
+
+        let decision = self.decisions.lock().remove(&uid);
+        let summary = decision.map_or_else(
+            || "policy=none".to_owned(),
+            |decision| decision.summary(chosen),
+        );
+        debug!(
+            namespace = pod_namespace,
+            pod = pod_name,
+            node,
+            decision = summary,
+            "binding"
+        );
+        let binding = Binding {
+            metadata: ObjectMeta {
+                name: Some(pod_name.clone()),
+                uid: Some(pod_uid.clone()),
+                annotations: Some([(DECISION.to_owned(), summary)].into()),
+                ..ObjectMeta::default()
+            },
+            target: ObjectReference {
+                kind: Some("Node".into()),
+                name: Some(node.clone()),
+                ..ObjectReference::default()
+            },
+        };
+        let pods = Api::<Pod>::namespaced(self.client.clone(), pod_namespace);
+        match pods
+            .create_subresource::<_, IgnoredAny>(
+                "binding",
+                pod_name,
+                &PostParams::default(),
+                &binding,
+            )
+            .await
+        {
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) => anyhow::bail!("{}", status.message),
+            Err(other) => Err(other.into()),
+        }
+    }
+}

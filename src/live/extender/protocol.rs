@@ -1,0 +1,159 @@
+//! The wire format of kube-scheduler's extender API (`k8s.io/kube-scheduler/extender/v1`).
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// Ten times the largest cluster that Kubernetes supports.
+const MOST_NODES: usize = 50_000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Arguments<'a> {
+    pod: Option<Pod>,
+    #[serde(borrow)]
+    nodes: Option<NodeList<'a>>,
+    #[serde(borrow)]
+    node_names: Option<Vec<NodeName<'a>>>,
+}
+
+/// A wrapper, because serde only borrows a `Cow` that is a field.
+#[derive(Clone, Deserialize, Serialize)]
+struct NodeName<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Whole nodes stay unparsed, so that they go back exactly as they came.
+#[derive(Deserialize, Serialize)]
+struct NodeList<'a> {
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+/// A filter or prioritize call, in either form.
+pub struct Request<'a> {
+    pub pod: Pod,
+    names: Vec<NodeName<'a>>,
+    whole_nodes: Option<Vec<&'a RawValue>>,
+}
+
+impl<'a> Request<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self> {
+        let Arguments {
+            pod,
+            nodes,
+            node_names,
+        } = serde_json::from_slice(body).context("malformed request")?;
+        let pod = pod.context("the request has no Pod")?;
+        let (names, whole_nodes) = match (node_names, nodes) {
+            (Some(names), _) => (names, None),
+            (None, Some(NodeList { items })) => {
+                let items = items.unwrap_or_default();
+                (
+                    items
+                        .iter()
+                        .map(|node| name_of(node))
+                        .collect::<Result<_>>()?,
+                    Some(items),
+                )
+            }
+            (None, None) => bail!("the request has neither NodeNames nor Nodes"),
+        };
+        ensure!(
+            names.len() <= MOST_NODES,
+            "the request offers {} nodes; the limit is {MOST_NODES}",
+            names.len()
+        );
+        Ok(Self {
+            pod,
+            names,
+            whole_nodes,
+        })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|name| &*name.0)
+    }
+
+    /// Answers in the form that was asked: the scheduler reads the other one as rejecting every node.
+    pub fn filtered(&self, reasons: &[Option<String>]) -> FilterResult<'_> {
+        fn kept<T: Clone>(offered: &[T], reasons: &[Option<String>]) -> Vec<T> {
+            offered
+                .iter()
+                .zip(reasons)
+                .filter(|(_, reason)| reason.is_none())
+                .map(|(node, _)| node.clone())
+                .collect()
+        }
+        FilterResult {
+            nodes: self.whole_nodes.as_ref().map(|nodes| NodeList {
+                items: Some(kept(nodes, reasons)),
+            }),
+            node_names: self
+                .whole_nodes
+                .is_none()
+                .then(|| kept(&self.names, reasons)),
+            failed_nodes: BTreeMap::new(),
+            failed_and_unresolvable_nodes: self
+                .names()
+                .zip(reasons)
+                .filter_map(|(name, reason)| Some((name, reason.clone()?)))
+                .collect(),
+            error: "",
+        }
+    }
+}
+
+fn name_of(node: &RawValue) -> Result<NodeName<'_>> {
+    #[derive(Deserialize)]
+    struct Node<'a> {
+        #[serde(borrow)]
+        metadata: Metadata<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata<'a> {
+        #[serde(borrow)]
+        name: NodeName<'a>,
+    }
+    Ok(serde_json::from_str::<Node>(node.get())
+        .context("malformed node in Nodes")?
+        .metadata
+        .name)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct FilterResult<'a> {
+    nodes: Option<NodeList<'a>>,
+    node_names: Option<Vec<NodeName<'a>>>,
+    /// Always empty: preemption ignores extenders, and would nominate a node listed here again.
+    failed_nodes: BTreeMap<&'a str, String>,
+    failed_and_unresolvable_nodes: BTreeMap<&'a str, String>,
+    error: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct HostPriority<'a> {
+    pub host: &'a str,
+    pub score: u8,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct BindRequest {
+    pub pod_name: String,
+    pub pod_namespace: String,
+    #[serde(rename = "PodUID")]
+    pub pod_uid: String,
+    pub node: String,
+}
+
+/// The reply to bind, and to any call that failed.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Outcome {
+    pub error: String,
+}

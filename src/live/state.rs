@@ -1,0 +1,47 @@
+//! What the watches and metric sources write, and the extender reads.
+
+use std::collections::BTreeSet;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::cluster::{Cluster, Timestamp};
+
+pub fn now() -> Timestamp {
+    timestamp(jiff::Timestamp::now())
+}
+
+pub fn timestamp(time: jiff::Timestamp) -> Timestamp {
+    Timestamp::from_millis(time.as_millisecond())
+}
+
+pub struct State {
+    cluster: Mutex<Cluster>,
+    /// What keeps the server from being ready.
+    waiting_for: Mutex<BTreeSet<&'static str>>,
+}
+
+impl State {
+    pub fn new(cluster: Cluster) -> Self {
+        Self {
+            cluster: Mutex::new(cluster),
+            waiting_for: Mutex::default(),
+        }
+    }
+
+    /// Every scheduling request waits for this lock: parse before taking it, and never await under it.
+    pub fn cluster(&self) -> MutexGuard<'_, Cluster> {
+        self.cluster.lock()
+    }
+
+    pub fn wait_for(&self, what: &'static str) {
+        self.waiting_for.lock().insert(what);
+    }
+
+    pub fn arrived(&self, what: &'static str) {
+        self.waiting_for.lock().remove(what);
+    }
+
+    pub fn waiting_for(&self) -> Vec<&'static str> {
+        self.waiting_for.lock().iter().copied().collect()
+    }
+}

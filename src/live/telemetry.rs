@@ -1,0 +1,153 @@
+//! Logs and metrics about trimtab itself.
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use serde::Deserialize;
+use tracing::warn;
+use tracing_subscriber::EnvFilter;
+
+use crate::cluster::{Cluster, Timestamp};
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    format: Format,
+    level: Level,
+}
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Json,
+    Text,
+}
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+pub fn start_logging(settings: &Settings) {
+    let directives = match settings.level {
+        Level::Error => "error",
+        Level::Warn => "warn",
+        Level::Info => "warn,trimtab=info",
+        Level::Debug => "warn,trimtab=debug",
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(directives));
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr);
+    match settings.format {
+        Format::Json => logs.json().flatten_event(true).init(),
+        Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
+}
+
+const SECONDS: [f64; 12] = [
+    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0,
+];
+
+pub fn start_metrics() -> Result<PrometheusHandle> {
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&SECONDS)?
+        .install_recorder()?;
+    describe_counter!(
+        "trimtab_extender_requests_total",
+        "Calls from the scheduler, by verb and outcome."
+    );
+    describe_histogram!(
+        "trimtab_extender_request_duration_seconds",
+        "Time to answer the scheduler, by verb."
+    );
+    describe_counter!(
+        "trimtab_decisions_total",
+        "Pods ranked, by policy: model, analytic or none."
+    );
+    describe_counter!(
+        "trimtab_fallbacks_total",
+        "Pods that the model did not rank, by reason."
+    );
+    describe_counter!(
+        "trimtab_polls_total",
+        "Requests to the metric sources, by subject and outcome."
+    );
+    describe_counter!(
+        "trimtab_readings_refused_total",
+        "Readings dropped as negative, absurd or not numbers."
+    );
+    describe_gauge!(
+        "trimtab_model_info",
+        "1 for the engine that runs the model; `none` if it failed to load."
+    );
+    describe_gauge!(
+        "trimtab_nodes",
+        "Nodes, by whether their metrics are fresh."
+    );
+    describe_gauge!("trimtab_pods", "Pods that are bound to a node.");
+    describe_gauge!(
+        "trimtab_pods_reserved",
+        "Pods sent to a node that the watch has not shown there yet."
+    );
+    describe_gauge!(
+        "trimtab_usage_age_seconds",
+        "Age of the newest node sample."
+    );
+    describe_gauge!(
+        "trimtab_imbalance",
+        "Capacity-weighted standard deviation of the nodes' CPU utilization."
+    );
+    describe_gauge!(
+        "trimtab_round_trips",
+        "Pairs of nodes with a measured round trip."
+    );
+    describe_gauge!(
+        "trimtab_traffic_flows",
+        "Pairs of workloads with measured traffic."
+    );
+    Ok(handle)
+}
+
+/// Counts a request to a metric source, and logs why it failed.
+pub fn report_poll<T>(subject: &'static str, result: Result<T>) -> Option<T> {
+    let outcome = if result.is_ok() { "ok" } else { "failed" };
+    counter!("trimtab_polls_total", "subject" => subject, "outcome" => outcome).increment(1);
+    result
+        .inspect_err(|cause| warn!(subject, cause = format!("{cause:#}"), "a poll failed"))
+        .ok()
+}
+
+pub fn report_cluster(cluster: &Cluster, now: Timestamp) {
+    let totals = cluster.totals();
+    gauge!("trimtab_nodes", "metrics" => "fresh").set(totals.nodes as f64);
+    gauge!("trimtab_nodes", "metrics" => "missing")
+        .set(cluster.nodes().count().saturating_sub(totals.nodes) as f64);
+    gauge!("trimtab_pods").set(cluster.pods().len() as f64);
+    gauge!("trimtab_pods_reserved").set(cluster.reservations() as f64);
+    if let Some(age) = cluster
+        .nodes()
+        .filter_map(|(_, node)| cluster.sample_age(node, now))
+        .min()
+    {
+        gauge!("trimtab_usage_age_seconds").set(age);
+    }
+    let variance: f32 = cluster
+        .nodes()
+        .filter(|(_, node)| totals.nodes > 0 && cluster.is_measured(node, now))
+        .map(|(_, node)| {
+            let cores = node.capacity().cpu;
+            cores / totals.capacity.cpu
+                * (node.load().latest / cores - totals.utilization()).powi(2)
+        })
+        .sum();
+    gauge!("trimtab_imbalance").set(variance.abs().sqrt());
+}

@@ -1,0 +1,111 @@
+//! Usage from `metrics.k8s.io`, which metrics-server provides.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Client;
+use kube::api::ListParams;
+use serde::Deserialize;
+
+use crate::cluster::{ObjectName, Reading, Sample, Usage, parse_quantity};
+use crate::live::state::{State, timestamp};
+use crate::live::telemetry;
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+struct List {
+    items: Option<Vec<Item>>,
+}
+
+/// A NodeMetrics, which has `usage`, or a PodMetrics, which has `containers`.
+#[derive(Deserialize)]
+struct Item {
+    metadata: Metadata,
+    timestamp: Option<Time>,
+    usage: Option<Amounts>,
+    containers: Option<Vec<Container>>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    #[serde(default)]
+    namespace: String,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    usage: Amounts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Amounts {
+    cpu: String,
+    memory: String,
+}
+
+impl Item {
+    /// An unreadable quantity becomes NaN, which the cluster refuses and counts.
+    fn reading(&self) -> Option<Reading> {
+        let number = |text: &str| parse_quantity(text).map_or(f32::NAN, |value| value as f32);
+        let parts = self.usage.iter().chain(
+            self.containers
+                .iter()
+                .flatten()
+                .map(|container| &container.usage),
+        );
+        let usage = parts
+            .map(|part| Usage {
+                cpu: number(&part.cpu),
+                memory: number(&part.memory),
+            })
+            .reduce(|mut sum, part| {
+                sum += part;
+                sum
+            })?;
+        Some(Reading {
+            at: timestamp(self.timestamp.as_ref()?.0),
+            usage,
+        })
+    }
+}
+
+pub async fn sample(client: &Client, state: &State) -> Result<Sample> {
+    let (nodes, pods) = tokio::join!(list(client, "nodes"), list(client, "pods"));
+    let nodes = nodes?;
+    // Nodes alone are enough to rank by.
+    let pods = telemetry::report_poll("pod_usage", pods).unwrap_or_default();
+
+    let cluster = state.cluster();
+    Ok(Sample {
+        nodes: nodes
+            .into_iter()
+            .filter_map(|(name, reading)| Some((cluster.node_id(name.name())?, reading)))
+            .collect(),
+        pods: pods
+            .into_iter()
+            .filter_map(|(name, reading)| Some((cluster.pod_named(&name)?, reading)))
+            .collect(),
+    })
+}
+
+async fn list(client: &Client, plural: &str) -> Result<Vec<(ObjectName, Reading)>> {
+    let request = kube::core::Request::new(format!("/apis/metrics.k8s.io/v1beta1/{plural}"))
+        .list(&ListParams::default())?;
+    let listed = async {
+        anyhow::Ok(tokio::time::timeout(DEADLINE, client.request::<List>(request)).await??)
+    };
+    let list = listed.await.with_context(|| {
+        format!("cannot list {plural} from metrics.k8s.io; is metrics-server running?")
+    })?;
+    let named = |item: Item| {
+        Some((
+            ObjectName::new(&item.metadata.namespace, &item.metadata.name),
+            item.reading()?,
+        ))
+    };
+    Ok(list.items.into_iter().flatten().filter_map(named).collect())
+}

@@ -1,0 +1,103 @@
+//! Polls a source for what nodes and pods use, and feeds it to the cluster state.
+
+mod metrics_api;
+mod prometheus;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::counter;
+use serde::Deserialize;
+use tokio::time::MissedTickBehavior;
+
+use super::prometheus::Prometheus;
+use super::state::{State, now};
+use super::watch::Synced;
+use super::{config, telemetry};
+use crate::cluster::{Sample, Timestamp};
+
+const FIRST_POLL: &str = "the first poll of usage";
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    pub source: SourceKind,
+    #[serde(deserialize_with = "config::period")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "config::period")]
+    pub stale_after: Duration,
+    #[serde(with = "humantime_serde")]
+    pub warm_up: Duration,
+    #[serde(with = "humantime_serde")]
+    backfill: Duration,
+    #[serde(deserialize_with = "config::section")]
+    queries: prometheus::Queries,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let cluster = crate::cluster::Settings::default();
+        Self {
+            source: SourceKind::MetricsApi,
+            interval: Duration::from_secs(15),
+            stale_after: cluster.stale_after,
+            warm_up: cluster.warm_up,
+            backfill: Duration::from_secs(24 * 3600),
+            queries: prometheus::Queries::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum SourceKind {
+    MetricsApi,
+    Prometheus,
+}
+
+pub enum Source {
+    MetricsApi(kube::Client),
+    Prometheus(Prometheus),
+}
+
+/// Readiness waits for one attempt, not for success: without metrics the server still has to answer.
+pub fn poll(
+    source: Source,
+    settings: Settings,
+    state: Arc<State>,
+    synced: Synced,
+) -> impl Future<Output = ()> {
+    state.wait_for(FIRST_POLL);
+    async move {
+        synced.await;
+        let mut ticks = tokio::time::interval(settings.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut sampled = false;
+        loop {
+            ticks.tick().await;
+            let sample = match &source {
+                Source::MetricsApi(client) => metrics_api::sample(client, &state).await,
+                Source::Prometheus(client) => {
+                    // Histories only grow forwards, so the past can come in until the first live sample does.
+                    if !sampled && !settings.backfill.is_zero() {
+                        telemetry::report_poll(
+                            "backfill",
+                            prometheus::backfill(client, &settings, &state).await,
+                        );
+                    }
+                    prometheus::sample(client, &settings.queries, &state).await
+                }
+            };
+            if let Some(sample) = telemetry::report_poll("usage", sample) {
+                sampled = true;
+                observe(&state, &sample, now());
+            }
+            state.arrived(FIRST_POLL);
+        }
+    }
+}
+
+fn observe(state: &State, sample: &Sample, now: Timestamp) {
+    let refused = state.cluster().observe(sample, now);
+    counter!("trimtab_readings_refused_total").increment(refused as u64);
+}

@@ -1,0 +1,238 @@
+//! Usage from node-exporter and cAdvisor series in Prometheus, now and for the past day.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+use super::Settings;
+use crate::cluster::{NodeId, ObjectName, Reading, Sample, Timestamp, Usage};
+use crate::live::prometheus::{NodeFinder, Prometheus, Series, When, from_seconds};
+use crate::live::state::{State, now};
+use crate::live::telemetry;
+
+const BACKFILL_STEP: Duration = Duration::from_secs(300);
+/// Steps a request. This keeps a large cluster far below Prometheus's limit on samples in a query.
+const BACKFILL_PAGE: u32 = 12;
+/// A profile looks no further back.
+const LONGEST_BACKFILL: Duration = Duration::from_secs(48 * 3600);
+/// Until the backfill ends, pods are placed without metrics.
+const BACKFILL_DEADLINE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Queries {
+    node_cpu: String,
+    node_memory: String,
+    node_sample_time: String,
+    pod_cpu: String,
+    pod_memory: String,
+}
+
+impl Default for Queries {
+    fn default() -> Self {
+        Self {
+            node_cpu: r#"clamp_min(count by (instance) (node_cpu_seconds_total{mode="idle"}) - sum by (instance) (irate(node_cpu_seconds_total{mode=~"idle|iowait"}[5m])), 0)"#.into(),
+            node_memory: "max by (instance) (node_memory_MemTotal_bytes - node_memory_MemAvailable_bytes)".into(),
+            node_sample_time: "max by (instance) (timestamp(node_memory_MemAvailable_bytes))".into(),
+            // cAdvisor repeats a pod's use with an empty container, and a kubelet may be scraped twice.
+            pod_cpu: r#"sum by (namespace, pod, node) (max by (namespace, pod, node, container) (irate(container_cpu_usage_seconds_total{container!="", container!="POD"}[5m])))"#.into(),
+            pod_memory: r#"sum by (namespace, pod, node) (max by (namespace, pod, node, container) (container_memory_working_set_bytes{container!="", container!="POD"}))"#.into(),
+        }
+    }
+}
+
+/// What was used at one moment.
+#[derive(Default)]
+struct Moment {
+    nodes: FxHashMap<NodeId, Usage>,
+    pods: Vec<(ObjectName, Option<NodeId>, Usage)>,
+}
+
+pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -> Result<Sample> {
+    let at = now();
+    let nodes = NodeFinder::new(&state.cluster());
+    let moment = moments(prometheus, queries, &nodes, When::At(at))
+        .await?
+        .into_values()
+        .next()
+        .unwrap_or_default();
+
+    // Prometheus goes on returning a series' last value for five minutes, dated as of the query.
+    let mut sampled_at = FxHashMap::default();
+    if !queries.node_sample_time.is_empty() {
+        let series = prometheus
+            .query(&queries.node_sample_time, When::At(at))
+            .await
+            .context("usage.queries.nodeSampleTime")?;
+        sampled_at.extend(
+            series.iter().filter_map(|series| {
+                Some((node_of(series, &nodes)?, from_seconds(series.amount()?)))
+            }),
+        );
+    }
+    let reading = |node: NodeId, usage| Reading {
+        at: sampled_at.get(&node).copied().unwrap_or(at),
+        usage,
+    };
+
+    let cluster = state.cluster();
+    let pods = moment.pods.into_iter().filter_map(|(name, node, usage)| {
+        let id = cluster.pod_named(&name)?;
+        let here = cluster.pod(id).node();
+        // A StatefulSet's pod may have left a series behind on another node.
+        node.is_none_or(|node| node == here)
+            .then(|| (id, reading(here, usage)))
+    });
+    Ok(Sample {
+        pods: pods.collect(),
+        nodes: moment
+            .nodes
+            .into_iter()
+            .map(|(node, usage)| (node, reading(node, usage)))
+            .collect(),
+    })
+}
+
+pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &State) -> Result<()> {
+    let nodes = NodeFinder::new(&state.cluster());
+    // The last step is left to the live samples, whose times lie a little in the past.
+    let last = now() - BACKFILL_STEP;
+    let pages = async {
+        let mut start = now() - settings.backfill.min(LONGEST_BACKFILL);
+        while start <= last {
+            let end = last.min(start + BACKFILL_STEP * (BACKFILL_PAGE - 1));
+            for (at, moment) in moments(
+                prometheus,
+                &settings.queries,
+                &nodes,
+                When::Range {
+                    start,
+                    end,
+                    step: BACKFILL_STEP,
+                },
+            )
+            .await?
+            {
+                super::observe(state, &past_sample(moment, at, state), at);
+            }
+            start = end + BACKFILL_STEP;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(BACKFILL_DEADLINE, pages)
+        .await
+        .context("took too long; shorten usage.backfill")?
+}
+
+/// Pods that have left since are taken out of their node's past, as they would have been live.
+fn past_sample(mut moment: Moment, at: Timestamp, state: &State) -> Sample {
+    let cluster = state.cluster();
+    let mut pods = Vec::new();
+    for (name, node, usage) in moment.pods {
+        let still_here = cluster.pod_named(&name).filter(|&id| {
+            let pod = cluster.pod(id);
+            node.is_none_or(|node| node == pod.node())
+                && pod.spec().started.is_some_and(|started| started <= at)
+        });
+        match (
+            still_here,
+            node.and_then(|node| moment.nodes.get_mut(&node)),
+        ) {
+            (Some(id), _) => pods.push((id, Reading { at, usage })),
+            (None, Some(total)) if total.cpu >= 0.0 && usage.cpu >= 0.0 => {
+                *total = total.saturating_sub(usage)
+            }
+            (None, _) => {}
+        }
+    }
+    Sample {
+        pods,
+        nodes: moment
+            .nodes
+            .into_iter()
+            .map(|(node, usage)| (node, Reading { at, usage }))
+            .collect(),
+    }
+}
+
+async fn moments(
+    prometheus: &Prometheus,
+    queries: &Queries,
+    nodes: &NodeFinder,
+    when: When,
+) -> Result<BTreeMap<Timestamp, Moment>> {
+    let query = async |key: &str, query: &str| {
+        prometheus
+            .query(query, when)
+            .await
+            .with_context(|| format!("usage.queries.{key}"))
+    };
+    let of_nodes = tokio::try_join!(
+        query("nodeCpu", &queries.node_cpu),
+        query("nodeMemory", &queries.node_memory)
+    )?;
+    let of_pods = tokio::try_join!(
+        query("podCpu", &queries.pod_cpu),
+        query("podMemory", &queries.pod_memory)
+    );
+    // Nodes alone are enough to rank by.
+    let of_pods = telemetry::report_poll("pod_usage", of_pods).unwrap_or_default();
+
+    let mut moments = BTreeMap::<_, Moment>::new();
+    for (node, at, usage) in pair_up(&of_nodes, |series| node_of(series, nodes)) {
+        moments.entry(at).or_default().nodes.insert(node, usage);
+    }
+    let pod_of = |series: &Series| {
+        let node = series.label("node").and_then(|node| nodes.find(node));
+        Some((
+            ObjectName::new(series.label("namespace")?, series.label("pod")?),
+            node,
+        ))
+    };
+    for ((name, node), at, usage) in pair_up(&of_pods, pod_of) {
+        moments
+            .entry(at)
+            .or_default()
+            .pods
+            .push((name, node, usage));
+    }
+    Ok(moments)
+}
+
+/// The points at which a subject has both a CPU and a memory value.
+fn pair_up<K: Clone + Eq + std::hash::Hash>(
+    (cpu, memory): &(Vec<Series>, Vec<Series>),
+    subject: impl Fn(&Series) -> Option<K>,
+) -> Vec<(K, Timestamp, Usage)> {
+    let memory: FxHashMap<_, _> = memory
+        .iter()
+        .filter_map(|series| Some((subject(series)?, series)))
+        .collect();
+    let mut paired = Vec::new();
+    for series in cpu {
+        let Some((key, memory)) = subject(series).and_then(|key| memory.get_key_value(&key)) else {
+            continue;
+        };
+        let bytes: BTreeMap<_, _> = memory.points().collect();
+        paired.extend(series.points().filter_map(|(at, cores)| {
+            Some((
+                key.clone(),
+                at,
+                Usage {
+                    cpu: cores as f32,
+                    memory: *bytes.get(&at)? as f32,
+                },
+            ))
+        }));
+    }
+    paired
+}
+
+fn node_of(series: &Series, nodes: &NodeFinder) -> Option<NodeId> {
+    ["node", "instance"]
+        .into_iter()
+        .find_map(|label| nodes.find(series.label(label)?))
+}
