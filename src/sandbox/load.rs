@@ -1,0 +1,260 @@
+//! What pods and nodes use. The kubelets write which pods run where, the caller shapes their
+//! load, and the metrics API and the exporter read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+
+use super::usage::{Usage, quantity};
+
+pub(super) const CPU_ANNOTATION: &str = "trimtab.dev/sandbox-cpu";
+pub(super) const MEMORY_ANNOTATION: &str = "trimtab.dev/sandbox-memory";
+pub(super) const SERIES_ANNOTATION: &str = "trimtab.dev/sandbox-series";
+
+/// The cluster's load, and the faults in how it is reported. Clones share their state.
+///
+/// A pod uses what its `trimtab.dev/sandbox-cpu` and `-memory` annotations say, else what the
+/// replay gives for its `trimtab.dev/sandbox-series`, else its containers' requests. A node
+/// uses the sum of its pods and its background, even beyond its capacity.
+#[derive(Clone, Default)]
+pub struct Load(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// By UID.
+    nodes: BTreeMap<String, Arc<NodeFacts>>,
+    /// By UID.
+    pods: BTreeMap<String, Arc<PodFacts>>,
+    backgrounds: BTreeMap<String, Usage>,
+    replay: Option<Replay>,
+    frozen: Option<Snapshot>,
+    hidden: BTreeSet<String>,
+    backdating: Duration,
+    api_fails: bool,
+}
+
+type Series = dyn Fn(&str, Duration) -> Option<Usage> + Send;
+
+struct Replay {
+    series: Box<Series>,
+    started: Instant,
+}
+
+pub(super) struct NodeFacts {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub address: String,
+    pub capacity: Usage,
+}
+
+pub(super) struct PodFacts {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub node: String,
+    pub labels: BTreeMap<String, String>,
+    pub containers: Vec<ContainerFacts>,
+    requests: Usage,
+    /// The parts of its use that annotations fix.
+    cores: Option<f64>,
+    memory_bytes: Option<u64>,
+    series: Option<String>,
+}
+
+pub(super) struct ContainerFacts {
+    pub name: String,
+    pub image: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    pub taken: Timestamp,
+    pub nodes: Vec<(Arc<NodeFacts>, Usage)>,
+    pub pods: Vec<(Arc<PodFacts>, Usage)>,
+}
+
+impl Load {
+    /// Sets what a node uses apart from its pods.
+    pub fn set_background(&self, node: &str, usage: Usage) {
+        self.0.lock().backgrounds.insert(node.into(), usage);
+    }
+
+    /// Installs the source for pods with a series annotation. It gets the pod's key and the
+    /// time since this call, and must not call back into this `Load`.
+    pub fn replay(&self, series: impl Fn(&str, Duration) -> Option<Usage> + Send + 'static) {
+        self.0.lock().replay = Some(Replay {
+            series: Box::new(series),
+            started: Instant::now(),
+        });
+    }
+
+    /// What each node really uses now, whatever is being reported.
+    pub fn node_usage(&self) -> BTreeMap<String, Usage> {
+        let nodes = self.0.lock().measure().nodes.into_iter();
+        nodes
+            .map(|(node, usage)| (node.name.clone(), usage))
+            .collect()
+    }
+
+    /// Repeats the present sample until [`Self::thaw`]. The metrics API repeats its timestamps
+    /// too; Prometheus stamps each scrape itself.
+    pub fn freeze(&self) {
+        let mut state = self.0.lock();
+        state.frozen = Some(state.measure());
+    }
+
+    pub fn thaw(&self) {
+        self.0.lock().frozen = None;
+    }
+
+    /// Leaves a node and its pods out of all metrics, as after a failed scrape.
+    pub fn hide(&self, node: &str) {
+        self.0.lock().hidden.insert(node.into());
+    }
+
+    pub fn show(&self, node: &str) {
+        self.0.lock().hidden.remove(node);
+    }
+
+    /// Makes the metrics API's timestamps this much older. Zero undoes it.
+    pub fn backdate(&self, by: Duration) {
+        self.0.lock().backdating = by;
+    }
+
+    /// While `fails`, the metrics API answers 503.
+    pub fn fail_api(&self, fails: bool) {
+        self.0.lock().api_fails = fails;
+    }
+
+    pub(super) fn api_fails(&self) -> bool {
+        self.0.lock().api_fails
+    }
+
+    /// The load as the metric sources see it.
+    pub(super) fn reported(&self) -> Snapshot {
+        let state = self.0.lock();
+        let mut snapshot = state.frozen.clone().unwrap_or_else(|| state.measure());
+        let shown = |node: &str| !state.hidden.contains(node);
+        snapshot.nodes.retain(|(node, _)| shown(&node.name));
+        snapshot.pods.retain(|(pod, _)| shown(&pod.node));
+        snapshot.taken = earlier(snapshot.taken, state.backdating);
+        snapshot
+    }
+
+    pub(super) fn apply_node(&self, node: &Node) {
+        let facts = Arc::new(NodeFacts::of(node));
+        let uid = node.uid().unwrap_or_default();
+        self.0.lock().nodes.insert(uid, facts);
+    }
+
+    pub(super) fn remove_node(&self, uid: &str) {
+        self.0.lock().nodes.remove(uid);
+    }
+
+    pub(super) fn apply_pod(&self, pod: &Pod) {
+        if let Some(facts) = PodFacts::of(pod) {
+            let uid = facts.uid.clone();
+            self.0.lock().pods.insert(uid, Arc::new(facts));
+        }
+    }
+
+    pub(super) fn remove_pod(&self, uid: &str) {
+        self.0.lock().pods.remove(uid);
+    }
+}
+
+impl State {
+    fn measure(&self) -> Snapshot {
+        let mut nodes = BTreeMap::new();
+        for node in self.nodes.values() {
+            let background = self.backgrounds.get(&node.name).copied();
+            nodes.insert(&node.name, (node.clone(), background.unwrap_or_default()));
+        }
+        let replay = self.replay.as_ref();
+        let replay = replay.map(|replay| (&replay.series, replay.started.elapsed()));
+        let mut pods = Vec::with_capacity(self.pods.len());
+        for pod in self.pods.values() {
+            let Some((_, total)) = nodes.get_mut(&pod.node) else {
+                continue;
+            };
+            let unless_fixed = replay
+                .and_then(|(series, elapsed)| series(pod.series.as_deref()?, elapsed))
+                .unwrap_or(pod.requests);
+            let usage = Usage {
+                cores: pod.cores.unwrap_or(unless_fixed.cores),
+                memory_bytes: pod.memory_bytes.unwrap_or(unless_fixed.memory_bytes),
+            };
+            *total += usage;
+            pods.push((pod.clone(), usage));
+        }
+        Snapshot {
+            taken: Timestamp::now(),
+            nodes: nodes.into_values().collect(),
+            pods,
+        }
+    }
+}
+
+impl NodeFacts {
+    fn of(node: &Node) -> Self {
+        let status = node.status.as_ref();
+        let address = status
+            .and_then(|status| status.addresses.as_ref())
+            .and_then(|addresses| addresses.iter().find(|entry| entry.type_ == "InternalIP"));
+        Self {
+            name: node.name_any(),
+            labels: node.labels().clone(),
+            address: address.map_or_else(|| node.name_any(), |entry| entry.address.clone()),
+            capacity: Usage::of(status.and_then(|status| status.capacity.as_ref())),
+        }
+    }
+}
+
+impl PodFacts {
+    fn of(pod: &Pod) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        let annotation = |key| pod.annotations().get(key).map(String::as_str);
+        let mut requests = Usage::default();
+        let mut containers = Vec::new();
+        for container in &spec.containers {
+            let resources = container.resources.as_ref();
+            requests += Usage::of(resources.and_then(|resources| resources.requests.as_ref()));
+            containers.push(ContainerFacts {
+                name: container.name.clone(),
+                image: container.image.clone().unwrap_or_default(),
+            });
+        }
+        Some(Self {
+            uid: pod.uid()?,
+            namespace: pod.namespace()?,
+            name: pod.name_any(),
+            node: spec.node_name.clone()?,
+            labels: pod.labels().clone(),
+            containers,
+            requests,
+            cores: annotation(CPU_ANNOTATION).and_then(quantity),
+            memory_bytes: annotation(MEMORY_ANNOTATION)
+                .and_then(quantity)
+                .map(|bytes| bytes as u64),
+            series: annotation(SERIES_ANNOTATION).map(String::from),
+        })
+    }
+
+    /// Containers share their pod's use evenly.
+    pub fn container_share(&self, usage: Usage) -> Usage {
+        let count = self.containers.len().max(1);
+        Usage::new(
+            usage.cores / count as f64,
+            usage.memory_bytes / count as u64,
+        )
+    }
+}
+
+pub(super) fn earlier(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_sub(by).unwrap_or(Timestamp::UNIX_EPOCH)
+}
