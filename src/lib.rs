@@ -8,6 +8,9 @@ mod cluster;
 mod decide;
 mod live;
 mod model;
+/// For this crate's own tests and benchmarks. It may change in any release.
+#[doc(hidden)]
+pub mod sandbox;
 mod sim;
 mod store;
 mod train;
