@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+mod demo;
 mod serve;
 mod simulate;
 mod train;
@@ -19,6 +20,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    Demo(demo::Args),
     /// Compare placement policies on a usage trace or on generated load
     Simulate(simulate::Args),
     /// Train a model in the simulator
@@ -48,6 +50,7 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 pub fn run() -> ExitCode {
     let outcome: Result<(), Failure> = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Train(args) => train::run(args),
     };
@@ -61,8 +64,7 @@ pub fn run() -> ExitCode {
 }
 
 fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    // Both HTTP clients use it. An error only says that it is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::live::install_crypto();
     tokio::runtime::Runtime::new()?.block_on(work)
 }
 

@@ -35,8 +35,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ListParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -133,6 +134,15 @@ impl Sandbox {
             .create(&PostParams::default(), object)
             .await
             .with_context(|| format!("creating {} {}", K::kind(&()), object.name_any()))
+    }
+
+    /// Sets the replicas of a Deployment in `default`.
+    pub async fn scale(&self, deployment: &str, replicas: u32) -> Result<()> {
+        let patch = Patch::Merge(serde_json::json!({"spec": {"replicas": replicas}}));
+        Api::<Deployment>::default_namespaced(self.client())
+            .patch(deployment, &PatchParams::default(), &patch)
+            .await?;
+        Ok(())
     }
 
     /// Pod name to node, for the bound pods of any namespace that match a label selector.

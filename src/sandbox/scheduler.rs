@@ -24,6 +24,7 @@ pub struct SchedulerSpec {
     template: &'static str,
     extender: Option<SocketAddr>,
     unthrottled: bool,
+    whole_nodes: bool,
 }
 
 impl SchedulerSpec {
@@ -33,6 +34,7 @@ impl SchedulerSpec {
             template: STOCK_SCHEDULER,
             extender: None,
             unthrottled: false,
+            whole_nodes: false,
         }
     }
 
@@ -42,6 +44,7 @@ impl SchedulerSpec {
             template: DEFAULT_SCHEDULER,
             extender: Some(extender),
             unthrottled: false,
+            whole_nodes: false,
         }
     }
 
@@ -59,12 +62,21 @@ impl SchedulerSpec {
         self
     }
 
+    /// Sends the extender whole nodes instead of their names.
+    pub fn whole_nodes(mut self) -> Self {
+        self.whole_nodes = true;
+        self
+    }
+
     fn render(&self, kubeconfig: &Path) -> Result<String> {
         let mut connection = serde_json::to_string(kubeconfig)?;
         if self.unthrottled {
             connection.push_str("\n  qps: 5000\n  burst: 5000");
         }
-        let text = set_value(self.template, "kubeconfig:", &connection)?;
+        let mut text = set_value(self.template, "kubeconfig:", &connection)?;
+        if self.whole_nodes {
+            text = set_value(&text, "  nodeCacheCapable:", "false")?;
+        }
         match self.extender {
             Some(addr) => set_value(&text, "- urlPrefix:", &format!("http://{addr}")),
             None => Ok(text),

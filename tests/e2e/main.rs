@@ -1,2 +1,11 @@
+//! The `trimtab` program against real control planes. One binary, because each costs a link.
+
+mod bad_input;
+mod degraded;
+mod demo;
+mod layers;
+mod placement;
+mod prometheus;
 mod sandbox;
 mod setup;
+mod stage;

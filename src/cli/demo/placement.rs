@@ -1,0 +1,185 @@
+//! The same Deployments, placed first by the stock scheduler and then with trimtab.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rand::SeedableRng;
+use rand_pcg::Pcg64;
+
+use crate::cluster::Usage;
+use crate::sandbox::{
+    self, GIB, NodeSpec, Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_until,
+};
+use crate::sim::figures::Figures;
+use crate::sim::generator::lognormal;
+use crate::store::trace::Trace;
+
+pub const NODES: usize = 8;
+pub const CORES: u32 = 8;
+const MEMORY: u64 = 32 * GIB;
+const DEPLOYMENTS: usize = 32;
+const REPLICAS: u32 = 2;
+pub const PODS: usize = DEPLOYMENTS * REPLICAS as usize;
+/// Mean use, requests and their mismatch are those of the simulator's `bursty`.
+const MEAN_USE: f32 = 0.55;
+const REQUESTED: f32 = 0.75;
+const REQUEST_ERROR: f32 = 0.7;
+/// Each side is watched for this many steps of the trace, one a second.
+const STEPS: usize = 8;
+const STEP: Duration = Duration::from_secs(1);
+/// Quick enough for a demo; the defaults suit metrics that come every 15 s.
+const SETTINGS: &str = "{usage: {interval: 500ms, warmUp: 1s}, log: {format: text}}";
+
+/// Each Deployment's request, and what each of its pods uses step by step, in cores.
+pub struct Plan(Vec<(f32, Vec<f32>)>);
+
+impl Plan {
+    pub fn draw(trace: &Trace) -> Result<Self> {
+        let excerpts = trace
+            .series
+            .iter()
+            .filter_map(|series| series.usage.get(..STEPS));
+        let uses = excerpts.map(|usage| usage.iter().map(|usage| usage.cpu).collect::<Vec<_>>());
+        let uses: Vec<_> = uses
+            .filter(|cores| cores.iter().any(|&cores| cores > 0.0))
+            .cycle()
+            .take(DEPLOYMENTS)
+            .collect();
+        ensure!(
+            !uses.is_empty(),
+            "the trace has no workload that uses CPU in its first 40 minutes"
+        );
+
+        let rng = &mut Pcg64::seed_from_u64(0);
+        let means: Vec<f32> = uses
+            .iter()
+            .map(|cores| cores.iter().sum::<f32>() / STEPS as f32)
+            .collect();
+        let wishes: Vec<f32> = means
+            .iter()
+            .map(|mean| mean * lognormal(rng, REQUEST_ERROR))
+            .collect();
+        let per_replica = (NODES as u32 * CORES / REPLICAS) as f32;
+        let use_scale = MEAN_USE * per_replica / means.iter().sum::<f32>();
+        let request_scale = REQUESTED * per_replica / wishes.iter().sum::<f32>();
+        let scaled = |(wish, cores): (f32, Vec<f32>)| {
+            // A quarter of a node at most, so that every pod fits in whatever order they come.
+            (
+                (wish * request_scale).min(CORES as f32 / 4.0),
+                cores.iter().map(|cores| cores * use_scale).collect(),
+            )
+        };
+        Ok(Self(wishes.into_iter().zip(uses).map(scaled).collect()))
+    }
+}
+
+pub struct Side {
+    /// Each node's mean CPU utilization.
+    pub nodes: Vec<f32>,
+    pub figures: Figures,
+}
+
+pub struct Comparison {
+    pub stock: Side,
+    pub trimtab: Side,
+    pub placed_by_model: f64,
+}
+
+pub fn node_name(index: usize) -> String {
+    format!("node-{}", index + 1)
+}
+
+fn deployment_name(index: usize) -> String {
+    format!("app-{index}")
+}
+
+/// Also returns trimtab and its scheduler, which run for as long as they are kept.
+pub async fn compare(sandbox: &Sandbox, plan: Plan) -> Result<(Comparison, (Trimtab, Process))> {
+    sandbox
+        .add_nodes((0..NODES).map(|index| NodeSpec::new(node_name(index), CORES, MEMORY)))
+        .await?;
+    let trimtab = sandbox
+        .start_trimtab(&std::env::current_exe()?, SETTINGS)
+        .await?;
+
+    eprintln!("Placing {PODS} pods with the stock kube-scheduler, while trimtab only watches");
+    let scheduler = sandbox.start_scheduler(SchedulerSpec::stock()).await?;
+    replay(sandbox, &plan);
+    for (index, (request, _)) in plan.0.iter().enumerate() {
+        let workload = Workload::new(deployment_name(index))
+            .replicas(REPLICAS)
+            .series(&index.to_string());
+        sandbox
+            .create(
+                &workload
+                    .requests(&format!("{:.0}m", 1000.0 * request), "1Gi")
+                    .deployment()?,
+            )
+            .await?;
+    }
+    let stock = watch(sandbox, &plan).await?;
+    drop(scheduler);
+
+    eprintln!("Placing the same pods again, with trimtab as the scheduler's extender");
+    scale_all(sandbox, 0).await?;
+    let emptied = async || Ok(trimtab.metric("trimtab_pods").await? == 0.0);
+    wait_until("the first pods are gone", Duration::from_secs(60), emptied).await?;
+    let scheduler = sandbox
+        .start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr()))
+        .await?;
+    scale_all(sandbox, REPLICAS).await?;
+    let comparison = Comparison {
+        stock,
+        trimtab: watch(sandbox, &plan).await?,
+        placed_by_model: trimtab
+            .metric(r#"trimtab_decisions_total{policy="model"}"#)
+            .await?,
+    };
+    Ok((comparison, (trimtab, scheduler)))
+}
+
+/// Plays the plan's steps from the first, over and over.
+fn replay(sandbox: &Sandbox, plan: &Plan) {
+    let uses: Vec<_> = plan.0.iter().map(|(_, cores)| cores.clone()).collect();
+    sandbox.load().replay(move |key, elapsed| {
+        let cores =
+            uses.get(key.parse::<usize>().ok()?)?[elapsed.div_duration_f32(STEP) as usize % STEPS];
+        Some(sandbox::Usage::new(cores.into(), GIB))
+    });
+}
+
+async fn watch(sandbox: &Sandbox, plan: &Plan) -> Result<Side> {
+    sandbox.wait_for_ready("app", PODS).await?;
+    replay(sandbox, plan);
+    let capacity = [Usage {
+        cpu: CORES as f32,
+        memory: MEMORY as f32,
+    }; NODES];
+    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + STEP / 2, STEP);
+    let (mut nodes, mut steps) = (vec![0.0; NODES], Vec::new());
+    for _ in 0..STEPS {
+        ticks.tick().await;
+        let used = sandbox.load().node_usage().into_values();
+        let used: Vec<_> = used
+            .map(|usage| Usage {
+                cpu: usage.cores as f32,
+                memory: usage.memory_bytes as f32,
+            })
+            .collect();
+        for (mean, usage) in nodes.iter_mut().zip(&used) {
+            *mean += usage.cpu / CORES as f32 / STEPS as f32;
+        }
+        steps.push(Figures::of_step(&capacity, &used, NODES));
+    }
+    Ok(Side {
+        nodes,
+        figures: Figures::mean(&steps),
+    })
+}
+
+async fn scale_all(sandbox: &Sandbox, replicas: u32) -> Result<()> {
+    for index in 0..DEPLOYMENTS {
+        sandbox.scale(&deployment_name(index), replicas).await?;
+    }
+    Ok(())
+}
