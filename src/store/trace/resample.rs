@@ -39,10 +39,10 @@ impl Samples {
             samples.push(sample);
         } else if workload.is_empty()
             || workload.len() > MAX_NAME_BYTES
-            || workload.contains(&b'\n')
+            || workload.iter().any(u8::is_ascii_control)
         {
             return Err(format!(
-                "the workload needs a name of one line and 1 to {MAX_NAME_BYTES} bytes"
+                "the workload needs a name of 1 to {MAX_NAME_BYTES} bytes, with no control characters"
             ));
         } else if self.by_workload.len() == MAX_WORKLOADS {
             return Err(format!("more than {MAX_WORKLOADS} workloads"));

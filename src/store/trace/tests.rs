@@ -109,6 +109,7 @@ fn bad_and_ambiguous_rows_are_refused_with_line_and_cause() {
         ("0,a,1,5,1", "5 cells"),
         ("0,a,1", "3 cells"),
         ("0,,1,1", "needs a name"),
+        ("0,a\0,1,1", "control characters"),
         ("01/02/2024,a,1,1", "RFC 3339"),
         ("1704067200000,a,1,1", "write seconds"),
         ("2024-01-01 00:00,a,1,1", "no zone"),
