@@ -22,6 +22,8 @@ pub struct Scenario {
     pub node_cores: Vec<f32>,
     /// Pods are drawn until their mean use is this share of the cluster's CPU.
     pub cpu_use: f32,
+    /// No pod uses more cores than this.
+    pub max_pod_cores: f32,
     /// The share of the cluster that requests fill.
     pub requested: f32,
     /// The sigma of the lognormal factor between a pod's mean use and its request.
@@ -59,7 +61,7 @@ pub struct Pod<'a> {
     pub request: Resources,
     replayed: &'a [Usage],
     factor: f32,
-    max_memory: f32,
+    limit: Usage,
 }
 
 impl Pod<'_> {
@@ -67,8 +69,9 @@ impl Pod<'_> {
         let recorded = self.replayed[step];
         Usage {
             cpu: recorded.cpu * self.factor,
-            memory: (recorded.memory * self.factor).min(self.max_memory),
+            memory: recorded.memory * self.factor,
         }
+        .min(self.limit)
     }
 
     fn mean(&self, part: fn(Usage) -> f32) -> f32 {
@@ -83,6 +86,7 @@ impl Scenario {
             nodes: 40,
             node_cores: vec![16.0, 32.0, 32.0, 64.0],
             cpu_use: 0.55,
+            max_pod_cores: f32::INFINITY,
             requested: 0.75,
             request_error: 0.7,
             history_steps: STEPS_PER_DAY,
@@ -170,7 +174,10 @@ impl Scenario {
                 request: Resources::default(),
                 replayed: &series[offset..offset + steps],
                 factor: rng.random_range(0.5..1.5),
-                max_memory: f32::INFINITY,
+                limit: Usage {
+                    cpu: self.max_pod_cores,
+                    memory: f32::INFINITY,
+                },
             };
             let mean = pod.mean(|usage| usage.cpu);
             if mean > total_cores {
@@ -203,7 +210,7 @@ fn size_memory(pods: &mut [Pod], total_cores: f32, fewest_cores: f32) -> f32 {
         }
         bytes_per_core = needed;
         for pod in pods.iter_mut() {
-            pod.max_memory = fewest_cores * bytes_per_core / 2.0;
+            pod.limit.memory = fewest_cores * bytes_per_core / 2.0;
         }
     }
     bytes_per_core

@@ -16,6 +16,8 @@ const HELD_BACK_WORLDS_PER_TRACE: u64 = 4;
 const RECORDED_SHARE: f64 = 0.8;
 /// The share of episodes on clusters like the benchmark's. The rest range widely.
 const TYPICAL_SHARE: f64 = 0.7;
+/// As a share of the smallest node. A pod that overloads a node alone teaches nothing.
+const LARGEST_POD: f32 = 0.8;
 const NODE_CORES: [&[f32]; 4] = [&[4.0], &[2.0, 4.0, 8.0], &[8.0, 16.0], &[32.0, 64.0, 96.0]];
 const HISTORY_STEPS: [usize; 3] = [1, 12, STEPS_PER_DAY];
 
@@ -61,14 +63,14 @@ impl Curriculum {
     }
 
     pub fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
-        // A trace can be too large or too small for the cluster drawn; generated load never is.
+        // A trace can be too idle for the cluster drawn; generated load never is.
         loop {
             let traces = if rng.random_bool(RECORDED_SHARE) {
                 &self.recorded
             } else {
                 &self.generated
             };
-            let scenario = if rng.random_bool(TYPICAL_SHARE) {
+            let mut scenario = if rng.random_bool(TYPICAL_SHARE) {
                 Scenario {
                     cpu_use: rng.random_range(0.4..0.65),
                     ..typical()
@@ -83,6 +85,12 @@ impl Curriculum {
                     ..typical()
                 }
             };
+            let fewest_cores = scenario
+                .node_cores
+                .iter()
+                .copied()
+                .fold(f32::INFINITY, f32::min);
+            scenario.max_pod_cores = LARGEST_POD * fewest_cores;
             if let Some(Ok(world)) = traces
                 .choose(rng)
                 .map(|trace| scenario.draw(trace, rng.random()))

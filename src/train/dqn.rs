@@ -34,10 +34,11 @@ const EXPLORATION: (f64, f64) = (0.2, 0.02);
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
 pub struct Hyperparameters {
+    /// Decides the weights, the worlds and the exploration
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Gradient steps
-    #[arg(long, default_value_t = 30_000, value_parser = within(1..=100_000_000_usize))]
+    #[arg(long, default_value_t = 24_000, value_parser = within(1..=100_000_000_usize))]
     pub steps: usize,
     /// Adam's rate at the start; it falls linearly to zero
     #[arg(long, default_value_t = 0.001, value_parser = within(1e-6..=0.1))]
@@ -46,9 +47,10 @@ pub struct Hyperparameters {
     #[arg(long, default_value_t = 0.99, value_parser = within(0.0..=0.999_f32))]
     pub discount: f32,
     /// Steps of real reward in a transition, before the target network takes over
-    #[arg(long, default_value_t = 36, value_parser = within(1..=288_usize))]
+    #[arg(long, default_value_t = 12, value_parser = within(1..=288_usize))]
     pub return_steps: usize,
-    #[arg(long, default_value_t = 0.1, value_parser = within(0.0..=10.0))]
+    /// AdamW's; traces hold few independent bursts, so it is strong
+    #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=10.0))]
     pub weight_decay: f64,
     /// The reward's weight of imbalance
     #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=100.0_f32))]
@@ -168,6 +170,14 @@ pub(super) struct State {
     pub analytic: f32,
 }
 
+impl State {
+    /// Roughly how widely the costs that follow this state scatter; at least 1.
+    fn turbulence(&self) -> f32 {
+        let spread: f32 = self.features.iter().map(|feature| feature.powi(2)).sum();
+        (1.0 + self.analytic.powi(2) + spread / FEATURE_COUNT as f32).sqrt()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Transition {
     pub from: State,
@@ -271,7 +281,7 @@ impl Learner {
             - target)?;
         // Overloaded nodes have the largest errors, yet get no pods. Weighting by the state
         // quiets them; a Huber loss would also hide the rare overloads of the nodes that matter.
-        let weight = column(|transition| 1.0 / (1.0 + transition.from.analytic.max(0.0)))?;
+        let weight = column(|transition| 1.0 / transition.from.turbulence())?;
         let loss = (error * weight)?.sqr()?.mean_all()?;
         self.optimizer.backward_step(&loss)?;
         loss.to_scalar()
