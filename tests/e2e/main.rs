@@ -8,4 +8,5 @@ mod placement;
 mod prometheus;
 mod sandbox;
 mod setup;
+mod simulate;
 mod stage;
