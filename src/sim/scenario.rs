@@ -38,13 +38,13 @@ pub enum ScenarioError {
     #[error(
         "no workload has the {days} days of use that the scenario replays; the longest has {longest:.2}"
     )]
-    TooShort { days: f32, longest: f32 },
+    ShortTrace { days: f32, longest: f32 },
     #[error(
         "the workloads use too little CPU to load the cluster with {MAX_PODS_PER_NODE} pods a node"
     )]
-    TooIdle,
+    IdleTrace,
     #[error("one workload alone uses more CPU than the whole cluster has; is cpu in cores?")]
-    TooBusy,
+    OversizedWorkload,
 }
 
 pub struct World<'a> {
@@ -160,13 +160,13 @@ impl Scenario {
         while used < self.cpu_use * total_cores {
             let series = long_enough
                 .choose(rng)
-                .ok_or_else(|| ScenarioError::TooShort {
+                .ok_or_else(|| ScenarioError::ShortTrace {
                     days: steps as f32 / STEPS_PER_DAY as f32,
                     longest: all.clone().map(<[_]>::len).max().unwrap_or(0) as f32
                         / STEPS_PER_DAY as f32,
                 })?;
             if pods.len() == MAX_PODS_PER_NODE * self.nodes {
-                return Err(ScenarioError::TooIdle);
+                return Err(ScenarioError::IdleTrace);
             }
             let offset =
                 rng.random_range(0..=(series.len() - steps) / STEPS_PER_DAY) * STEPS_PER_DAY;
@@ -181,7 +181,7 @@ impl Scenario {
             };
             let mean = pod.mean(|usage| usage.cpu);
             if mean > total_cores {
-                return Err(ScenarioError::TooBusy);
+                return Err(ScenarioError::OversizedWorkload);
             }
             used += mean;
             pods.push(pod);
@@ -247,9 +247,8 @@ mod tests {
             };
         }
         let world = Scenario::bursty().draw(&trace, 3).unwrap();
-        let parts: [(fn(Usage) -> f32, f32); 2] =
-            [(|usage| usage.cpu, 0.55), (|usage| usage.memory, 0.6)];
-        for (part, mean_use) in parts {
+        let cpu: fn(Usage) -> f32 = |usage| usage.cpu;
+        for (part, mean_use) in [(cpu, 0.55), (|usage| usage.memory, 0.6)] {
             let nodes = world.nodes.iter().copied().map(part);
             let capacity: f32 = nodes.clone().sum();
             let used: f32 = world.pods.iter().map(|pod| pod.mean(part)).sum();
@@ -280,8 +279,14 @@ mod tests {
             trace.series[0].usage.fill(Usage { cpu, memory: 1.0 });
             Scenario::bursty().draw(&trace, 0).err().unwrap()
         };
-        assert!(matches!(refusal(863, 1.0), ScenarioError::TooShort { .. }));
-        assert!(matches!(refusal(864, 0.0), ScenarioError::TooIdle));
-        assert!(matches!(refusal(864, 9000.0), ScenarioError::TooBusy));
+        assert!(matches!(
+            refusal(863, 1.0),
+            ScenarioError::ShortTrace { .. }
+        ));
+        assert!(matches!(refusal(864, 0.0), ScenarioError::IdleTrace));
+        assert!(matches!(
+            refusal(864, 9000.0),
+            ScenarioError::OversizedWorkload
+        ));
     }
 }
