@@ -38,12 +38,12 @@ pub fn template(workload: &str, millicores: u64) -> Template {
 
 /// A pod that started long ago.
 pub fn pod(name: &str, template: &Template) -> PodSpec {
-    PodSpec {
-        uid: Uid(name.into()),
-        name: ObjectName::new("ns", name),
-        started: Some(Timestamp::default()),
-        template: Arc::new(template.clone()),
-    }
+    PodSpec::running(
+        Uid(name.into()),
+        ObjectName::new("ns", name),
+        Timestamp::default(),
+        Arc::new(template.clone()),
+    )
 }
 
 impl Fixture {

@@ -61,6 +61,10 @@ impl Test {
 pub struct Selector(pub Vec<(Name, Test)>);
 
 impl Selector {
+    pub fn tests(&self, key: &str) -> bool {
+        self.0.iter().any(|(tested, _)| **tested == *key)
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0
             .iter()

@@ -12,7 +12,7 @@ const GUESS_LASTS: Duration = Duration::from_secs(10);
 /// Only the watch's delay remains.
 const BINDING_LASTS: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Reservation {
     pod: PodSpec,
     node: NodeId,

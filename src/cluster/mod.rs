@@ -2,6 +2,7 @@
 //!
 //! Watches or the simulator write it, and `decide` reads it. It does no I/O and owns no clock.
 
+mod catalog;
 #[cfg(test)]
 pub mod fixture;
 mod history;
@@ -9,6 +10,7 @@ mod labels;
 mod latency;
 mod ledger;
 mod load;
+mod mobility;
 mod node;
 mod observe;
 mod pod;
@@ -24,14 +26,16 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
+pub use catalog::{Budget, Catalog, Claim, Progress};
 pub use history::{History, Profile, Reading};
 pub use labels::{Labels, Selector, Test};
 pub use latency::{Distances, RoundTrip, Topology};
 pub use load::{Basis, Expected, Totals};
+pub use mobility::{Consent, Mobility, Tier};
 pub use node::{Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
-pub use rules::{Effect, NodeTerm, Rules, Taint, Toleration};
+pub use rules::{Effect, HostPort, NodeTerm, PodTerm, Rules, Spread, Taint, Toleration};
 pub use units::{Name, ObjectName, Resources, Timestamp, Uid, Usage, parse_quantity};
 pub use workload::{Flow, Peers, WorkloadId};
 
@@ -54,8 +58,9 @@ impl Default for Settings {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cluster {
+    pub catalog: Catalog,
     settings: Settings,
     nodes: SlotMap<NodeId, Node>,
     node_ids: FxHashMap<Name, NodeId>,
@@ -93,6 +98,7 @@ impl Cluster {
     /// Adds or updates a pod that is bound to `node`, and takes it over from the ledger.
     pub fn apply_pod(&mut self, mut spec: PodSpec, node: &str, now: Timestamp) -> PodId {
         self.release(&spec.uid, now);
+        self.catalog.unbound.remove(&spec.uid);
         let known = self.pod_ids.get(&spec.uid).copied();
         let node = match known {
             Some(id) => self.pods[id].node,
@@ -129,6 +135,7 @@ impl Cluster {
     /// Forgets a pod, bound or not, and credits its node at once.
     pub fn remove_pod(&mut self, uid: &Uid, now: Timestamp) {
         self.release(uid, now);
+        self.catalog.unbound.remove(uid);
         let Some(id) = self.pod_ids.remove(uid) else {
             return;
         };
@@ -149,6 +156,18 @@ impl Cluster {
                 usage: reading.usage,
             }));
         self.settle(pod.node);
+    }
+
+    /// Supposes a pod to be on another node, with its history. Moving it back undoes that.
+    pub fn relocate(&mut self, id: PodId, to: NodeId, now: Timestamp) {
+        let pod = &mut self.pods[id];
+        let from = std::mem::replace(&mut pod.node, to);
+        self.workloads.enter(&mut pod.spec.template, to);
+        self.workloads.leave(pod.workload, from, now);
+        self.nodes[from].pods.retain(|&other| other != id);
+        self.nodes[to].pods.push(id);
+        self.settle(to);
+        self.settle(from);
     }
 
     /// Lets time pass: guesses expire, and nodes whose metrics went stale leave the totals.
@@ -179,6 +198,18 @@ impl Cluster {
 
     pub fn pod_named(&self, name: &ObjectName) -> Option<PodId> {
         self.pods_by_name.get(name).copied()
+    }
+
+    pub fn pod_id(&self, uid: &Uid) -> Option<PodId> {
+        self.pod_ids.get(uid).copied()
+    }
+
+    pub fn pods_of(&self, workload: &WorkloadKey) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.workloads
+            .get(workload)
+            .into_iter()
+            .flat_map(|workload| &workload.pods)
+            .map(|&id| &self.pods[id])
     }
 
     pub fn pod(&self, id: PodId) -> &Pod {

@@ -4,10 +4,23 @@ use super::{History, Labels, Name, PodId, Profile, Resources, Taint, Timestamp, 
 
 slotmap::new_key_type! { pub struct NodeId; }
 
+const LEAVING_TAINTS: [&str; 3] = [
+    "karpenter.sh/disrupted",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeSpec {
     pub name: Name,
     pub allocatable: Resources,
+    pub most_pods: u64,
+    /// Allocatable resources other than CPU, memory and pods.
+    pub extended: Vec<(Name, u64)>,
+    /// Ready, and neither cordoned nor being deleted.
+    pub schedulable: bool,
+    /// Its owner has asked that its pods be left alone.
+    pub do_not_disrupt: bool,
     /// Work done by one of its cores, against a reference core.
     pub speed: f32,
     pub labels: Labels,
@@ -21,15 +34,26 @@ impl NodeSpec {
         Self {
             name: name.into(),
             allocatable,
+            most_pods: u64::MAX,
+            extended: Vec::new(),
+            schedulable: true,
+            do_not_disrupt: false,
             speed: 1.0,
             labels: Labels::default(),
             taints: Vec::new(),
             addresses: Vec::new(),
         }
     }
+
+    /// Whether a node autoscaler is draining it, or is about to.
+    pub fn is_leaving(&self) -> bool {
+        self.taints
+            .iter()
+            .any(|taint| LEAVING_TAINTS.contains(&&*taint.key))
+    }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub(super) spec: NodeSpec,
     /// False while only its pods vouch for it: the two watches run independently.

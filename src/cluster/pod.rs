@@ -1,10 +1,13 @@
 //! A pod: what its object says, and what it has been seen to use.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    History, Labels, Name, NodeId, ObjectName, Reading, Resources, Rules, Timestamp, Uid,
+    History, Labels, Mobility, Name, NodeId, ObjectName, Reading, Resources, Rules, Timestamp, Uid,
     WorkloadId,
 };
 
@@ -16,7 +19,30 @@ pub struct PodSpec {
     pub name: ObjectName,
     /// When its newest container began to run.
     pub started: Option<Timestamp>,
+    pub created: Timestamp,
+    /// How long it took to become Ready. `None` while it is not Ready.
+    pub ready_after: Option<Duration>,
+    pub terminating: bool,
     pub template: Arc<Template>,
+}
+
+impl PodSpec {
+    /// A pod that was created, started and Ready at one moment.
+    pub fn running(uid: Uid, name: ObjectName, since: Timestamp, template: Arc<Template>) -> Self {
+        Self {
+            uid,
+            name,
+            started: Some(since),
+            created: since,
+            ready_after: Some(Duration::ZERO),
+            terminating: false,
+            template,
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.ready_after.is_some() && !self.terminating
+    }
 }
 
 /// What the replicas of a workload have in common. They share one copy.
@@ -27,13 +53,20 @@ pub struct Template {
     pub labels: Labels,
     pub talks_to: Vec<Peer>,
     pub rules: Rules,
+    pub mobility: Mobility,
 }
 
 /// The owner that outlives rollouts: a Deployment, not its ReplicaSet. A bare pod is its own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct WorkloadKey {
     pub kind: Name,
     pub name: ObjectName,
+}
+
+impl fmt::Display for WorkloadKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +84,7 @@ impl Template {
             labels: Labels::default(),
             talks_to: Vec::new(),
             rules: Rules::default(),
+            mobility: Mobility::default(),
         }
     }
 
@@ -71,7 +105,7 @@ impl Template {
 }
 
 /// A pod that is bound to a node.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pod {
     pub(super) spec: PodSpec,
     pub(super) node: NodeId,
@@ -109,6 +143,11 @@ impl Pod {
 
     pub fn node(&self) -> NodeId {
         self.node
+    }
+
+    /// Whether it has readings of its own.
+    pub fn is_measured(&self) -> bool {
+        self.coverage.reading().is_some()
     }
 
     pub(super) fn is_warm(&self, at: Timestamp, warm_up: Duration) -> bool {

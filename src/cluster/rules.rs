@@ -1,14 +1,66 @@
 //! What a pod's spec says about where it wants to run.
 
-use super::{Name, NodeSpec, Selector, Test};
+use super::{Name, NodeSpec, ObjectName, Selector, Test};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub tolerations: Vec<Toleration>,
+    pub node_selector: Selector,
+    /// Required node affinity: one of these must match.
+    pub required_nodes: Option<Vec<NodeTerm>>,
     /// Preferred node affinity, with each term's weight.
     pub preferred_nodes: Vec<(i32, NodeTerm)>,
-    /// Whether it has preferred pod affinity or anti-affinity, or soft spreading of its own.
-    pub prefers_by_pods: bool,
+    /// Required pod affinity.
+    pub near: Vec<PodTerm>,
+    /// Required pod anti-affinity.
+    pub apart: Vec<PodTerm>,
+    /// Preferred pod affinity, and anti-affinity with its weight negated.
+    pub preferred_pods: Vec<(i32, PodTerm)>,
+    pub spreads: Vec<Spread>,
+    pub host_ports: Vec<HostPort>,
+    /// Requests other than CPU and memory.
+    pub extended: Vec<(Name, u64)>,
+    pub claims: Vec<ObjectName>,
+    /// It has a need that trimtab cannot check, such as a device claim or an inline disk.
+    pub opaque: bool,
+}
+
+/// Pods, and the topology label by which to be near to or apart from them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodTerm {
+    /// `None` matches no pod.
+    pub labels: Option<Selector>,
+    pub namespaces: Vec<Name>,
+    /// Selects further namespaces.
+    pub namespace_labels: Option<Selector>,
+    pub topology_key: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spread {
+    pub pods: PodTerm,
+    pub max_skew: u32,
+    pub min_domains: usize,
+    /// `DoNotSchedule`, as against `ScheduleAnyway`.
+    pub required: bool,
+    pub honours_affinity: bool,
+    pub honours_taints: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    /// `None` is every address.
+    pub address: Option<Name>,
+    pub protocol: Name,
+    pub port: i32,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let overlap =
+            self.address.is_none() || other.address.is_none() || self.address == other.address;
+        overlap && self.port == other.port && self.protocol == other.protocol
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +103,25 @@ pub struct Toleration {
 }
 
 impl Rules {
+    /// Whether it has soft rules about other pods, which are too dear to evaluate for every request.
+    pub fn prefers_by_pods(&self) -> bool {
+        !self.preferred_pods.is_empty() || self.spreads.iter().any(|spread| !spread.required)
+    }
+
+    pub fn selects(&self, node: &NodeSpec) -> bool {
+        self.node_selector.matches(&node.labels)
+            && self
+                .required_nodes
+                .as_ref()
+                .is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+    }
+
+    pub fn may_run_despite_taints(&self, node: &NodeSpec) -> bool {
+        node.taints
+            .iter()
+            .all(|taint| taint.effect == Effect::PreferNoSchedule || self.tolerates(taint))
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| {
             toleration.key.as_ref().is_none_or(|key| *key == taint.key)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube_quantity::ParsedQuantity;
+use serde::{Deserialize, Serialize};
 
 pub type Name = Arc<str>;
 
@@ -14,7 +15,7 @@ pub type Name = Arc<str>;
 pub struct Uid(pub Name);
 
 /// `namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct ObjectName(Name);
 
 impl ObjectName {
@@ -42,7 +43,7 @@ impl fmt::Display for ObjectName {
 }
 
 /// A moment on the wall clock, real or simulated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Timestamp(i64);
 
 impl Timestamp {

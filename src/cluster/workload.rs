@@ -16,7 +16,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(25 * 3600);
 /// Bounds what a stream of one-off pods can make us hold.
 const MOST_REMEMBERED: usize = 10_000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Workload {
     /// The one seen last.
     template: Arc<Template>,
@@ -44,7 +44,7 @@ pub struct Peers {
     pub cluster_share: f32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Workloads {
     pub all: SlotMap<WorkloadId, Workload>,
     by_key: FxHashMap<WorkloadKey, WorkloadId>,

@@ -5,6 +5,7 @@ pub mod objective;
 pub mod place;
 mod preference;
 pub mod price;
+pub mod rebalance;
 #[cfg(test)]
 mod tests;
 pub mod value;

@@ -141,7 +141,7 @@ impl Offer<'_> {
     /// pod. So some always remain, and the pod's own preferences are never overruled.
     pub fn filter(&self) -> Vec<Option<Overload>> {
         let keep_all = || vec![None; self.nodes.len()];
-        if self.pod.rules.prefers_by_pods {
+        if self.pod.rules.prefers_by_pods() {
             return keep_all();
         }
         let expected = self.cluster.expected_use(self.pod).profile;
@@ -210,14 +210,15 @@ impl Offer<'_> {
         }
 
         // Preferences about other pods are not evaluated here, so any node might be the preferred one.
-        let top = if self.pod.rules.prefers_by_pods {
+        let top = if self.pod.rules.prefers_by_pods() {
             TOP_SCORE_BESIDE_PREFERENCES
         } else {
             TOP_SCORE
         };
+        let stays = |candidate: &Candidate| !self.cluster.node(candidate.node).spec().is_leaving();
         score(
             &mut candidates,
-            |candidate| !candidate.favourite,
+            |candidate| !candidate.favourite && stays(candidate),
             top / 5,
             full_load,
         );

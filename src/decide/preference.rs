@@ -25,7 +25,7 @@ pub fn favourites<'a>(rules: &Rules, nodes: impl Iterator<Item = &'a NodeSpec>) 
         .collect()
 }
 
-fn affinity(rules: &Rules, node: &NodeSpec) -> f32 {
+pub fn affinity(rules: &Rules, node: &NodeSpec) -> f32 {
     rules
         .preferred_nodes
         .iter()
@@ -34,9 +34,11 @@ fn affinity(rules: &Rules, node: &NodeSpec) -> f32 {
         .sum()
 }
 
-fn reluctance(rules: &Rules, node: &NodeSpec) -> f32 {
-    node.taints
+/// No pod likes a node that is on its way out, whatever it tolerates.
+pub fn reluctance(rules: &Rules, node: &NodeSpec) -> f32 {
+    let unwelcome = node
+        .taints
         .iter()
-        .filter(|taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint))
-        .count() as f32
+        .filter(|taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint));
+    unwelcome.count().max(node.is_leaving().into()) as f32
 }

@@ -50,16 +50,20 @@ impl<'a> Company<'a> {
         }
     }
 
-    pub fn round_trip_ms(&self, node: NodeId) -> f32 {
-        self.distances.from(node)
+    /// The cost of adding the pod to a node.
+    pub fn cost(&self, node: NodeId) -> f32 {
+        self.remoteness(node)
+            + self.cost_per_replica * self.replicas.get(&node).copied().unwrap_or(0) as f32
     }
 
-    pub fn cost(&self, node: NodeId) -> f32 {
-        let millis = self.round_trip_ms(node);
-        let replicas = self.replicas.get(&node).copied().unwrap_or(0);
+    /// The cost of a pod on the node that it already runs on, where it does not crowd itself.
+    pub fn cost_of_staying(&self, node: NodeId) -> f32 {
+        self.cost(node) - self.cost_per_replica
+    }
+
+    pub fn remoteness(&self, node: NodeId) -> f32 {
+        let millis = self.distances.from(node);
         // The objective's own term hardly notices a zone's millisecond; the second one does.
-        self.cost_per_ms * millis
-            + self.remoteness_cost * millis / (millis + NEARBY_MS)
-            + self.cost_per_replica * replicas as f32
+        self.cost_per_ms * millis + self.remoteness_cost * millis / (millis + NEARBY_MS)
     }
 }

@@ -114,7 +114,7 @@ fn preferences_about_other_pods_leave_only_a_nudge() {
     let f = Fixture::measured(&[("a", 9.5), ("b", 1.0)]);
     let web = Template {
         rules: Rules {
-            prefers_by_pods: true,
+            preferred_pods: vec![(1, PodTerm::default())],
             ..Rules::default()
         },
         ..template("web", 100)

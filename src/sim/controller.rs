@@ -91,12 +91,8 @@ impl Controller {
 impl Policy for Controller {
     fn pod_started(&mut self, pod: usize, node: usize) {
         let template = self.pods[pod].template.clone();
-        let spec = PodSpec {
-            uid: Uid(format!("{pod}@{}", self.now.millis()).into()),
-            name: template.workload.name.clone(),
-            started: Some(self.now),
-            template,
-        };
+        let uid = Uid(format!("{pod}@{}", self.now.millis()).into());
+        let spec = PodSpec::running(uid, template.workload.name.clone(), self.now, template);
         let node = self.cluster.node(self.nodes[node]).spec().name.clone();
         self.pods[pod].running = Some(self.cluster.apply_pod(spec, &node, self.now));
     }

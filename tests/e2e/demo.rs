@@ -41,7 +41,7 @@ async fn the_demo_shows_a_gain_and_its_kept_cluster_answers_until_ctrl_c() -> Re
     let home = tempfile::tempdir()?;
     let follow = async || {
         Command::new("sh")
-            .env("HOME", &home.path())
+            .env("HOME", home.path())
             .args(["-ec", instructions])
             .output()
             .await

@@ -1,5 +1,7 @@
 //! The `trimtab` program against real control planes. One binary, because each costs a link.
 
+#![allow(clippy::unwrap_used, reason = "a panic fails the test")]
+
 mod bad_input;
 mod degraded;
 mod demo;

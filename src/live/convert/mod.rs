@@ -1,9 +1,12 @@
 //! Kubernetes objects to the compact types of `cluster`.
 
+pub mod catalog;
+mod mobility;
 mod node;
 mod pod;
 mod requests;
 mod rules;
+pub mod selectors;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +17,10 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub use node::node;
-pub use pod::{is_object_name, pod};
+pub use pod::{
+    MIGRATION_LABEL, TEMPLATE_HASH, controller, is_object_name, pod, ready_at, workload,
+};
+pub use requests::request;
 
 use crate::cluster::{Labels, ObjectName, Resources, Uid, parse_quantity};
 
@@ -28,11 +34,11 @@ pub fn object_name(meta: &ObjectMeta) -> ObjectName {
     ObjectName::new(text(&meta.namespace), text(&meta.name))
 }
 
-fn text(field: &Option<String>) -> &str {
+pub fn text(field: &Option<String>) -> &str {
     field.as_deref().unwrap_or_default()
 }
 
-fn list<T>(field: &Option<Vec<T>>) -> &[T] {
+pub fn list<T>(field: &Option<Vec<T>>) -> &[T] {
     field.as_deref().unwrap_or_default()
 }
 
@@ -40,7 +46,7 @@ fn entry<'a>(map: &'a Option<BTreeMap<String, String>>, key: &str) -> Option<&'a
     map.as_ref()?.get(key).map(String::as_str)
 }
 
-fn labels(map: &Option<BTreeMap<String, String>>) -> Labels {
+pub fn labels(map: &Option<BTreeMap<String, String>>) -> Labels {
     map.iter()
         .flatten()
         .map(|(key, value)| (key.as_str(), value.as_str()))

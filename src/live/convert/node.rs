@@ -2,8 +2,8 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use tracing::warn;
 
-use super::{amount, entry, labels, list, resources, rules, text};
-use crate::cluster::NodeSpec;
+use super::{amount, entry, labels, list, mobility, resources, rules, text};
+use crate::cluster::{NodeSpec, parse_quantity};
 
 const SPEED: &str = "trimtab.dev/speed";
 
@@ -26,10 +26,35 @@ pub fn node(node: &Node) -> Result<NodeSpec> {
             None
         })
     });
+    let others = allocatable
+        .into_iter()
+        .flatten()
+        .filter(|(resource, _)| !matches!(resource.as_str(), "cpu" | "memory" | "pods"));
+    let mut conditions = node
+        .status
+        .iter()
+        .flat_map(|status| list(&status.conditions));
+    let ready =
+        conditions.all(|condition| condition.type_ != "Ready" || condition.status == "True");
+    let cordoned = node
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.unschedulable == Some(true));
     Ok(NodeSpec {
         name: name.into(),
         allocatable: resources(|resource| Ok(amount(allocatable, resource)?.unwrap_or(0.0)))
             .context("allocatable")?,
+        most_pods: amount(allocatable, "pods")?.map_or(u64::MAX, |pods| pods as u64),
+        extended: others
+            .filter_map(|(resource, quantity)| {
+                Some((
+                    resource.as_str().into(),
+                    parse_quantity(&quantity.0).ok()? as u64,
+                ))
+            })
+            .collect(),
+        schedulable: ready && !cordoned && node.metadata.deletion_timestamp.is_none(),
+        do_not_disrupt: !mobility::consent(&node.metadata).protected_for.is_zero(),
         speed: speed.unwrap_or(1.0),
         labels: labels(&node.metadata.labels),
         taints: node

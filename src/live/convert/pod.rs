@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
@@ -6,12 +7,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use tracing::warn;
 
 use super::requests::request;
-use super::{entry, labels, list, object_name, resources, rules, text, uid};
+use super::{entry, labels, list, mobility, object_name, resources, rules, text, uid};
 use crate::cluster::{ObjectName, Peer, PodSpec, Template, Timestamp, WorkloadKey};
 use crate::live::state::timestamp;
 
 const TALKS_TO: &str = "trimtab.dev/talks-to";
 const MOST_PEERS: usize = 64;
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// On a pod that Surge has detached: the UID of its PodMigration.
+pub const MIGRATION_LABEL: &str = "trimtab.dev/migration";
+/// Readiness that comes later than this is a recovery, and says nothing about starting.
+const LONGEST_START_UP: Duration = Duration::from_secs(600);
 
 pub fn pod(pod: &Pod) -> Result<PodSpec> {
     let name = object_name(&pod.metadata);
@@ -26,12 +32,27 @@ pub fn pod(pod: &Pod) -> Result<PodSpec> {
         requests,
         labels: labels(&pod.metadata.labels),
         talks_to: talks_to(&pod.metadata),
-        rules: rules::rules(spec),
+        rules: rules::rules(&pod.metadata, spec).with_context(|| format!("pod {name}"))?,
+        mobility: mobility::mobility(&pod.metadata, spec),
     };
+    let created = pod
+        .metadata
+        .creation_timestamp
+        .as_ref()
+        .map(|time| timestamp(time.0))
+        .unwrap_or_default();
+    let started = started(pod);
     Ok(PodSpec {
         uid: uid(&pod.metadata),
         name,
-        started: started(pod),
+        started,
+        created,
+        ready_after: ready_at(pod).map(|ready| {
+            ready
+                .since(started.unwrap_or(ready).max(created))
+                .min(LONGEST_START_UP)
+        }),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
         template: Arc::new(template),
     })
 }
@@ -43,7 +64,7 @@ pub fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
 }
 
 /// Finds the long-lived owner from the names that its controller gives, which saves a watch a kind.
-fn workload(meta: &ObjectMeta) -> WorkloadKey {
+pub fn workload(meta: &ObjectMeta) -> WorkloadKey {
     let parent_before = |name: &'_ str, hash_label: &str| -> Option<usize> {
         Some(
             name.strip_suffix(entry(&meta.labels, hash_label)?)?
@@ -51,12 +72,21 @@ fn workload(meta: &ObjectMeta) -> WorkloadKey {
                 .len(),
         )
     };
+    // A pod that Surge has detached still belongs to its Deployment.
+    let detached_from = || {
+        entry(&meta.labels, MIGRATION_LABEL).and(
+            list(&meta.owner_references)
+                .iter()
+                .find(|owner| owner.kind == "Deployment"),
+        )
+    };
     let (kind, name) = match controller(meta)
+        .or_else(detached_from)
         .map(|owner| (owner.kind.as_str(), owner.name.as_str()))
     {
         // A static pod is owned by its node, like all the others there.
         None | Some(("Node", _)) => ("Pod", text(&meta.name)),
-        Some(("ReplicaSet", name)) if let Some(end) = parent_before(name, "pod-template-hash") => {
+        Some(("ReplicaSet", name)) if let Some(end) = parent_before(name, TEMPLATE_HASH) => {
             ("Deployment", &name[..end])
         }
         Some(("ReplicaSet", name))
@@ -113,6 +143,20 @@ pub fn is_object_name(name: &str) -> bool {
     name.len() <= 253
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(inner)
+}
+
+/// Since when the pod has been Ready, if it is.
+pub fn ready_at(pod: &Pod) -> Option<Timestamp> {
+    let ready = list(&pod.status.as_ref()?.conditions)
+        .iter()
+        .find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
+    Some(
+        ready
+            .last_transition_time
+            .as_ref()
+            .map(|time| timestamp(time.0))
+            .unwrap_or_default(),
+    )
 }
 
 fn started(pod: &Pod) -> Option<Timestamp> {

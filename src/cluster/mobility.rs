@@ -1,0 +1,34 @@
+//! What a pod's object says about whether it may be moved, and how much a move would hurt.
+
+use std::time::Duration;
+
+use super::{Name, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Mobility {
+    pub scheduler: Name,
+    /// The object that would create its replacement.
+    pub controller: Option<Uid>,
+    pub tier: Tier,
+    pub consent: Consent,
+    /// It belongs to its node or to the system: a DaemonSet's, static or system-critical pod.
+    pub fixture: bool,
+    pub local_storage: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Low,
+    #[default]
+    Normal,
+    High,
+    Critical,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Consent {
+    /// Its owner accepts a kind of move that is otherwise off.
+    pub opted_in: bool,
+    /// For how long after its start it must be left alone. `Duration::MAX` opts out for good.
+    pub protected_for: Duration,
+}

@@ -1,0 +1,353 @@
+//! Whether kube-scheduler would let a running pod's replacement onto a node, and would like it there.
+//!
+//! Where the old pod's presence matters, the answer is the cautious one: it repels its replacement
+//! until it is gone, and it does not attract it.
+
+use rustc_hash::FxHashMap;
+
+use super::gate::Strategy;
+use super::refusal::Refusal;
+use crate::cluster::{
+    Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, PodTerm, Resources,
+    Rules, Spread,
+};
+use crate::decide::preference;
+
+/// A count of pods for each value of one topology label.
+struct Domains<'a> {
+    key: &'a str,
+    pods: FxHashMap<&'a str, u32>,
+}
+
+impl<'a> Domains<'a> {
+    fn count(cluster: &'a Cluster, key: &'a str, pods: impl Iterator<Item = &'a Pod>) -> Self {
+        let mut counts = FxHashMap::default();
+        for value in pods.filter_map(|pod| cluster.node(pod.node()).spec().labels.get(key)) {
+            *counts.entry(value).or_default() += 1;
+        }
+        Self { key, pods: counts }
+    }
+
+    /// `None` if the node lacks the label.
+    fn around(&self, node: &NodeSpec) -> Option<u32> {
+        Some(
+            self.pods
+                .get(node.labels.get(self.key)?)
+                .copied()
+                .unwrap_or(0),
+        )
+    }
+}
+
+pub struct Fit<'a> {
+    cluster: &'a Cluster,
+    pod: &'a PodSpec,
+    source: NodeId,
+    /// For each volume, the nodes that reach it.
+    volumes: Vec<&'a [NodeTerm]>,
+    near: Vec<Domains<'a>>,
+    apart: Vec<Domains<'a>>,
+    /// With the most matching pods that a domain may already hold.
+    spreads: Vec<(Domains<'a>, u32)>,
+    liking: Liking<'a>,
+}
+
+/// The pods that require others to stay away. Few do, and every `Fit` has to ask them all.
+pub fn repellers(cluster: &Cluster) -> impl Iterator<Item = PodId> {
+    cluster
+        .pods()
+        .filter(|(_, pod)| !pod.spec().template.rules.apart.is_empty())
+        .map(|(id, _)| id)
+}
+
+impl<'a> Fit<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        running: &'a Pod,
+        strategy: Strategy,
+        repellers: &[PodId],
+    ) -> Result<Self, Refusal> {
+        let (pod, catalog) = (running.spec(), &cluster.catalog);
+        let rules = &pod.template.rules;
+        let everyone = || cluster.pods().map(|(_, other)| other);
+
+        let near = rules.near.iter().map(|term| {
+            // The scheduler counts only pods that satisfy all the terms at once.
+            let attracts = |other: &&Pod| {
+                let other = other.spec();
+                other.uid != pod.uid
+                    && !other.terminating
+                    && rules
+                        .near
+                        .iter()
+                        .all(|term| catalog.term_matches(term, other))
+            };
+            Domains::count(cluster, &term.topology_key, everyone().filter(attracts))
+        });
+        let repelled = rules.apart.iter().map(|term| {
+            Domains::count(
+                cluster,
+                &term.topology_key,
+                everyone().filter(|other| catalog.term_matches(term, other.spec())),
+            )
+        });
+        let repelling = repellers
+            .iter()
+            .map(|&id| cluster.pod(id))
+            .flat_map(|other| {
+                let terms = other
+                    .spec()
+                    .template
+                    .rules
+                    .apart
+                    .iter()
+                    .filter(|term| catalog.term_matches(term, pod));
+                terms.map(move |term| {
+                    Domains::count(cluster, &term.topology_key, [other].into_iter())
+                })
+            });
+        let required = rules.spreads.iter().filter(|spread| spread.required);
+        Ok(Self {
+            cluster,
+            pod,
+            source: running.node(),
+            volumes: volume_topology(cluster, running)?,
+            near: near.collect(),
+            apart: repelled.chain(repelling).collect(),
+            spreads: required
+                .map(|spread| spread_limit(cluster, pod, spread, strategy))
+                .collect(),
+            liking: Liking::new(cluster, pod),
+        })
+    }
+
+    pub fn check(&self, id: NodeId) -> Result<(), Refusal> {
+        let node = self.cluster.node(id);
+        let (spec, rules) = (node.spec(), &self.pod.template.rules);
+        let neighbours = || {
+            node.pods()
+                .iter()
+                .map(|&id| &*self.cluster.pod(id).spec().template)
+        };
+        let refusal = if id == self.source {
+            Refusal::AlreadyThere
+        } else if !spec.schedulable || spec.is_leaving() {
+            Refusal::NodeUnavailable
+        } else if !rules.selects(spec) {
+            Refusal::NodeAffinity
+        } else if !rules.may_run_despite_taints(spec) {
+            Refusal::Taint
+        } else if !self.has_room(node) {
+            Refusal::Requests
+        } else if rules.host_ports.iter().any(|port| {
+            neighbours()
+                .flat_map(|other| &other.rules.host_ports)
+                .any(|taken| port.clashes_with(taken))
+        }) {
+            Refusal::HostPort
+        } else if !self
+            .volumes
+            .iter()
+            .all(|terms| terms.iter().any(|term| term.matches(spec)))
+        {
+            Refusal::Volume
+        } else if self
+            .near
+            .iter()
+            .any(|domains| domains.around(spec).unwrap_or(0) == 0)
+            || self
+                .apart
+                .iter()
+                .any(|domains| domains.around(spec).unwrap_or(0) > 0)
+        {
+            Refusal::PodAffinity
+        } else if self
+            .spreads
+            .iter()
+            .any(|(domains, most)| domains.around(spec).is_none_or(|pods| pods > *most))
+        {
+            Refusal::Spreading
+        } else if !self
+            .liking
+            .at_least(spec, self.cluster.node(self.source).spec())
+        {
+            Refusal::Preference
+        } else {
+            return Ok(());
+        };
+        Err(refusal)
+    }
+
+    fn has_room(&self, node: &Node) -> bool {
+        let (spec, own) = (node.spec(), &*self.pod.template);
+        let all = || {
+            node.pods()
+                .iter()
+                .map(|&id| &*self.cluster.pod(id).spec().template)
+                .chain([own])
+        };
+        let amount = |list: &[(Name, u64)], resource: &Name| {
+            list.iter()
+                .find(|(name, _)| name == resource)
+                .map_or(0, |&(_, amount)| amount)
+        };
+        let requested = all().fold(Resources::default(), |sum, template| {
+            sum + template.requests
+        });
+        (node.pods().len() as u64) < spec.most_pods
+            && requested.millicores <= spec.allocatable.millicores
+            && requested.bytes <= spec.allocatable.bytes
+            && own.rules.extended.iter().all(|(resource, _)| {
+                all()
+                    .map(|template| amount(&template.rules.extended, resource))
+                    .fold(0, u64::saturating_add)
+                    <= amount(&spec.extended, resource)
+            })
+    }
+}
+
+fn volume_topology<'a>(cluster: &'a Cluster, pod: &Pod) -> Result<Vec<&'a [NodeTerm]>, Refusal> {
+    let rules = &pod.spec().template.rules;
+    if rules.opaque {
+        return Err(Refusal::CannotJudge);
+    }
+    let mut topology = Vec::new();
+    for name in &rules.claims {
+        let claim = cluster
+            .catalog
+            .claims
+            .get(name)
+            .ok_or(Refusal::CannotJudge)?;
+        let users = cluster
+            .node(pod.node())
+            .pods()
+            .iter()
+            .filter(|&&id| cluster.pod(id).spec().template.rules.claims.contains(name));
+        // A neighbour would keep it attached here.
+        if claim.exclusive && users.count() > 1 {
+            return Err(Refusal::Volume);
+        }
+        topology.extend(
+            cluster
+                .catalog
+                .volumes
+                .get(&claim.volume)
+                .ok_or(Refusal::CannotJudge)?
+                .as_deref(),
+        );
+    }
+    Ok(topology)
+}
+
+fn spread_limit<'a>(
+    cluster: &'a Cluster,
+    pod: &'a PodSpec,
+    spread: &'a Spread,
+    strategy: Strategy,
+) -> (Domains<'a>, u32) {
+    let (rules, key) = (&pod.template.rules, &*spread.pods.topology_key);
+    let counts = |node: &NodeSpec| {
+        rules
+            .spreads
+            .iter()
+            .all(|other| !other.required || node.labels.get(&other.pods.topology_key).is_some())
+            && (!spread.honours_affinity || rules.selects(node))
+            && (!spread.honours_taints || rules.may_run_despite_taints(node))
+    };
+    let nodes = || {
+        cluster
+            .nodes()
+            .map(|(_, node)| node)
+            .filter(|node| counts(node.spec()))
+    };
+    // Surge leaves the old pod running, but without its template's hash.
+    let old_counts = strategy == Strategy::Surge
+        && !spread
+            .pods
+            .labels
+            .as_ref()
+            .is_some_and(|labels| labels.tests("pod-template-hash"));
+    let matching = nodes()
+        .flat_map(Node::pods)
+        .map(|&id| cluster.pod(id))
+        .filter(|other| {
+            let other = other.spec();
+            !other.terminating
+                && (old_counts || other.uid != pod.uid)
+                && cluster.catalog.term_matches(&spread.pods, other)
+        });
+    let mut domains = Domains::count(cluster, key, matching);
+    for value in nodes().filter_map(|node| node.spec().labels.get(key)) {
+        domains.pods.entry(value).or_default();
+    }
+    let enough_domains = domains.pods.len() >= spread.min_domains;
+    let fewest = domains
+        .pods
+        .values()
+        .copied()
+        .min()
+        .filter(|_| enough_domains)
+        .unwrap_or(0);
+    let itself = u32::from(cluster.catalog.term_matches(&spread.pods, pod));
+    (
+        domains,
+        fewest
+            .saturating_add(spread.max_skew)
+            .saturating_sub(itself),
+    )
+}
+
+/// A pod's soft rules, those about other pods included.
+pub struct Liking<'a> {
+    rules: &'a Rules,
+    attractions: Vec<(i32, Domains<'a>)>,
+    crowding: Vec<Domains<'a>>,
+}
+
+impl<'a> Liking<'a> {
+    pub fn new(cluster: &'a Cluster, pod: &'a PodSpec) -> Self {
+        let rules = &pod.template.rules;
+        let count = |term: &'a PodTerm| {
+            let others = cluster.pods().map(|(_, other)| other).filter(|other| {
+                let other = other.spec();
+                other.uid != pod.uid
+                    && !other.terminating
+                    && cluster.catalog.term_matches(term, other)
+            });
+            Domains::count(cluster, &term.topology_key, others)
+        };
+        Self {
+            rules,
+            attractions: rules
+                .preferred_pods
+                .iter()
+                .map(|(weight, term)| (*weight, count(term)))
+                .collect(),
+            crowding: rules
+                .spreads
+                .iter()
+                .filter(|spread| !spread.required)
+                .map(|spread| count(&spread.pods))
+                .collect(),
+        }
+    }
+
+    /// Whether the pod likes `node` as much as `other` in every respect, however the scheduler weighs them.
+    pub fn at_least(&self, node: &NodeSpec, other: &NodeSpec) -> bool {
+        let attraction = |node| {
+            self.attractions
+                .iter()
+                .map(|(weight, domains)| {
+                    i64::from(*weight) * i64::from(domains.around(node).unwrap_or(0))
+                })
+                .sum::<i64>()
+        };
+        preference::affinity(self.rules, node) >= preference::affinity(self.rules, other)
+            && preference::reluctance(self.rules, node) <= preference::reluctance(self.rules, other)
+            && attraction(node) >= attraction(other)
+            && self.crowding.iter().all(|domains| {
+                domains.around(node).unwrap_or(u32::MAX)
+                    <= domains.around(other).unwrap_or(u32::MAX)
+            })
+    }
+}

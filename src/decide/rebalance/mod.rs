@@ -1,0 +1,13 @@
+//! Moving running pods: whether one may move, where it fits, whether that pays, and the steps.
+
+pub mod fit;
+pub mod gate;
+pub mod migration;
+pub mod plan;
+pub mod quote;
+pub mod record;
+pub mod refusal;
+pub mod settings;
+pub mod steer;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,74 @@
+//! The rules of the rebalancer, as the config file's `rebalancer` section sets them.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::cluster::{Name, Selector};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// How long a move must stay worthwhile before it starts.
+    pub sustain: Duration,
+    /// How soon a move must have earned its cost.
+    pub payback: Duration,
+    pub min_pod_age: Duration,
+    pub cooldown: Duration,
+    pub limits: Limits,
+    pub allow: Allow,
+    pub excluded_namespaces: Vec<Name>,
+    pub namespace_selector: Selector,
+    pub pod_selector: Selector,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            sustain: Duration::from_secs(120),
+            payback: Duration::from_secs(30 * 60),
+            min_pod_age: Duration::from_secs(300),
+            cooldown: Duration::from_secs(30 * 60),
+            limits: Limits::default(),
+            allow: Allow::default(),
+            excluded_namespaces: vec!["kube-system".into()],
+            namespace_selector: Selector::default(),
+            pod_selector: Selector::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Limits {
+    pub in_flight: usize,
+    /// Counts moves both to and from a node.
+    pub in_flight_per_node: usize,
+    pub in_flight_per_namespace: usize,
+    pub per_hour: usize,
+    pub misses_in_a_row: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            in_flight: 4,
+            in_flight_per_node: 2,
+            in_flight_per_namespace: 2,
+            per_hour: 60,
+            misses_in_a_row: 3,
+        }
+    }
+}
+
+/// Opt-ins for the whole cluster. A pod can also opt in for itself.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Allow {
+    pub surge: bool,
+    pub jobs: bool,
+    pub stateful_sets: bool,
+    pub other_owners: bool,
+    pub local_storage: bool,
+    /// Needs the right to create pods there, and each pod's own opt-in besides.
+    pub recreate_in: Vec<Name>,
+}

@@ -1,0 +1,46 @@
+//! Narrows the scheduler's offer for a moved pod's replacement. It never leaves the pod without a node.
+
+use super::fit::Liking;
+use crate::cluster::{NodeId, PodSpec};
+use crate::decide::place::Offer;
+use crate::decide::value::NodeState;
+
+/// For each offered node, whether the replacement may go there.
+///
+/// That is the target, if it is offered and still has room; else the nodes other than the source that
+/// the pod likes as much; else all of them.
+pub fn narrow(
+    offer: &Offer,
+    pod: &PodSpec,
+    source: Option<NodeId>,
+    target: Option<NodeId>,
+) -> Vec<bool> {
+    let cluster = offer.cluster;
+    let expected = cluster.expected_use(offer.pod).profile;
+    let has_room = |id: NodeId| {
+        offer
+            .settings
+            .overload(&NodeState::of(cluster, cluster.node(id), offer.now).with(&expected))
+            .is_none()
+    };
+    let liking = Liking::new(cluster, pod);
+    let acceptable = |id: NodeId| {
+        let node = cluster.node(id).spec();
+        !node.is_leaving()
+            && source.is_none_or(|source| {
+                id != source && liking.at_least(node, cluster.node(source).spec())
+            })
+    };
+    let choices: [&dyn Fn(NodeId) -> bool; 3] = [
+        &|id| Some(id) == target && has_room(id) && !cluster.node(id).spec().is_leaving(),
+        &|id| acceptable(id) && has_room(id),
+        &acceptable,
+    ];
+    let masks = choices
+        .into_iter()
+        .map(|choice| offer.nodes.iter().map(|&id| choice(id)).collect::<Vec<_>>());
+    masks
+        .into_iter()
+        .find(|mask| mask.contains(&true))
+        .unwrap_or_else(|| vec![true; offer.nodes.len()])
+}
