@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
 mod demo;
+mod pause;
 mod serve;
 mod simulate;
 mod train;
@@ -21,6 +22,10 @@ struct Cli {
 enum Command {
     Serve(serve::Args),
     Demo(demo::Args),
+    /// Halt moves and scoring on every replica, until `trimtab resume`
+    Pause(pause::Args),
+    /// Lift a pause, and reset the breaker
+    Resume(pause::Place),
     /// Compare placement policies on a usage trace or on generated load
     Simulate(simulate::Args),
     /// Train a model in the simulator
@@ -51,6 +56,8 @@ pub fn run() -> ExitCode {
     let outcome: Result<(), Failure> = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Pause(args) => pause::pause(args),
+        Command::Resume(place) => pause::resume(place),
         Command::Simulate(args) => simulate::run(args),
         Command::Train(args) => train::run(args),
     };

@@ -16,8 +16,8 @@ pub struct Catalog {
     pub volumes: FxHashMap<Name, Option<Vec<NodeTerm>>>,
     /// Deployments and StatefulSets.
     pub progress: FxHashMap<WorkloadKey, Progress>,
-    /// When each HorizontalPodAutoscaler last changed its target; far in the future if it wants to now.
-    pub autoscalers: FxHashMap<ObjectName, (WorkloadKey, Timestamp)>,
+    /// When its HorizontalPodAutoscaler last scaled a workload; far in the future if it wants to now.
+    pub scalings: FxHashMap<WorkloadKey, Timestamp>,
     /// Pods that wait for a node.
     pub unbound: FxHashMap<Uid, WorkloadKey>,
 }

@@ -22,6 +22,10 @@ const HOPELESS_GAP: f32 = 0.25;
 pub struct Fraction(f32);
 
 impl Fraction {
+    pub const fn percent(percent: u8) -> Self {
+        Self(percent as f32 / 100.0)
+    }
+
     pub fn get(self) -> f32 {
         self.0
     }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
+use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 
+use super::lease::Election;
 use super::state::{State, now};
 use super::telemetry;
 
@@ -26,7 +28,7 @@ impl Default for Settings {
     }
 }
 
-pub fn routes(state: Arc<State>, metrics: PrometheusHandle) -> Router {
+pub fn routes(state: Arc<State>, election: Arc<Election>, metrics: PrometheusHandle) -> Router {
     let readiness = {
         let state = state.clone();
         async move || match state.waiting_for().join(", ") {
@@ -39,6 +41,17 @@ pub fn routes(state: Arc<State>, metrics: PrometheusHandle) -> Router {
     };
     let render = async move || {
         telemetry::report_cluster(&state.cluster(), now());
+        let control = state.control.lock().clone();
+        let in_flight = state
+            .steering
+            .lock()
+            .migrations()
+            .filter(|migration| migration.phase().is_in_flight())
+            .count();
+        gauge!("trimtab_leader").set(u8::from(election.is_leader()));
+        gauge!("trimtab_paused").set(u8::from(control.paused));
+        gauge!("trimtab_breaker_tripped").set(u8::from(control.breaker.is_some()));
+        gauge!("trimtab_migrations_in_flight").set(in_flight as f64);
         metrics.render()
     };
     Router::new()

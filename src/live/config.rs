@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Deserializer};
 
-use super::{admin, extender, network, prometheus, telemetry, usage};
+use super::{admin, extender, lease, network, prometheus, rebalancer, telemetry, usage};
 use crate::cluster::{self, Topology};
 use crate::decide::place;
 use crate::model::Engine;
@@ -17,7 +17,7 @@ use crate::model::Engine;
 const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
     #[serde(deserialize_with = "section")]
     pub extender: extender::Settings,
@@ -33,6 +33,10 @@ pub struct Config {
     pub topology: Topology,
     #[serde(deserialize_with = "section")]
     pub placement: place::Settings,
+    #[serde(deserialize_with = "section")]
+    pub rebalancer: rebalancer::Settings,
+    #[serde(deserialize_with = "section")]
+    pub leader_election: lease::Settings,
     #[serde(deserialize_with = "section")]
     pub model: ModelSettings,
     #[serde(deserialize_with = "section")]
@@ -76,7 +80,15 @@ impl Config {
             config.usage.stale_after > config.usage.interval,
             "usage.staleAfter: must be longer than usage.interval, or every sample would go stale before the next"
         );
+        ensure!(
+            config.uses_prometheus() || !config.rebalancer.health.is_configured(),
+            "rebalancer.health: needs prometheus.url"
+        );
         Ok(config)
+    }
+
+    pub fn uses_prometheus(&self) -> bool {
+        self.usage.source == usage::SourceKind::Prometheus || self.prometheus.url.is_some()
     }
 
     pub fn cluster_settings(&self) -> cluster::Settings {
@@ -125,6 +137,14 @@ mod tests {
         ] {
             assert_eq!(read(text).unwrap(), Config::default(), "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_bare_off_is_a_mode_and_not_a_boolean() {
+        assert_eq!(
+            read("rebalancer: {mode: off}").unwrap().rebalancer.mode,
+            rebalancer::Mode::Off
+        );
     }
 
     #[test]
@@ -180,6 +200,22 @@ mod tests {
                 "prometheus: {url: 'prometheus:9090'}",
                 "prometheus.url",
                 "http://",
+            ),
+            ("rebalancer: {mode: on}", "rebalancer.mode", "dry-run"),
+            (
+                "rebalancer: {podSelector: {tier: web}}",
+                "rebalancer.podSelector.tier",
+                "matchLabels",
+            ),
+            (
+                "rebalancer: {windows: [{from: 9am, to: 17:00}]}",
+                "rebalancer.windows[0].from",
+                "00:00 to 23:59",
+            ),
+            (
+                "rebalancer: {health: {errorQuery: up}}",
+                "rebalancer.health",
+                "prometheus.url",
             ),
             ("admin: {}\nadmin: {}", "admin", "duplicate"),
             ("admin: {}\n---\nusage: {}", "", "document"),

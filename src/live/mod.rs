@@ -2,19 +2,38 @@
 
 mod admin;
 pub mod config;
+mod control;
 mod convert;
 mod extender;
+mod lease;
+mod migration;
 mod network;
 mod prometheus;
+mod rebalancer;
 mod server;
 mod state;
+mod steering;
 pub mod telemetry;
 #[cfg(test)]
 mod tests;
 mod usage;
 mod watch;
 
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+pub use control::Switchboard;
+pub use convert::is_object_name;
+pub use lease::has_run_in;
 pub use server::{Server, connect};
+
+/// Bounds a few calls to the API server, whose client would wait for minutes.
+pub async fn within_deadline<T>(calls: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(Duration::from_secs(10), calls)
+        .await
+        .context("no answer within 10 s")?
+}
 
 /// Chooses the cryptography of every TLS client and server in the process.
 #[expect(

@@ -17,9 +17,11 @@ use tracing::{error, info, warn};
 
 use super::config::{Config, ModelSettings};
 use super::extender::Extender;
+use super::lease::Election;
 use super::prometheus::Prometheus;
 use super::state::{State, now};
-use super::{admin, network, usage, watch};
+use super::watch::Watches;
+use super::{admin, control, network, rebalancer, steering, usage, within_deadline};
 use crate::cluster::Cluster;
 use crate::decide::value::Valuer;
 use crate::model::QNetwork;
@@ -52,10 +54,9 @@ impl Server {
                 .await
                 .with_context(|| format!("{key}: cannot listen on {address}"))
         };
-        let uses_prometheus =
-            config.usage.source == usage::SourceKind::Prometheus || config.prometheus.url.is_some();
         Ok(Self {
-            prometheus: uses_prometheus
+            prometheus: config
+                .uses_prometheus()
                 .then(|| Prometheus::new(&config.prometheus))
                 .transpose()?,
             extender: listen("extender.listen", config.extender.listen).await?,
@@ -79,11 +80,27 @@ impl Server {
             state.clone(),
             client.clone(),
             load_model(&config.model),
-            config.placement,
+            config.placement.clone(),
         ));
 
         let mut tasks = JoinSet::new();
-        let synced = watch::start(&mut tasks, &client, &state);
+        let election = Arc::new(Election::new(client.clone(), &config.leader_election));
+        let mut watches = Watches {
+            tasks: &mut tasks,
+            client: &client,
+            state: &state,
+        };
+        let synced = watches.nodes_and_pods();
+        control::watch(&mut watches);
+        steering::start(&mut watches, config.rebalancer.scheduler_names.clone());
+        let parts = rebalancer::Parts {
+            settings: config.rebalancer,
+            placement: config.placement,
+            election: election.clone(),
+            valuer: load_model(&config.model),
+            prometheus: prometheus.clone(),
+        };
+        rebalancer::start(&mut watches, parts);
         let source = match &prometheus {
             Some(prometheus) if config.usage.source == usage::SourceKind::Prometheus => {
                 usage::Source::Prometheus(prometheus.clone())
@@ -111,7 +128,7 @@ impl Server {
         let requests = tokio::spawn(serve(self.extender, extender.routes(), draining.clone()));
         tasks.spawn(serve(
             self.admin,
-            admin::routes(state.clone(), metrics),
+            admin::routes(state.clone(), election.clone(), metrics),
             CancellationToken::new(),
         ));
 
@@ -128,6 +145,10 @@ impl Server {
             .is_err()
         {
             warn!("gave up on requests in progress");
+        }
+        tasks.shutdown().await;
+        if let Err(cause) = within_deadline(election.resign()).await {
+            warn!(%cause, "cannot hand over the lead; it will expire");
         }
         Ok(())
     }

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 
+use super::control::Control;
+use super::steering::Steering;
 use crate::cluster::{Cluster, Timestamp};
 
 pub fn now() -> Timestamp {
@@ -14,17 +17,24 @@ pub fn timestamp(time: jiff::Timestamp) -> Timestamp {
     Timestamp::from_millis(time.as_millisecond())
 }
 
+#[derive(Default)]
 pub struct State {
     cluster: Mutex<Cluster>,
     /// What keeps the server from being ready.
     waiting_for: Mutex<BTreeSet<&'static str>>,
+    /// The watches that have never had a full list.
+    pub unlisted: Mutex<BTreeSet<&'static str>>,
+    pub control: Mutex<Control>,
+    pub steering: Mutex<Steering>,
+    /// Wakes the task that reports the scheduler's calls to the other replicas.
+    pub news: Notify,
 }
 
 impl State {
     pub fn new(cluster: Cluster) -> Self {
         Self {
             cluster: Mutex::new(cluster),
-            waiting_for: Mutex::default(),
+            ..Self::default()
         }
     }
 

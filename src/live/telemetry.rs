@@ -1,6 +1,7 @@
 //! Logs and metrics about trimtab itself.
 
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
@@ -114,7 +115,52 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "trimtab_traffic_flows",
         "Pairs of workloads with measured traffic."
     );
+    describe_gauge!("trimtab_leader", "1 on the replica that acts.");
+    describe_gauge!("trimtab_paused", "1 while trimtab is paused.");
+    describe_gauge!(
+        "trimtab_breaker_tripped",
+        "1 while the breaker halts moves."
+    );
+    describe_gauge!(
+        "trimtab_migrations_in_flight",
+        "PodMigrations that are planned or under way."
+    );
+    describe_counter!(
+        "trimtab_migrations_total",
+        "Finished PodMigrations, by phase and reason."
+    );
+    describe_counter!(
+        "trimtab_dry_run_moves_total",
+        "Moves that dry run has reported."
+    );
+    describe_gauge!("trimtab_planned_moves", "Moves in the last plan.");
+    describe_gauge!(
+        "trimtab_unmovable_pods",
+        "Pods that may not move, by the first reason."
+    );
+    describe_gauge!(
+        "trimtab_nodes_short_of_room",
+        "Overloaded nodes whose movable pods have no better place."
+    );
+    describe_histogram!("trimtab_plan_duration_seconds", "Time to make one plan.");
     Ok(handle)
+}
+
+/// Keeps a loop that fails the same way every second from flooding the log.
+#[derive(Default)]
+pub struct Complaint(Option<(String, Instant)>);
+
+impl Complaint {
+    pub fn warn(&mut self, message: String) {
+        if self
+            .0
+            .as_ref()
+            .is_none_or(|(last, at)| *last != message || at.elapsed() > Duration::from_secs(600))
+        {
+            warn!("{message}");
+            self.0 = Some((message, Instant::now()));
+        }
+    }
 }
 
 /// Counts a request to a metric source, and logs why it failed.

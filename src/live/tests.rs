@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::extender::Extender;
 use super::state::{State, now};
-use super::watch;
+use super::watch::Watches;
 use crate::cluster::{self, Cluster, ObjectName, Reading, Sample, Timestamp, Usage};
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
@@ -117,7 +117,13 @@ async fn restart_pods(model: impl Fn() -> QNetwork) -> Result<Vec<usize>> {
         ..Default::default()
     })));
     let mut tasks = JoinSet::new();
-    watch::start(&mut tasks, &sandbox.client(), &state).await;
+    Watches {
+        tasks: &mut tasks,
+        client: &sandbox.client(),
+        state: &state,
+    }
+    .nodes_and_pods()
+    .await;
     let mut simulated = Controller::new(&world, Valuer::learned(model()));
     observe_a_day(&world, &mut simulated, &mut state.cluster());
 

@@ -1,16 +1,16 @@
 //! Follows the API server, turning each event straight into the compact state.
 
 use std::fmt::Debug;
-use std::hash::Hash;
 use std::sync::Arc;
 
+use anyhow::Result;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource, ResourceExt};
-use rustc_hash::FxHashSet;
+use kube::{Api, Client, Resource};
+use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -18,128 +18,215 @@ use tracing::warn;
 
 use super::convert;
 use super::state::{State, now};
-use crate::cluster::{Name, Uid};
+use super::telemetry::Complaint;
+use crate::cluster::{ObjectName, Uid};
 
-/// Resolves once every watch has its first full list.
+/// Resolves once nodes and pods have their first full list.
 pub type Synced = Shared<BoxFuture<'static, ()>>;
 
-/// A kind of object, and where it goes in the state.
-pub trait Watched:
-    Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static
-{
-    type Key: Clone + Eq + Hash + Send;
-    const PLURAL: &'static str;
-
-    fn key(&self) -> Self::Key;
-    fn apply(self, state: &State) -> anyhow::Result<()>;
-    fn remove(key: &Self::Key, state: &State);
+/// An object as it now is; `None` if it is gone.
+pub struct Change<K> {
+    pub name: ObjectName,
+    pub uid: Uid,
+    pub object: Option<K>,
 }
 
-impl Watched for Node {
-    type Key = Name;
-    const PLURAL: &'static str = "nodes";
-
-    fn key(&self) -> Name {
-        self.name_any().into()
-    }
-
-    fn apply(self, state: &State) -> anyhow::Result<()> {
-        let node = convert::node(&self)?;
-        state.cluster().apply_node(node);
-        Ok(())
-    }
-
-    fn remove(name: &Name, state: &State) {
-        state.cluster().remove_node(name);
-    }
+/// How long the server's readiness waits for a watch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Awaited {
+    UntilListed,
+    /// Placement works without it, so a missing permission must not keep the server unready.
+    UntilTried,
 }
 
-impl Watched for Pod {
-    type Key = Uid;
-    const PLURAL: &'static str = "pods";
-
-    fn key(&self) -> Uid {
-        convert::uid(&self.metadata)
-    }
-
-    fn apply(self, state: &State) -> anyhow::Result<()> {
-        if let Some(node) = self
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.node_name.as_deref())
-        {
-            let pod = convert::pod(&self)?;
-            state.cluster().apply_pod(pod, node, now());
-        }
-        Ok(())
-    }
-
-    fn remove(uid: &Uid, state: &State) {
-        state.cluster().remove_pod(uid, now());
-    }
+pub struct Watches<'a> {
+    pub tasks: &'a mut JoinSet<()>,
+    pub client: &'a Client,
+    pub state: &'a Arc<State>,
 }
 
-pub fn start(tasks: &mut JoinSet<()>, client: &Client, state: &Arc<State>) -> Synced {
-    // A pod that finishes leaves this selection, which arrives as a deletion.
-    let unfinished =
-        watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let listed = [
-        follow::<Node>(
-            tasks,
-            Api::all(client.clone()),
-            watcher::Config::default(),
-            state,
-        ),
-        follow::<Pod>(tasks, Api::all(client.clone()), unfinished, state),
-    ];
-    futures::future::join_all(listed).map(drop).boxed().shared()
-}
+impl Watches<'_> {
+    pub fn nodes_and_pods(&mut self) -> Synced {
+        // A pod that finishes leaves this selection, which arrives as a deletion.
+        let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
+        let listed = [
+            self.follow(
+                "nodes",
+                Api::all(self.client.clone()),
+                "",
+                Awaited::UntilListed,
+                apply_node,
+            ),
+            self.follow(
+                "pods",
+                Api::all(self.client.clone()),
+                unfinished,
+                Awaited::UntilListed,
+                apply_pod,
+            ),
+        ];
+        futures::future::join_all(listed).map(drop).boxed().shared()
+    }
 
-pub fn follow<K: Watched>(
-    tasks: &mut JoinSet<()>,
-    api: Api<K>,
-    config: watcher::Config,
-    state: &Arc<State>,
-) -> oneshot::Receiver<()> {
-    let (listed, first_list) = oneshot::channel();
-    let state = state.clone();
-    state.wait_for(K::PLURAL);
-    tasks.spawn(async move {
-        let mut listed = Some(listed);
-        let mut known = FxHashSet::default();
-        // What was known before a relist and is not in it was deleted while the watch was down.
-        let mut unconfirmed = FxHashSet::default();
-        let mut events = watcher::watcher(api, config).default_backoff().boxed();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => unconfirmed.extend(known.drain()),
-                Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                    let (key, name) = (object.key(), object.name_any());
-                    unconfirmed.remove(&key);
-                    known.insert(key);
-                    if let Err(cause) = object.apply(&state) {
-                        warn!(
-                            kind = K::PLURAL,
-                            name,
-                            cause = format!("{cause:#}"),
-                            "ignoring an object"
-                        );
+    /// Hands every change to `apply`. The receiver resolves after the first full list.
+    pub fn follow<K>(
+        &mut self,
+        what: &'static str,
+        api: Api<K>,
+        fields: &str,
+        awaited: Awaited,
+        mut apply: impl FnMut(&State, Change<K>) -> Result<()> + Send + 'static,
+    ) -> oneshot::Receiver<()>
+    where
+        K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let (listed, first_list) = oneshot::channel();
+        let state = self.state.clone();
+        state.wait_for(what);
+        state.unlisted.lock().insert(what);
+        let mut events = watcher::watcher(api, watcher::Config::default().fields(fields))
+            .default_backoff()
+            .boxed();
+        self.tasks.spawn(async move {
+            let (mut listed, mut complaint, mut known) =
+                (Some(listed), Complaint::default(), Known::default());
+            while let Some(event) = events.next().await {
+                let event = match event {
+                    Ok(event) => event,
+                    Err(cause) => {
+                        complaint.warn(format!("cannot watch {what}: {cause}"));
+                        if awaited == Awaited::UntilTried {
+                            state.arrived(what);
+                        }
+                        continue;
+                    }
+                };
+                let complete = matches!(event, Event::InitDone);
+                for change in known.changes(event) {
+                    let name = change.name.clone();
+                    if let Err(cause) = apply(&state, change) {
+                        warn!(what, %name, cause = format!("{cause:#}"), "ignoring an object");
                     }
                 }
-                Ok(Event::Delete(object)) => {
-                    known.remove(&object.key());
-                    K::remove(&object.key(), &state);
-                }
-                Ok(Event::InitDone) => {
-                    std::mem::take(&mut unconfirmed)
-                        .iter()
-                        .for_each(|key| K::remove(key, &state));
-                    state.arrived(K::PLURAL);
+                if complete {
+                    state.arrived(what);
+                    state.unlisted.lock().remove(what);
                     listed.take().map(|listed| listed.send(()));
                 }
-                Err(cause) => warn!(kind = K::PLURAL, %cause, "a watch failed; retrying"),
             }
+        });
+        first_list
+    }
+}
+
+/// The objects seen so far, to find those that were deleted while the watch was down.
+#[derive(Default)]
+struct Known {
+    current: FxHashMap<ObjectName, Uid>,
+    /// Known before a relist, and not yet seen in it.
+    unconfirmed: FxHashMap<ObjectName, Uid>,
+}
+
+impl Known {
+    fn changes<K: Resource>(&mut self, event: Event<K>) -> Vec<Change<K>> {
+        let gone = |(name, uid)| Change {
+            name,
+            uid,
+            object: None,
+        };
+        match event {
+            Event::Init => {
+                self.unconfirmed.extend(self.current.drain());
+                Vec::new()
+            }
+            Event::InitApply(object) | Event::Apply(object) => {
+                let (name, uid) = (
+                    convert::object_name(object.meta()),
+                    convert::uid(object.meta()),
+                );
+                let before = self
+                    .current
+                    .insert(name.clone(), uid.clone())
+                    .or(self.unconfirmed.remove(&name));
+                let namesake = before
+                    .filter(|before| *before != uid)
+                    .map(|before| gone((name.clone(), before)));
+                namesake
+                    .into_iter()
+                    .chain([Change {
+                        name,
+                        uid,
+                        object: Some(object),
+                    }])
+                    .collect()
+            }
+            Event::Delete(object) => self
+                .current
+                .remove_entry(&convert::object_name(object.meta()))
+                .map(gone)
+                .into_iter()
+                .collect(),
+            Event::InitDone => std::mem::take(&mut self.unconfirmed)
+                .into_iter()
+                .map(gone)
+                .collect(),
         }
-    });
-    first_list
+    }
+}
+
+fn apply_node(state: &State, change: Change<Node>) -> Result<()> {
+    match change.object.as_ref().map(convert::node).transpose()? {
+        Some(node) => drop(state.cluster().apply_node(node)),
+        None => state.cluster().remove_node(change.name.name()),
+    }
+    Ok(())
+}
+
+fn apply_pod(state: &State, change: Change<Pod>) -> Result<()> {
+    let Some(pod) = change.object else {
+        state.cluster().remove_pod(&change.uid, now());
+        return Ok(());
+    };
+    if let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
+        let spec = convert::pod(&pod)?;
+        state.cluster().apply_pod(spec, node, now());
+    } else {
+        let workload = convert::workload(&pod.metadata);
+        state.cluster().catalog.unbound.insert(change.uid, workload);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relist_reveals_what_was_deleted_or_replaced_unseen() {
+        let pod = |name: &str, uid: &str| -> Pod {
+            serde_json::from_value(serde_json::json!({"metadata": {"name": name, "uid": uid}}))
+                .unwrap()
+        };
+        let mut known = Known::default();
+        let events = [
+            Event::Apply(pod("kept", "1")),
+            Event::Apply(pod("deleted", "2")),
+            Event::Apply(pod("replaced", "3")),
+            Event::Init,
+            Event::InitApply(pod("kept", "1")),
+            Event::InitApply(pod("replaced", "4")),
+            Event::InitDone,
+        ];
+        let changes = events.into_iter().flat_map(|event| known.changes(event));
+        let seen: Vec<_> = changes
+            .map(|change| {
+                format!(
+                    "{}{}",
+                    if change.object.is_some() { '+' } else { '-' },
+                    change.uid.0
+                )
+            })
+            .collect();
+        assert_eq!(seen, ["+1", "+2", "+3", "+1", "-3", "+4", "-2"]);
+    }
 }

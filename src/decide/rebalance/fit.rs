@@ -206,6 +206,11 @@ impl<'a> Fit<'a> {
     }
 }
 
+/// Fails for a pod whose volumes or devices rule out every move.
+pub fn can_judge(cluster: &Cluster, pod: &Pod) -> Result<(), Refusal> {
+    volume_topology(cluster, pod).map(drop)
+}
+
 fn volume_topology<'a>(cluster: &'a Cluster, pod: &Pod) -> Result<Vec<&'a [NodeTerm]>, Refusal> {
     let rules = &pod.spec().template.rules;
     if rules.opaque {

@@ -171,14 +171,15 @@ impl Gate {
             .pods_of(key)
             .map(|pod| &pod.spec().template.mobility.controller);
         let first = controllers.next();
-        let scaled_lately = |(target, at): &(WorkloadKey, Timestamp)| {
-            target == key && *at + self.settings.min_pod_age > self.now
-        };
+        let scaled_lately = catalog
+            .scalings
+            .get(key)
+            .is_some_and(|&at| at + self.settings.min_pod_age > self.now);
         reported
             && controllers.all(|controller| Some(controller) == first)
             && cluster.pods_of(key).all(|pod| pod.spec().is_serving())
             && !catalog.unbound.values().any(|waiting| waiting == key)
-            && !catalog.autoscalers.values().any(scaled_lately)
+            && !scaled_lately
     }
 
     fn strategy(

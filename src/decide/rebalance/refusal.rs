@@ -83,6 +83,8 @@ pub enum Refusal {
 
     #[error("the pod does not exist, or is terminating")]
     PodGone,
+    #[error("the move no longer gains anything")]
+    NoGain,
     #[error("the plan is too old to act on")]
     Expired,
     #[error("the PodMigration was deleted")]

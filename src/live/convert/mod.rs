@@ -17,10 +17,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub use node::node;
-pub use pod::{
-    MIGRATION_LABEL, TEMPLATE_HASH, controller, is_object_name, pod, ready_at, workload,
-};
-pub use requests::request;
+pub use pod::{MIGRATION_LABEL, TEMPLATE_HASH, is_object_name, pod, ready_at, workload};
+pub use requests::{limit, request};
 
 use crate::cluster::{Labels, ObjectName, Resources, Uid, parse_quantity};
 

@@ -3,15 +3,27 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus, ResourceRequirements};
 
-use super::{amount, list};
+use super::{Quantities, amount, list};
 
 pub fn request(spec: &PodSpec, status: Option<&PodStatus>, resource: &str) -> Result<f64> {
-    let requested = |resources: Option<&ResourceRequirements>| {
-        amount(
-            resources.and_then(|resources| resources.requests.as_ref()),
-            resource,
-        )
-    };
+    total(spec, status, resource, |resources| {
+        resources.requests.as_ref()
+    })
+}
+
+/// Limits add up as requests do.
+pub fn limit(spec: &PodSpec, resource: &str) -> Result<f64> {
+    total(spec, None, resource, |resources| resources.limits.as_ref())
+}
+
+fn total(
+    spec: &PodSpec,
+    status: Option<&PodStatus>,
+    resource: &str,
+    side: fn(&ResourceRequirements) -> Option<&Quantities>,
+) -> Result<f64> {
+    let requested =
+        |resources: Option<&ResourceRequirements>| amount(resources.and_then(side), resource);
     // While a container is resized in place, the node holds the larger of the old and new amounts.
     let of_container = |container: &Container| {
         let mut statuses = status.iter().flat_map(|status| {

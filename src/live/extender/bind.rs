@@ -16,7 +16,7 @@ use crate::cluster::Uid;
 use crate::live::convert::is_object_name;
 use crate::live::state::now;
 
-const DECISION: &str = "trimtab.dev/decision";
+pub const DECISION: &str = "trimtab.dev/decision";
 /// By then the scheduler has long since fallen back on its own binder.
 const DEADLINE: Duration = Duration::from_secs(5);
 

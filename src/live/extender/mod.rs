@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
+pub use self::bind::DECISION;
 use self::decision::Decision;
 use self::http::Refusal;
 use self::protocol::{HostPriority, Request};
@@ -22,6 +23,7 @@ use super::convert;
 use super::state::{State, now};
 use crate::cluster::{Cluster, NodeId, PodSpec, Timestamp, Uid};
 use crate::decide::place::{self, Offer, Ranking};
+use crate::decide::rebalance::steer;
 use crate::decide::value::{Policy, Valuer};
 
 /// Bind may never come: the scheduler can be set up without that verb.
@@ -55,6 +57,8 @@ struct Known {
     /// Where each stands in the request.
     positions: Vec<usize>,
     offered: usize,
+    /// Whether the others are ruled out, because the pod is a moved one's replacement.
+    steered: bool,
 }
 
 impl Known {
@@ -68,12 +72,28 @@ impl Known {
             nodes,
             positions,
             offered: request.names().count(),
+            steered: false,
         }
     }
 
+    fn keep(&mut self, allowed: &[bool]) {
+        self.steered = allowed.contains(&false);
+        let kept = self
+            .positions
+            .iter()
+            .zip(&self.nodes)
+            .zip(allowed)
+            .filter(|(_, allowed)| **allowed);
+        (self.positions, self.nodes) = kept.map(|((&position, &node), _)| (position, node)).unzip();
+    }
+
     /// One answer for each offered node, from one for each known node.
-    fn in_request_order<T: Clone + Default>(&self, answers: impl IntoIterator<Item = T>) -> Vec<T> {
-        let mut all = vec![T::default(); self.offered];
+    fn in_request_order<T: Clone>(
+        &self,
+        answers: impl IntoIterator<Item = T>,
+        others: T,
+    ) -> Vec<T> {
+        let mut all = vec![others; self.offered];
         for (&position, answer) in self.positions.iter().zip(answers) {
             all[position] = answer;
         }
@@ -105,48 +125,79 @@ impl Extender {
 
     fn filter(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
         let (request, pod) = parse(body)?;
-        let now = now();
-        let mut cluster = self.state.cluster();
-        // A pod on its second attempt must not be counted against itself.
-        cluster.release(&pod.uid, now);
-        let known = Known::new(&cluster, &request);
-        let verdicts = self.offer(&cluster, &pod, &known.nodes, now).filter();
-
-        // With one node left the scheduler skips prioritize, so the pod has to be counted here.
-        let mut kept = known
-            .nodes
-            .iter()
-            .zip(&verdicts)
-            .filter(|(_, verdict)| verdict.is_none());
-        if let (Some((&only, _)), None) = (kept.next(), kept.next())
-            && known.nodes.len() == known.offered
-        {
-            self.decide(&mut cluster, &pod, &[only], now);
-        }
-        drop(cluster);
-        let reasons = known.in_request_order(
-            verdicts
+        let reasons = self.consider(&request, &pod, |cluster, known, now| {
+            let verdicts = self.offer(cluster, &pod, &known.nodes, now).filter();
+            // With one node left the scheduler skips prioritize, so the pod has to be counted here.
+            let mut kept = known
+                .nodes
                 .iter()
-                .map(|verdict| verdict.map(|overload| overload.to_string())),
-        );
+                .zip(&verdicts)
+                .filter(|(_, verdict)| verdict.is_none());
+            if let (Some((&only, _)), None) = (kept.next(), kept.next())
+                && (known.steered || known.nodes.len() == known.offered)
+            {
+                self.decide(cluster, &pod, &[only], now);
+            }
+            let others = known
+                .steered
+                .then(|| "trimtab is moving this pod to another node".to_owned());
+            known.in_request_order(
+                verdicts
+                    .iter()
+                    .map(|verdict| verdict.map(|overload| overload.to_string())),
+                others,
+            )
+        });
         to_json(&request.filtered(&reasons))
     }
 
     fn prioritize(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
         let (request, pod) = parse(body)?;
-        let now = now();
-        let mut cluster = self.state.cluster();
-        cluster.release(&pod.uid, now);
-        let known = Known::new(&cluster, &request);
-        let scores = known.in_request_order(self.decide(&mut cluster, &pod, &known.nodes, now));
-        drop(cluster);
+        let scores = self.consider(&request, &pod, |cluster, known, now| {
+            // Without metrics there are no scores, but the way for a moved pod is still known.
+            let unranked = std::iter::repeat(if known.steered { place::TOP_SCORE } else { 0 });
+            known.in_request_order(
+                self.decide(cluster, &pod, &known.nodes, now)
+                    .into_iter()
+                    .chain(unranked),
+                0,
+            )
+        });
+        let hosts = request.names().zip(scores);
         to_json(
-            &request
-                .names()
-                .zip(scores)
+            &hosts
                 .map(|(host, score)| HostPriority { host, score })
                 .collect::<Vec<_>>(),
         )
+    }
+
+    /// Has `answer` judge the nodes that are in the running. While paused, every node gets the neutral answer.
+    fn consider<T: Clone + Default>(
+        &self,
+        request: &Request,
+        pod: &PodSpec,
+        answer: impl FnOnce(&mut Cluster, &Known, Timestamp) -> Vec<T>,
+    ) -> Vec<T> {
+        let migration = self.state.asked_about(pod);
+        if self.state.control.lock().paused {
+            return vec![T::default(); request.names().count()];
+        }
+        let now = now();
+        let mut cluster = self.state.cluster();
+        // A pod on its second attempt must not be counted against itself.
+        cluster.release(&pod.uid, now);
+        let mut known = Known::new(&cluster, request);
+        if let Some(plan) = migration.as_ref().and_then(|migration| migration.plan()) {
+            let [source, target] = [&plan.source, &plan.target].map(|name| cluster.node_id(name));
+            let allowed = steer::narrow(
+                &self.offer(&cluster, pod, &known.nodes, now),
+                pod,
+                source,
+                target,
+            );
+            known.keep(&allowed);
+        }
+        answer(&mut cluster, &known, now)
     }
 
     /// Scores the nodes, and counts the pod on the likely winner. No scores means no opinion.

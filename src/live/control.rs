@@ -1,0 +1,182 @@
+//! What the replicas and their operators share through two ConfigMaps, which no chart renders.
+//!
+//! `trimtab-pause` halts everything by existing. `trimtab-state` holds the breaker, the record of
+//! past moves, and the schedulers that call trimtab, each under a key that is patched on its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::watch::{Awaited, Watches};
+use crate::cluster::Name;
+use crate::decide::rebalance::record::Record;
+use crate::decide::rebalance::refusal::Refusal;
+
+const PAUSE: &str = "trimtab-pause";
+const STATE: &str = "trimtab-state";
+const BREAKER: &str = "breaker";
+const MOVES: &str = "moves";
+const SCHEDULER: &str = "scheduler.";
+
+#[derive(Clone, Debug, Default)]
+pub struct Control {
+    pub paused: bool,
+    /// Why the breaker tripped.
+    pub breaker: Option<String>,
+    pub schedulers: BTreeSet<Name>,
+}
+
+impl Control {
+    pub fn halt(&self) -> Option<Refusal> {
+        self.paused
+            .then_some(Refusal::Paused)
+            .or(self.breaker.as_ref().map(|_| Refusal::BreakerTripped))
+    }
+
+    fn read_state(&mut self, state: Option<ConfigMap>) {
+        let mut data = state.and_then(|state| state.data).unwrap_or_default();
+        self.breaker = data.remove(BREAKER);
+        self.schedulers = data
+            .keys()
+            .filter_map(|key| key.strip_prefix(SCHEDULER))
+            .map(Name::from)
+            .collect();
+    }
+}
+
+pub fn watch(watches: &mut Watches) {
+    let api = Api::<ConfigMap>::default_namespaced(watches.client.clone());
+    watches.follow(
+        PAUSE,
+        api.clone(),
+        &format!("metadata.name={PAUSE}"),
+        Awaited::UntilTried,
+        |state, change| {
+            let paused = change.object.is_some();
+            tracing::info!(paused, "the pause switch changed");
+            state.control.lock().paused = paused;
+            Ok(())
+        },
+    );
+    watches.follow(
+        STATE,
+        api,
+        &format!("metadata.name={STATE}"),
+        Awaited::UntilTried,
+        |state, change| {
+            state.control.lock().read_state(change.object);
+            Ok(())
+        },
+    );
+}
+
+/// Reads and writes the two ConfigMaps of one namespace.
+#[derive(Clone)]
+pub struct Switchboard(Api<ConfigMap>);
+
+impl Switchboard {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self(Api::namespaced(client, namespace))
+    }
+
+    /// Asks the API server, since a watch can lag.
+    pub async fn read(&self) -> Result<Control> {
+        let (pause, state) = tokio::try_join!(self.0.get_opt(PAUSE), self.0.get_opt(STATE))?;
+        let mut control = Control {
+            paused: pause.is_some(),
+            ..Control::default()
+        };
+        control.read_state(state);
+        Ok(control)
+    }
+
+    pub async fn pause(&self, reason: &str) -> Result<()> {
+        self.set(
+            PAUSE,
+            [("reason".to_owned(), Some(reason.to_owned()))].into(),
+        )
+        .await
+    }
+
+    /// Lifts the pause and resets the breaker. Returns what held before.
+    pub async fn resume(&self) -> Result<Control> {
+        let before = self.read().await?;
+        if before.breaker.is_some() {
+            self.set(STATE, [(BREAKER.to_owned(), None)].into()).await?;
+        }
+        self.0.delete_opt(PAUSE, &DeleteParams::default()).await?;
+        Ok(before)
+    }
+
+    pub async fn record(&self) -> Result<Record> {
+        let stored = self
+            .0
+            .get_opt(STATE)
+            .await?
+            .and_then(|state| state.data?.remove(MOVES));
+        let parsed = stored.map(|json| serde_json::from_str(&json)).transpose();
+        Ok(parsed
+            .with_context(|| {
+                format!(
+                    "key {MOVES} of ConfigMap {STATE} is damaged; remove it to forget past moves"
+                )
+            })?
+            .unwrap_or_default())
+    }
+
+    /// Stores the record and, in the same write, trips the breaker if there is a reason to.
+    pub async fn store(&self, record: &Record, breaker: Option<&str>) -> Result<()> {
+        let tripped = breaker.map(|reason| (BREAKER.to_owned(), Some(reason.to_owned())));
+        self.set(
+            STATE,
+            tripped
+                .into_iter()
+                .chain([(MOVES.to_owned(), Some(serde_json::to_string(record)?))])
+                .collect(),
+        )
+        .await
+    }
+
+    pub async fn set_calling(&self, scheduler: &str, calling: bool) -> Result<()> {
+        let since = calling.then(|| jiff::Timestamp::now().to_string());
+        self.set(STATE, [(format!("{SCHEDULER}{scheduler}"), since)].into())
+            .await
+    }
+
+    /// Sets some keys, removes those that are `None`, and leaves the rest.
+    async fn set(&self, name: &str, data: BTreeMap<String, Option<String>>) -> Result<()> {
+        let written = match self
+            .0
+            .patch(
+                name,
+                &PatchParams::default(),
+                &Patch::Merge(json!({"data": data})),
+            )
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {
+                let created = ConfigMap {
+                    metadata: ObjectMeta {
+                        name: Some(name.to_owned()),
+                        ..ObjectMeta::default()
+                    },
+                    data: Some(
+                        data.into_iter()
+                            .filter_map(|(key, value)| Some((key, value?)))
+                            .collect(),
+                    ),
+                    ..ConfigMap::default()
+                };
+                self.0.create(&PostParams::default(), &created).await
+            }
+            other => other,
+        };
+        written
+            .map(drop)
+            .with_context(|| format!("cannot write ConfigMap {name}"))
+    }
+}

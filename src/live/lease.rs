@@ -1,0 +1,195 @@
+//! Leader election by a Lease.
+//!
+//! No clocks are compared. A rival waits a whole duration after it last saw the Lease change, and
+//! the holder stands down two thirds of a duration after it last began a renewal that worked.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::config;
+use super::telemetry::Complaint;
+
+const NAME: &str = "trimtab";
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(deserialize_with = "config::period")]
+    lease_duration: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            lease_duration: Duration::from_secs(15),
+        }
+    }
+}
+
+pub struct Election {
+    api: Api<Lease>,
+    identity: String,
+    duration: Duration,
+    leads_until: Mutex<Option<Instant>>,
+}
+
+/// A Lease's version, and when it was first seen.
+type Sighting = Option<(Option<String>, Instant)>;
+
+pub async fn has_run_in(client: Client, namespace: &str) -> Result<bool> {
+    Ok(Api::<Lease>::namespaced(client, namespace)
+        .get_opt(NAME)
+        .await?
+        .is_some())
+}
+
+impl Election {
+    pub fn new(client: Client, settings: &Settings) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
+        Self {
+            api: Api::default_namespaced(client),
+            identity: format!(
+                "{host}_{}_{}",
+                std::process::id(),
+                jiff::Timestamp::now().as_nanosecond()
+            ),
+            duration: settings.lease_duration,
+            leads_until: Mutex::default(),
+        }
+    }
+
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.leads_until
+            .lock()
+            .is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Call this right before a write: the process may have been suspended for any length of time.
+    pub fn still_leading(&self) -> Result<()> {
+        ensure!(self.is_leader(), "no longer the leader");
+        Ok(())
+    }
+
+    /// Returns once this replica leads.
+    pub async fn win(&self) {
+        let (mut sighting, mut complaint) = (None, Complaint::default());
+        loop {
+            match timeout(self.duration, self.claim(&mut sighting)).await {
+                Ok(Ok(true)) => return,
+                Ok(Err(cause)) => {
+                    complaint.warn(format!("cannot take part in leader election: {cause:#}"))
+                }
+                Ok(Ok(false)) | Err(_) => {}
+            }
+            sleep(self.retry_period()).await;
+        }
+    }
+
+    /// Renews the Lease, and returns once this replica no longer leads.
+    pub async fn hold(&self) {
+        let mut complaint = Complaint::default();
+        while let Some(until) = self.deadline() {
+            let renewal = async {
+                sleep(self.retry_period()).await;
+                self.claim(&mut None).await
+            };
+            match timeout_at(until.into(), renewal).await {
+                Ok(Ok(true)) => {}
+                Ok(Err(cause)) => complaint.warn(format!("cannot renew the Lease: {cause:#}")),
+                Ok(Ok(false)) | Err(_) => break,
+            }
+        }
+        *self.leads_until.lock() = None;
+    }
+
+    /// Lets another replica take over at once. Call it only when nothing acts any more.
+    pub async fn resign(&self) -> Result<()> {
+        if self.leads_until.lock().take().is_some() {
+            let mut lease = self.api.get(NAME).await?;
+            if lease
+                .spec
+                .get_or_insert_default()
+                .holder_identity
+                .take()
+                .as_ref()
+                == Some(&self.identity)
+            {
+                self.api
+                    .replace(NAME, &PostParams::default(), &lease)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.leads_until
+            .lock()
+            .filter(|&until| Instant::now() < until)
+    }
+
+    fn retry_period(&self) -> Duration {
+        self.duration / 8
+    }
+
+    /// Takes or renews the Lease, unless another replica holds it.
+    async fn claim(&self, sighting: &mut Sighting) -> Result<bool> {
+        let began = Instant::now();
+        let existing = self.api.get_opt(NAME).await?;
+        let metadata = ObjectMeta {
+            name: Some(NAME.into()),
+            ..ObjectMeta::default()
+        };
+        let mut lease = existing.clone().unwrap_or(Lease {
+            metadata,
+            spec: None,
+        });
+        let spec: &mut LeaseSpec = lease.spec.get_or_insert_default();
+        let holder = spec.holder_identity.as_deref().unwrap_or_default();
+        let now = Some(MicroTime(jiff::Timestamp::now()));
+
+        if holder != self.identity {
+            let version = &lease.metadata.resource_version;
+            let unchanged = sighting.take().filter(|(seen, _)| seen == version);
+            let (_, since) =
+                sighting.insert(unchanged.unwrap_or((version.clone(), Instant::now())));
+            let theirs = Duration::from_secs(
+                spec.lease_duration_seconds
+                    .unwrap_or(0)
+                    .unsigned_abs()
+                    .into(),
+            );
+            if !holder.is_empty() && since.elapsed() < theirs {
+                return Ok(false);
+            }
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now.clone();
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
+
+        let written = match existing {
+            Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await,
+            None => self.api.create(&PostParams::default(), &lease).await,
+        };
+        written?;
+        *self.leads_until.lock() = Some(began + self.duration * 2 / 3);
+        Ok(true)
+    }
+}

@@ -1,0 +1,193 @@
+//! The PodMigration resource. `manifests/crds/` is generated from these types.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::convert;
+use super::state::timestamp;
+use crate::cluster::{ObjectName, Timestamp, WorkloadKey};
+use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::migration::Phase;
+
+/// Holds a deleted PodMigration until its pod is safe.
+pub const FINALIZER: &str = "trimtab.dev/migration";
+/// A label, so that the leader can list only the moves that still need it.
+pub const FINISHED: &str = "trimtab.dev/finished";
+/// A label on the moves that the planner wrote.
+pub const PLANNED: &str = "trimtab.dev/planned";
+/// An annotation, by which any replica reports the UID of the replacement that it steered.
+pub const STEERED: &str = "trimtab.dev/steered";
+
+/// Which pod to move, and optionally where and how. It cannot be changed.
+#[derive(Clone, CustomResource, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "trimtab.dev",
+    version = "v1alpha1",
+    kind = "PodMigration",
+    namespaced,
+    status = "Status",
+    shortname = "pmig"
+)]
+#[kube(doc = "One move of a pod to another node. A move is a restart.")]
+#[kube(printcolumn(name = "Pod", type_ = "string", json_path = ".spec.podName"))]
+#[kube(printcolumn(
+    name = "Strategy",
+    type_ = "string",
+    json_path = ".status.plan.strategy"
+))]
+#[kube(printcolumn(name = "From", type_ = "string", json_path = ".status.plan.source"))]
+#[kube(printcolumn(name = "To", type_ = "string", json_path = ".status.plan.target"))]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"))]
+#[kube(printcolumn(
+    name = "Landed",
+    type_ = "string",
+    json_path = ".status.replacement.node",
+    priority = "1"
+))]
+#[kube(printcolumn(
+    name = "Predicted",
+    type_ = "number",
+    json_path = ".status.predictedGain",
+    priority = "1"
+))]
+#[kube(printcolumn(
+    name = "Measured",
+    type_ = "number",
+    json_path = ".status.measuredGain",
+    priority = "1"
+))]
+#[kube(printcolumn(
+    name = "Age",
+    type_ = "date",
+    json_path = ".metadata.creationTimestamp"
+))]
+#[x_kube(validation = Rule::new("self == oldSelf").message("the spec of a PodMigration is immutable"))]
+#[serde(rename_all = "camelCase")]
+pub struct PodMigrationSpec {
+    /// A pod in the namespace of this PodMigration.
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9][-a-z0-9.]*$"))]
+    pub pod_name: String,
+    /// If given, no other pod of that name is moved.
+    #[serde(rename = "podUID", skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
+    /// The best node if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_node: Option<String>,
+    /// The one that suits the pod if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub phase: Phase,
+    pub phase_since: Option<MicroTime>,
+    /// Why the move waits, or how it ended, in one word.
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    pub plan: Option<Plan>,
+    pub replacement: Option<Replacement>,
+    /// The fall in the cluster's cost that the model expected. docs/migration.md gives the unit.
+    pub predicted_gain: Option<f64>,
+    /// The fall in the cost of the two nodes, from the plan until a while after the move.
+    pub measured_gain: Option<f64>,
+    /// Whether the gain and the workload's health have been looked at.
+    pub reviewed: Option<bool>,
+    /// For Recreate, the pod as JSON, until it has been created again.
+    pub saved_pod: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub made: MicroTime,
+    pub strategy: Strategy,
+    pub source: String,
+    pub target: String,
+    #[serde(rename = "podUID")]
+    pub pod_uid: String,
+    pub workload_kind: String,
+    pub workload_name: String,
+    #[serde(rename = "controllerUID")]
+    pub controller_uid: Option<String>,
+    pub scheduler: String,
+    /// When the workload's youngest pods were created. The replacement is a pod that came after them.
+    pub youngest_created: MicroTime,
+    #[serde(rename = "youngestUIDs")]
+    pub youngest_uids: Vec<String>,
+    /// The cost of the two nodes when the plan was made.
+    pub cost_before: f64,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Replacement {
+    pub name: String,
+    pub node: Option<String>,
+}
+
+pub fn micro_time(time: Timestamp) -> MicroTime {
+    MicroTime(jiff::Timestamp::from_millisecond(time.millis()).unwrap_or_default())
+}
+
+impl PodMigration {
+    pub fn name(&self) -> ObjectName {
+        convert::object_name(&self.metadata)
+    }
+
+    pub fn namespace_name(&self) -> &str {
+        convert::text(&self.metadata.namespace)
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.status
+            .as_ref()
+            .map(|status| status.phase)
+            .unwrap_or_default()
+    }
+
+    pub fn phase_since(&self) -> Option<Timestamp> {
+        Some(timestamp(self.status.as_ref()?.phase_since.as_ref()?.0))
+    }
+
+    pub fn plan(&self) -> Option<&Plan> {
+        self.status.as_ref()?.plan.as_ref()
+    }
+
+    pub fn plan_in_flight(&self) -> Option<&Plan> {
+        self.plan().filter(|_| self.phase().is_in_flight())
+    }
+
+    pub fn workload(&self, plan: &Plan) -> WorkloadKey {
+        WorkloadKey {
+            kind: plan.workload_kind.as_str().into(),
+            name: ObjectName::new(self.namespace_name(), &plan.workload_name),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::CustomResourceExt;
+
+    use super::PodMigration;
+
+    #[test]
+    fn the_shipped_crd_is_the_one_that_the_types_generate() {
+        let path = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/manifests/crds/podmigrations.yaml"
+        );
+        let yaml = serde_saphyr::to_string(&PodMigration::crd()).unwrap();
+        let generated = format!(
+            "# Generated from src/live/migration.rs by `UPDATE_CRDS=1 scripts/test crd`.\n{yaml}"
+        );
+        if std::env::var_os("UPDATE_CRDS").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(path).unwrap(), generated);
+    }
+}

@@ -1,0 +1,174 @@
+//! Every write to a user's pods. Each names the pod's UID, is sent once, and only by the leader.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::{Rebalancer, recreate};
+use crate::live::convert::{MIGRATION_LABEL, TEMPLATE_HASH, text};
+
+/// On a detached pod: its ReplicaSet's name.
+pub const DETACHED_FROM: &str = "trimtab.dev/detached-from";
+/// On a detached pod: the label to give back.
+const SAVED_HASH: &str = "trimtab.dev/pod-template-hash";
+
+/// A definite answer. Where the outcome is unknown, as after a timeout, there is an error instead.
+pub enum Answer<T> {
+    Done(T),
+    Refused(String),
+}
+
+impl<T> Answer<T> {
+    pub fn of(result: kube::Result<T>) -> Result<Self> {
+        match result {
+            Ok(value) => Ok(Self::Done(value)),
+            // A conflict asks for another look. 500 is also how two budgets on one pod are reported.
+            Err(kube::Error::Api(status))
+                if (400..=500).contains(&status.code) && status.code != 409 =>
+            {
+                Ok(Self::Refused(status.message))
+            }
+            Err(other) => Err(other.into()),
+        }
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Answer<U> {
+        match self {
+            Self::Done(value) => Answer::Done(convert(value)),
+            Self::Refused(why) => Answer::Refused(why),
+        }
+    }
+}
+
+pub struct Actuator<'a>(&'a Rebalancer);
+
+impl Rebalancer {
+    pub(super) fn actuator(&self) -> Actuator<'_> {
+        Actuator(self)
+    }
+}
+
+impl Actuator<'_> {
+    pub async fn evict(&self, pod: &Pod) -> Result<Answer<()>> {
+        let preconditions = Some(Preconditions {
+            uid: pod.uid(),
+            resource_version: None,
+        });
+        let params = EvictParams {
+            delete_options: Some(DeleteParams {
+                preconditions,
+                ..DeleteParams::default()
+            }),
+            ..EvictParams::default()
+        };
+        match self.pods(pod)?.evict(&pod.name_any(), &params).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(Answer::Done(())),
+            other => Answer::of(other.map(drop)),
+        }
+    }
+
+    /// Takes a pod out of its ReplicaSet, which then starts another, while Services keep this one.
+    ///
+    /// The Deployment becomes its owner so that it goes when that does, but not its controller, which
+    /// would freeze a `maxUnavailable` budget.
+    pub async fn detach(
+        &self,
+        pod: &Pod,
+        migration_uid: &str,
+        deployment: &str,
+    ) -> Result<Answer<()>> {
+        let deployment =
+            Api::<Deployment>::namespaced(self.0.client.clone(), text(&pod.metadata.namespace))
+                .get(deployment)
+                .await?;
+        let (controllers, mut owners): (Vec<_>, Vec<_>) = pod
+            .owner_references()
+            .iter()
+            .cloned()
+            .partition(|owner| owner.controller == Some(true));
+        owners.extend(deployment.owner_ref(&()));
+        let replica_set = controllers.first().context("the pod has no controller")?;
+        let hash = pod
+            .labels()
+            .get(TEMPLATE_HASH)
+            .context("the pod has no template hash")?;
+        let labels = json!({TEMPLATE_HASH: null, MIGRATION_LABEL: migration_uid});
+        Answer::of(
+            self.patch(
+                pod,
+                labels,
+                json!({SAVED_HASH: hash, DETACHED_FROM: replica_set.name}),
+                owners,
+            )
+            .await?,
+        )
+    }
+
+    /// The ReplicaSet adopts the pod again, and drops whichever of its pods is least ready.
+    pub async fn reattach(&self, pod: &Pod) -> Result<()> {
+        let hash = pod
+            .annotations()
+            .get(SAVED_HASH)
+            .with_context(|| format!("pod {} has no {SAVED_HASH}", pod.name_any()))?;
+        let owners = pod
+            .owner_references()
+            .iter()
+            .filter(|owner| owner.kind != "Deployment")
+            .cloned()
+            .collect();
+        let labels = json!({TEMPLATE_HASH: hash, MIGRATION_LABEL: null});
+        Ok(self
+            .patch(
+                pod,
+                labels,
+                json!({SAVED_HASH: null, DETACHED_FROM: null}),
+                owners,
+            )
+            .await??)
+    }
+
+    pub async fn create(&self, namespace: &str, copy: &str) -> Result<Answer<()>> {
+        self.0.election.still_leading()?;
+        let created = recreate::untyped_pods(&self.0.client, namespace)
+            .create(&PostParams::default(), &serde_json::from_str(copy)?)
+            .await;
+        Answer::of(created.map(drop))
+    }
+
+    async fn patch(
+        &self,
+        pod: &Pod,
+        labels: Value,
+        annotations: Value,
+        owners: Vec<OwnerReference>,
+    ) -> Result<kube::Result<()>> {
+        let patch = json!({"metadata": {
+            "uid": pod.uid(),
+            "resourceVersion": pod.resource_version(),
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": owners,
+        }});
+        Ok(self
+            .pods(pod)?
+            .patch(
+                &pod.name_any(),
+                &PatchParams::default(),
+                &Patch::Merge(patch),
+            )
+            .await
+            .map(drop))
+    }
+
+    fn pods(&self, pod: &Pod) -> Result<Api<Pod>> {
+        self.0.election.still_leading()?;
+        Ok(Api::namespaced(
+            self.0.client.clone(),
+            text(&pod.metadata.namespace),
+        ))
+    }
+}

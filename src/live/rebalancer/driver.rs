@@ -1,0 +1,202 @@
+//! Takes one step of a move: find the facts, ask `decide` for a command, carry it out.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+use tracing::info;
+
+use super::actuator::Answer;
+use super::{Leader, recreate, surge};
+use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::migration::{self, Command, Outcome, Phase};
+use crate::decide::rebalance::refusal::Refusal;
+use crate::live::convert::MIGRATION_LABEL;
+
+impl Leader {
+    pub(super) async fn advance(&mut self, index: usize) -> Result<()> {
+        let migration = self.open[index].clone();
+        let Some(plan) = migration.plan_in_flight() else {
+            return if migration.phase().is_final() {
+                self.close(index).await
+            } else {
+                self.admit(index).await
+            };
+        };
+        let findings = self.find_out(&migration, plan).await?;
+        self.update(index, |status| {
+            status.replacement = findings.replacement.or(status.replacement.take());
+            status.saved_pod.take_if(|_| findings.restored);
+        })
+        .await?;
+
+        let (actuator, pod) = (
+            self.app.actuator(),
+            findings.pod.as_ref().context("the pod is gone"),
+        );
+        let (command, detail) = match migration::next(&findings.facts, &self.app.settings.timing())
+        {
+            Command::Detach => match actuator
+                .detach(
+                    pod?,
+                    &migration.uid().unwrap_or_default(),
+                    &plan.workload_name,
+                )
+                .await?
+            {
+                Answer::Refused(why) => (
+                    Command::Finish(Outcome::Refused(Refusal::Preflight)),
+                    Some(why),
+                ),
+                Answer::Done(()) => return Ok(()),
+            },
+            Command::Reattach => return actuator.reattach(pod?).await,
+            Command::Evict => match actuator.evict(pod?).await? {
+                Answer::Refused(why) => (
+                    migration::abandon_eviction(plan.strategy, Refusal::EvictionRefused),
+                    Some(why),
+                ),
+                Answer::Done(()) => return Ok(()),
+            },
+            Command::Create => return self.create_copy(index).await,
+            Command::Enter(phase @ (Phase::Surging | Phase::Evicting)) => {
+                return self.begin(index, phase, plan.strategy, pod?).await;
+            }
+            other => (other, None),
+        };
+        match command {
+            Command::Finish(outcome) => self.finish(index, outcome, detail).await,
+            Command::Enter(phase) => {
+                let cause = findings
+                    .facts
+                    .halt
+                    .or(findings.facts.objection)
+                    .map(|refusal| refusal.to_string());
+                self.enter(index, phase, detail.or(cause), None).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the checks that need the API server, and stores the phase in which the pod is first touched.
+    async fn begin(
+        &mut self,
+        index: usize,
+        phase: Phase,
+        strategy: Strategy,
+        pod: &Pod,
+    ) -> Result<()> {
+        let client = &self.app.client;
+        let prepared = match strategy {
+            Strategy::Evict => Answer::Done(None),
+            Strategy::Surge => surge::preflight(client, pod).await?.map(|()| None),
+            Strategy::Recreate => recreate::preflight(client, pod, &self.open[index])
+                .await?
+                .map(Some),
+        };
+        match prepared {
+            Answer::Done(copy) => self.enter(index, phase, None, copy).await,
+            Answer::Refused(why) => {
+                self.finish(index, Outcome::Refused(Refusal::Preflight), Some(why))
+                    .await
+            }
+        }
+    }
+
+    async fn enter(
+        &mut self,
+        index: usize,
+        phase: Phase,
+        cause: Option<String>,
+        copy: Option<String>,
+    ) -> Result<()> {
+        let message = match phase {
+            Phase::Surging => "starting a replacement beside the pod".to_owned(),
+            Phase::Evicting => "evicting the pod".to_owned(),
+            Phase::RollingBack => format!(
+                "undoing the move: {}",
+                cause.as_deref().unwrap_or("it did not finish in time")
+            ),
+            _ => "waiting for the replacement".to_owned(),
+        };
+        self.update(index, |status| {
+            status.explain(phase, format!("{phase:?}"), message);
+            status.saved_pod = copy.or(status.saved_pod.take());
+        })
+        .await
+    }
+
+    async fn create_copy(&mut self, index: usize) -> Result<()> {
+        let migration = &self.open[index];
+        let copy = migration
+            .status
+            .as_ref()
+            .and_then(|status| status.saved_pod.as_deref())
+            .context("status.savedPod is missing")?;
+        match self
+            .app
+            .actuator()
+            .create(migration.namespace_name(), copy)
+            .await?
+        {
+            Answer::Done(()) => Ok(()),
+            // Holding on would keep the namespace from ever being deleted.
+            Answer::Refused(why)
+                if recreate::namespace_is_going(&self.app.client, migration.namespace_name())
+                    .await? =>
+            {
+                self.finish(index, Outcome::Refused(Refusal::Cancelled), Some(why))
+                    .await
+            }
+            Answer::Refused(why) => {
+                let message = format!(
+                    "the pod cannot be created again yet, and is kept in status.savedPod: {why}"
+                );
+                self.update(index, |status| {
+                    status.explain(Phase::Replacing, "CreateRefused".into(), message)
+                })
+                .await
+            }
+        }
+    }
+
+    /// Puts right the detached pods whose PodMigration is gone, as after its finalizer was removed by hand.
+    pub(super) async fn sweep(&mut self) -> Result<()> {
+        let tended = |uid: &str| {
+            self.open.iter().any(|open| {
+                open.metadata.uid.as_deref() == Some(uid) && open.phase().is_in_flight()
+            })
+        };
+        let strays: Vec<_> = {
+            let cluster = self.app.state.cluster();
+            let specs = cluster
+                .pods()
+                .map(|(_, pod)| pod.spec())
+                .filter(|pod| !pod.terminating);
+            specs
+                .filter(|pod| {
+                    pod.template
+                        .labels
+                        .get(MIGRATION_LABEL)
+                        .is_some_and(|uid| !tended(uid))
+                })
+                .map(|pod| pod.name.clone())
+                .collect()
+        };
+        for name in strays {
+            let pod = Api::<Pod>::namespaced(self.app.client.clone(), name.namespace())
+                .get_opt(name.name())
+                .await?;
+            let Some(pod) = pod.filter(|pod| pod.labels().contains_key(MIGRATION_LABEL)) else {
+                continue;
+            };
+            let paused = self.app.switchboard.read().await?.paused;
+            match migration::tidy(surge::standing(&self.app.client, &pod).await?, paused) {
+                Command::Reattach => self.app.actuator().reattach(&pod).await?,
+                Command::Evict => drop(self.app.actuator().evict(&pod).await?),
+                _ => continue,
+            }
+            info!(pod = %name, "tidying a pod that an unfinished Surge left behind");
+        }
+        Ok(())
+    }
+}

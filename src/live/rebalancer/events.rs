@@ -1,0 +1,54 @@
+//! Kubernetes Events, written in the background so that no move waits for one.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::live::telemetry::Complaint;
+use crate::live::within_deadline;
+
+const BACKLOG: usize = 256;
+/// The API server's limit.
+const LONGEST_NOTE: usize = 1024;
+
+pub struct Events(mpsc::Sender<(Event, ObjectReference)>);
+
+impl Events {
+    pub fn start(tasks: &mut JoinSet<()>, client: Client) -> Self {
+        let (sender, mut backlog) = mpsc::channel(BACKLOG);
+        let recorder = Recorder::new(client, Reporter::from("trimtab"));
+        tasks.spawn(async move {
+            let mut complaint = Complaint::default();
+            while let Some((event, about)) = backlog.recv().await {
+                if let Err(cause) =
+                    within_deadline(async { Ok(recorder.publish(&event, &about).await?) }).await
+                {
+                    complaint.warn(format!("cannot write an Event: {cause:#}"));
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    /// Also logs it, so an Event that finds the backlog full is not lost altogether.
+    pub fn publish(&self, about: ObjectReference, type_: EventType, reason: &str, note: &str) {
+        tracing::info!(
+            kind = about.kind,
+            namespace = about.namespace,
+            name = about.name,
+            reason,
+            "{note}"
+        );
+        let note = Some(note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned());
+        let event = Event {
+            type_,
+            reason: reason.to_owned(),
+            note,
+            action: "Migrate".into(),
+            secondary: None,
+        };
+        let _ = self.0.try_send((event, about));
+    }
+}

@@ -1,0 +1,147 @@
+//! The config file's `rebalancer` section.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::review::Health;
+use super::window::Window;
+use crate::cluster::{Name, Selector};
+use crate::decide::rebalance::migration::Timing;
+use crate::decide::rebalance::settings::{self as rules, Allow, Limits};
+use crate::live::config::{period, section};
+use crate::live::convert::selectors;
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Off,
+    DryRun,
+    Active,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    pub mode: Mode,
+    pub scheduler_names: Vec<Name>,
+    #[serde(deserialize_with = "period")]
+    pub interval: Duration,
+    #[serde(with = "humantime_serde")]
+    sustain: Duration,
+    #[serde(deserialize_with = "period")]
+    payback: Duration,
+    #[serde(with = "humantime_serde")]
+    min_pod_age: Duration,
+    #[serde(with = "humantime_serde")]
+    cooldown: Duration,
+    #[serde(deserialize_with = "period")]
+    notice: Duration,
+    #[serde(deserialize_with = "period")]
+    timeout: Duration,
+    #[serde(deserialize_with = "period")]
+    pub review_after: Duration,
+    #[serde(with = "humantime_serde")]
+    pub keep_for: Duration,
+    #[serde(deserialize_with = "section")]
+    limits: Limits,
+    #[serde(deserialize_with = "section")]
+    allow: Allow,
+    excluded_namespaces: Vec<Name>,
+    #[serde(deserialize_with = "section")]
+    namespace_selector: LabelSelector,
+    #[serde(deserialize_with = "section")]
+    pod_selector: LabelSelector,
+    pub windows: Vec<Window>,
+    #[serde(deserialize_with = "section")]
+    pub health: Health,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let rules = rules::Settings::default();
+        Self {
+            mode: Mode::DryRun,
+            scheduler_names: vec!["default-scheduler".into(), "trimtab".into()],
+            interval: Duration::from_secs(10),
+            sustain: rules.sustain,
+            payback: rules.payback,
+            min_pod_age: rules.min_pod_age,
+            cooldown: rules.cooldown,
+            notice: Duration::from_secs(1),
+            timeout: Duration::from_secs(300),
+            review_after: Duration::from_secs(180),
+            keep_for: Duration::from_secs(24 * 3600),
+            limits: rules.limits,
+            allow: rules.allow,
+            excluded_namespaces: rules.excluded_namespaces,
+            namespace_selector: LabelSelector::default(),
+            pod_selector: LabelSelector::default(),
+            windows: Vec::new(),
+            health: Health::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn rules(&self) -> rules::Settings {
+        rules::Settings {
+            sustain: self.sustain,
+            payback: self.payback,
+            min_pod_age: self.min_pod_age,
+            cooldown: self.cooldown,
+            limits: self.limits.clone(),
+            allow: self.allow.clone(),
+            excluded_namespaces: self.excluded_namespaces.clone(),
+            namespace_selector: self.namespace_selector.tests(),
+            pod_selector: self.pod_selector.tests(),
+        }
+    }
+
+    pub fn timing(&self) -> Timing {
+        Timing {
+            notice: self.notice,
+            timeout: self.timeout,
+        }
+    }
+}
+
+/// Kubernetes' own type ignores unknown keys, so a slip of the pen would select everything.
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct LabelSelector {
+    match_labels: Option<BTreeMap<String, String>>,
+    match_expressions: Vec<Expression>,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+struct Expression {
+    key: Name,
+    operator: Operator,
+    #[serde(default)]
+    values: Vec<String>,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl LabelSelector {
+    fn tests(&self) -> Selector {
+        let mut selector = selectors::equalities(&self.match_labels);
+        let test = |each: &Expression| {
+            (
+                each.key.clone(),
+                selectors::test(&format!("{:?}", each.operator), &each.values),
+            )
+        };
+        selector.0.extend(self.match_expressions.iter().map(test));
+        selector
+    }
+}

@@ -1,0 +1,188 @@
+//! What Surge has to read: whether it is safe to start, and how a detached pod stands.
+
+use anyhow::Result;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::actuator::{Answer, DETACHED_FROM};
+use crate::cluster::{Selector, parse_quantity};
+use crate::decide::rebalance::migration::Detached;
+use crate::live::convert::selectors::{equalities, label_selector};
+use crate::live::convert::{self, MIGRATION_LABEL, TEMPLATE_HASH, list, text};
+
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+/// Refuses if anything would lose sight of the pod with its hash, or a quota has no room for a second.
+pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
+    let (namespace, all) = (text(&pod.metadata.namespace), &ListParams::default());
+    let listed = async {
+        tokio::try_join!(
+            async {
+                Api::<Service>::namespaced(client.clone(), namespace)
+                    .list(all)
+                    .await
+            },
+            async {
+                Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace)
+                    .list(all)
+                    .await
+            },
+            async { Api::<NetworkPolicy>::all(client.clone()).list(all).await },
+            async {
+                Api::<ResourceQuota>::namespaced(client.clone(), namespace)
+                    .list(all)
+                    .await
+            },
+        )
+    };
+    let (services, budgets, policies, quotas) = match Answer::of(listed.await)? {
+        Answer::Done(listed) => listed,
+        Answer::Refused(why) => return Ok(Answer::Refused(why)),
+    };
+
+    let labels = convert::labels(&pod.metadata.labels);
+    let by_hash = |selector: Selector| selector.tests(TEMPLATE_HASH) && selector.matches(&labels);
+    let services = services.iter().filter(|service| {
+        service
+            .spec
+            .as_ref()
+            .is_some_and(|spec| by_hash(equalities(&spec.selector)))
+    });
+    let budgets = budgets.iter().filter(|budget| {
+        budget
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.selector)
+            .map(label_selector)
+            .any(by_hash)
+    });
+    let policies = policies
+        .iter()
+        .filter(|policy| pod_selectors(policy).map(label_selector).any(by_hash));
+    let dependants = services.map(|service| ("Service", service.name_any()));
+    let dependants =
+        dependants.chain(budgets.map(|budget| ("PodDisruptionBudget", budget.name_any())));
+    if let Some((kind, name)) = dependants
+        .chain(policies.map(|policy| ("NetworkPolicy", policy.name_any())))
+        .next()
+    {
+        return Ok(Answer::Refused(format!(
+            "{kind} {name} selects on {TEMPLATE_HASH}"
+        )));
+    }
+    for quota in &quotas {
+        if let Some(resource) = exhausted(quota, pod)? {
+            return Ok(Answer::Refused(format!(
+                "ResourceQuota {} has no {resource} left for a second pod",
+                quota.name_any()
+            )));
+        }
+    }
+    Ok(Answer::Done(()))
+}
+
+/// The pods that a policy governs, and those that it lets in or out.
+fn pod_selectors(policy: &NetworkPolicy) -> impl Iterator<Item = &LabelSelector> {
+    policy.spec.iter().flat_map(|spec| {
+        let sources = list(&spec.ingress).iter().flat_map(|rule| list(&rule.from));
+        let destinations = list(&spec.egress).iter().flat_map(|rule| list(&rule.to));
+        sources
+            .chain(destinations)
+            .flat_map(|peer| &peer.pod_selector)
+            .chain(&spec.pod_selector)
+    })
+}
+
+/// Scopes are ignored, which can only refuse too much.
+fn exhausted<'a>(quota: &'a ResourceQuota, pod: &Pod) -> Result<Option<&'a str>> {
+    let (Some(spec), Some(status)) = (&pod.spec, &quota.status) else {
+        return Ok(None);
+    };
+    for (resource, hard) in status.hard.iter().flatten() {
+        let needed = match (resource.as_str(), resource.strip_prefix("limits.")) {
+            ("pods" | "count/pods", _) => 1.0,
+            (_, Some(limited)) => convert::limit(spec, limited)?,
+            (other, None) => convert::request(spec, None, other.trim_start_matches("requests."))?,
+        };
+        let used = status
+            .used
+            .as_ref()
+            .and_then(|used| used.get(resource))
+            .map_or(Ok(0.0), |used| parse_quantity(&used.0))?;
+        // Thousandths are not exact in binary.
+        if needed > 0.0 && parse_quantity(&hard.0).is_ok_and(|hard| used + needed > hard + 1e-6) {
+            return Ok(Some(resource));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn standing(client: &Client, pod: &Pod) -> Result<Detached> {
+    let stranded = Detached {
+        superfluous: false,
+        wanted_back: false,
+    };
+    let namespace = text(&pod.metadata.namespace);
+    let owner = pod
+        .owner_references()
+        .iter()
+        .find(|owner| owner.kind == "Deployment");
+    let (Some(owner), Some(replica_set)) = (
+        owner,
+        pod.annotations()
+            .get(DETACHED_FROM)
+            .filter(|name| convert::is_object_name(name)),
+    ) else {
+        return Ok(stranded);
+    };
+    let replica_set = Api::<ReplicaSet>::namespaced(client.clone(), namespace)
+        .get_opt(replica_set)
+        .await?;
+    let deployment = Api::<Deployment>::namespaced(client.clone(), namespace)
+        .get_opt(&owner.name)
+        .await?;
+    // Without its Deployment, the garbage collector takes the pod.
+    let Some(
+        deployment @ Deployment {
+            spec: Some(spec),
+            status: Some(status),
+            ..
+        },
+    ) = &deployment
+    else {
+        return Ok(stranded);
+    };
+    if status.observed_generation < deployment.metadata.generation {
+        return Ok(stranded);
+    }
+
+    // The status may still count the detached pod, so the others are counted too.
+    let selector = kube::core::Selector::try_from(spec.selector.clone())?;
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace)
+        .list(&ListParams::default().labels_from(&selector))
+        .await?;
+    let serving = |other: &&Pod| {
+        other.metadata.deletion_timestamp.is_none()
+            && convert::ready_at(other).is_some()
+            && !other.labels().contains_key(MIGRATION_LABEL)
+            && convert::workload(&other.metadata) == convert::workload(&pod.metadata)
+    };
+    let wanted = spec.replicas.unwrap_or(1);
+    Ok(Detached {
+        superfluous: status.available_replicas.unwrap_or(0) >= wanted
+            && pods.iter().filter(serving).count() as i32 >= wanted,
+        wanted_back: replica_set.is_some_and(|set| {
+            set.annotations().get(REVISION) == deployment.annotations().get(REVISION)
+                && set.metadata.deletion_timestamp.is_none()
+                && set
+                    .spec
+                    .as_ref()
+                    .is_some_and(|spec| spec.replicas.unwrap_or(1) > 0)
+        }),
+    })
+}
