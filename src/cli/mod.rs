@@ -28,6 +28,8 @@ enum Command {
     Resume(pause::Place),
     /// Compare placement policies on a usage trace or on generated load
     Simulate(simulate::Args),
+    /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
+    Tune(simulate::Setting),
     /// Train a model in the simulator
     Train(train::Args),
 }
@@ -59,6 +61,7 @@ pub fn run() -> ExitCode {
         Command::Pause(args) => pause::pause(args),
         Command::Resume(place) => pause::resume(place),
         Command::Simulate(args) => simulate::run(args),
+        Command::Tune(args) => simulate::tune(args),
         Command::Train(args) => train::run(args),
     };
     let (error, status) = match outcome {

@@ -1,135 +1,252 @@
-//! `trimtab simulate`: compares placement policies on a trace or on generated load.
+//! `trimtab simulate` compares placement policies, and `trimtab tune` finds the baselines' best settings.
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::anyhow;
-use clap::ValueEnum;
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
 
 use super::Failure;
+use super::train::{check_writable, progress_bar};
 use crate::model::Engine;
 use crate::sim::STEP;
-use crate::sim::compare::{CompareError, Comparison, Outcome, PolicyName};
+use crate::sim::compare::compare;
 use crate::sim::generator::Generator;
+use crate::sim::lineup::{Lineup, PolicyName, Tuning};
+use crate::sim::network::Sources;
+use crate::sim::report::Report;
 use crate::sim::scenario::Scenario;
+use crate::sim::tune;
+use crate::sim::world::World;
+use crate::store::network::{RoundTrips, Traffic};
 use crate::store::trace::Trace;
-
-const GENERATED: &str = "generated load (no --trace given)";
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, value_name = "NAME", default_value = "bursty")]
-    scenario: ScenarioName,
-    /// Usage to replay: CSV, plain or gzipped, with timestamp,workload,cpu,memory [default: generated load]
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-    #[arg(
-        long,
-        value_name = "A,B",
-        value_delimiter = ',',
-        default_value = "default,greedy,trimtab"
-    )]
-    policy: Vec<PolicyName>,
-    /// How many clusters to draw and average over
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..=10_000))]
-    seeds: u64,
-    /// The ONNX model of the trimtab policy [default: the shipped one]
+    #[command(flatten)]
+    setting: Setting,
+    /// The Q-network of the learned policies [default: the shipped one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
-    /// What runs the model
+    /// The migration policy of trimtab-ppo [default: the shipped one]
+    #[arg(long, value_name = "FILE")]
+    migration_model: Option<PathBuf>,
+    /// How soon a learned policy's move must have earned its cost [default: as shipped]
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    payback: Option<Duration>,
+    /// What runs the models
     #[arg(long, default_value_t)]
     engine: Engine,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Write each seed's nodes, pods and placements here
+    #[arg(long, value_name = "DIR")]
+    log: Option<PathBuf>,
+    /// Also write an HTML page with heat maps and the table
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-enum ScenarioName {
-    /// 40 nodes of 16 to 64 cores at 55% CPU use, for two days
-    Bursty,
+#[derive(clap::Args)]
+pub struct Setting {
+    /// bursty, dense, edge, pack, large, autoscaled, or a YAML file
+    #[arg(long, value_name = "NAME", default_value = "bursty")]
+    scenario: String,
+    /// Usage to replay: CSV, plain or gzipped, with timestamp,workload,cpu,memory [default: generated load]
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// A square matrix of round trips in ms, for a scenario with traffic [default: generated]
+    #[arg(long, value_name = "FILE")]
+    latency: Option<PathBuf>,
+    /// Traffic between services as JSON, for a scenario with traffic [default: generated]
+    #[arg(long, value_name = "FILE")]
+    graph: Option<PathBuf>,
+    /// [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    policy: Vec<PolicyName>,
+    /// How many clusters to draw and average over [default: 8, or 2 for large]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    seeds: Option<u64>,
+    /// 0 compares placement alone [default: the scenario's]
+    #[arg(long, value_name = "N")]
+    moves_per_step: Option<usize>,
+    /// How much history the policies see before they act [default: all, a day]
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    watched: Option<Duration>,
+    /// Between samples [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    step: Option<Duration>,
+    /// Between rounds of moves [default: every step]
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    interval: Option<Duration>,
+    /// Settings of the tuned baselines, from `trimtab tune` [default: the stored ones]
+    #[arg(long, value_name = "FILE")]
+    tuned: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Report {
-    scenario: ScenarioName,
+fn positive_duration(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    ensure!(!duration.is_zero(), "it must be above zero");
+    Ok(duration)
+}
+
+/// What the flags name, read and checked.
+struct Inputs {
+    scenario: Scenario,
+    trace: Trace,
+    /// What to call the trace.
     load: String,
-    seeds: u64,
-    results: Vec<Outcome>,
+    sources: Sources,
+    policies: Vec<PolicyName>,
+    tuned: Tuning,
+}
+
+fn describe(what: &str, flag: &str, path: Option<&PathBuf>) -> String {
+    path.map_or_else(
+        || format!("generated {what} (no --{flag} given)"),
+        |path| path.display().to_string(),
+    )
+}
+
+impl Setting {
+    fn read(&self) -> Result<Inputs> {
+        let named = Scenario::named(&self.scenario)?;
+        let scenario = Scenario {
+            seeds: self.seeds.unwrap_or(named.seeds),
+            moves_per_step: self.moves_per_step.unwrap_or(named.moves_per_step),
+            watched: self.watched.or(named.watched),
+            step: self.step.unwrap_or(named.step),
+            interval: self.interval.or(named.interval),
+            ..named
+        };
+        scenario.check()?;
+        ensure!(
+            scenario.traffic || (self.latency.is_none() && self.graph.is_none()),
+            "--latency and --graph need a scenario with traffic, such as edge"
+        );
+        let mut sources = Sources::generated();
+        if let Some(path) = &self.latency {
+            sources.round_trips = RoundTrips::read(path)?;
+        }
+        if let Some(path) = &self.graph {
+            sources.traffic = Traffic::read(path)?;
+        }
+        let tuned = match &self.tuned {
+            Some(path) => {
+                let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+                read().with_context(|| path.display().to_string())?
+            }
+            None => Tuning::stored(scenario.base)?,
+        };
+        let trace = match &self.trace {
+            Some(path) => Trace::read(path, scenario.step)?,
+            None => {
+                let week = Generator::default();
+                let steps =
+                    scenario
+                        .steps()
+                        .max(if scenario.step == STEP { week.steps } else { 0 });
+                Generator {
+                    steps,
+                    step: scenario.step,
+                    ..week
+                }
+                .trace(0)
+            }
+        };
+        Ok(Inputs {
+            policies: if self.policy.is_empty() {
+                PolicyName::all_for(&scenario)
+            } else {
+                self.policy.clone()
+            },
+            load: describe("load", "trace", self.trace.as_ref()),
+            scenario,
+            trace,
+            sources,
+            tuned,
+        })
+    }
+}
+
+impl Inputs {
+    fn draw(&self, seed: u64) -> Result<World<'_>> {
+        let world = self
+            .scenario
+            .draw(&self.trace, seed)
+            .with_context(|| self.load.clone())?;
+        Ok(world.connected(&self.sources))
+    }
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let (trace, load) = match &args.trace {
-        Some(path) => (
-            Trace::read(path, STEP).map_err(Failure::input)?,
-            path.display().to_string(),
-        ),
-        None => (Generator::default().trace(0), GENERATED.to_owned()),
-    };
-    let comparison = Comparison {
-        scenario: match args.scenario {
-            ScenarioName::Bursty => Scenario::bursty(),
-        },
-        trace: &trace,
-        policies: &args.policy,
-        seeds: args.seeds,
-        model: args.model.as_deref(),
-        engine: args.engine,
-    };
-    let results = comparison.run().map_err(|error| match error {
-        CompareError::Scenario(cause) => Failure::input(anyhow!("{load}: {cause}")),
-        other => Failure::input(other),
-    })?;
-    let report = Report {
-        scenario: args.scenario,
-        load,
-        seeds: args.seeds,
-        results,
-    };
-    let mut out = io::stdout().lock();
-    if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
+    let report = simulate(&args).map_err(Failure::input)?;
+    if let Some(path) = &args.report {
+        fs::write(path, report.html()?).with_context(|| path.display().to_string())?;
+    }
+    let text = if args.json {
+        serde_json::to_string_pretty(&report)? + "\n"
     } else {
-        write_table(&mut out, &report)?;
-    }
-    Ok(())
+        report.text()?
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-fn write_table(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    writeln!(
-        out,
-        "Scenario {} on {}, seeds: {}. A lower objective is better.\n",
-        name_of(&report.scenario),
-        report.load,
-        report.seeds
+fn simulate(args: &Args) -> Result<Report> {
+    args.report.as_deref().map(check_writable).transpose()?;
+    let setting = &args.setting;
+    let inputs = setting.read()?;
+    let lineup = Lineup {
+        tuned: inputs.tuned,
+        model: args.model.as_deref(),
+        migration_model: args.migration_model.as_deref(),
+        engine: args.engine,
+        payback: args.payback,
+    };
+    let seeds = inputs.scenario.seeds;
+    let bar = progress_bar(seeds as usize * inputs.policies.len());
+    let results = compare(
+        |seed| inputs.draw(seed),
+        seeds,
+        &inputs.policies,
+        &lineup,
+        args.log.as_deref(),
+        || bar.inc(1),
     )?;
-    writeln!(
-        out,
-        "policy    objective  imbalance      hot    delay  CPU use  memory > 95%  nodes  unfit pods"
-    )?;
-    for Outcome { policy, figures } in &report.results {
-        writeln!(
-            out,
-            "{:<8} {:>10.4} {:>10.4} {:>7.2}% {:>8.2} {:>7.1}% {:>12.2}% {:>6.1} {:>11.1}",
-            name_of(policy),
-            figures.objective,
-            figures.imbalance,
-            100.0 * figures.hot_share,
-            figures.delay,
-            100.0 * figures.utilization,
-            100.0 * figures.memory_pressure_share,
-            figures.nodes_in_use,
-            figures.unfit_pods,
-        )?;
-    }
-    Ok(())
+    let network = inputs.scenario.traffic.then(|| {
+        let round_trips = describe("round trips", "latency", setting.latency.as_ref());
+        format!(
+            "{round_trips} and {}",
+            describe("traffic", "graph", setting.graph.as_ref())
+        )
+    });
+    Ok(Report {
+        scenario: setting.scenario.clone(),
+        load: inputs.load,
+        network,
+        seeds,
+        settings: inputs.scenario,
+        results,
+    })
 }
 
-fn name_of(value: &impl ValueEnum) -> String {
-    value
-        .to_possible_value()
-        .map(|value| value.get_name().to_owned())
-        .unwrap_or_default()
+pub fn tune(setting: Setting) -> Result<(), Failure> {
+    let inputs = setting.read().map_err(Failure::input)?;
+    let worlds: Result<Vec<_>> = (0..inputs.scenario.seeds)
+        .map(|seed| inputs.draw(seed))
+        .collect();
+    let found = |policy, score| eprintln!("{policy}: {score:.4}");
+    let tuned = tune::tune(
+        &worlds.map_err(Failure::input)?,
+        &inputs.policies,
+        inputs.tuned,
+        found,
+    )?;
+    Ok(writeln!(
+        io::stdout(),
+        "{}",
+        serde_json::to_string_pretty(&tuned)?
+    )?)
 }

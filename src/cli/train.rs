@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
 use crate::model::QNetwork;
@@ -87,10 +88,17 @@ pub fn run(
     Ok(())
 }
 
-/// Fails before the training, not after it.
-fn check_writable(out: &Path) -> anyhow::Result<()> {
+/// Drawn on stderr if that is a terminal, and gone once it is dropped.
+pub fn progress_bar(length: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len}, {eta} left");
+    ProgressBar::new(length as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// Fails before the work, not after it.
+pub fn check_writable(out: &Path) -> anyhow::Result<()> {
     if out.is_dir() {
-        return Err(anyhow!("--out {} is a folder", out.display()));
+        return Err(anyhow!("{} is a folder", out.display()));
     }
     let folder = out.parent().filter(|folder| !folder.as_os_str().is_empty());
     tempfile::tempfile_in(folder.unwrap_or(Path::new(".")))

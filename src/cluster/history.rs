@@ -21,6 +21,12 @@ pub struct Profile {
     pub latest: f32,
     pub mean_10m: f32,
     pub mean_1h: f32,
+    pub mean_6h: f32,
+    /// The change to expect within the next hour or two. A pod that keeps switching returns to its
+    /// mean, and one that seldom does stays as it is.
+    pub rebound: f32,
+    /// The square of the range that it has shown. A sum takes the pods for independent.
+    pub swing: f32,
     /// The highest use, fading over two days. A sum of peaks is the case that all burst at once.
     pub peak: f32,
     /// Variance around `mean_10m`. A sum takes the pods for independent.
@@ -40,6 +46,9 @@ impl Profile {
             latest: cpu,
             mean_10m: cpu,
             mean_1h: cpu,
+            mean_6h: cpu,
+            rebound: 0.0,
+            swing: 0.0,
             peak: cpu,
             jitter: 0.0,
             recent: [cpu; 12],
@@ -79,6 +88,9 @@ impl Profile {
         self.latest += factor * other.latest;
         self.mean_10m += factor * other.mean_10m;
         self.mean_1h += factor * other.mean_1h;
+        self.mean_6h += factor * other.mean_6h;
+        self.rebound += factor * other.rebound;
+        self.swing += factor * other.swing;
         self.peak += factor * other.peak;
         self.jitter += factor * other.jitter;
         self.memory += factor * other.memory;
@@ -116,6 +128,13 @@ impl Sub<&Self> for Profile {
     }
 }
 
+/// The part of the way back to the mean that is likely: most of it, if jitter is large beside both
+/// that way and the peak. The constants fit the Bitbrains training trace.
+fn rebound(to_mean: f32, jitter: f32, peak: f32) -> f32 {
+    let beside = |variance: f32| jitter / (jitter + variance + f32::MIN_POSITIVE);
+    to_mean * beside(0.15 * to_mean.powi(2)).midpoint(beside(0.03 * peak.powi(2)))
+}
+
 fn mean<const N: usize>(values: &[f32; N]) -> f32 {
     values.iter().sum::<f32>() / N as f32
 }
@@ -142,10 +161,14 @@ pub struct History {
 
 impl History {
     pub fn starting_with(reading: Reading) -> Self {
+        Self::known(Profile::steady(reading.usage), reading.at)
+    }
+
+    pub fn known(profile: Profile, at: Timestamp) -> Self {
         Self {
-            profile: Profile::steady(reading.usage),
-            first: reading.at,
-            last: reading.at,
+            profile,
+            first: at,
+            last: at,
         }
     }
 
@@ -176,12 +199,20 @@ impl History {
         let fade = step / (step + PEAK_SPAN.as_secs_f32());
 
         let profile = &mut self.profile;
+        let jitter_before = profile.jitter;
         profile.jitter += weight(JITTER_SPAN) * ((cpu - profile.mean_10m).powi(2) - profile.jitter);
         profile.mean_10m += weight(10 * MINUTE) * (cpu - profile.mean_10m);
         profile.mean_1h += weight(HOUR) * (cpu - profile.mean_1h);
         profile.peak = cpu.max(profile.peak + fade * (cpu - profile.peak));
         profile.memory_peak =
             memory.max(profile.memory_peak + fade * (memory - profile.memory_peak));
+        profile.mean_6h += weight(JITTER_SPAN) * (cpu - profile.mean_6h);
+        profile.rebound = rebound(
+            profile.mean_6h - cpu,
+            jitter_before.min(profile.jitter),
+            profile.peak,
+        );
+        profile.swing = (profile.peak - cpu.min(profile.mean_6h)).powi(2);
         profile.latest = cpu;
         profile.memory = memory;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pod::Coverage;
-use super::{Cluster, Node, NodeId, Pod, Profile, Template, Timestamp, Usage};
+use super::{Cluster, Node, NodeId, Pod, Profile, Resources, Template, Timestamp, Usage};
 
 /// For a pod that requests nothing. kube-scheduler assumes the same when it scores.
 const DEFAULT_USE: Usage = Usage {
@@ -145,8 +145,17 @@ impl Cluster {
         self.totals = totals;
     }
 
-    /// Sums a node's load afresh, so that no error builds up, or drops a node that nothing refers to.
+    /// Brings a node's sums up to date once its pods have changed.
     pub(super) fn settle(&mut self, id: NodeId) {
+        let pods = self.nodes[id].pods.iter();
+        self.nodes[id].requested = pods.fold(Resources::default(), |sum, &pod| {
+            sum + self.pods[pod].spec.template.requests
+        });
+        self.sum_load(id);
+    }
+
+    /// Sums a node's load afresh, so that no error builds up, or drops a node that nothing refers to.
+    pub(super) fn sum_load(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if !node.listed && node.pods.is_empty() && node.reserved.is_empty() {
             self.node_ids.remove(&node.spec.name);

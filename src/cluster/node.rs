@@ -59,6 +59,8 @@ pub struct Node {
     /// False while only its pods vouch for it: the two watches run independently.
     pub(super) listed: bool,
     pub(super) pods: Vec<PodId>,
+    /// The sum over `pods`.
+    pub(super) requested: Resources,
     /// The ledger's pods for this node, with their expected use.
     pub(super) reserved: Vec<(Uid, Profile)>,
     /// Use that the pods' own readings do not explain, such as system daemons.
@@ -89,6 +91,7 @@ impl Node {
             spec: NodeSpec::new(name, Resources::default()),
             listed: false,
             pods: Vec::new(),
+            requested: Resources::default(),
             reserved: Vec::new(),
             unexplained: None,
             last_sample: None,
@@ -103,6 +106,10 @@ impl Node {
 
     pub fn pods(&self) -> &[PodId] {
         &self.pods
+    }
+
+    pub fn requested(&self) -> Resources {
+        self.requested
     }
 
     /// Allocatable memory, and CPU in reference cores. Never zero, so that it can divide.

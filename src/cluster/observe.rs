@@ -2,7 +2,7 @@
 
 use super::node::SampleTime;
 use super::pod::Coverage;
-use super::{Cluster, History, NodeId, PodId, Reading, Timestamp, Usage};
+use super::{Cluster, History, NodeId, PodId, Profile, Reading, Timestamp, Usage};
 
 /// One poll of the usage source. CPU is in the cores of the node that it was measured on.
 #[derive(Debug, Default)]
@@ -51,10 +51,19 @@ impl Cluster {
         }
         self.workloads.forget_old(now);
         for id in self.nodes.keys().collect::<Vec<_>>() {
-            self.settle(id);
+            self.sum_load(id);
         }
         self.tick(now);
         refused
+    }
+
+    /// Replaces what is known of pods' use, for the simulator's clairvoyant yardstick.
+    pub fn foresee(&mut self, pods: impl Iterator<Item = (PodId, Profile)>, now: Timestamp) {
+        for (id, profile) in pods {
+            let pod = &mut self.pods[id];
+            pod.history = Some(History::known(profile, now));
+        }
+        self.observe(&Sample::default(), now);
     }
 
     fn in_reference_cores(&self, node: NodeId, reading: Reading) -> Option<Reading> {

@@ -103,6 +103,23 @@ impl Add for Resources {
     }
 }
 
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores.saturating_sub(other.millicores),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+}
+
+impl Resources {
+    pub fn fits_in(self, room: Self) -> bool {
+        self.millicores <= room.millicores && self.bytes <= room.bytes
+    }
+}
+
 /// What is measured: CPU in cores, memory in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {

@@ -2,6 +2,7 @@
 
 pub mod features;
 pub mod objective;
+mod pack;
 pub mod place;
 mod preference;
 pub mod price;

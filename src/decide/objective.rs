@@ -3,6 +3,21 @@
 //! Costs are per five-minute step and per node of average size, so a cluster's objective is the sum
 //! over its nodes, each weighted by its capacity, divided by their number.
 
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Tier;
+
+/// What the cluster is run for.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Objective {
+    /// Even use of every node.
+    #[default]
+    Balance,
+    /// Even use of as few nodes as will do, for a node autoscaler to remove the rest.
+    Pack,
+}
+
 /// α, β and δ of the reward. The reference objective has them all at 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weights {
@@ -24,8 +39,9 @@ impl Default for Weights {
 pub const IMBALANCE_COST: f32 = 10.0;
 const QUEUEING_COST: f32 = 0.05;
 const ROUND_TRIP_COST_PER_MS: f32 = 0.002;
-/// 0.005 for one move a node a day, in the 288 steps of that day.
-const MOVE_COST: f32 = 0.005 * 288.0;
+pub const COST_OF_A_MOVE_A_NODE_A_DAY: f32 = 0.005;
+/// The same, in the 288 steps of that day.
+const MOVE_COST: f32 = COST_OF_A_MOVE_A_NODE_A_DAY * 288.0;
 
 /// The means of seven equally likely slices of a standard normal distribution.
 const NORMAL_SLICES: [f32; 7] = [-1.579, -0.801, -0.368, 0.0, 0.368, 0.801, 1.579];
@@ -58,6 +74,16 @@ impl Weights {
 
     pub fn move_cost(&self) -> f32 {
         self.migration * MOVE_COST
+    }
+}
+
+/// How many plain moves one move of a pod counts as.
+pub fn tier_factor(tier: Tier) -> f32 {
+    match tier {
+        Tier::Low => 0.5,
+        Tier::Normal => 1.0,
+        Tier::High => 2.0,
+        Tier::Critical => 4.0,
     }
 }
 

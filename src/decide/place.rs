@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use super::objective::Objective;
+use super::pack::Spare;
 use super::preference;
 use super::price::{self, Company};
 use super::value::{NodeState, Policy, Surroundings, Valuer};
@@ -54,6 +56,11 @@ pub struct Settings {
     pub locality: Fraction,
     /// How much fuller a node may be and still win against one that holds all of the pod's replicas.
     pub replica_spread: Fraction,
+    /// Under `Objective::Pack`, the CPU use to fill nodes to in the day's busiest hour.
+    pub pack_to: Fraction,
+    /// A key of its own in the config file, since the rebalancer shares it.
+    #[serde(skip)]
+    pub objective: Objective,
 }
 
 impl Default for Settings {
@@ -63,6 +70,8 @@ impl Default for Settings {
             memory_ceiling: Fraction(0.9),
             locality: Fraction(0.1),
             replica_spread: Fraction(0.25),
+            pack_to: Fraction(0.65),
+            objective: Objective::default(),
         }
     }
 }
@@ -168,7 +177,8 @@ impl Offer<'_> {
 
     /// Scores the offered nodes. `None` if none has fresh metrics: the scheduler then decides alone.
     pub fn rank(&self, valuer: &mut Valuer) -> Option<Ranking> {
-        let surroundings = Surroundings::of(self.cluster, self.now)?;
+        let spare = Spare::of(self.cluster, self.settings, self.now);
+        let surroundings = spare.set_aside(Surroundings::of(self.cluster, self.now)?);
         if !self.nodes.iter().any(|&id| self.is_measured(id)) {
             return None;
         }
@@ -210,7 +220,10 @@ impl Offer<'_> {
             self.settings,
         );
         for (candidate, cost) in candidates.iter_mut().zip(costs.chunks_exact(2)) {
-            candidate.q = cost[0] - cost[1] - company.cost(candidate.node);
+            candidate.q = cost[0]
+                - cost[1]
+                - company.cost(candidate.node)
+                - spare.reluctance(candidate.node) * full_load;
         }
 
         // Preferences about other pods are not evaluated here, so any node might be the preferred one.

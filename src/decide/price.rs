@@ -9,6 +9,8 @@ use crate::cluster::{Cluster, Distances, NodeId, Peers, Profile, Template};
 
 /// The round trip at which half of `Settings::locality` is lost.
 const NEARBY_MS: f32 = 1.0;
+/// A gap in load is gone within the hour, while peers stay apart until one of them restarts.
+const DISTANCE_OUTLASTS_LOAD: f32 = 12.0;
 
 /// What it costs to put this pod on a node that is fuller by its whole capacity.
 ///
@@ -41,7 +43,8 @@ impl<'a> Company<'a> {
         Self {
             distances: cluster.distances(peers),
             replicas,
-            cost_per_ms: weights.round_trip_cost(1.0)
+            cost_per_ms: crate::knob(0, DISTANCE_OUTLASTS_LOAD)
+                * weights.round_trip_cost(1.0)
                 * peers.cluster_share
                 * cluster.totals().nodes as f32,
             remoteness_cost: settings.locality.get() * full_load,

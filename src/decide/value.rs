@@ -104,15 +104,87 @@ pub const MEMORY_COST: f32 = 0.5;
 const MEMORY_PRESSURE_COST: f32 = 10.0;
 const MEMORY_PRESSURE_FROM: f32 = 0.8;
 
-/// The objective's expected value for one core of the node, under its latest use and its variance.
-pub fn analytic_cost(node: &NodeState, surroundings: &Surroundings, weights: &Weights) -> f32 {
-    let deviation =
-        (node.load.daily_variance() + node.load.short_variance()).sqrt() / node.capacity.cpu;
-    weights.expected_node_cost(node.cpu(), deviation, surroundings.per_core.latest)
+/// What the analytic cost takes a node's future to be.
+#[derive(Clone, Copy, Debug)]
+pub enum Outlook {
+    /// Its latest use, give or take this multiple of its past variance.
+    Latest { variance_weight: f32 },
+    /// `Profile::recent` holds the coming hour. Only a simulator can know that.
+    Foreseen,
+}
+
+impl Default for Outlook {
+    fn default() -> Self {
+        Self::Latest {
+            variance_weight: 1.0,
+        }
+    }
+}
+
+impl Outlook {
+    /// The cost of the node's CPU and memory, weighted by its size, so that costs add across nodes.
+    pub fn weighted_cost(
+        self,
+        node: &NodeState,
+        surroundings: &Surroundings,
+        weights: &Weights,
+    ) -> f32 {
+        let (memory, mean) = (node.memory(), surroundings.mean_capacity);
+        let memory_cost = crate::knob(1, MEMORY_COST) * memory.powi(2)
+            + crate::knob(2, MEMORY_PRESSURE_COST)
+                * (memory - crate::knob(3, MEMORY_PRESSURE_FROM))
+                    .max(0.0)
+                    .powi(2);
+        node.capacity.cpu / mean.cpu * self.cost(node, surroundings, weights)
+            + node.capacity.memory / mean.memory * memory_cost
+    }
+
+    /// The objective's expected value for one core of the node.
+    pub fn cost(self, node: &NodeState, surroundings: &Surroundings, weights: &Weights) -> f32 {
+        let (load, cluster) = (&node.load, &surroundings.per_core);
+        match self {
+            Self::Latest { .. } if crate::knob(10, 0.0) > 0.0 => {
+                use crate::knob as k;
+                let m = |l: &Profile| {
+                    l.latest
+                        + k(11, 1.0) * l.rebound
+                        + k(12, 0.0) * (l.mean_1d() - l.latest)
+                        + k(13, 0.0) * (l.peak - l.latest)
+                };
+                let v = k(14, 0.0) * load.daily_variance()
+                    + k(15, 2.0) * load.jitter
+                    + k(16, 0.0) * load.swing
+                    + k(17, 0.0) * load.short_variance();
+                let c = node.capacity.cpu;
+                let pk = load.peak / c - cluster.peak;
+                let dd = load.mean_1d() / c - cluster.mean_1d();
+                weights.expected_node_cost(m(load) / c, v.max(0.0).sqrt() / c, m(cluster))
+                    + 10.0
+                        * (k(18, 0.0) * pk * pk
+                            + k(19, 0.0) * dd * dd
+                            + k(20, 0.0) * load.swing / c / c)
+            }
+            Self::Latest { variance_weight } => {
+                let variance = variance_weight * (load.daily_variance() + load.short_variance());
+                weights.expected_node_cost(
+                    node.cpu(),
+                    variance.sqrt() / node.capacity.cpu,
+                    cluster.latest,
+                )
+            }
+            Self::Foreseen => {
+                let steps = load.recent.iter().zip(cluster.recent);
+                let costs =
+                    steps.map(|(cores, mean)| weights.node_cost(cores / node.capacity.cpu, mean));
+                costs.sum::<f32>() / load.recent.len() as f32
+            }
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Valuer {
+    outlook: Outlook,
     model: Option<Box<dyn ValueModel>>,
 }
 
@@ -121,8 +193,16 @@ impl Valuer {
         Self::default()
     }
 
+    pub fn with_outlook(outlook: Outlook) -> Self {
+        Self {
+            outlook,
+            model: None,
+        }
+    }
+
     pub fn learned(model: impl ValueModel + 'static) -> Self {
         Self {
+            outlook: Outlook::default(),
             model: Some(Box::new(model)),
         }
     }
@@ -134,7 +214,7 @@ impl Valuer {
             .unwrap_or_default()
     }
 
-    /// The cost of each state, weighted by the node's size, so that costs add across nodes.
+    /// The weighted cost of each state, with the model's residual.
     pub fn costs(
         &mut self,
         states: impl IntoIterator<Item = NodeState>,
@@ -149,16 +229,9 @@ impl Valuer {
             Vec::with_capacity(count),
         );
         for state in states {
-            let size = state.capacity.cpu / mean.cpu;
-            let memory = state.memory();
-            let memory_cost = MEMORY_COST * memory.powi(2)
-                + MEMORY_PRESSURE_COST * (memory - MEMORY_PRESSURE_FROM).max(0.0).powi(2);
-            costs.push(
-                size * analytic_cost(&state, surroundings, &weights)
-                    + state.capacity.memory / mean.memory * memory_cost,
-            );
+            costs.push(self.outlook.weighted_cost(&state, surroundings, &weights));
             if self.model.is_some() {
-                sizes.push(size);
+                sizes.push(state.capacity.cpu / mean.cpu);
                 rows.push(features::encode(&state, surroundings));
             }
         }

@@ -24,7 +24,8 @@ use crate::sandbox::{NodeSpec, Sandbox, SchedulerSpec, Workload, wait_until};
 use crate::sim::controller::Controller;
 use crate::sim::generator::Generator;
 use crate::sim::policy::{Measurement, Policy};
-use crate::sim::scenario::{Scenario, World, resources};
+use crate::sim::scenario::Scenario;
+use crate::sim::world::{World, resources};
 use crate::sim::{STEP, STEPS_PER_DAY};
 
 const NODES: [usize; 5] = [0, 1, 2, 3, 4];

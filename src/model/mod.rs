@@ -19,17 +19,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::decide::features::{FEATURE_COUNT, Features, SCHEMA_VERSION};
 use crate::decide::objective::Weights;
+use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
 use crate::decide::value::{ModelError, ValueModel};
 pub use dense::{Dense, Layer};
 use file::Contract;
 use runtime::Runtime;
 
 const SHIPPED: &[u8] = include_bytes!("../../onnx/placement.onnx");
+const SHIPPED_MIGRATION: &[u8] = include_bytes!("../../onnx/migration.onnx");
 const MAX_FILE_MIB: u64 = 16;
 const PLACEMENT: Contract = Contract {
     kind: "placement",
     schema: SCHEMA_VERSION,
     inputs: FEATURE_COUNT,
+    outputs: 1,
+};
+const MIGRATION: Contract = Contract {
+    kind: "migration",
+    schema: proposal::SCHEMA_VERSION,
+    inputs: proposal::FEATURE_COUNT,
     outputs: 1,
 };
 
@@ -86,8 +94,14 @@ pub enum LoadError {
 }
 
 /// The placement model: a node's features in, the residual on its analytic cost out.
-pub struct QNetwork {
+pub struct QNetwork(Network);
+
+/// The migration model: a proposal's features in, what to add to its log odds of migrating out.
+pub struct MigrationNetwork(Network);
+
+struct Network {
     runner: Runner,
+    inputs: usize,
     reward: Weights,
 }
 
@@ -99,15 +113,7 @@ enum Runner {
 impl QNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        let Some(path) = path else {
-            return Self::from_onnx(SHIPPED, engine);
-        };
-        read_bounded(path)
-            .and_then(|onnx| Self::from_onnx(&onnx, engine))
-            .map_err(|cause| LoadError::InFile {
-                path: path.to_owned(),
-                cause: Box::new(cause),
-            })
+        Network::load(PLACEMENT, path, SHIPPED, engine).map(Self)
     }
 
     /// The bytes of an ONNX file that `load` accepts if the layers lead from `FEATURE_COUNT`
@@ -117,22 +123,88 @@ impl QNetwork {
     }
 
     pub fn from_dense(dense: Dense, reward: Weights) -> Self {
-        Self {
+        Self(Network {
             runner: Runner::BuiltIn(dense),
+            inputs: PLACEMENT.inputs,
             reward,
-        }
+        })
     }
 
     /// The engine in use; never `Auto`.
     pub fn engine(&self) -> Engine {
-        match self.runner {
+        match self.0.runner {
             Runner::OnnxRuntime(_) => Engine::OnnxRuntime,
             Runner::BuiltIn(_) => Engine::BuiltIn,
         }
     }
+}
 
-    fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
-        let (graph, reward) = PLACEMENT.check(onnx)?;
+impl MigrationNetwork {
+    /// Without a path, loads the model that is embedded in the binary.
+    pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
+        Network::load(MIGRATION, path, SHIPPED_MIGRATION, engine).map(Self)
+    }
+
+    pub fn export(layers: &[Layer], reward: Weights, provenance: &str) -> Vec<u8> {
+        MIGRATION.export(layers, reward, provenance)
+    }
+
+    pub fn from_dense(dense: Dense) -> Self {
+        Self(Network {
+            runner: Runner::BuiltIn(dense),
+            inputs: MIGRATION.inputs,
+            reward: Weights::default(),
+        })
+    }
+
+    /// The log odds that each proposal's pod should migrate.
+    pub fn log_odds(&mut self, proposals: &[Proposal]) -> Result<Vec<f32>, ModelError> {
+        let rows: Vec<_> = proposals
+            .iter()
+            .flat_map(|proposal| proposal.features)
+            .collect();
+        let outputs = self.0.run(&rows).map_err(ModelError)?;
+        if !outputs.iter().all(|output| output.is_finite()) {
+            return Err(ModelError(LoadError::NotFinite.to_string()));
+        }
+        Ok(proposals
+            .iter()
+            .zip(outputs)
+            .map(|(proposal, output)| proposal.prior() + output)
+            .collect())
+    }
+}
+
+impl MigrationPolicy for MigrationNetwork {
+    fn decide(&mut self, proposals: &[Proposal]) -> Result<Vec<bool>, ModelError> {
+        Ok(self
+            .log_odds(proposals)?
+            .into_iter()
+            .map(|odds| odds > 0.0)
+            .collect())
+    }
+}
+
+impl Network {
+    fn load(
+        contract: Contract,
+        path: Option<&Path>,
+        shipped: &[u8],
+        engine: Engine,
+    ) -> Result<Self, LoadError> {
+        let Some(path) = path else {
+            return Self::from_onnx(contract, shipped, engine);
+        };
+        read_bounded(path)
+            .and_then(|onnx| Self::from_onnx(contract, &onnx, engine))
+            .map_err(|cause| LoadError::InFile {
+                path: path.to_owned(),
+                cause: Box::new(cause),
+            })
+    }
+
+    fn from_onnx(contract: Contract, onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        let (graph, reward) = contract.check(onnx)?;
         let layers = file::dense_layers(&graph);
         // A ReLU can swallow a NaN, in one engine and not in the other, so probes may miss it.
         let mut weights = layers
@@ -159,13 +231,19 @@ impl QNetwork {
                 runtime => Runner::OnnxRuntime(runtime?),
             },
         };
-        let mut network = Self { runner, reward };
+        let mut network = Self {
+            runner,
+            inputs: contract.inputs,
+            reward,
+        };
         network.probe()?;
         Ok(network)
     }
 
     fn probe(&mut self) -> Result<(), LoadError> {
-        let rows = [0.0, 0.1, 0.5, 1.0, 2.0].map(|level| [level; FEATURE_COUNT]);
+        let rows = [0.0, 0.1, 0.5, 1.0, 2.0]
+            .map(|level| vec![level; self.inputs])
+            .concat();
         let outputs = self.run(&rows).map_err(LoadError::Run)?;
         if outputs.iter().all(|output| output.is_finite()) {
             Ok(())
@@ -174,34 +252,34 @@ impl QNetwork {
         }
     }
 
-    fn run(&mut self, rows: &[Features]) -> Result<Vec<f32>, String> {
-        if rows.is_empty() {
+    fn run(&mut self, values: &[f32]) -> Result<Vec<f32>, String> {
+        let rows = values.len() / self.inputs;
+        if rows == 0 {
             return Ok(Vec::new());
         }
-        let values = rows.as_flattened();
         let outputs = match &mut self.runner {
             Runner::OnnxRuntime(runtime) => runtime
-                .run(values, FEATURE_COUNT)
+                .run(values, self.inputs)
                 .map_err(|error| error.to_string())?,
             Runner::BuiltIn(dense) => dense
-                .run(values, FEATURE_COUNT)
+                .run(values, self.inputs)
                 .map_err(|error| error.to_string())?,
         };
-        if outputs.len() == rows.len() {
+        if outputs.len() == rows {
             Ok(outputs)
         } else {
-            Err(format!("{} outputs for {} rows", outputs.len(), rows.len()))
+            Err(format!("{} outputs for {rows} rows", outputs.len()))
         }
     }
 }
 
 impl ValueModel for QNetwork {
     fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError> {
-        self.run(rows).map_err(ModelError)
+        self.0.run(rows.as_flattened()).map_err(ModelError)
     }
 
     fn weights(&self) -> Weights {
-        self.reward
+        self.0.reward
     }
 }
 

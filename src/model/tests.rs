@@ -20,12 +20,13 @@ fn export(layers: &[Layer]) -> Vec<u8> {
     QNetwork::export(layers, Weights::default(), "test")
 }
 
+fn from_onnx(onnx: &[u8], engine: Engine) -> Result<QNetwork, LoadError> {
+    Network::from_onnx(PLACEMENT, onnx, engine).map(QNetwork)
+}
+
 fn assert_refused(onnx: &[u8], cause: &str) {
     for engine in ENGINES {
-        let message = QNetwork::from_onnx(onnx, engine)
-            .err()
-            .expect("refused")
-            .to_string();
+        let message = from_onnx(onnx, engine).err().expect("refused").to_string();
         assert!(message.contains(cause), "{engine}: {message}");
     }
 }
@@ -43,7 +44,7 @@ fn an_exported_model_gives_the_trainers_outputs_in_both_engines() {
             .run(rows.as_flattened(), FEATURE_COUNT)
             .unwrap();
         for engine in ENGINES {
-            let mut network = QNetwork::from_onnx(&export(&layers), engine).unwrap();
+            let mut network = from_onnx(&export(&layers), engine).unwrap();
             assert_eq!(network.engine(), engine);
             assert!(network.residuals(&[]).unwrap().is_empty());
             for (found, expected) in network.residuals(&rows).unwrap().iter().zip(&expected) {
@@ -67,10 +68,10 @@ fn a_graph_from_elsewhere_runs_in_onnx_runtime_only() {
     model.graph.as_mut().unwrap().node[1].op_type = "Sigmoid".into();
     let onnx = model.encode_to_vec();
 
-    let mut network = QNetwork::from_onnx(&onnx, Engine::Auto).unwrap();
+    let mut network = from_onnx(&onnx, Engine::Auto).unwrap();
     assert_eq!(network.residuals(&[[1.0; FEATURE_COUNT]]).unwrap(), [1.0]);
     assert!(matches!(
-        QNetwork::from_onnx(&onnx, Engine::BuiltIn),
+        from_onnx(&onnx, Engine::BuiltIn),
         Err(LoadError::NotDense)
     ));
 }
@@ -144,7 +145,7 @@ fn a_model_carries_the_reward_it_was_trained_for() {
         migration: 0.0,
         delay: 0.5,
     };
-    let network = QNetwork::from_onnx(&QNetwork::export(&layers, reward, ""), Engine::BuiltIn);
+    let network = from_onnx(&QNetwork::export(&layers, reward, ""), Engine::BuiltIn);
     assert_eq!(network.unwrap().weights(), reward);
     reward.delay = f32::NAN;
     assert_refused(&QNetwork::export(&layers, reward, ""), "reward is 2,0,NaN");

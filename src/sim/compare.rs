@@ -2,37 +2,14 @@
 
 use std::path::Path;
 
+use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::controller::Controller;
 use super::figures::Figures;
-use super::policy::Stock;
-use super::scenario::{Scenario, ScenarioError, World};
-use crate::decide::value::Valuer;
-use crate::model::{Engine, LoadError, QNetwork};
-use crate::store::trace::Trace;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum PolicyName {
-    /// kube-scheduler alone
-    Default,
-    /// trimtab with the analytic value and no model
-    Greedy,
-    /// trimtab with the Q-network
-    Trimtab,
-}
-
-pub struct Comparison<'a> {
-    pub scenario: Scenario,
-    pub trace: &'a Trace,
-    pub policies: &'a [PolicyName],
-    pub seeds: u64,
-    /// `None` is the shipped model.
-    pub model: Option<&'a Path>,
-    pub engine: Engine,
-}
+use super::lineup::{Lineup, PolicyName};
+use super::log;
+use super::world::World;
 
 /// One policy's means over the seeds.
 #[derive(Debug, PartialEq, Serialize)]
@@ -40,52 +17,61 @@ pub struct Outcome {
     pub policy: PolicyName,
     #[serde(flatten)]
     pub figures: Figures,
+    /// Half the width of each figure's 95% interval.
+    pub margin: Option<Figures>,
+    pub objective_by_seed: Vec<f64>,
+    /// Of the first seed's run.
+    #[serde(skip)]
+    pub snapshots: Vec<Vec<f32>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum CompareError {
-    #[error(transparent)]
-    Scenario(#[from] ScenarioError),
-    #[error(transparent)]
-    Model(#[from] LoadError),
-    #[error("the model failed on {0} placements, so the figures would not be its own")]
-    ModelFailed(usize),
-}
-
-impl Comparison<'_> {
-    pub fn run(&self) -> Result<Vec<Outcome>, CompareError> {
-        let run_seed = |seed| {
-            let world = self.scenario.draw(self.trace, seed)?;
-            self.policies
-                .iter()
-                .map(|&policy| self.run_policy(policy, &world))
-                .collect()
-        };
-        let by_seed: Vec<Vec<Figures>> = (0..self.seeds)
-            .into_par_iter()
-            .map(run_seed)
-            .collect::<Result<_, CompareError>>()?;
-        let outcome = |(index, &policy)| {
-            let runs: Vec<_> = by_seed.iter().map(|figures| figures[index]).collect();
-            Outcome {
-                policy,
-                figures: Figures::mean(&runs),
+/// Draws a world for each seed. `done` is called after each run.
+pub fn compare<'a>(
+    draw: impl Fn(u64) -> Result<World<'a>> + Sync,
+    seeds: u64,
+    policies: &[PolicyName],
+    lineup: &Lineup,
+    log_to: Option<&Path>,
+    done: impl Fn() + Sync,
+) -> Result<Vec<Outcome>> {
+    let run_seed = |seed| {
+        let world = draw(seed)?;
+        let folder = log_to
+            .map(|folder| log::write_world(folder, &world))
+            .transpose()?;
+        let learned = policies
+            .contains(&PolicyName::Trimtab)
+            .then(|| lineup.run(PolicyName::Trimtab, &world, None))
+            .transpose()?;
+        let run_policy = |&policy: &PolicyName| {
+            let run = match &learned {
+                Some(run) if policy == PolicyName::Trimtab => run.clone(),
+                _ => lineup.run(policy, &world, learned.as_ref())?,
+            };
+            if let Some(folder) = &folder {
+                log::write_placements(folder, policy, &run)?;
             }
+            done();
+            Ok((
+                run.figures,
+                if seed == 0 { run.snapshots } else { Vec::new() },
+            ))
         };
-        Ok(self.policies.iter().enumerate().map(outcome).collect())
-    }
-
-    fn run_policy(&self, policy: PolicyName, world: &World) -> Result<Figures, CompareError> {
-        let valuer = match policy {
-            PolicyName::Default => return Ok(super::run(world, &mut Stock)),
-            PolicyName::Greedy => Valuer::analytic(),
-            PolicyName::Trimtab => Valuer::learned(QNetwork::load(self.model, self.engine)?),
-        };
-        let mut controller = Controller::new(world, valuer);
-        let figures = super::run(world, &mut controller);
-        match controller.fallbacks() {
-            0 => Ok(figures),
-            count => Err(CompareError::ModelFailed(count)),
+        policies.iter().map(run_policy).collect()
+    };
+    let mut by_seed: Vec<Vec<_>> = (0..seeds)
+        .into_par_iter()
+        .map(run_seed)
+        .collect::<Result<_>>()?;
+    let outcome = |(index, &policy): (usize, _)| {
+        let runs: Vec<_> = by_seed.iter().map(|runs| runs[index].0).collect();
+        Outcome {
+            policy,
+            figures: Figures::mean(&runs),
+            margin: Figures::margin(&runs),
+            objective_by_seed: runs.iter().map(|run| run.objective).collect(),
+            snapshots: std::mem::take(&mut by_seed[0][index].1),
         }
-    }
+    };
+    Ok(policies.iter().enumerate().map(outcome).collect())
 }

@@ -1,24 +1,42 @@
 //! trimtab as a simulated policy: the server's `Cluster` and `decide`, fed from virtual time.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
 
 use super::STEP;
 use super::policy::{Measurement, Policy};
-use super::scenario::{World, resources};
+use super::world::{World, resources};
 use crate::cluster::{
-    Cluster, NodeId, NodeSpec, ObjectName, PodId, PodSpec, Reading, Sample, Template, Timestamp,
-    Uid, WorkloadKey,
+    Cluster, Flow, NodeId, NodeSpec, ObjectName, Peer, PodId, PodSpec, Profile, Progress, Reading,
+    RoundTrip, Sample, Template, Timestamp, Uid, Usage, WorkloadKey,
 };
-use crate::decide::place::{Offer, Settings};
+use crate::decide::place::{self, Offer};
+use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::plan::Planner;
+use crate::decide::rebalance::record::{Record, Verdict};
+use crate::decide::rebalance::settings::{Allow, Limits, Settings};
+use crate::decide::rebalance::steer;
 use crate::decide::value::{self, NodeState, Surroundings, Valuer};
+
+/// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
+const POINTS_PER_SCORE: f32 = 40.0;
 
 pub struct Controller {
     cluster: Cluster,
-    settings: Settings,
+    placement: place::Settings,
     valuer: Valuer,
-    now: Timestamp,
+    planner: Planner,
+    /// Its `now` is the controller's clock.
+    gate: Gate,
+    step: Duration,
     nodes: Vec<NodeId>,
     pods: Vec<TrackedPod>,
+    indices: SecondaryMap<PodId, usize>,
+    /// The source and target of each pod that is about to be replaced.
+    steering: FxHashMap<usize, (NodeId, NodeId)>,
     fallbacks: usize,
 }
 
@@ -28,46 +46,155 @@ struct TrackedPod {
 }
 
 impl Controller {
+    /// Every pod is a settled Deployment of one replica, which may move by Surge.
     pub fn new(world: &World, valuer: Valuer) -> Self {
         let mut cluster = Cluster::default();
-        let nodes = world.nodes.iter().enumerate();
-        let nodes = nodes
-            .map(|(index, &capacity)| {
-                cluster.apply_node(NodeSpec::new(format!("node-{index}"), resources(capacity)))
+        let node = |(index, (&allocatable, &speed))| {
+            cluster.apply_node(NodeSpec {
+                speed,
+                ..NodeSpec::new(format!("node-{index}"), resources(allocatable))
             })
+        };
+        let nodes: Vec<_> = world
+            .nodes
+            .iter()
+            .zip(&world.speeds)
+            .enumerate()
+            .map(node)
             .collect();
+        let name = |pod: usize| ObjectName::new("default", &format!("pod-{pod}"));
         let pods = world.pods.iter().enumerate().map(|(index, pod)| {
             let workload = WorkloadKey {
                 kind: "Deployment".into(),
-                name: ObjectName::new("default", &format!("pod-{index}")),
+                name: name(index),
             };
+            let progress = Progress {
+                settled: true,
+                pinned: false,
+                may_overlap: true,
+            };
+            cluster.catalog.progress.insert(workload.clone(), progress);
+            let mut template = Template::new(workload, pod.request);
+            template.mobility.tier = pod.tier;
             TrackedPod {
-                template: Arc::new(Template::new(workload, pod.request)),
+                template: Arc::new(template),
                 running: None,
             }
         });
+        let pods = pods.collect();
+
+        let flows = world.network.links.iter().map(|link| Flow {
+            from: name(link.pods[0]),
+            to: Peer {
+                name: name(link.pods[1]),
+                traffic: link.traffic,
+            },
+        });
+        cluster.set_flows(flows.collect());
+        let round_trips = nodes
+            .iter()
+            .zip(&world.network.round_trips)
+            .flat_map(|(&from, row)| {
+                nodes
+                    .iter()
+                    .zip(row)
+                    .map(move |(&to, &millis)| RoundTrip { from, to, millis })
+            });
+        cluster.set_round_trips(&round_trips.collect::<Vec<_>>());
+
         Self {
             cluster,
-            settings: Settings::default(),
+            placement: place::Settings {
+                objective: world.scenario.objective,
+                ..Default::default()
+            },
             valuer,
-            now: Timestamp::default(),
+            planner: Planner::default(),
+            gate: open_gate(world.scenario.moves_per_step),
+            step: world.scenario.step,
             nodes,
-            pods: pods.collect(),
+            pods,
+            indices: SecondaryMap::new(),
+            steering: FxHashMap::default(),
             fallbacks: 0,
         }
     }
 
-    /// How often the model failed, so that the analytic policy ranked instead.
+    pub fn with_payback(mut self, payback: Duration) -> Self {
+        self.gate.settings.payback = payback;
+        self
+    }
+
+    pub fn with_planner(self, planner: Planner) -> Self {
+        Self { planner, ..self }
+    }
+
+    /// How often a model failed, so that the analytic policy stood in.
     pub fn fallbacks(&self) -> usize {
         self.fallbacks
     }
 
     pub fn surroundings(&self) -> Option<Surroundings> {
-        Surroundings::of(&self.cluster, self.now)
+        Surroundings::of(&self.cluster, self.gate.now)
     }
 
     pub fn node_state(&self, node: usize) -> NodeState {
-        NodeState::of(&self.cluster, self.cluster.node(self.nodes[node]), self.now)
+        NodeState::of(
+            &self.cluster,
+            self.cluster.node(self.nodes[node]),
+            self.gate.now,
+        )
+    }
+
+    pub fn pod_load(&self, pod: usize) -> Profile {
+        let running = self.pods[pod].running;
+        running.map_or_else(Profile::default, |id| {
+            self.cluster.load_of(self.cluster.pod(id))
+        })
+    }
+
+    /// The world's index of a node.
+    pub fn node_index(&self, id: NodeId) -> Option<usize> {
+        self.nodes.iter().position(|&node| node == id)
+    }
+
+    /// Shows it the hour from `step` on, in place of the past.
+    pub fn foresee(&mut self, world: &World, step: usize) {
+        let (last, stride) = (
+            world.scenario.steps() - 1,
+            world.scenario.steps_in(STEP).max(1),
+        );
+        let futures = self
+            .pods
+            .iter()
+            .zip(&world.pods)
+            .filter_map(|(tracked, pod)| {
+                let mut profile = Profile::steady(pod.usage(step.min(last)));
+                profile.recent =
+                    std::array::from_fn(|ahead| pod.usage((step + ahead * stride).min(last)).cpu);
+                profile.mean_1h = profile.recent.iter().sum::<f32>() / profile.recent.len() as f32;
+                Some((tracked.running?, profile))
+            });
+        self.cluster.foresee(futures, self.gate.now);
+    }
+
+    /// The extender's answer: a score from 0 to 10 for each offered node.
+    pub fn prioritize(&mut self, pod: usize, nodes: &[usize]) -> Vec<u8> {
+        let Some(ranking) = self.with_offer(pod, nodes, |offer, valuer| offer.rank(valuer)) else {
+            return vec![0; nodes.len()];
+        };
+        self.fallbacks += usize::from(matches!(ranking.policy, value::Policy::Fallback(_)));
+        ranking
+            .candidates
+            .iter()
+            .map(|candidate| candidate.score)
+            .collect()
+    }
+
+    fn new_spec(&self, pod: usize) -> PodSpec {
+        let (template, now) = (self.pods[pod].template.clone(), self.gate.now);
+        let uid = Uid(format!("{pod}@{}", now.millis()).into());
+        PodSpec::running(uid, template.workload.name.clone(), now, template)
     }
 
     fn with_offer<T>(
@@ -79,70 +206,148 @@ impl Controller {
         let ids: Vec<_> = nodes.iter().map(|&node| self.nodes[node]).collect();
         let offer = Offer {
             cluster: &self.cluster,
-            settings: &self.settings,
+            settings: &self.placement,
             pod: &self.pods[pod].template,
             nodes: &ids,
-            now: self.now,
+            now: self.gate.now,
         };
         decide(offer, &mut self.valuer)
     }
 }
 
+/// The shipped rules, but one sample sustains a move, and the only cap is on the moves of a round.
+fn open_gate(moves: usize) -> Gate {
+    let settings = Settings {
+        sustain: Duration::ZERO,
+        limits: Limits {
+            in_flight: moves,
+            in_flight_per_node: moves,
+            in_flight_per_namespace: moves,
+            per_hour: usize::MAX,
+            ..Limits::default()
+        },
+        allow: Allow {
+            surge: true,
+            ..Allow::default()
+        },
+        ..Settings::default()
+    };
+    Gate {
+        settings,
+        record: Record::default(),
+        in_flight: Vec::new(),
+        steerable: [Default::default()].into(),
+        closed: None,
+        now: Timestamp::default(),
+    }
+}
+
 impl Policy for Controller {
     fn pod_started(&mut self, pod: usize, node: usize) {
-        let template = self.pods[pod].template.clone();
-        let uid = Uid(format!("{pod}@{}", self.now.millis()).into());
-        let spec = PodSpec::running(uid, template.workload.name.clone(), self.now, template);
         let node = self.cluster.node(self.nodes[node]).spec().name.clone();
-        self.pods[pod].running = Some(self.cluster.apply_pod(spec, &node, self.now));
+        let id = self
+            .cluster
+            .apply_pod(self.new_spec(pod), &node, self.gate.now);
+        self.pods[pod].running = Some(id);
+        self.indices.insert(id, pod);
+        self.steering.remove(&pod);
     }
 
     fn pod_stopped(&mut self, pod: usize) {
         if let Some(id) = self.pods[pod].running.take() {
             let uid = self.cluster.pod(id).spec().uid.clone();
-            self.cluster.remove_pod(&uid, self.now);
+            self.cluster.remove_pod(&uid, self.gate.now);
         }
     }
 
+    fn node_changed(&mut self, node: usize, present: bool) {
+        let spec = self.cluster.node(self.nodes[node]).spec().clone();
+        self.cluster.apply_node(NodeSpec {
+            schedulable: present,
+            ..spec
+        });
+    }
+
+    fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {
+        let plan = self.planner.plan(
+            &mut self.cluster,
+            &self.gate,
+            &mut self.valuer,
+            &self.placement,
+        );
+        self.fallbacks += usize::from(plan.fallback.is_some());
+        let Gate {
+            record,
+            settings,
+            now,
+            ..
+        } = &mut self.gate;
+        let mut pods = Vec::new();
+        for planned in plan.moves {
+            let (pod, spec) = (
+                self.indices[planned.pod],
+                self.cluster.pod(planned.pod).spec(),
+            );
+            record.begin(&spec.name, &spec.template.workload, settings.cooldown, *now);
+            record.end(&spec.name, Verdict::Worked, *now);
+            self.steering.insert(pod, (planned.source, planned.target));
+            pods.push(pod);
+        }
+        pods
+    }
+
     fn observe(&mut self, measurement: &Measurement) {
-        self.now = self.now + STEP;
-        let reading = |&usage| Reading {
-            at: self.now,
-            usage,
+        let at = Timestamp::default() + self.step * (measurement.step as u32 + 1);
+        self.gate.now = at;
+        let cluster = &self.cluster;
+        // Metrics are in the node's own cores.
+        let reading = |node: NodeId, usage: &Usage| Reading {
+            at,
+            usage: Usage {
+                cpu: usage.cpu / cluster.node(node).spec().speed,
+                ..*usage
+            },
         };
+        let nodes = self
+            .nodes
+            .iter()
+            .zip(&measurement.nodes)
+            .filter(|&(&id, _)| cluster.node(id).spec().schedulable);
         let pods = self.pods.iter().zip(&measurement.pods);
         let sample = Sample {
-            nodes: self
-                .nodes
-                .iter()
-                .copied()
-                .zip(measurement.nodes.iter().map(reading))
-                .collect(),
+            nodes: nodes.map(|(&id, usage)| (id, reading(id, usage))).collect(),
             pods: pods
-                .filter_map(|(pod, usage)| Some((pod.running?, reading(usage))))
+                .filter_map(|(pod, usage)| {
+                    pod.running
+                        .map(|id| (id, reading(cluster.pod(id).node(), usage)))
+                })
                 .collect(),
         };
-        self.cluster.observe(&sample, self.now);
+        self.cluster.observe(&sample, at);
     }
 
     fn filter(&mut self, pod: usize, nodes: &[usize]) -> Vec<usize> {
-        let verdicts = self.with_offer(pod, nodes, |offer, _| offer.filter());
-        let kept = nodes
+        let steered = self
+            .steering
+            .get(&pod)
+            .map(|&ends| (self.new_spec(pod), ends));
+        let kept = self.with_offer(pod, nodes, |offer, _| match steered {
+            Some((spec, (source, target))) => {
+                steer::narrow(&offer, &spec, Some(source), Some(target))
+            }
+            None => offer.filter().iter().map(Option::is_none).collect(),
+        });
+        nodes
             .iter()
-            .zip(verdicts)
-            .filter(|(_, overload)| overload.is_none());
-        kept.map(|(&node, _)| node).collect()
+            .zip(kept)
+            .filter_map(|(&node, kept)| kept.then_some(node))
+            .collect()
     }
 
-    fn prioritize(&mut self, pod: usize, nodes: &[usize]) -> Vec<u8> {
-        let Some(ranking) = self.with_offer(pod, nodes, |offer, valuer| offer.rank(valuer)) else {
-            return vec![0; nodes.len()];
-        };
-        self.fallbacks += usize::from(matches!(ranking.policy, value::Policy::Fallback(_)));
-        ranking
-            .candidates
-            .iter()
-            .map(|candidate| candidate.score)
+    fn points(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
+        let scores = self.prioritize(pod, nodes).into_iter();
+        scores
+            .map(|score| POINTS_PER_SCORE * f32::from(score))
             .collect()
     }
 }

@@ -5,8 +5,12 @@ use serde::Serialize;
 use crate::cluster::Usage;
 use crate::decide::objective::{Weights, slowdown};
 
-const HOT_ABOVE: f32 = 0.9;
+pub const HOT_ABOVE: f32 = 0.9;
 const MEMORY_PRESSURE_ABOVE: f32 = 0.95;
+/// Two-sided 95% points, by degrees of freedom. A formula is within 0.01 of the rest.
+const STUDENT_T: [f64; 9] = [
+    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262,
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
@@ -20,6 +24,9 @@ pub struct Figures {
     pub nodes_in_use: f64,
     /// Placements in a run for which no node had room by requests.
     pub unfit_pods: f64,
+    pub round_trip_ms: f64,
+    /// Moves in a run that took a pod back to the node that it left less than an hour before.
+    pub reversals: f64,
 }
 
 impl Figures {
@@ -55,18 +62,41 @@ impl Figures {
     }
 
     pub fn mean(all: &[Self]) -> Self {
-        let mean =
-            |figure: fn(&Self) -> f64| all.iter().map(figure).sum::<f64>() / all.len() as f64;
+        Self::reduce(all, mean)
+    }
+
+    /// Half the width of each mean's 95% confidence interval. One run gives none.
+    pub fn margin(all: &[Self]) -> Option<Self> {
+        let freedom = all.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
+        let t = STUDENT_T
+            .get(freedom - 1)
+            .copied()
+            .unwrap_or(1.96 + 2.6 / freedom as f64);
+        Some(Self::reduce(all, |values| {
+            let centre = mean(values);
+            let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
+            t * (squares / (freedom * values.len()) as f64).sqrt()
+        }))
+    }
+
+    fn reduce(all: &[Self], reduce: impl Fn(&[f64]) -> f64) -> Self {
+        let over = |figure: fn(&Self) -> f64| reduce(&all.iter().map(figure).collect::<Vec<_>>());
         Self {
-            objective: mean(|one| one.objective),
-            imbalance: mean(|one| one.imbalance),
-            hot_share: mean(|one| one.hot_share),
-            delay: mean(|one| one.delay),
-            utilization: mean(|one| one.utilization),
-            moves_per_pod_day: mean(|one| one.moves_per_pod_day),
-            memory_pressure_share: mean(|one| one.memory_pressure_share),
-            nodes_in_use: mean(|one| one.nodes_in_use),
-            unfit_pods: mean(|one| one.unfit_pods),
+            objective: over(|one| one.objective),
+            imbalance: over(|one| one.imbalance),
+            hot_share: over(|one| one.hot_share),
+            delay: over(|one| one.delay),
+            utilization: over(|one| one.utilization),
+            moves_per_pod_day: over(|one| one.moves_per_pod_day),
+            memory_pressure_share: over(|one| one.memory_pressure_share),
+            nodes_in_use: over(|one| one.nodes_in_use),
+            unfit_pods: over(|one| one.unfit_pods),
+            round_trip_ms: over(|one| one.round_trip_ms),
+            reversals: over(|one| one.reversals),
         }
     }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
 }

@@ -2,18 +2,26 @@
 
 use crate::cluster::Usage;
 
-/// What was used during one step.
+/// What was used during one step. CPU is in cores of speed 1.
 pub struct Measurement {
     pub step: usize,
     pub nodes: Vec<Usage>,
     pub pods: Vec<Usage>,
 }
 
-/// An extender, with its watches and its metrics.
+/// What extends the scheduler, with its watches and its metrics.
 pub trait Policy {
     fn pod_started(&mut self, _pod: usize, _node: usize) {}
 
     fn pod_stopped(&mut self, _pod: usize) {}
+
+    /// A node autoscaler has added the node, or has begun to remove it.
+    fn node_changed(&mut self, _node: usize, _present: bool) {}
+
+    /// The pods to move now, first things first. Each is stopped and goes through the scheduler.
+    fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {
+        Vec::new()
+    }
 
     fn observe(&mut self, _measurement: &Measurement) {}
 
@@ -22,9 +30,9 @@ pub trait Policy {
         nodes.to_vec()
     }
 
-    /// A score from 0 to 10 for each offered node.
-    fn prioritize(&mut self, _pod: usize, nodes: &[usize]) -> Vec<u8> {
-        vec![0; nodes.len()]
+    /// What it adds to the default plugins' points for each offered node.
+    fn points(&mut self, _pod: usize, nodes: &[usize]) -> Vec<f32> {
+        vec![0.0; nodes.len()]
     }
 }
 

@@ -1,20 +1,19 @@
-//! A model of kube-scheduler with its default plugins and one extender.
+//! A model of kube-scheduler with its default plugins and one policy.
 //!
 //! Soft spreading is left out: each pod is a workload of its own, so it scores all nodes alike.
 
-use rand::SeedableRng;
 use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::policy::Policy;
-use super::scenario::World;
+use super::world::{World, resources};
 use crate::cluster::Resources;
 
-/// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
-const POINTS_PER_EXTENDER_SCORE: f64 = 40.0;
-
 pub struct Scheduler {
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
+    /// The chance that a pod goes to any node that fits, for a learner to explore.
+    pub exploration: f64,
     requests: Vec<Resources>,
     /// Each search for feasible nodes carries on where the last one stopped.
     next_node: usize,
@@ -22,10 +21,13 @@ pub struct Scheduler {
     unfit_pods: usize,
 }
 
-struct Node {
-    allocatable: Resources,
-    requested: Resources,
-    pods: usize,
+#[derive(Clone)]
+pub struct Node {
+    pub allocatable: Resources,
+    pub requested: Resources,
+    pub pods: usize,
+    /// False once a node autoscaler has removed it.
+    pub present: bool,
 }
 
 impl Node {
@@ -38,7 +40,11 @@ impl Node {
         )
     }
 
-    fn fullness_with(&self, request: Resources) -> f64 {
+    pub fn has_room(&self, request: Resources) -> bool {
+        self.present && (self.requested + request).fits_in(self.allocatable)
+    }
+
+    pub fn fullness_with(&self, request: Resources) -> f64 {
         let (cpu, memory) = self.shares_with(request);
         cpu.max(memory)
     }
@@ -54,13 +60,15 @@ impl Node {
 impl Scheduler {
     pub fn new(world: &World) -> Self {
         let node = |&capacity| Node {
-            allocatable: super::scenario::resources(capacity),
+            allocatable: resources(capacity),
             requested: Resources::default(),
             pods: 0,
+            present: true,
         };
         Self {
             nodes: world.nodes.iter().map(node).collect(),
             requests: world.pods.iter().map(|pod| pod.request).collect(),
+            exploration: 0.0,
             next_node: 0,
             tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
             unfit_pods: 0,
@@ -75,6 +83,7 @@ impl Scheduler {
             self.unfit_pods += 1;
             let fullness = |&node: &usize| self.nodes[node].fullness_with(request);
             (0..self.nodes.len())
+                .filter(|&node| self.nodes[node].present)
                 .min_by(|a, b| fullness(a).total_cmp(&fullness(b)))
                 .unwrap_or(0)
         });
@@ -86,8 +95,7 @@ impl Scheduler {
 
     pub fn release(&mut self, pod: usize, node: usize) {
         let (node, request) = (&mut self.nodes[node], self.requests[pod]);
-        node.requested.millicores -= request.millicores;
-        node.requested.bytes -= request.bytes;
+        node.requested = node.requested - request;
         node.pods -= 1;
     }
 
@@ -102,21 +110,23 @@ impl Scheduler {
     fn choose(&mut self, pod: usize, policy: &mut dyn Policy) -> Option<usize> {
         let request = self.requests[pod];
         let feasible = self.sample_feasible(request);
-        if feasible.is_empty() {
-            return None;
+        if feasible.is_empty()
+            || (self.exploration > 0.0 && self.tie_breaks.random_bool(self.exploration))
+        {
+            return feasible.choose(&mut self.tie_breaks).copied();
         }
         let kept = policy.filter(pod, &feasible);
         let nodes = if kept.is_empty() { feasible } else { kept };
         if let [only] = nodes[..] {
             return Some(only);
         }
-        let total = |(&node, score): (&usize, u8)| {
+        let total = |(&node, score): (&usize, f32)| {
             let points = self.nodes[node].plugin_points(request);
-            (node, points + POINTS_PER_EXTENDER_SCORE * f64::from(score))
+            (node, points + f64::from(score))
         };
         let mut totals: Vec<_> = nodes
             .iter()
-            .zip(policy.prioritize(pod, &nodes))
+            .zip(policy.points(pod, &nodes))
             .map(total)
             .collect();
         let best = totals
@@ -133,7 +143,7 @@ impl Scheduler {
         let enough = (count * percent / 100).max(100);
         let mut feasible = Vec::new();
         for _ in 0..count {
-            if self.nodes[self.next_node].fullness_with(request) <= 1.0 {
+            if self.nodes[self.next_node].has_room(request) {
                 feasible.push(self.next_node);
             }
             self.next_node = (self.next_node + 1) % count;

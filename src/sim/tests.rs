@@ -1,10 +1,41 @@
-use super::compare::{Comparison, PolicyName};
+use std::time::Duration;
+
+use super::figures::Figures;
 use super::generator::Generator;
-use super::scenario::Scenario;
-use super::*;
-use crate::cluster::Resources;
+use super::lineup::{Lineup, PolicyName, Tuning};
+use super::network::Sources;
+use super::policy::{Measurement, Policy, Stock};
+use super::scenario::{Base, Scenario};
+use super::scheduler::Scheduler;
+use super::simulation::{Cause, Run, run};
+use super::tune::tune;
+use super::world::World;
+use crate::cluster::{Resources, Usage};
 use crate::model::Engine;
 use crate::store::trace::Trace;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Eight nodes, watched for six hours and scored for twelve.
+fn brief(base: Base) -> Scenario {
+    Scenario {
+        nodes: 8,
+        history: 6 * HOUR,
+        scored: 12 * HOUR,
+        ..Scenario::built_in(base)
+    }
+}
+
+fn play(policy: PolicyName, world: &World) -> Run {
+    let tuned = Tuning::stored(world.scenario.base).unwrap();
+    Lineup {
+        tuned,
+        engine: Engine::BuiltIn,
+        ..Lineup::default()
+    }
+    .run(policy, world, None)
+    .unwrap()
+}
 
 fn small() -> Scenario {
     Scenario {
@@ -21,7 +52,7 @@ fn generated() -> Trace {
 #[derive(Default)]
 struct Scripted {
     rejects_all: bool,
-    favourite: Option<(usize, u8)>,
+    favourite: Option<(usize, f32)>,
     offers: Vec<Vec<usize>>,
     steps_seen: usize,
     /// The number of steps seen when a pod stopped, and that pod.
@@ -46,11 +77,11 @@ impl Policy for Scripted {
         }
     }
 
-    fn prioritize(&mut self, _: usize, nodes: &[usize]) -> Vec<u8> {
+    fn points(&mut self, _: usize, nodes: &[usize]) -> Vec<f32> {
         let score = |&node| {
             self.favourite
                 .filter(|&(favourite, _)| favourite == node)
-                .map_or(0, |(_, score)| score)
+                .map_or(0.0, |(_, score)| score)
         };
         nodes.iter().map(score).collect()
     }
@@ -100,7 +131,7 @@ fn figures_match_a_hand_calculation() {
 }
 
 #[test]
-fn an_extender_point_is_worth_forty_of_the_plugins() {
+fn a_policys_points_are_added_to_the_plugins() {
     // LeastAllocated gives 90 and 40.
     let placed = |favourite| {
         let mut policy = Scripted {
@@ -109,7 +140,10 @@ fn an_extender_point_is_worth_forty_of_the_plugins() {
         };
         scheduler(&[60.0, 10.0], &[6]).place(0, &mut policy)
     };
-    assert_eq!([None, Some((1, 1)), Some((1, 2))].map(placed), [0, 0, 1]);
+    assert_eq!(
+        [None, Some((1, 40.0)), Some((1, 80.0))].map(placed),
+        [0, 0, 1]
+    );
 }
 
 #[test]
@@ -159,35 +193,129 @@ fn a_pod_is_placed_before_its_step_is_seen() {
 }
 
 #[test]
-fn policies_carry_the_same_load_and_runs_repeat_exactly() {
-    let comparison = Comparison {
-        scenario: small(),
-        trace: &generated(),
-        policies: &[PolicyName::Default, PolicyName::Greedy, PolicyName::Trimtab],
-        seeds: 2,
-        model: None,
-        engine: Engine::BuiltIn,
+fn a_policy_that_asks_for_everything_is_held_to_the_cap_and_the_cooldown() {
+    struct Restless(usize);
+    impl Policy for Restless {
+        fn moves(&mut self, _: &dyn Fn(usize) -> bool) -> Vec<usize> {
+            (0..self.0).collect()
+        }
+    }
+    let trace = generated();
+    let mut world = brief(Base::Edge).draw(&trace, 0).unwrap();
+    world.restarts.iter_mut().for_each(Vec::clear);
+    let moves = |run: &Run| {
+        run.placements
+            .iter()
+            .filter(|placement| placement.cause == Cause::Move)
+            .count()
     };
-    let outcomes = comparison.run().unwrap();
-    assert_eq!(outcomes, comparison.run().unwrap());
-    let stock = outcomes[0].figures;
-    for outcome in &outcomes[1..] {
-        assert!((outcome.figures.utilization - stock.utilization).abs() < 1e-5);
-        assert!(outcome.figures.objective < stock.objective, "{outcomes:?}");
+    assert_eq!(moves(&run(&world, &mut Restless(50))), 4 * 144);
+
+    // One pod, every half hour. On a cluster of one node, only the price of its tier changes the objective.
+    let mut world = world.resized(1);
+    world.pods.truncate(1);
+    world.pods[0].tier = crate::cluster::Tier::Critical;
+    let (moved, still) = (run(&world, &mut Restless(1)), run(&world, &mut Stock));
+    assert_eq!((moves(&moved), moved.figures.moves_per_pod_day), (24, 48.0));
+    assert!((moved.figures.objective - still.figures.objective - 0.005 * 4.0 * 48.0).abs() < 1e-6);
+}
+
+#[test]
+fn every_policy_carries_the_same_load_and_repeats_exactly() {
+    let trace = generated();
+    let world = brief(Base::Edge)
+        .draw(&trace, 1)
+        .unwrap()
+        .connected(&Sources::generated());
+    let stock = play(PolicyName::Default, &world).figures;
+    for policy in PolicyName::all_for(&world.scenario) {
+        let run = play(policy, &world);
+        assert!(run == play(policy, &world), "{policy}");
+        assert!(
+            (run.figures.utilization - stock.utilization).abs() < 1e-5,
+            "{policy}"
+        );
     }
 }
 
 #[test]
-fn the_shipped_model_beats_the_analytic_policy_on_load_it_has_not_seen() {
-    let comparison = Comparison {
-        scenario: Scenario::bursty(),
-        trace: &generated(),
-        policies: &[PolicyName::Greedy, PolicyName::Trimtab],
-        seeds: 4,
-        model: None,
-        engine: Engine::Auto,
+fn the_learned_policies_beat_the_tuned_peers_which_beat_the_default() {
+    use PolicyName::*;
+    let trace = generated();
+    for (base, peer) in [
+        (Base::Bursty, KoordinatorTuned),
+        (Base::Edge, NetworkAwareTuned),
+    ] {
+        let world = brief(base)
+            .draw(&trace, 0)
+            .unwrap()
+            .connected(&Sources::generated());
+        let [stock, peer, dqn, ppo] =
+            [Default, peer, Trimtab, TrimtabPpo].map(|policy| play(policy, &world).figures);
+        assert!(peer.objective < stock.objective, "{peer:?} {stock:?}");
+        for learned in [dqn, ppo] {
+            assert!(learned.objective < peer.objective, "{learned:?} {peer:?}");
+            assert!(learned.round_trip_ms <= stock.round_trip_ms);
+        }
+    }
+}
+
+#[test]
+fn packing_empties_nodes_without_overloading_the_rest() {
+    let trace = generated();
+    let world = brief(Base::Pack).draw(&trace, 0).unwrap();
+    let packed = play(PolicyName::Trimtab, &world).figures;
+    assert!(
+        packed.nodes_in_use < 6.5 && packed.hot_share <= 0.01,
+        "{packed:?}"
+    );
+}
+
+#[test]
+fn trimtab_does_not_fight_a_node_autoscaler() {
+    let trace = generated();
+    let world = brief(Base::Autoscaled).draw(&trace, 0).unwrap();
+    let [alone, beside] =
+        [PolicyName::Default, PolicyName::Trimtab].map(|policy| play(policy, &world).figures);
+    assert!(alone.nodes_in_use < 6.0, "{alone:?}");
+    assert!(
+        beside.nodes_in_use <= 1.02 * alone.nodes_in_use,
+        "{beside:?}"
+    );
+    assert_eq!((beside.reversals, beside.unfit_pods), (0.0, 0.0));
+}
+
+#[test]
+fn tuning_improves_on_a_peers_defaults() {
+    let trace = generated();
+    let worlds = [brief(Base::Bursty).draw(&trace, 0).unwrap()];
+    let tuned = tune(
+        &worlds,
+        &[PolicyName::DeschedulerTuned],
+        Tuning::default(),
+        |_, _| {},
+    )
+    .unwrap();
+    let lineup = Lineup {
+        tuned,
+        ..Lineup::default()
     };
-    let outcomes = comparison.run().unwrap();
-    let [greedy, trimtab] = [0, 1].map(|index| outcomes[index].figures.objective);
-    assert!(trimtab < 0.97 * greedy, "{trimtab} against {greedy}");
+    let objective = |policy| {
+        lineup
+            .run(policy, &worlds[0], None)
+            .unwrap()
+            .figures
+            .objective
+    };
+    assert!(objective(PolicyName::DeschedulerTuned) < 0.9 * objective(PolicyName::Descheduler));
+}
+
+#[test]
+fn the_margin_is_students_interval() {
+    let runs = [1.0, 2.0, 3.0].map(|objective| Figures {
+        objective,
+        ..Figures::default()
+    });
+    assert!((Figures::margin(&runs).unwrap().objective - 4.303 / 3.0_f64.sqrt()).abs() < 1e-9);
+    assert_eq!(Figures::margin(&runs[..1]), None);
 }

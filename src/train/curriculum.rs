@@ -6,7 +6,8 @@ use rand_pcg::Pcg64;
 
 use crate::sim::STEPS_PER_DAY;
 use crate::sim::generator::{Generator, Shape};
-use crate::sim::scenario::{Scenario, ScenarioError, World};
+use crate::sim::scenario::Scenario;
+use crate::sim::world::{DrawError, World};
 use crate::store::trace::Trace;
 
 /// One series in this many is held back.
@@ -43,7 +44,7 @@ impl Curriculum {
         }
     }
 
-    pub fn add(&mut self, mut trace: Trace) -> Result<(), ScenarioError> {
+    pub fn add(&mut self, mut trace: Trace) -> Result<(), DrawError> {
         let scenario = typical();
         scenario.draw(&trace, 0)?;
         trace
@@ -81,7 +82,8 @@ impl Curriculum {
                     node_cores: NODE_CORES[rng.random_range(0..NODE_CORES.len())].to_vec(),
                     cpu_use: rng.random_range(0.05..0.9),
                     requested: rng.random_range(0.3..0.8),
-                    history_steps: HISTORY_STEPS[rng.random_range(0..HISTORY_STEPS.len())],
+                    history: crate::sim::STEP
+                        * HISTORY_STEPS[rng.random_range(0..HISTORY_STEPS.len())] as u32,
                     ..typical()
                 }
             };
@@ -90,7 +92,7 @@ impl Curriculum {
                 .iter()
                 .copied()
                 .fold(f32::INFINITY, f32::min);
-            scenario.max_pod_cores = LARGEST_POD * fewest_cores;
+            scenario.max_pod_cores = Some(LARGEST_POD * fewest_cores);
             if let Some(Ok(world)) = traces
                 .choose(rng)
                 .map(|trace| scenario.draw(trace, rng.random()))

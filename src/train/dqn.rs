@@ -17,11 +17,11 @@ use serde::Serialize;
 use super::curriculum::Curriculum;
 use crate::decide::features::{self, FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
-use crate::decide::value::{Valuer, analytic_cost};
+use crate::decide::value::{Outlook, Valuer};
 use crate::model::{Dense, Layer, QNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::policy::{Measurement, Policy};
-use crate::sim::{self, scenario::World};
+use crate::sim::{self, world::World};
 
 const WIDTHS: [usize; 4] = [FEATURE_COUNT, 32, 16, 1];
 const BATCH: usize = 256;
@@ -356,7 +356,7 @@ fn play<'a>(
         explored: Vec::new(),
         moments: world.nodes.iter().map(|_| Vec::new()).collect(),
     };
-    sim::run(world, &mut episode);
+    sim::simulation::run(world, &mut episode);
     episode
 }
 
@@ -413,14 +413,14 @@ impl Policy for Episode<'_> {
         self.controller.filter(pod, nodes)
     }
 
-    fn prioritize(&mut self, pod: usize, nodes: &[usize]) -> Vec<u8> {
-        self.controller.prioritize(pod, nodes)
+    fn points(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
+        self.controller.points(pod, nodes)
     }
 
     fn observe(&mut self, measurement: &Measurement) {
         self.controller.observe(measurement);
         let explored = std::mem::take(&mut self.explored);
-        let scored = measurement.step >= self.world.history_steps;
+        let scored = measurement.step >= self.world.scenario.history_steps();
         let Some(surroundings) = self.controller.surroundings().filter(|_| scored) else {
             return;
         };
@@ -431,7 +431,8 @@ impl Policy for Episode<'_> {
             moments.push(Moment {
                 state: State {
                     features: features::encode(&node, &surroundings),
-                    analytic: analytic_cost(&node, &surroundings, &self.reward) - even_cost,
+                    analytic: Outlook::default().cost(&node, &surroundings, &self.reward)
+                        - even_cost,
                 },
                 cost: self
                     .reward

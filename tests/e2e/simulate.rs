@@ -53,7 +53,7 @@ fn trimtab_evens_out_a_replayed_trace() {
     let folder = folder_with_trace();
     let json = stdout(run(
         folder.path(),
-        "simulate --trace usage.csv --policy trimtab,default --seeds 2 --json",
+        "simulate --trace usage.csv --policy trimtab,default --moves-per-step 0 --seeds 2 --json",
     ));
     let report: Value = serde_json::from_str(&json).unwrap();
     let figure = |policy: usize, name: &str| report["results"][policy][name].as_f64().unwrap();

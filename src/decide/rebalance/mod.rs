@@ -4,6 +4,8 @@ pub mod fit;
 pub mod gate;
 pub mod migration;
 pub mod plan;
+pub mod proposal;
+mod prospect;
 pub mod quote;
 pub mod record;
 pub mod refusal;

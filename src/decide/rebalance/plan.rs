@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::gate::{Gate, InFlight};
+use super::proposal::{self, MigrationPolicy};
+use super::prospect::prospects;
 use super::quote::{Appraiser, Move};
-use crate::cluster::{Cluster, Node, NodeId, PodId, Profile, Timestamp, Uid, Usage};
+use crate::cluster::{Cluster, NodeId, PodId, Timestamp, Uid};
 use crate::decide::place;
 use crate::decide::value::Valuer;
 
 /// Pods priced in a round, for each move that may be in flight.
-const QUOTES_PER_MOVE: usize = 32;
+const QUOTES_PER_MOVE: usize = 8;
 /// Pods with nowhere to go are cheap to turn down, but not free.
 const ATTEMPTS_PER_QUOTE: usize = 8;
-/// The part of a node that is added to it to find the slope of its cost.
-const PROBE: f32 = 0.02;
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
 const PRESENT_GAP: f32 = 0.05;
 
@@ -25,15 +26,27 @@ pub struct Plan {
     pub moves: Vec<Move>,
     /// Nodes past a ceiling with pods that may move, none of which has a better place.
     pub short_of_room: Vec<NodeId>,
+    /// Why a model failed, so that the analytic policy stood in for it.
+    pub fallback: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Planner {
+    /// Decides the close calls. Without one, a pod moves if its Q gains more than the move costs.
+    /// The lock is never taken; it only lets a planner be shared between threads.
+    policy: Option<Mutex<Box<dyn MigrationPolicy>>>,
     /// Since which sample of its node a pod's move has been worthwhile without a break.
     worthwhile_since: FxHashMap<Uid, Timestamp>,
 }
 
 impl Planner {
+    pub fn with_policy(policy: impl MigrationPolicy + 'static) -> Self {
+        Self {
+            policy: Some(Mutex::new(Box::new(policy))),
+            ..Self::default()
+        }
+    }
+
     /// Tries moves out on `cluster`, and leaves it as it was.
     pub fn plan(
         &mut self,
@@ -46,7 +59,12 @@ impl Planner {
         let Ok(mut appraiser) = Appraiser::new(cluster, valuer, placement, gate.now) else {
             return Plan::default();
         };
-        let (worthwhile, short_of_room) = survey(cluster, gate, &mut appraiser);
+        let (quoted, mut strained) = survey(cluster, gate, &mut appraiser);
+        let policy = self.policy.as_mut().map(|policy| &mut **policy.get_mut());
+        let worthwhile = proposal::approve(quoted, policy, cluster, &mut appraiser);
+        for candidate in &worthwhile {
+            strained.remove(&candidate.source);
+        }
 
         let mut sustained = Vec::new();
         for candidate in worthwhile {
@@ -64,25 +82,31 @@ impl Planner {
         }
         Plan {
             moves: choose(cluster, gate.clone(), &mut appraiser, sustained),
-            short_of_room,
+            short_of_room: strained.into_iter().collect(),
+            fallback: appraiser.fallback,
         }
     }
 }
 
-/// Every move that would pay if it were the only one, and the nodes that are short of room.
-fn survey(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> (Vec<Move>, Vec<NodeId>) {
+/// The best move of each promising pod, were it the only one, and the overloaded nodes that they are on.
+fn survey(
+    cluster: &Cluster,
+    gate: &Gate,
+    appraiser: &mut Appraiser,
+) -> (Vec<Move>, BTreeSet<NodeId>) {
     // Moves in flight delay a move, but do not make it any less worthwhile.
     let unhindered = Gate {
         in_flight: Vec::new(),
         ..gate.clone()
     };
-    let mut quotes_left = QUOTES_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
+    let mut quotes_left = (crate::knob(5, QUOTES_PER_MOVE as f32) as usize)
+        .saturating_mul(gate.settings.limits.in_flight);
     let attempts = quotes_left.saturating_mul(ATTEMPTS_PER_QUOTE);
     let prospects = prospects(cluster, gate, appraiser).into_iter();
     let eligible =
         prospects.filter_map(|id| Some((id, gate.eligible(cluster, cluster.pod(id), None).ok()?)));
 
-    let (mut worthwhile, mut strained) = (Vec::new(), BTreeSet::new());
+    let (mut quoted, mut strained) = (Vec::new(), BTreeSet::new());
     for (id, strategy) in eligible.take(attempts) {
         if quotes_left == 0 {
             break;
@@ -90,85 +114,23 @@ fn survey(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> (Vec<Mov
         strained.insert(cluster.pod(id).node());
         if let Ok(candidate) = appraiser.quote(cluster, &unhindered, id, strategy, None) {
             quotes_left -= 1;
-            worthwhile.extend(pays(cluster, appraiser, &candidate).then_some(candidate));
+            quoted.extend(helps_now(cluster, appraiser, &candidate).then_some(candidate));
         }
     }
-    let relieved: BTreeSet<_> = worthwhile
-        .iter()
-        .map(|candidate: &Move| candidate.source)
-        .collect();
-    let short_of_room = strained
-        .difference(&relieved)
-        .copied()
-        .filter(|&node| appraiser.is_overloaded(cluster, node))
-        .collect();
-    (worthwhile, short_of_room)
+    strained.retain(|&node| appraiser.is_overloaded(cluster, node));
+    (quoted, strained)
 }
 
-/// The pods worth pricing, most promising first, by a generous estimate from the slope of each node's cost.
-fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> Vec<PodId> {
-    let nodes: Vec<_> = cluster
-        .nodes()
-        .filter(|(_, node)| cluster.is_measured(node, gate.now))
-        .collect();
-    let probes = nodes.iter().flat_map(|&(id, node)| {
-        let (state, Usage { cpu, memory }) = (appraiser.state(cluster, id), node.capacity());
-        let more = |cpu, memory| state.with(&Profile::steady(Usage { cpu, memory }));
-        [state, more(PROBE * cpu, 0.0), more(0.0, PROBE * memory)]
-    });
-    let probes: Vec<_> = probes.collect();
-    let (costs, _) = appraiser.valuer.costs(probes, &appraiser.surroundings);
-    let slope = |(cost, (_, node)): (&[f32], &(_, &Node))| Usage {
-        cpu: (cost[1] - cost[0]) / (PROBE * node.capacity().cpu),
-        memory: (cost[2] - cost[0]) / (PROBE * node.capacity().memory),
-    };
-    let slopes: Vec<_> = costs.chunks_exact(3).zip(&nodes).map(slope).collect();
-    let flattest = slopes
-        .iter()
-        .copied()
-        .reduce(Usage::min)
-        .unwrap_or_default();
-
-    let mut prospects = Vec::new();
-    for (&(source, node), slope) in nodes.iter().zip(slopes) {
-        let (steeper, overloaded) = (
-            slope.saturating_sub(flattest),
-            appraiser.is_overloaded(cluster, source),
-        );
-        for &id in node.pods() {
-            let pod = cluster.pod(id);
-            let load = cluster.load_of(pod);
-            let cores = load.latest.max(load.mean_1h).max(load.mean_1d());
-            let at_most = steeper.cpu * cores
-                + steeper.memory * load.memory
-                + appraiser.remoteness(cluster, id, &load, source);
-            let hope = at_most - appraiser.cost(pod.spec(), &load, gate.settings.payback);
-            // Overloaded nodes are always looked at, to learn whether the cluster is short of room.
-            if hope > 0.0 || overloaded {
-                prospects.push((hope, id));
-            }
-        }
-    }
-    prospects.sort_by(|a, b| b.0.total_cmp(&a.0));
-    prospects.into_iter().map(|(_, id)| id).collect()
-}
-
-fn pays(cluster: &Cluster, appraiser: &Appraiser, candidate: &Move) -> bool {
+fn helps_now(cluster: &Cluster, appraiser: &Appraiser, candidate: &Move) -> bool {
     let [source, target] =
         [candidate.source, candidate.target].map(|node| appraiser.state(cluster, node));
-    let remoteness = |node| {
-        appraiser.remoteness(
-            cluster,
-            candidate.pod,
-            &cluster.load_of(cluster.pod(candidate.pod)),
-            node,
-        )
-    };
-    candidate.profit() > 0.0
-        && (source.cpu() > target.cpu() + PRESENT_GAP
-            || (source.memory() > target.memory() + PRESENT_GAP
-                && appraiser.is_overloaded(cluster, candidate.source))
-            || remoteness(candidate.source) > remoteness(candidate.target))
+    let load = cluster.load_of(cluster.pod(candidate.pod));
+    let remoteness = |node| appraiser.remoteness(cluster, candidate.pod, &load, node);
+    source.cpu() > target.cpu() + crate::knob(6, PRESENT_GAP)
+        || (source.memory() > target.memory() + PRESENT_GAP
+            && appraiser.is_overloaded(cluster, candidate.source))
+        || remoteness(candidate.source) > remoteness(candidate.target)
+        || appraiser.spare.contains(candidate.source)
 }
 
 /// Takes the best moves one by one, pricing again those that an earlier one has touched.
@@ -181,7 +143,9 @@ fn choose(
     let mut chosen: Vec<Move> = Vec::new();
     // How many moves had been chosen when a pod was last priced, with the moves in flight counted.
     let mut priced_at = FxHashMap::default();
-    while let Some(index) = next(cluster, &candidates) {
+    while gate.in_flight.len() < gate.settings.limits.in_flight
+        && let Some(index) = next(cluster, &candidates)
+    {
         let candidate = candidates.swap_remove(index);
         let pod = cluster.pod(candidate.pod);
         let Ok(strategy) = gate.admit(cluster, pod, None) else {
@@ -191,7 +155,11 @@ fn choose(
             let repriced = appraiser
                 .quote(cluster, &gate, candidate.pod, strategy, None)
                 .ok();
-            candidates.extend(repriced.filter(|repriced| pays(cluster, appraiser, repriced)));
+            // A move that was approved at a loss stands for as long as it gets no worse.
+            let least = candidate.profit().min(0.0);
+            candidates.extend(repriced.filter(|repriced| {
+                repriced.profit() >= least && helps_now(cluster, appraiser, repriced)
+            }));
             continue;
         }
         let (spec, name) = (pod.spec(), |node| cluster.node(node).spec().name.clone());
@@ -207,6 +175,7 @@ fn choose(
             target: name(candidate.target),
         });
         cluster.relocate(candidate.pod, candidate.target, gate.now);
+        appraiser.sort_targets(cluster);
         chosen.push(candidate);
     }
     for undone in chosen.iter().rev() {

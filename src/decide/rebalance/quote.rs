@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use slotmap::SecondaryMap;
+
 use super::fit::{self, Fit};
 use super::gate::{Gate, Strategy};
 use super::refusal::Refusal;
-use crate::cluster::{Cluster, NodeId, PodId, PodSpec, Profile, Tier, Timestamp};
+use crate::cluster::{Cluster, NodeId, PodId, PodSpec, Profile, Timestamp, Usage};
+use crate::decide::objective::tier_factor;
+use crate::decide::pack::Spare;
 use crate::decide::place;
 use crate::decide::price::{self, Company};
-use crate::decide::value::{NodeState, Surroundings, Valuer};
+use crate::decide::value::{NodeState, Outlook, Policy, Surroundings, Valuer};
 
 /// The period that the objective's costs are stated for.
 const STEP: Duration = Duration::from_secs(300);
@@ -16,7 +20,7 @@ const STEP: Duration = Duration::from_secs(300);
 const COSTLY_MEMORY: f32 = 32.0 * 1024.0 * 1024.0 * 1024.0;
 const COSTLY_START_UP: Duration = Duration::from_secs(300);
 /// The model values at most this many targets for a pod: the coolest of those that fit.
-const MOST_TARGETS: usize = 64;
+const MOST_TARGETS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Move {
@@ -38,12 +42,17 @@ impl Move {
 
 /// Prices moves against one state of the cluster.
 pub struct Appraiser<'a> {
-    pub valuer: &'a mut Valuer,
     pub surroundings: Surroundings,
+    pub(super) spare: Spare,
+    /// Why the model failed, if it did.
+    pub(super) fallback: Option<String>,
+    valuer: &'a mut Valuer,
     placement: &'a place::Settings,
     repellers: Vec<PodId>,
-    /// Coolest first.
+    /// Those with the most cores to spare first.
     targets: Vec<NodeId>,
+    /// Each node's cost, and the use that it was worked out for.
+    known: SecondaryMap<NodeId, (Usage, f32)>,
 }
 
 impl<'a> Appraiser<'a> {
@@ -53,33 +62,95 @@ impl<'a> Appraiser<'a> {
         placement: &'a place::Settings,
         now: Timestamp,
     ) -> Result<Self, Refusal> {
+        let spare = Spare::of(cluster, placement, now);
         let surroundings = Surroundings::of(cluster, now).ok_or(Refusal::StaleMetrics)?;
-        let mut loads: Vec<_> = cluster
-            .nodes()
-            .map(|(id, node)| (NodeState::of(cluster, node, now).cpu(), id))
-            .collect();
-        loads.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let targets = loads.into_iter().map(|(_, id)| id).collect();
-        Ok(Self {
+        let mut appraiser = Self {
+            surroundings: spare.set_aside(surroundings),
+            targets: cluster
+                .nodes()
+                .map(|(id, _)| id)
+                .filter(|&id| !spare.contains(id))
+                .collect(),
+            spare,
+            fallback: None,
             valuer,
-            surroundings,
             placement,
             repellers: fit::repellers(cluster).collect(),
-            targets,
-        })
+            known: SecondaryMap::new(),
+        };
+        appraiser.sort_targets(cluster);
+        Ok(appraiser)
+    }
+
+    pub(super) fn sort_targets(&mut self, cluster: &Cluster) {
+        let mean = self.surroundings.per_core.latest;
+        let excess = |id| cluster.node(id).load().latest - mean * cluster.node(id).capacity().cpu;
+        self.targets
+            .sort_by(|&a, &b| excess(a).total_cmp(&excess(b)));
     }
 
     pub fn state(&self, cluster: &Cluster, node: NodeId) -> NodeState {
         NodeState::of(cluster, cluster.node(node), self.surroundings.now)
     }
 
+    /// By how much each node's cost would rise with the load added that many times.
+    pub(super) fn rises(
+        &mut self,
+        cluster: &Cluster,
+        changes: &[(NodeId, &Profile, f32)],
+    ) -> Vec<f32> {
+        let usage = |node| cluster.node(node).load().usage();
+        let mut unknown: Vec<_> = changes
+            .iter()
+            .map(|change| change.0)
+            .filter(|&node| {
+                self.known
+                    .get(node)
+                    .is_none_or(|known| known.0 != usage(node))
+            })
+            .collect();
+        unknown.sort_unstable();
+        unknown.dedup();
+
+        let now = self.surroundings.now;
+        let state = |node| NodeState::of(cluster, cluster.node(node), now);
+        let changed = changes.iter().map(|&(node, load, times)| {
+            let mut state = state(node);
+            state.load.add_scaled(load, times);
+            state
+        });
+        let states = unknown.iter().map(|&node| state(node)).chain(changed);
+        let (costs, policy) = self.valuer.costs(states, &self.surroundings);
+        let (before, after) = costs.split_at(unknown.len());
+        self.known.extend(
+            unknown
+                .iter()
+                .zip(before)
+                .map(|(&node, &cost)| (node, (usage(node), cost))),
+        );
+        if let Policy::Fallback(cause) = policy {
+            // Learned and analytic costs must not be subtracted from each other.
+            self.fallback = Some(cause);
+            let weights = self.valuer.weights();
+            let cost = |state: NodeState| {
+                Outlook::default().weighted_cost(&state, &self.surroundings, &weights)
+            };
+            self.known.clear();
+            return changes
+                .iter()
+                .zip(after)
+                .map(|(change, after)| after - cost(state(change.0)))
+                .collect();
+        }
+        changes
+            .iter()
+            .zip(after)
+            .map(|(change, after)| after - self.known[change.0].1)
+            .collect()
+    }
+
     pub fn cost(&self, pod: &PodSpec, load: &Profile, payback: Duration) -> f32 {
-        let tier = match pod.template.mobility.tier {
-            Tier::Low => 0.5,
-            Tier::Normal => 1.0,
-            Tier::High => 2.0,
-            Tier::Critical => 4.0,
-        };
+        let tier = tier_factor(pod.template.mobility.tier);
         let bulk = 1.0
             + load.memory / COSTLY_MEMORY
             + pod
@@ -101,12 +172,8 @@ impl<'a> Appraiser<'a> {
         let pod = cluster.pod(id);
         let (load, template) = (cluster.load_of(pod), &*pod.spec().template);
         let fit = Fit::new(cluster, pod, strategy, &self.repellers)?;
-        let accepts = |target: NodeId| {
-            let overloaded = self
-                .placement
-                .overload(&self.state(cluster, target).with(&load))
-                .is_some();
-            if overloaded && target != pod.node() {
+        let accepts = |appraiser: &Self, target: NodeId| {
+            if target != pod.node() && !appraiser.stays_under_ceilings(cluster, target, &load) {
                 return Err(Refusal::WouldOverload);
             }
             fit.check(target)?;
@@ -114,33 +181,27 @@ impl<'a> Appraiser<'a> {
         };
         let peers = cluster.peers(template);
         let targets: Vec<_> = match named {
-            Some(target) => accepts(target).map(|()| vec![target])?,
+            Some(target) => accepts(self, target).map(|()| vec![target])?,
             None => {
-                let coolest = self
-                    .targets
-                    .iter()
-                    .copied()
-                    .filter(|&target| accepts(target).is_ok())
-                    .take(MOST_TARGETS);
-                let beside_peers = peers
-                    .by_node
-                    .keys()
-                    .copied()
-                    .take(MOST_TARGETS)
-                    .filter(|&target| accepts(target).is_ok());
+                let has_room = |&target: &NodeId| {
+                    let node = cluster.node(target);
+                    (node.requested() + template.requests).fits_in(node.spec().allocatable)
+                        && !self.spare.contains(target)
+                };
+                let open = |target: &NodeId| has_room(target) && accepts(self, *target).is_ok();
+                let most = crate::knob(4, MOST_TARGETS as f32) as usize;
+                let coolest = self.targets.iter().copied().filter(open).take(most);
+                let beside_peers = peers.by_node.keys().copied().filter(open).take(most);
                 coolest.chain(beside_peers).collect()
             }
         };
 
-        let source = self.state(cluster, pod.node());
-        let mut states = vec![source.without(&load), source];
-        states.extend(
-            targets
-                .iter()
-                .map(|&target| self.state(cluster, target))
-                .flat_map(|state| [state, state.with(&load)]),
-        );
-        let (costs, _) = self.valuer.costs(states, &self.surroundings);
+        let additions = targets.iter().map(|&target| (target, &load, 1.0));
+        let changes: Vec<_> = [(pod.node(), &load, -1.0)]
+            .into_iter()
+            .chain(additions)
+            .collect();
+        let rises = self.rises(cluster, &changes);
         let full_load = price::cost_of_full_load(&load, &self.surroundings);
         let company = Company::new(
             cluster,
@@ -150,22 +211,25 @@ impl<'a> Appraiser<'a> {
             &self.valuer.weights(),
             self.placement,
         );
-        let here = costs[1] - costs[0] + company.cost_of_staying(pod.node());
-
+        let here = company.cost_of_staying(pod.node()) - rises[0];
         let gains = targets
             .iter()
-            .zip(costs[2..].chunks_exact(2))
-            .map(|(&target, cost)| (target, here - (cost[1] - cost[0] + company.cost(target))));
-        let (target, gain) = gains
+            .zip(&rises[1..])
+            .map(|(&target, rise)| (target, here - rise - company.cost(target)));
+        let (target, mut gain) = gains
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .ok_or(Refusal::NoTarget)?;
+        let cost = self.cost(pod.spec(), &load, gate.settings.payback);
+        if self.spare.contains(pod.node()) {
+            gain = cost + Spare::worth_of_leaving(cluster.node(pod.node()));
+        }
         Ok(Move {
             pod: id,
             source: pod.node(),
             target,
             strategy,
             gain,
-            cost: self.cost(pod.spec(), &load, gate.settings.payback),
+            cost,
         })
     }
 
@@ -186,6 +250,12 @@ impl<'a> Appraiser<'a> {
             self.placement,
         )
         .remoteness(node)
+    }
+
+    fn stays_under_ceilings(&self, cluster: &Cluster, node: NodeId, load: &Profile) -> bool {
+        self.placement
+            .overload(&self.state(cluster, node).with(load))
+            .is_none()
     }
 
     pub fn is_overloaded(&self, cluster: &Cluster, node: NodeId) -> bool {

@@ -9,19 +9,14 @@ mod table;
 mod tests;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 
 use crate::cluster::Usage;
 use cells::Notation;
 use resample::{Sample, Samples};
 use table::Table;
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
@@ -66,13 +61,8 @@ impl Trace {
             })
     }
 
-    fn parse(mut input: impl BufRead, step: Duration) -> Result<Self, Fault> {
-        let bytes: Box<dyn Read> = if input.fill_buf()?.starts_with(&GZIP_MAGIC) {
-            Box::new(MultiGzDecoder::new(input))
-        } else {
-            Box::new(input)
-        };
-        let mut table = Table::open(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes))?;
+    fn parse(input: impl BufRead, step: Duration) -> Result<Self, Fault> {
+        let mut table = Table::open(super::decode(input)?)?;
         let mut notation = Notation::default();
         let mut samples = Samples::default();
         while let Some(row) = table.next_row()? {

@@ -1,0 +1,112 @@
+//! `objective: pack`: which nodes the cluster can do without. The rest are balanced as usual.
+//!
+//! The emptiest nodes are chosen, and then only get emptier, so the choice holds without being stored.
+
+use std::time::Duration;
+
+use slotmap::SecondaryMap;
+
+use super::objective::Objective;
+use super::place::Settings;
+use super::value::Surroundings;
+use crate::cluster::{Cluster, Node, NodeId, Pod, Resources, Timestamp, Usage};
+
+/// Pods do not pack perfectly, and a move needs room for its replacement.
+const MOST_REQUESTED: f32 = 0.85;
+/// As a part of the memory ceiling.
+const MOST_MEMORY: f32 = 0.8;
+/// An empty node is wanted back only once the others are this much fuller than when it was let go.
+const HYSTERESIS: f32 = 1.1;
+/// What a pod's leaving is worth in each step, over the pods on its node. Less than easing a hot node.
+const EMPTY_NODE_WORTH: f32 = 0.1;
+
+#[derive(Debug, Default)]
+pub struct Spare {
+    /// From 1 for the next to be wanted back, up to 2.
+    nodes: SecondaryMap<NodeId, f32>,
+    /// Their part of the cluster's CPU.
+    share: f32,
+}
+
+impl Spare {
+    pub fn of(cluster: &Cluster, settings: &Settings, now: Timestamp) -> Self {
+        if settings.objective == Objective::Balance {
+            return Self::default();
+        }
+        let usable = |node: &Node| {
+            node.spec().schedulable && !node.spec().is_leaving() && cluster.is_measured(node, now)
+        };
+        let mut nodes: Vec<_> = cluster.nodes().filter(|(_, node)| usable(node)).collect();
+        nodes.sort_by_key(|&(id, node)| (node.pods().len(), id));
+
+        let (mut capacity, mut allocatable) = (Usage::default(), Resources::default());
+        for (_, node) in &nodes {
+            capacity += node.capacity();
+            allocatable = allocatable + node.spec().allocatable;
+        }
+        let requests = cluster.nodes().map(|(_, node)| node.requested());
+        let requested = Usage::from(requests.fold(Resources::default(), |sum, each| sum + each));
+        let load = &cluster.totals().load;
+        let busiest = load.hourly.into_iter().fold(load.mean_10m, f32::max);
+        let all_cores = capacity.cpu;
+
+        let mut chosen = Vec::new();
+        for (id, node) in nodes {
+            let (left, room) = (
+                capacity.saturating_sub(node.capacity()),
+                allocatable - node.spec().allocatable,
+            );
+            let slack = if tenants(cluster, node).next().is_none() {
+                HYSTERESIS
+            } else {
+                1.0
+            };
+            let suffices = busiest < slack * settings.pack_to.get() * left.cpu
+                && load.memory < slack * MOST_MEMORY * settings.memory_ceiling.get() * left.memory
+                && requested.cpu < slack * MOST_REQUESTED * Usage::from(room).cpu
+                && requested.memory < slack * MOST_REQUESTED * Usage::from(room).memory;
+            let anchored =
+                |pod: &Pod| pod.spec().template.mobility.consent.protected_for == Duration::MAX;
+            if suffices && !node.spec().do_not_disrupt && !tenants(cluster, node).any(anchored) {
+                (capacity, allocatable) = (left, room);
+                chosen.push(id);
+            }
+        }
+        let rank = |(index, &id)| (id, 2.0 - index as f32 / chosen.len() as f32);
+        Self {
+            nodes: chosen.iter().enumerate().map(rank).collect(),
+            share: 1.0 - capacity.cpu / all_cores.max(f32::EPSILON),
+        }
+    }
+
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.nodes.contains_key(node)
+    }
+
+    /// How much fuller than it is a node should seem to a new pod, in whole nodes.
+    pub fn reluctance(&self, node: NodeId) -> f32 {
+        self.nodes.get(node).map_or(0.0, |rank| 4.0 * rank)
+    }
+
+    /// Compares nodes with what the load will be once the spare ones are empty.
+    pub fn set_aside(&self, mut surroundings: Surroundings) -> Surroundings {
+        if !self.nodes.is_empty() {
+            let spread = surroundings.per_core;
+            surroundings
+                .per_core
+                .add_scaled(&spread, self.share / (1.0 - self.share));
+        }
+        surroundings
+    }
+
+    /// The profit in moving one pod off a spare node: the most for the node that is nearest to empty.
+    pub fn worth_of_leaving(node: &Node) -> f32 {
+        EMPTY_NODE_WORTH / node.pods().len().max(1) as f32
+    }
+}
+
+/// The pods that keep a node autoscaler from removing the node.
+pub fn tenants<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator<Item = &'a Pod> {
+    let pods = node.pods().iter().map(|&id| cluster.pod(id));
+    pods.filter(|pod| !pod.spec().template.mobility.fixture)
+}

@@ -1,0 +1,135 @@
+//! Which pods are worth a full quote. Two sieves keep a round's work in proportion to the cluster.
+
+use super::gate::Gate;
+use super::proposal::LEAST_RETURN;
+use super::quote::Appraiser;
+use super::refusal::Refusal;
+use crate::cluster::{Cluster, Node, NodeId, PodId, Profile, Usage};
+use crate::decide::pack::{self, Spare};
+
+/// The parts of an average node that are added to each one, to find the slope of its cost.
+const SMALL_PROBE: f32 = 0.02;
+const LARGE_PROBE: f32 = 0.2;
+
+struct Prospect {
+    pod: PodId,
+    source: NodeId,
+    load: Profile,
+    /// What it could gain by being next to its peers, less the cost of moving.
+    head_start: f32,
+}
+
+/// Most promising first.
+pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> Vec<PodId> {
+    let (spare, nodes): (Vec<_>, Vec<_>) = cluster
+        .nodes()
+        .filter(|(_, node)| cluster.is_measured(node, gate.now))
+        .partition(|&(id, _)| appraiser.spare.contains(id));
+    let mean = appraiser.surroundings.mean_capacity;
+    let mut slopes = |probe: Usage| {
+        let load = Profile::steady(probe);
+        let changes: Vec<_> = nodes.iter().map(|&(id, _)| (id, &load, 1.0)).collect();
+        let rises = appraiser.rises(cluster, &changes).into_iter();
+        rises
+            .map(|rise| rise / (probe.cpu + probe.memory))
+            .collect::<Vec<_>>()
+    };
+    let [cpu, bulk] = [SMALL_PROBE, LARGE_PROBE].map(|part| {
+        slopes(Usage {
+            cpu: part * mean.cpu,
+            memory: 0.0,
+        })
+    });
+    let memory = slopes(Usage {
+        cpu: 0.0,
+        memory: SMALL_PROBE * mean.memory,
+    });
+    let flattest =
+        |slopes: &[f32]| (0..slopes.len()).min_by(|&a, &b| slopes[a].total_cmp(&slopes[b]));
+    let [Some(for_cpu), Some(for_bulk), Some(for_memory)] =
+        [&cpu, &bulk, &memory].map(|slopes| flattest(slopes))
+    else {
+        return Vec::new();
+    };
+
+    // First, a generous bound from the slopes alone.
+    let mut sieved = Vec::new();
+    for (index, &(source, node)) in nodes.iter().enumerate() {
+        // Overloaded nodes are always looked at, to learn whether the cluster is short of room.
+        let overloaded = appraiser.is_overloaded(cluster, source);
+        for &id in node.pods() {
+            let pod = cluster.pod(id);
+            let load = cluster.load_of(pod);
+            let cores = load
+                .latest
+                .max(load.mean_1h)
+                .max(crate::knob(7, 0.25) * load.peak);
+            let cost = appraiser.cost(pod.spec(), &load, gate.settings.payback);
+            let remoteness = appraiser.remoteness(cluster, id, &load, source);
+            let at_most = (cpu[index] - cpu[for_cpu]) * cores
+                + (memory[index] - memory[for_memory]) * load.memory
+                + remoteness;
+            if at_most > cost || overloaded {
+                sieved.push(Prospect {
+                    pod: id,
+                    source,
+                    load,
+                    head_start: remoteness - LEAST_RETURN * cost,
+                });
+            }
+        }
+    }
+
+    // Then the true gain at the nodes that take load most cheaply, whether or not the pod fits there.
+    let havens = [for_cpu, for_bulk, for_memory].map(|index| nodes[index].0);
+    let changes = sieved.iter().flat_map(|Prospect { source, load, .. }| {
+        [(*source, load, -1.0)]
+            .into_iter()
+            .chain(havens.map(|haven| (haven, load, 1.0)))
+    });
+    let rises = appraiser.rises(cluster, &changes.collect::<Vec<_>>());
+    let hopes = sieved
+        .iter()
+        .zip(rises.chunks_exact(1 + havens.len()))
+        .filter_map(|(prospect, rises)| {
+            let hope = prospect.head_start
+                - rises[0]
+                - rises[1..].iter().copied().fold(f32::MAX, f32::min);
+            (hope > 0.0 || appraiser.is_overloaded(cluster, prospect.source))
+                .then_some((hope, prospect.pod))
+        });
+    let mut hopes: Vec<_> = hopes.collect();
+
+    for (_, node) in spare
+        .into_iter()
+        .filter(|(_, node)| can_be_emptied(cluster, gate, node))
+    {
+        hopes.extend(
+            node.pods()
+                .iter()
+                .map(|&pod| (Spare::worth_of_leaving(node), pod)),
+        );
+    }
+    hopes.sort_by(|a, b| b.0.total_cmp(&a.0));
+    hopes.into_iter().map(|(_, id)| id).collect()
+}
+
+/// Moving some of a node's pods is wasted if one of them has to stay for good.
+fn can_be_emptied(cluster: &Cluster, gate: &Gate, node: &Node) -> bool {
+    use Refusal::{
+        Cooldown, DisruptionBudget, NotReady, PodGone, StaleMetrics, TooYoung, WorkloadUnsettled,
+    };
+    pack::tenants(cluster, node).all(|pod| {
+        matches!(
+            gate.eligible(cluster, pod, None),
+            Ok(_)
+                | Err(Cooldown
+                    | DisruptionBudget
+                    | NotReady
+                    | PodGone
+                    | StaleMetrics
+                    | TooYoung
+                    | WorkloadUnsettled)
+        )
+    })
+}

@@ -1,0 +1,209 @@
+//! The grid search that gives each baseline its best settings for a scenario.
+//!
+//! Every point of a coarse grid runs on two worlds, and the best few on all. From the winner, each
+//! setting then steps along its finer axis for as long as that helps.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use super::lineup::{Lineup, PACKED_HOT_SHARE, PolicyName, Tuning};
+use super::world::World;
+use crate::decide::objective::Objective;
+
+const SCREENING_WORLDS: usize = 2;
+/// One point of the coarse grid in this many goes on to all worlds.
+const FINALIST_EVERY: usize = 16;
+const FEWEST_FINALISTS: usize = 2;
+/// In nodes, for each unit of hot share past the limit: enough that no saving makes up for it.
+const HOT_PENALTY: f64 = 10_000.0;
+
+/// A setting, its values in the coarse grid, and all its values in order.
+type Axis = (&'static str, &'static [f64], &'static [f64]);
+
+const LINES: &[f64] = &[
+    0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.95,
+    1.0,
+];
+const WEIGHTS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 30.0, 100.0];
+const THRESHOLDS: [Axis; 4] = [
+    ("hotCpu", &[0.7, 0.8, 0.92], LINES),
+    ("coldCpu", &[0.3, 0.5, 0.65, 0.85], LINES),
+    ("hotMemory", &[0.8, 1.0], LINES),
+    ("coldMemory", &[0.55, 0.8], LINES),
+];
+const LOAD_AWARE: [Axis; 4] = [
+    ("weight", &[1.0, 30.0], WEIGHTS),
+    ("cpuWeight", &[0.8], &[0.5, 0.67, 0.8, 0.9, 1.0]),
+    ("filterCpu", &[0.65, 0.95], LINES),
+    ("filterMemory", &[0.95], LINES),
+];
+const NETWORK: [Axis; 1] = [("networkWeight", &[5.0], WEIGHTS)];
+const TRIMARAN: [Axis; 4] = [
+    ("weight", &[1.0, 5.0, 100.0], WEIGHTS),
+    (
+        "windowMinutes",
+        &[15.0, 360.0, 1440.0],
+        &[5.0, 15.0, 60.0, 360.0, 1440.0],
+    ),
+    ("margin", &[0.0, 1.0, 2.0], &[0.0, 0.5, 1.0, 2.0, 3.0]),
+    ("packingTarget", &[0.4], LINES),
+];
+const GREEDY: [Axis; 2] = [
+    (
+        "paybackMinutes",
+        &[20.0, 45.0, 120.0],
+        &[
+            10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 270.0, 480.0,
+        ],
+    ),
+    (
+        "varianceWeight",
+        &[0.25, 1.0],
+        &[0.0, 0.1, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0],
+    ),
+];
+
+/// Tunes those of `policies` that are tuned variants, and leaves the others as in `start`.
+/// `found` hears of each one's score.
+pub fn tune(
+    worlds: &[World],
+    policies: &[PolicyName],
+    start: Tuning,
+    mut found: impl FnMut(PolicyName, f64),
+) -> Result<Tuning> {
+    let mut tuned = json!(start);
+    for &policy in policies {
+        let (key, axes) = match policy {
+            PolicyName::DeschedulerTuned => ("descheduler", THRESHOLDS.to_vec()),
+            PolicyName::TrimaranTuned => ("trimaran", TRIMARAN.to_vec()),
+            PolicyName::KoordinatorTuned => ("koordinator", [THRESHOLDS, LOAD_AWARE].concat()),
+            PolicyName::NetworkAwareTuned => (
+                "network-aware",
+                [&THRESHOLDS[..], &LOAD_AWARE, &NETWORK].concat(),
+            ),
+            PolicyName::GreedyTuned => ("greedy", GREEDY.to_vec()),
+            _ => continue,
+        };
+        let mut search = Search {
+            worlds,
+            policy,
+            key,
+            axes,
+            scores: HashMap::new(),
+        };
+        let (best, score) = search.best()?;
+        tuned[key] = search.settings(&best)[key].take();
+        found(policy, score);
+    }
+    Ok(serde_json::from_value(tuned)?)
+}
+
+/// An index into each axis's values.
+type Point = Vec<usize>;
+
+struct Search<'a> {
+    worlds: &'a [World<'a>],
+    policy: PolicyName,
+    key: &'static str,
+    axes: Vec<Axis>,
+    /// For each point tried, its score on the first worlds.
+    scores: HashMap<Point, Vec<f64>>,
+}
+
+impl Search<'_> {
+    fn best(&mut self) -> Result<(Point, f64)> {
+        let grid = self
+            .axes
+            .iter()
+            .fold(vec![Point::new()], |points, (_, coarse, all)| {
+                let indices = (0..all.len()).filter(|&index| coarse.contains(&all[index]));
+                indices
+                    .flat_map(|index| {
+                        points
+                            .iter()
+                            .map(move |point| [point, &[index][..]].concat())
+                    })
+                    .collect()
+            });
+        let finalists = (grid.len() / FINALIST_EVERY).max(FEWEST_FINALISTS);
+        let screened = self
+            .ranked(grid, SCREENING_WORLDS)?
+            .into_iter()
+            .take(finalists);
+        let mut best = self
+            .ranked(
+                screened.map(|(point, _)| point).collect(),
+                self.worlds.len(),
+            )?
+            .swap_remove(0);
+        loop {
+            let before = best.1;
+            for axis in 0..self.axes.len() {
+                let here = best.0[axis];
+                let steps = [
+                    here,
+                    here.saturating_sub(1),
+                    (here + 1).min(self.axes[axis].2.len() - 1),
+                ];
+                let near = steps.map(|index| {
+                    let mut point = best.0.clone();
+                    point[axis] = index;
+                    point
+                });
+                best = self.ranked(near.into(), self.worlds.len())?.swap_remove(0);
+            }
+            if best.1 >= before {
+                return Ok(best);
+            }
+        }
+    }
+
+    /// Best first, by the mean score on that many worlds.
+    fn ranked(&mut self, points: Vec<Point>, worlds: usize) -> Result<Vec<(Point, f64)>> {
+        let worlds = &self.worlds[..worlds.min(self.worlds.len())];
+        let mut ranked = Vec::new();
+        for point in points {
+            let lineup = Lineup {
+                tuned: serde_json::from_value(self.settings(&point))?,
+                ..Lineup::default()
+            };
+            let (policy, scores) = (self.policy, self.scores.entry(point.clone()).or_default());
+            let score = |world: &World| {
+                let figures = lineup.run(policy, world, None)?.figures;
+                Ok(match world.scenario.objective {
+                    Objective::Balance => figures.objective,
+                    Objective::Pack => {
+                        figures.objective
+                            + HOT_PENALTY * (figures.hot_share - PACKED_HOT_SHARE).max(0.0)
+                    }
+                })
+            };
+            scores.extend(
+                worlds[scores.len()..]
+                    .par_iter()
+                    .map(score)
+                    .collect::<Result<Vec<_>>>()?,
+            );
+            ranked.push((point, scores.iter().sum::<f64>() / scores.len() as f64));
+        }
+        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(ranked)
+    }
+
+    fn settings(&self, point: &Point) -> Value {
+        let mut settings = json!(Tuning::default());
+        for (&(name, _, values), &index) in self.axes.iter().zip(point) {
+            // A whole number must read as one, for the settings that are counts.
+            let value = values[index];
+            settings[self.key][name] = if value.fract() == 0.0 {
+                json!(value as u64)
+            } else {
+                json!(value)
+            };
+        }
+        settings
+    }
+}
