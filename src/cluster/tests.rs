@@ -192,10 +192,10 @@ proptest! {
             match (event, f.cluster.node_id(name)) {
                 (0, Some(node)) => f.cluster.guess(pod, node, f.now),
                 (1, Some(node)) => f.cluster.confirm(&pod.uid, node, f.now),
-                (2, _) => drop(f.run(pod.clone(), name)),
+                (2, _) => _ = f.run(pod.clone(), name),
                 (3, _) => f.cluster.remove_pod(&pod.uid, f.now),
                 (4, _) => f.cluster.remove_node(name),
-                (5, _) => drop(f.cluster.apply_node(node(name))),
+                (5, _) => _ = f.cluster.apply_node(node(name)),
                 _ => f.wait(7),
             }
             let counted: f32 = f.cluster.nodes.values().map(|node| node.load().latest).sum();

@@ -94,7 +94,7 @@ impl Workloads {
         let workload = &mut self.all[id];
         match workload.locations.get_mut(&node) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(workload.locations.remove(&node)),
+            _ => _ = workload.locations.remove(&node),
         }
         if workload.locations.is_empty() {
             workload.empty_since = Some(now);

@@ -176,7 +176,7 @@ impl Known {
 
 fn apply_node(state: &State, change: Change<Node>) -> Result<()> {
     match change.object.as_ref().map(convert::node).transpose()? {
-        Some(node) => drop(state.cluster().apply_node(node)),
+        Some(node) => _ = state.cluster().apply_node(node),
         None => state.cluster().remove_node(change.name.name()),
     }
     Ok(())

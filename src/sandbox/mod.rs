@@ -15,6 +15,7 @@ mod kubelet;
 mod load;
 mod metrics_api;
 mod node;
+mod objects;
 mod port;
 mod process;
 mod prometheus;

@@ -37,6 +37,16 @@ async fn the_demo_shows_a_gain_and_its_kept_cluster_answers_until_ctrl_c() -> Re
     assert!(figures[1] < 0.6 * figures[0], "{output}");
     assert!(output.contains("The model ranked 64 pods"), "{output}");
 
+    let stressed = output
+        .lines()
+        .rfind(|line| line.starts_with("node-1"))
+        .unwrap();
+    let percents: Vec<u32> = stressed
+        .split_whitespace()
+        .filter_map(|word| word.strip_suffix('%')?.parse().ok())
+        .collect();
+    assert!(percents[0] > 90 && percents[1] < 85, "{output}");
+
     let instructions = &output[output.find("export KUBECONFIG").unwrap()..];
     let home = tempfile::tempdir()?;
     let follow = async || {

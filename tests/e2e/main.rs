@@ -6,6 +6,7 @@ mod bad_input;
 mod degraded;
 mod demo;
 mod layers;
+mod migration;
 mod placement;
 mod prometheus;
 mod sandbox;

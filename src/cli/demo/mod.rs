@@ -2,6 +2,7 @@
 
 mod placement;
 mod report;
+mod stress;
 
 use std::path::PathBuf;
 
@@ -44,8 +45,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let demo = async {
             eprintln!("Starting etcd, kube-apiserver and kube-controller-manager on loopback");
             let sandbox = Sandbox::start().await?;
-            let (comparison, _running) = placement::compare(&sandbox, plan).await?;
+            let comparison = placement::compare(&sandbox, plan).await?;
             println!("{}", report::placement(&comparison, &source));
+            let (relief, _running) = stress::relieve(&sandbox).await?;
+            println!("{}", report::relief(&relief));
             finished = true;
             if args.keep {
                 println!(

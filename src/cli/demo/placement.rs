@@ -7,9 +7,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
 use crate::cluster::Usage;
-use crate::sandbox::{
-    self, GIB, NodeSpec, Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_until,
-};
+use crate::sandbox::{self, GIB, NodeSpec, Sandbox, SchedulerSpec, Workload, wait_until};
 use crate::sim::figures::Figures;
 use crate::sim::generator::lognormal;
 use crate::store::trace::Trace;
@@ -93,12 +91,11 @@ fn deployment_name(index: usize) -> String {
     format!("app-{index}")
 }
 
-/// Also returns trimtab and its scheduler, which run for as long as they are kept.
-pub async fn compare(sandbox: &Sandbox, plan: Plan) -> Result<(Comparison, (Trimtab, Process))> {
+pub async fn compare(sandbox: &Sandbox, plan: Plan) -> Result<Comparison> {
     sandbox
         .add_nodes((0..NODES).map(|index| NodeSpec::new(node_name(index), CORES, MEMORY)))
         .await?;
-    let trimtab = sandbox
+    let mut trimtab = sandbox
         .start_trimtab(&std::env::current_exe()?, SETTINGS)
         .await?;
 
@@ -135,7 +132,10 @@ pub async fn compare(sandbox: &Sandbox, plan: Plan) -> Result<(Comparison, (Trim
             .metric(r#"trimtab_decisions_total{policy="model"}"#)
             .await?,
     };
-    Ok((comparison, (trimtab, scheduler)))
+    drop(scheduler);
+    // This frees its Lease for the next one.
+    trimtab.terminate().await?;
+    Ok(comparison)
 }
 
 /// Plays the plan's steps from the first, over and over.

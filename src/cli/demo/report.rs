@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::placement::{CORES, Comparison, NODES, PODS, Side, node_name};
+use super::stress::Relief;
 
 /// Characters for a full node.
 const BAR: usize = 20;
@@ -55,10 +56,30 @@ pub fn placement(comparison: &Comparison, source: &str) -> String {
     )
 }
 
+pub fn relief(relief: &Relief) -> String {
+    let Relief {
+        node,
+        before,
+        after,
+        moves,
+        landed,
+        took,
+    } = relief;
+    let mut text = format!("\nA stress pod that may not be moved starts on {node}\n\n");
+    text += &row("CPU use", "before any move", "after rebalancing");
+    for (index, (&before, &after)) in before.iter().zip(after).enumerate() {
+        text += &row(&node_name(index), &bar(before), &bar(after));
+    }
+    text + &format!(
+        "\n{moves} pods moved in {} s, and {landed} of them landed on the node planned.",
+        took.as_secs()
+    )
+}
+
 pub fn access(kubeconfig: &Path, kubectl: &Path) -> String {
     let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
     let (kubeconfig, kubectl) = (quoted(kubeconfig), quoted(kubectl));
     format!(
-        "\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG={kubeconfig}\n  {kubectl} top nodes\n  {kubectl} get pods -o wide"
+        "\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG={kubeconfig}\n  {kubectl} top nodes\n  {kubectl} get pods,podmigrations -o wide"
     )
 }

@@ -136,7 +136,7 @@ impl<'a> Fit<'a> {
         } else if !rules.selects(spec) {
             Refusal::NodeAffinity
         } else if !rules.may_run_despite_taints(spec) {
-            Refusal::Taint
+            Refusal::UntoleratedTaint
         } else if !self.has_room(node) {
             Refusal::Requests
         } else if rules.host_ports.iter().any(|port| {
@@ -144,7 +144,7 @@ impl<'a> Fit<'a> {
                 .flat_map(|other| &other.rules.host_ports)
                 .any(|taken| port.clashes_with(taken))
         }) {
-            Refusal::HostPort
+            Refusal::HostPortTaken
         } else if !self
             .volumes
             .iter()

@@ -65,13 +65,13 @@ pub enum Refusal {
     #[error("its node selector or affinity excludes the node")]
     NodeAffinity,
     #[error("it does not tolerate a taint of the node")]
-    Taint,
+    UntoleratedTaint,
     #[error("pod affinity or anti-affinity excludes the node")]
     PodAffinity,
     #[error("its spreading constraints exclude the node")]
     Spreading,
     #[error("a host port is taken on the node")]
-    HostPort,
+    HostPortTaken,
     #[error("its volumes cannot follow it to the node")]
     Volume,
     #[error("it prefers the node that it is on")]

@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use crate::cluster::{PodSpec, Resources};
+use crate::cluster::{Consent, PodSpec, Resources, Tier};
 
 fn convert(pod: Value) -> anyhow::Result<PodSpec> {
     super::pod(&serde_json::from_value(pod).unwrap())
@@ -116,4 +118,78 @@ fn a_bad_peer_is_skipped_and_the_rest_are_kept() {
         .map(|peer| format!("{}={}", peer.name, peer.traffic))
         .collect();
     assert_eq!(peers, ["ns/db=1", "other/cache=2.5", "ns/queue=1"]);
+}
+
+#[test]
+fn the_ecosystems_opt_outs_are_honoured_and_an_unreadable_one_counts() {
+    let consent = |key: &str, value: &str| {
+        convert(json!({"metadata": {"annotations": {key: value}}, "spec": {}}))
+            .unwrap()
+            .template
+            .mobility
+            .consent
+    };
+    for (key, value) in [
+        ("trimtab.dev/migrate", "false"),
+        ("trimtab.dev/migrate", "no"),
+        ("karpenter.sh/do-not-disrupt", "true"),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "False"),
+        ("descheduler.alpha.kubernetes.io/prefer-no-eviction", ""),
+    ] {
+        assert_eq!(
+            consent(key, value),
+            Consent {
+                opted_in: false,
+                protected_for: Duration::MAX
+            },
+            "{key}: {value}"
+        );
+    }
+    assert_eq!(
+        consent("karpenter.sh/do-not-disrupt", "1h30m").protected_for,
+        Duration::from_secs(5400)
+    );
+    assert_eq!(
+        consent("cluster-autoscaler.kubernetes.io/safe-to-evict", "true"),
+        Consent::default()
+    );
+    assert!(consent("trimtab.dev/migrate", "true").opted_in);
+}
+
+#[test]
+fn the_tier_comes_from_the_mark_and_else_from_priority() {
+    let tier = |labels: Value, priority: i32| {
+        convert(json!({"metadata": {"labels": labels}, "spec": {"priority": priority}}))
+            .unwrap()
+            .template
+            .mobility
+            .tier
+    };
+    assert_eq!(
+        [-1, 0, 1000, 1_000_000].map(|priority| tier(json!({}), priority)),
+        [Tier::Low, Tier::Normal, Tier::High, Tier::Critical]
+    );
+    assert_eq!(
+        ["low", "High", "platinum"].map(|mark| tier(json!({"trimtab.dev/sla": mark}), 0)),
+        [Tier::Low, Tier::High, Tier::Critical]
+    );
+}
+
+#[test]
+fn a_mesh_sidecars_volumes_are_not_local_storage() {
+    let is_local = |volume: &str, mounted_by: &str| {
+        let containers =
+            json!([{"name": mounted_by, "volumeMounts": [{"name": volume, "mountPath": "/x"}]}]);
+        let spec = json!({"containers": containers, "volumes": [{"name": volume, "emptyDir": {}}]});
+        convert(json!({"spec": spec}))
+            .unwrap()
+            .template
+            .mobility
+            .local_storage
+    };
+    assert!(
+        !is_local("workload-socket", "istio-proxy")
+            && !is_local("linkerd-identity-end-entity", "linkerd-proxy")
+    );
+    assert!(is_local("scratch", "app"));
 }

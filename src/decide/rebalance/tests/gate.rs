@@ -1,0 +1,287 @@
+use std::time::Duration;
+
+use super::{deploy, movable, open_gate};
+use crate::cluster::fixture::*;
+use crate::cluster::*;
+use crate::decide::rebalance::gate::{Gate, InFlight, Strategy};
+use crate::decide::rebalance::record::{Record, Verdict};
+use crate::decide::rebalance::refusal::Refusal::{self, *};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// The gate's answer for `web-0`, after `edit` has changed its template and `upset` its surroundings.
+fn verdict(
+    replicas: usize,
+    edit: fn(&mut Template),
+    upset: impl FnOnce(&mut Fixture, &mut Gate, &Template),
+) -> Result<Strategy, Refusal> {
+    let mut f = Fixture::measured(&[("a", 0.0), ("b", 0.0)]);
+    let mut web = movable("web", 100);
+    edit(&mut web);
+    let id = deploy(&mut f, &web, &["a", "b"][..replicas])[0];
+    f.sample(&[("a", 1.0), ("web-0", 1.0)]);
+    let mut gate = open_gate(&f);
+    upset(&mut f, &mut gate, &web);
+    gate.admit(&f.cluster, f.cluster.pod(id), None)
+}
+
+fn budget(f: &mut Fixture, name: &str, disruptions_allowed: u32, forbids_all: bool) {
+    let budget = Budget {
+        pods: Selector::default(),
+        disruptions_allowed,
+        forbids_all,
+    };
+    f.cluster
+        .catalog
+        .budgets
+        .entry("ns".into())
+        .or_default()
+        .insert(name.into(), budget);
+}
+
+fn moving(gate: &mut Gate, namespace: &str, node: &str, count: usize) {
+    let workload = WorkloadKey {
+        kind: "Deployment".into(),
+        name: ObjectName::new(namespace, "other"),
+    };
+    gate.in_flight = vec![
+        InFlight {
+            workload,
+            source: "x".into(),
+            target: node.into()
+        };
+        count
+    ];
+}
+
+#[test]
+fn each_rule_refuses_on_its_own() {
+    type Upset = fn(&mut Fixture, &mut Gate, &Template);
+    fn labelled() -> Selector {
+        Selector(vec![("move".into(), Test::Exists)])
+    }
+    let cases: [(Refusal, Upset); 24] = [
+        (Paused, |_, gate, _| gate.closed = Some(Paused)),
+        (ClusterCap, |_, gate, _| moving(gate, "far", "y", 4)),
+        (NamespaceCap, |_, gate, _| moving(gate, "ns", "y", 2)),
+        (NodeCap, |_, gate, _| moving(gate, "far", "a", 2)),
+        (WorkloadMoving, |_, gate, web| {
+            gate.in_flight.push(InFlight {
+                workload: web.workload.clone(),
+                source: "x".into(),
+                target: "y".into(),
+            })
+        }),
+        (HourlyCap, |f, gate, _| {
+            gate.settings.limits.per_hour = 1;
+            gate.record.begin(
+                &ObjectName::new("ns", "m"),
+                &template("other", 1).workload,
+                MINUTE,
+                f.now - 59 * MINUTE,
+            );
+        }),
+        (Cooldown, |f, gate, web| {
+            gate.record.begin(
+                &ObjectName::new("ns", "m"),
+                &web.workload,
+                MINUTE,
+                f.now - 29 * MINUTE,
+            )
+        }),
+        (NotSelected, |_, gate, _| {
+            gate.settings.excluded_namespaces.push("ns".into())
+        }),
+        (NotSelected, |_, gate, _| {
+            gate.settings.namespace_selector = labelled()
+        }),
+        (NotSelected, |_, gate, _| {
+            gate.settings.pod_selector = labelled()
+        }),
+        (OptedOut, |f, _, _| {
+            _ = f.cluster.apply_node(NodeSpec {
+                do_not_disrupt: true,
+                ..node("a")
+            })
+        }),
+        (OptedOut, |f, _, _| budget(f, "none", 0, true)),
+        (DisruptionBudget, |f, _, _| budget(f, "spent", 0, false)),
+        (DisruptionBudget, |f, _, _| {
+            ["one", "two"]
+                .into_iter()
+                .for_each(|name| budget(f, name, 1, false))
+        }),
+        (NotSteerable, |_, gate, _| gate.steerable.clear()),
+        (NotSteerable, |f, _, web| {
+            f.cluster
+                .catalog
+                .progress
+                .get_mut(&web.workload)
+                .unwrap()
+                .pinned = true
+        }),
+        (TooYoung, |f, _, web| {
+            _ = f.run(
+                PodSpec {
+                    started: Some(f.now - 4 * MINUTE),
+                    ..pod("web-0", web)
+                },
+                "a",
+            )
+        }),
+        (NotReady, |f, _, web| {
+            _ = f.run(
+                PodSpec {
+                    ready_after: None,
+                    ..pod("web-0", web)
+                },
+                "a",
+            )
+        }),
+        (WorkloadUnsettled, |f, _, web| {
+            _ = f.run(
+                PodSpec {
+                    ready_after: None,
+                    ..pod("web-1", web)
+                },
+                "b",
+            )
+        }),
+        (WorkloadUnsettled, |f, _, web| {
+            f.cluster
+                .catalog
+                .progress
+                .get_mut(&web.workload)
+                .unwrap()
+                .settled = false
+        }),
+        (WorkloadUnsettled, |f, _, web| {
+            _ = f
+                .cluster
+                .catalog
+                .unbound
+                .insert(Uid("new".into()), web.workload.clone())
+        }),
+        (WorkloadUnsettled, |f, _, web| {
+            _ = f
+                .cluster
+                .catalog
+                .scalings
+                .insert(web.workload.clone(), f.now - MINUTE)
+        }),
+        (StaleMetrics, |f, gate, _| gate.now = f.now + 4 * MINUTE),
+        (NodeUnavailable, |f, _, _| {
+            let taint = Taint {
+                key: "karpenter.sh/disrupted".into(),
+                value: "".into(),
+                effect: Effect::NoSchedule,
+            };
+            f.cluster.apply_node(NodeSpec {
+                taints: vec![taint],
+                ..node("a")
+            });
+        }),
+    ];
+    assert_eq!(
+        verdict(2, |_| {}, |f, _, _| budget(f, "roomy", 1, false)),
+        Ok(Strategy::Evict)
+    );
+    for (index, (refusal, upset)) in cases.into_iter().enumerate() {
+        assert_eq!(verdict(2, |_| {}, upset), Err(refusal), "case {index}");
+    }
+}
+
+#[test]
+fn risky_kinds_of_pod_move_only_by_opt_in() {
+    type Case = (usize, fn(&mut Template), Refusal, Result<Strategy, Refusal>);
+    let cases: [Case; 9] = [
+        (1, |_| {}, LoneReplica, Ok(Strategy::Surge)),
+        (
+            2,
+            |web| web.mobility.local_storage = true,
+            LocalStorage,
+            Ok(Strategy::Evict),
+        ),
+        (
+            1,
+            |web| web.workload.kind = "Job".into(),
+            OwnerNotAllowed,
+            Ok(Strategy::Evict),
+        ),
+        (
+            2,
+            |web| web.workload.kind = "StatefulSet".into(),
+            OwnerNotAllowed,
+            Ok(Strategy::Evict),
+        ),
+        (
+            1,
+            |web| web.workload.kind = "StatefulSet".into(),
+            OwnerNotAllowed,
+            Err(LoneReplica),
+        ),
+        (
+            2,
+            |web| web.workload.kind = "Kafka".into(),
+            OwnerNotAllowed,
+            Ok(Strategy::Evict),
+        ),
+        (
+            1,
+            |web| web.workload.kind = "Pod".into(),
+            BarePod,
+            Ok(Strategy::Recreate),
+        ),
+        (
+            2,
+            |web| web.mobility.fixture = true,
+            SystemPod,
+            Err(SystemPod),
+        ),
+        (
+            1,
+            |web| web.rules.claims.push(ObjectName::new("ns", "data")),
+            LoneReplica,
+            Err(UnsuitableStrategy),
+        ),
+    ];
+    for (index, (replicas, edit, by_default, opted_in)) in cases.into_iter().enumerate() {
+        let grant = |gate: &mut Gate| gate.settings.allow.recreate_in.push("ns".into());
+        assert_eq!(
+            verdict(replicas, edit, |_, gate, _| grant(gate)),
+            Err(by_default),
+            "case {index}"
+        );
+        let opt_in = |f: &mut Fixture, gate: &mut Gate, web: &Template| {
+            let mut web = web.clone();
+            web.mobility.consent.opted_in = true;
+            f.run(pod("web-0", &web), "a");
+            grant(gate);
+        };
+        assert_eq!(verdict(replicas, edit, opt_in), opted_in, "case {index}");
+    }
+}
+
+#[test]
+fn each_miss_in_a_row_doubles_the_wait_and_a_success_resets_it() {
+    let (web, cooldown) = (template("web", 1).workload, 10 * MINUTE);
+    let (mut record, mut now) = (Record::default(), Timestamp::default());
+    let waits = [
+        Verdict::Missed,
+        Verdict::Missed,
+        Verdict::Refused,
+        Verdict::Worked,
+    ]
+    .map(|verdict| {
+        let name = ObjectName::new("ns", "move");
+        record.begin(&name, &web, cooldown, now);
+        let misses = record.end(&name, verdict, now);
+        record = serde_json::from_str(&serde_json::to_string(&record).unwrap()).unwrap();
+        let minutes = (0..)
+            .find(|&minutes| !record.is_cooling_down(&web, cooldown, now + minutes * MINUTE))
+            .unwrap();
+        now = now + minutes * MINUTE;
+        (misses, minutes)
+    });
+    assert_eq!(waits, [(1, 20), (2, 40), (2, 80), (0, 10)]);
+}

@@ -1,0 +1,251 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::{deploy, movable, open_gate};
+use crate::cluster::fixture::*;
+use crate::cluster::*;
+use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::plan::{Plan, Planner};
+use crate::decide::value::Valuer;
+use crate::model::{Engine, QNetwork};
+
+/// Pods that use fixed cores, on nodes whose daemons do too.
+struct Scene {
+    f: Fixture,
+    daemons: Vec<(&'static str, f32)>,
+    cores: BTreeMap<PodId, f32>,
+    planner: Planner,
+    valuer: Valuer,
+}
+
+fn both_policies(test: impl Fn(Valuer)) {
+    test(Valuer::analytic());
+    test(Valuer::learned(
+        QNetwork::load(None, Engine::BuiltIn).unwrap(),
+    ));
+}
+
+impl Scene {
+    fn new(daemons: &[(&'static str, f32)], valuer: Valuer) -> Self {
+        let mut f = Fixture::measured(&[]);
+        daemons.iter().for_each(|(name, _)| {
+            _ = f.cluster.apply_node(NodeSpec {
+                labels: [("host", *name)].into_iter().collect(),
+                ..node(name)
+            })
+        });
+        Self {
+            f,
+            daemons: daemons.to_vec(),
+            cores: BTreeMap::new(),
+            planner: Planner::default(),
+            valuer,
+        }
+    }
+
+    fn deploy(&mut self, template: &Template, cores: f32, nodes: &[&str]) {
+        self.cores.extend(
+            deploy(&mut self.f, template, nodes)
+                .into_iter()
+                .map(|id| (id, cores)),
+        );
+    }
+
+    fn sample(&mut self) {
+        let cluster = &self.f.cluster;
+        let on = |node| {
+            cluster
+                .node(self.f.id(node))
+                .pods()
+                .iter()
+                .map(|id| self.cores[id])
+                .sum::<f32>()
+        };
+        let names: Vec<_> = self
+            .cores
+            .keys()
+            .map(|&id| cluster.pod(id).spec().name.name().to_owned())
+            .collect();
+        let pods = names
+            .iter()
+            .map(String::as_str)
+            .zip(self.cores.values().copied());
+        let readings: Vec<_> = self
+            .daemons
+            .iter()
+            .map(|&(node, cores)| (node, cores + on(node)))
+            .chain(pods)
+            .collect();
+        self.f.sample(&readings);
+    }
+
+    fn plan(&mut self, gate: &Gate) -> Plan {
+        self.planner.plan(
+            &mut self.f.cluster,
+            gate,
+            &mut self.valuer,
+            &Default::default(),
+        )
+    }
+
+    /// Samples and plans every 15 s. Returns the first plan with a move, or else the last.
+    fn watch(&mut self, seconds: u64) -> Plan {
+        for _ in 1..seconds / 15 {
+            self.sample();
+            let plan = self.plan(&open_gate(&self.f));
+            if !plan.moves.is_empty() {
+                return plan;
+            }
+        }
+        self.sample();
+        self.plan(&open_gate(&self.f))
+    }
+
+    fn moved(&self, plan: &Plan) -> Vec<String> {
+        let cluster = &self.f.cluster;
+        let describe = |pod: PodId, target: NodeId| {
+            format!(
+                "{}>{}",
+                cluster.pod(pod).spec().template.workload.name.name(),
+                cluster.node(target).spec().name
+            )
+        };
+        plan.moves
+            .iter()
+            .map(|each| describe(each.pod, each.target))
+            .collect()
+    }
+}
+
+#[test]
+fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {
+    both_policies(|valuer| {
+        let mut scene = Scene::new(&[("warm", 7.5), ("cool", 3.0)], valuer);
+        scene.deploy(&movable("web", 100), 0.5, &["warm", "warm"]);
+        assert!(scene.watch(120).moves.is_empty());
+        // The same sample again, however much later, proves nothing.
+        scene.f.wait(100);
+        assert!(scene.plan(&open_gate(&scene.f)).moves.is_empty());
+        let plan = scene.watch(15);
+        assert_eq!(scene.moved(&plan), ["web>cool"]);
+        assert_eq!(
+            scene.f.cores("warm"),
+            8.5,
+            "planning leaves the cluster as it was"
+        );
+    });
+}
+
+#[test]
+fn neither_balance_nor_a_spike_moves_anything() {
+    both_policies(|valuer| {
+        let mut scene = Scene::new(&[("a", 3.0), ("b", 3.0), ("c", 3.2)], valuer);
+        scene.deploy(&movable("web", 100), 1.0, &["a", "b", "c"]);
+        assert!(scene.watch(60).moves.is_empty());
+        scene.daemons[0].1 = 9.0;
+        assert!(scene.watch(30).moves.is_empty());
+        scene.daemons[0].1 = 3.0;
+        assert!(scene.watch(900).moves.is_empty());
+    });
+}
+
+#[test]
+fn the_neighbours_of_a_pod_that_is_too_big_leave_lowest_tier_first_and_then_room_is_short() {
+    both_policies(|valuer| {
+        let mut scene = Scene::new(&[("hot", 0.0), ("b", 2.0), ("c", 0.0)], valuer);
+        scene.deploy(&movable("big", 100), 9.5, &["hot", "c"]);
+        for (name, tier, cores) in [
+            ("vital", Tier::Critical, 1.0),
+            ("batch", Tier::Low, 0.3),
+            ("usual", Tier::Normal, 0.6),
+        ] {
+            let mut template = movable(name, 100);
+            template.mobility.tier = tier;
+            scene.deploy(&template, cores, &["hot", "b"]);
+        }
+        let plan = scene.watch(300);
+        assert_eq!(scene.moved(&plan), ["batch>b", "usual>b"]);
+        assert_eq!(plan.short_of_room, [scene.f.id("c")]);
+    });
+}
+
+#[test]
+fn nothing_moves_when_anti_affinity_bars_the_only_cool_node() {
+    both_policies(|valuer| {
+        let mut scene = Scene::new(&[("hot", 9.0), ("cool", 0.0)], valuer);
+        scene.deploy(&loner(movable("web", 100)), 1.0, &["hot", "cool"]);
+        let plan = scene.watch(300);
+        assert_eq!(
+            (plan.moves, plan.short_of_room),
+            (vec![], vec![scene.f.id("hot")])
+        );
+    });
+}
+
+/// One that shares no node with its own kind.
+fn loner(mut template: Template) -> Template {
+    let name = template.workload.name.name();
+    let labels = Some(Selector(vec![("app".into(), Test::In(vec![name.into()]))]));
+    template.labels = [("app", name)].into_iter().collect();
+    template.rules.apart = vec![PodTerm {
+        labels,
+        namespaces: vec!["ns".into()],
+        namespace_labels: None,
+        topology_key: "host".into(),
+    }];
+    template
+}
+
+const NODES: [&str; 6] = ["n0", "n1", "n2", "n3", "n4", "cordoned"];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn plans_keep_every_rule_and_a_static_load_comes_to_rest(
+        workloads in prop::collection::vec((0.05..2.5_f32, 100..1100_u64, 0..4_u8, 0..2_usize), 3..10),
+        daemons in prop::array::uniform6(0.0..4.0_f32),
+        learned: bool,
+    ) {
+        let valuer = if learned { Valuer::learned(QNetwork::load(None, Engine::BuiltIn).unwrap()) } else { Valuer::analytic() };
+        let mut scene = Scene::new(&NODES.into_iter().zip(daemons).collect::<Vec<_>>(), valuer);
+        scene.f.cluster.apply_node(NodeSpec { schedulable: false, ..node("cordoned") });
+        // Requests leave little room on the nodes that are coolest.
+        scene.deploy(&template("reserved", 8000), 0.0, &["n3", "n4"]);
+        for (index, &(cores, millicores, quirk, first)) in workloads.iter().enumerate() {
+            let mut template = movable(&format!("w{index}"), millicores);
+            template.mobility.consent.protected_for = if quirk == 0 { Duration::MAX } else { Duration::ZERO };
+            scene.deploy(&if quirk == 1 { loner(template) } else { template }, cores, &NODES[first..first + 2]);
+        }
+
+        let (mut moves, mut quiet_rounds) = (0, 0);
+        while quiet_rounds < 10 {
+            scene.sample();
+            let mut gate = open_gate(&scene.f);
+            (gate.settings.sustain, gate.settings.cooldown) = (Duration::ZERO, Duration::ZERO);
+            gate.settings.limits.in_flight = 3;
+            gate.settings.limits.in_flight_per_namespace = 3;
+            let plan = scene.plan(&gate);
+            let cluster = &mut scene.f.cluster;
+            let workloads: BTreeSet<_> = plan.moves.iter().map(|each| cluster.pod(each.pod).spec().template.workload.clone()).collect();
+            prop_assert!(plan.moves.len() <= 3 && workloads.len() == plan.moves.len());
+            for (node, _) in cluster.nodes() {
+                prop_assert!(plan.moves.iter().filter(|each| each.source == node || each.target == node).count() <= 2);
+            }
+            for each in &plan.moves {
+                cluster.relocate(each.pod, each.target, gate.now);
+                let (own, target) = (&cluster.pod(each.pod).spec().template, cluster.node(each.target));
+                let residents = || target.pods().iter().map(|&id| &cluster.pod(id).spec().template);
+                prop_assert!(own.mobility.consent.protected_for.is_zero() && target.spec().schedulable);
+                prop_assert!(residents().map(|pod| pod.requests.millicores).sum::<u64>() <= 10_000);
+                prop_assert!(own.rules.apart.is_empty() || residents().filter(|pod| pod.workload == own.workload).count() == 1);
+                prop_assert!(target.load().latest <= 9.001);
+            }
+            moves += plan.moves.len();
+            quiet_rounds = if plan.moves.is_empty() { quiet_rounds + 1 } else { 0 };
+            prop_assert!(moves <= 2 * scene.cores.len(), "pods keep moving");
+        }
+    }
+}

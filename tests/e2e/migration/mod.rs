@@ -1,0 +1,255 @@
+//! The rebalancer against the real control plane.
+
+mod crash;
+mod landing;
+mod leadership;
+mod relief;
+mod restraint;
+mod surge;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use trimtab::sandbox::{Sandbox, Workload, wait_until};
+
+use crate::stage::*;
+
+/// Active and quick, with `more` in place of the same keys of `rebalancer`.
+fn settings(more: Value) -> String {
+    let mut rebalancer = json!({"mode": "active", "interval": "500ms", "sustain": "1s", "minPodAge": "0s", "cooldown": "0s", "notice": "500ms"});
+    rebalancer
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
+    json!({"usage": {"interval": "300ms"}, "leaderElection": {"leaseDuration": "3s"}, "rebalancer": rebalancer}).to_string()
+}
+
+/// Only hand-written moves happen.
+fn by_hand(mut more: Value) -> String {
+    more["sustain"] = json!("24h");
+    settings(more)
+}
+
+/// Pods that have run for an hour, and request little of what they use.
+fn service(name: &str, cpu: &str) -> Workload {
+    small(name).uses(cpu, "64Mi").started_ago("1h")
+}
+
+/// One node named `source`, so that whatever is deployed next runs there.
+async fn one_node(settings: &str) -> Result<Stage> {
+    let sandbox = cluster(&[("source", 0.0)]).await?;
+    sandbox.install_crds().await?;
+    Stage::start(sandbox, settings).await
+}
+
+fn migrations(sandbox: &Sandbox) -> Api<DynamicObject> {
+    Api::default_namespaced_with(sandbox.client(), &migration_kind())
+}
+
+fn migration_kind() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(
+        "trimtab.dev",
+        "v1alpha1",
+        "PodMigration",
+    ))
+}
+
+fn is_final(status: &Value) -> bool {
+    ["Succeeded", "Blocked", "Failed"]
+        .iter()
+        .any(|phase| status["phase"] == *phase)
+}
+
+impl Stage {
+    /// Adds nodes whose daemons use these cores, and waits until trimtab has measured them.
+    async fn grow(&self, nodes: &[(&str, f64)]) -> Result<()> {
+        set_cores(&self.sandbox, nodes);
+        self.sandbox
+            .add_nodes(nodes.iter().map(|(name, _)| node(name)))
+            .await?;
+        next_sample(&self.trimtab).await
+    }
+
+    async fn first_pod(&self, app: &str) -> Result<Pod> {
+        self.pods(app)
+            .await?
+            .into_iter()
+            .next()
+            .with_context(|| format!("{app} has no pod"))
+    }
+
+    async fn request(&self, name: &str, spec: Value) -> Result<()> {
+        self.sandbox.apply(json!({"apiVersion": "trimtab.dev/v1alpha1", "kind": "PodMigration", "metadata": {"name": name}, "spec": spec})).await
+    }
+
+    /// Asks for a workload's first pod to be moved, with `spec` beside the pod's name.
+    async fn request_for(&self, name: &str, app: &str, mut spec: Value) -> Result<Pod> {
+        let pod = self.first_pod(app).await?;
+        spec["podName"] = json!(pod.name_any());
+        self.request(name, spec).await.map(|()| pod)
+    }
+
+    async fn status_when(&self, name: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+        let mut status = Value::Null;
+        let description = format!("PodMigration {name} gets there");
+        let waited = wait_until(&description, PATIENCE, async || {
+            status = migrations(&self.sandbox).get(name).await?.data["status"].take();
+            ensure!(
+                wanted(&status) || is_final(&status),
+                "its status is {status}"
+            );
+            Ok(true)
+        });
+        waited.await.with_context(|| self.trimtab.log())?;
+        ensure!(wanted(&status), "PodMigration {name} ended as {status}");
+        Ok(status)
+    }
+
+    async fn phase(&self, name: &str, phase: &str) -> Result<Value> {
+        self.status_when(name, |status| status["phase"] == phase)
+            .await
+    }
+
+    /// The reason with which a move ends.
+    async fn outcome(&self, name: &str) -> Result<String> {
+        Ok(self.status_when(name, is_final).await?["reason"]
+            .as_str()
+            .context("no reason")?
+            .to_owned())
+    }
+
+    async fn try_move(&self, name: &str, app: &str, spec: Value) -> Result<String> {
+        self.request_for(name, app, spec).await?;
+        self.outcome(name).await
+    }
+
+    /// The status of every PodMigration, in any namespace.
+    async fn statuses(&self) -> Result<Vec<Value>> {
+        let all = Api::<DynamicObject>::all_with(self.sandbox.client(), &migration_kind())
+            .list(&ListParams::default())
+            .await?;
+        Ok(all
+            .into_iter()
+            .map(|mut migration| migration.data["status"].take())
+            .collect())
+    }
+
+    async fn event(&self, reason: &str) -> Result<Event> {
+        let (events, mut found) = (Api::<Event>::all(self.sandbox.client()), None);
+        let description = format!("there is an Event {reason}");
+        let waited = wait_until(&description, PATIENCE, async || {
+            found = events
+                .list(&ListParams::default().fields(&format!("reason={reason}")))
+                .await?
+                .items
+                .pop();
+            Ok(found.is_some())
+        });
+        waited.await.with_context(|| self.trimtab.log())?;
+        found.context("no Event")
+    }
+
+    /// Waits until the planner has had this many more rounds.
+    async fn rounds(&self, count: u32) -> Result<()> {
+        let before = self.trimtab.metric(PLANS).await?;
+        wait_for_metric(&self.trimtab, PLANS, |plans| {
+            plans >= before + f64::from(count)
+        })
+        .await
+    }
+
+    /// Waits until a workload has one pod, Ready, in its ReplicaSet if it has one, and returns it.
+    async fn sole_pod(&self, app: &str) -> Result<Pod> {
+        wait_until(&format!("{app} has one whole pod"), PATIENCE, async || {
+            let pods = self.pods(app).await?;
+            ensure!(pods.len() == 1, "it has {}", pods.len());
+            let adopted = pods[0]
+                .owner_references()
+                .iter()
+                .filter(|owner| owner.kind == "ReplicaSet")
+                .count()
+                == 1;
+            Ok(is_serving(&pods[0])
+                && !pods[0].labels().contains_key("trimtab.dev/migration")
+                && adopted == pods[0].metadata.generate_name.is_some())
+        })
+        .await?;
+        self.first_pod(app).await
+    }
+}
+
+const PLANS: &str = "trimtab_plan_duration_seconds_count";
+
+fn is_serving(pod: &Pod) -> bool {
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+fn node_of(pod: &Pod) -> &str {
+    pod.spec
+        .as_ref()
+        .and_then(|spec| spec.node_name.as_deref())
+        .unwrap_or_default()
+}
+
+/// The fewest serving pods that each workload has had at any moment, from a watch that misses none.
+struct LowWater(Arc<Mutex<BTreeMap<String, usize>>>);
+
+impl LowWater {
+    async fn start(sandbox: &Sandbox) -> Self {
+        let marks = Arc::new(Mutex::new(BTreeMap::new()));
+        let mut events = watcher(Api::<Pod>::all(sandbox.client()), Default::default())
+            .default_backoff()
+            .boxed();
+        let (mut pods, mut listed) = (BTreeMap::new(), false);
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        let (mut started, shared) = (Some(started), marks.clone());
+        tokio::spawn(async move {
+            while let Some(Ok(event)) = events.next().await {
+                match event {
+                    watcher::Event::InitApply(pod) | watcher::Event::Apply(pod) => {
+                        _ = pods.insert(pod.uid(), pod)
+                    }
+                    watcher::Event::Delete(pod) => _ = pods.remove(&pod.uid()),
+                    watcher::Event::Init => {}
+                    watcher::Event::InitDone => listed = true,
+                }
+                if listed {
+                    let mut marks = shared.lock();
+                    pods.values().for_each(|pod| {
+                        _ = marks
+                            .entry(pod.labels()["app"].clone())
+                            .or_insert(usize::MAX)
+                    });
+                    for (app, mark) in marks.iter_mut() {
+                        *mark = pods
+                            .values()
+                            .filter(|pod| pod.labels()["app"] == *app && is_serving(pod))
+                            .count()
+                            .min(*mark);
+                    }
+                    started.take().map(|started| started.send(()));
+                }
+            }
+            shared.lock().clear();
+        });
+        has_started.await.unwrap();
+        Self(marks)
+    }
+
+    fn of(&self, app: &str) -> usize {
+        self.0.lock()[app]
+    }
+}

@@ -1,0 +1,229 @@
+//! What trimtab refuses to do.
+
+use kube::api::DeleteParams;
+
+use super::*;
+
+#[tokio::test]
+async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Result<()> {
+    let stage = one_node(&by_hand(json!({"allow": {"recreateIn": ["default"]}}))).await?;
+    let sandbox = &stage.sandbox;
+    let opted_in = |name| service(name, "100m").annotation("trimtab.dev/migrate", "true");
+    for app in ["budgeted", "denied", "picky"] {
+        stage.deploy(service(app, "100m"), 2).await?;
+    }
+    stage.deploy(opted_in("lone"), 1).await?;
+    sandbox.create(&opted_in("bare").pod()?).await?;
+    sandbox.wait_for_ready("app=bare", 1).await?;
+    let object = |version: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let budget = |least: u32| {
+        object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            "b",
+            json!({"minAvailable": least, "selector": {"matchLabels": {"app": "budgeted"}}}),
+        )
+    };
+    sandbox.apply(budget(2)).await?;
+
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction", "pods"]});
+    let expression =
+        "!request.name.startsWith('denied-') && !object.metadata.name.startsWith('trimtab-trial')";
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression, "message": "not today"}]});
+    let admission = "admissionregistration.k8s.io/v1";
+    sandbox
+        .apply(object(admission, "ValidatingAdmissionPolicy", "p", policy))
+        .await?;
+    sandbox
+        .apply(object(
+            admission,
+            "ValidatingAdmissionPolicyBinding",
+            "p",
+            json!({"policyName": "p", "validationActions": ["Deny"]}),
+        ))
+        .await?;
+    let pods = Api::<Pod>::default_namespaced(sandbox.client());
+    let (trial, dry_run) = (
+        small("trimtab-trial").pod()?,
+        kube::api::PostParams {
+            dry_run: true,
+            ..Default::default()
+        },
+    );
+    wait_until("the policy is in force", PATIENCE, async || {
+        Ok(pods.create(&dry_run, &trial).await.is_err())
+    })
+    .await?;
+
+    let shunning = json!({"labelSelector": {"matchLabels": {"app": "picky"}}, "topologyKey": "kubernetes.io/hostname"});
+    let repels = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [shunning]}}});
+    sandbox
+        .create(
+            &service("hermit", "0")
+                .spec(repels)
+                .on_node("target")
+                .pod()?,
+        )
+        .await?;
+    sandbox
+        .add_node(node("leaving").taint(
+            "DeletionCandidateOfClusterAutoscaler",
+            "1",
+            "PreferNoSchedule",
+        ))
+        .await?;
+    stage.grow(&[("target", 0.0), ("hot", 8.95)]).await?;
+    sandbox.wait_for_ready("app=hermit", 1).await?;
+    let before = sandbox.placements("app").await?;
+
+    for (index, (app, spec, reason)) in [
+        ("budgeted", json!({}), "DisruptionBudget"),
+        ("denied", json!({}), "EvictionRefused"),
+        ("picky", json!({}), "NoTarget"),
+        ("picky", json!({"targetNode": "target"}), "PodAffinity"),
+        ("picky", json!({"targetNode": "leaving"}), "NodeUnavailable"),
+        ("picky", json!({"targetNode": "ghost"}), "NodeUnavailable"),
+        ("picky", json!({"targetNode": "hot"}), "WouldOverload"),
+        (
+            "picky",
+            json!({"strategy": "Recreate"}),
+            "UnsuitableStrategy",
+        ),
+        ("picky", json!({"podUID": "another"}), "PodGone"),
+        ("bare", json!({}), "Preflight"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        assert_eq!(
+            stage.try_move(&format!("case-{index}"), app, spec).await?,
+            reason,
+            "case {index}"
+        );
+    }
+    assert!(
+        stage
+            .request("case-0", json!({"podName": "other"}))
+            .await
+            .is_err_and(|error| format!("{error:#}").contains("immutable"))
+    );
+
+    let refusal = async |name: &str, app: &str| {
+        stage.request_for(name, app, json!({})).await?;
+        anyhow::Ok(stage.phase(name, "Blocked").await?["message"].to_string())
+    };
+    let hash = stage.first_pod("lone").await?.labels()["pod-template-hash"].clone();
+    sandbox
+        .apply(object(
+            "v1",
+            "Service",
+            "canary",
+            json!({"clusterIP": "None", "selector": {"pod-template-hash": hash}}),
+        ))
+        .await?;
+    assert!(
+        refusal("by-hash", "lone")
+            .await?
+            .contains("Service canary selects on pod-template-hash")
+    );
+    Api::<k8s_openapi::api::core::v1::Service>::default_namespaced(sandbox.client())
+        .delete("canary", &DeleteParams::default())
+        .await?;
+
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "bare", "uid": stage.first_pod("bare").await?.uid()});
+    sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "lock", "ownerReferences": [owner]}})).await?;
+    assert!(
+        refusal("owner", "bare")
+            .await?
+            .contains("the pod owns ConfigMap lock")
+    );
+
+    // A budget that opens later brings no blocked move back to life.
+    sandbox.apply(budget(1)).await?;
+    stage.rounds(6).await?;
+    assert_eq!(sandbox.placements("app").await?, before);
+
+    sandbox.load().fail_api(true);
+    sandbox
+        .apply(object(
+            "v1",
+            "ResourceQuota",
+            "full",
+            json!({"hard": {"pods": "9"}}),
+        ))
+        .await?;
+    let quotas =
+        Api::<k8s_openapi::api::core::v1::ResourceQuota>::default_namespaced(sandbox.client());
+    let used = json!({"status": {"hard": {"pods": "9"}, "used": {"pods": "9"}}});
+    quotas
+        .patch_status("full", &Default::default(), &kube::api::Patch::Merge(used))
+        .await?;
+    assert!(
+        refusal("over-quota", "lone")
+            .await?
+            .contains("ResourceQuota full has no pods left")
+    );
+
+    let mut stage = stage;
+    stage.trimtab.restart().await?;
+    assert_eq!(
+        stage.try_move("blind", "budgeted", json!({})).await?,
+        "StaleMetrics"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_too_big_for_comfort_stays_and_nodes_on_their_way_out_get_nothing() -> Result<()> {
+    let sandbox = cluster(&[("a", 0.0), ("b", 0.0)]).await?;
+    sandbox.install_crds().await?;
+    let stage = Stage::start(sandbox, &settings(json!({}))).await?;
+    stage
+        .deploy(service("big", "9500m").requests("6", "1Gi"), 2)
+        .await?;
+    let tolerant =
+        service("tolerant", "400m").spec(json!({"tolerations": [{"operator": "Exists"}]}));
+    for (name, effect) in [
+        ("karpenter.sh/disrupted", "NoSchedule"),
+        ("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"),
+    ] {
+        stage
+            .sandbox
+            .add_node(node(&format!("leaving-{}", effect.to_lowercase())).taint(name, "", effect))
+            .await?;
+    }
+    next_sample(&stage.trimtab).await?;
+    assert!(
+        stage
+            .deploy(tolerant, 2)
+            .await?
+            .keys()
+            .all(|node| !node.starts_with("leaving"))
+    );
+    assert_eq!(
+        stage
+            .event("ShortOfRoom")
+            .await?
+            .involved_object
+            .kind
+            .unwrap(),
+        "Node"
+    );
+    assert_eq!(stage.statuses().await?, [] as [Value; 0]);
+
+    // An empty node takes the small pods, and would be no better for a big one.
+    let big = stage.sandbox.placements("app=big").await?;
+    stage.grow(&[("empty", 0.0)]).await?;
+    wait_for_metric(&stage.trimtab, "trimtab_migrations_total", |moves| {
+        moves == 2.0
+    })
+    .await?;
+    stage.rounds(8).await?;
+    assert_eq!(stage.statuses().await?.len(), 2);
+    assert_eq!(
+        count_by_node(&stage.sandbox.placements("app=tolerant").await?),
+        only("empty", 2)
+    );
+    assert_eq!(stage.sandbox.placements("app=big").await?, big);
+    Ok(())
+}
