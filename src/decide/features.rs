@@ -1,81 +1,79 @@
 //! A node's state as the network sees it. Changing a feature means a new `SCHEMA_VERSION`.
 //!
-//! Each feature says how the node's past differs from its present, so all are zero in a cluster
-//! whose use has never changed. There the residual is one constant, and any model ranks nodes as
-//! the analytic cost does. Most are in units of cost, which keeps Q smooth for small pods.
+//! Each feature says how the past differs from the present, so all are zero in a cluster whose use
+//! has never changed. There the residual is one constant, and any model ranks nodes as the analytic
+//! cost does. All are in units of cost, which keeps Q smooth for small pods.
 
-use super::objective::{IMBALANCE_COST, Weights};
+use super::objective::IMBALANCE_COST;
 use super::value::{NodeState, Surroundings};
+use crate::cluster::Profile;
 
-pub const SCHEMA_VERSION: u32 = 1;
-pub const FEATURE_COUNT: usize = FEATURE_NAMES.len();
-pub const FEATURE_NAMES: [&str; 16] = [
-    "hour_above_latest",
-    "day_above_latest",
-    "peak_above_day",
-    "short_variance",
-    "daily_variance",
-    "daily_covariance_with_cluster",
-    "imbalance_at_hour",
-    "imbalance_at_day",
-    "imbalance_at_blend",
-    "imbalance_at_busy",
-    "imbalance_at_peak",
-    "queueing_from_variance",
-    "queueing_at_day",
-    "overload_risk_at_latest",
-    "overload_risk_at_day",
-    "overload_risk_from_peak",
-];
+pub const SCHEMA_VERSION: u32 = 2;
+pub const FEATURE_COUNT: usize = 18;
 
 pub type Features = [f32; FEATURE_COUNT];
 
-const QUEUEING_ONLY: Weights = Weights {
-    imbalance: 0.0,
-    migration: 0.0,
-    delay: 1.0,
-};
 /// Where queueing begins to dominate the cost, and about how steeply it rises from there.
 const OVERLOAD_FROM: f32 = 0.9;
 const OVERLOAD_COST: f32 = 10.0;
+/// The jitter of an average node's utilization at which a cluster counts as half turbulent.
+const TURBULENT_JITTER: f32 = 0.001;
+/// A gap about this wide is closed by a move, so its cost stops growing as a square.
+const MOVABLE_GAP: f32 = 0.15;
 
 pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
     let (load, cluster) = (&node.load, &surroundings.per_core);
     let per_core = 1.0 / node.capacity.cpu;
-    let (day_cores, cluster_day) = (load.mean_1d(), cluster.mean_1d());
-    let [latest, hour, day, peak] =
-        [load.latest, load.mean_1h, day_cores, load.peak].map(|cores| cores * per_core);
+    let above_cluster = |part: fn(&Profile) -> f32| part(load) * per_core - part(cluster);
+    let gap = above_cluster(|load| load.latest);
+    // How the gap would change if use went where each of these points.
+    let rebound = above_cluster(|load| load.rebound);
+    let hour = above_cluster(|load| load.mean_1h) - gap;
+    let day = above_cluster(Profile::mean_1d) - gap;
+    let peak = above_cluster(|load| load.peak) - gap;
 
-    let short_variance = load.short_variance() * per_core.powi(2);
-    let daily_variance = load.daily_variance() * per_core.powi(2);
-    let variance = short_variance + daily_variance;
     let hours = load.hourly.iter().zip(&cluster.hourly);
-    let products = hours.map(|(own, all)| (own - day_cores) * (all - cluster_day));
-    let covariance = products.sum::<f32>() * per_core / load.hourly.len() as f32;
+    let hourly_gaps = hours.map(|(own, all)| (own * per_core - all - gap - day).powi(2));
+    let daily_variance = hourly_gaps.sum::<f32>() / load.hourly.len() as f32;
+    let [jitter, swing] =
+        [load.jitter, load.swing].map(|variance| variance.max(0.0) * per_core.powi(2));
+    // The analytic cost has this variance in it, and the network may take it out again.
+    let variance = (load.daily_variance() + load.short_variance()) * per_core.powi(2);
 
-    let latest_gap = latest - cluster.latest;
-    let day_gap = day - cluster_day;
-    let peak_gap = peak - cluster.peak;
-    let imbalance_at = |gap: f32| IMBALANCE_COST * (gap.powi(2) - latest_gap.powi(2));
-    let queueing = QUEUEING_ONLY.node_cost(latest, 0.0);
+    let latest = node.cpu();
+    let added_risk = |mean, variance| overload(mean, variance) - overload(latest, 0.0);
+    let turbulence = turbulence(surroundings);
+    let imbalance_at = |change: f32| IMBALANCE_COST * change * (2.0 * gap + change);
     [
-        hour - latest,
-        day - latest,
-        peak - day,
-        IMBALANCE_COST * short_variance,
+        imbalance_at(rebound),
+        imbalance_at(hour),
+        imbalance_at(day),
+        imbalance_at(peak) / 4.0,
+        IMBALANCE_COST * rebound.powi(2),
+        IMBALANCE_COST * hour.powi(2),
+        IMBALANCE_COST * day.powi(2),
+        IMBALANCE_COST * peak.powi(2) / 4.0,
+        IMBALANCE_COST * jitter,
+        IMBALANCE_COST * swing / 4.0,
         IMBALANCE_COST * daily_variance,
-        IMBALANCE_COST * covariance,
-        imbalance_at(hour - cluster.mean_1h),
-        imbalance_at(day_gap),
-        imbalance_at(latest_gap.midpoint(day_gap)),
-        imbalance_at(day_gap.midpoint(peak_gap)),
-        imbalance_at(peak_gap),
-        QUEUEING_ONLY.expected_node_cost(latest, variance.sqrt(), 0.0) - queueing,
-        QUEUEING_ONLY.node_cost(day, 0.0) - queueing,
-        overload(latest, variance) - overload(latest, 0.0),
-        overload(day, variance) - overload(latest, 0.0),
-        overload(day, (peak - day).powi(2) / 9.0) - overload(latest, 0.0),
+        IMBALANCE_COST * variance,
+        added_risk(latest, variance),
+        added_risk(latest + load.rebound * per_core, 2.0 * jitter),
+        added_risk(load.mean_1d() * per_core, swing / 4.0),
+        turbulence * IMBALANCE_COST * gap.powi(2),
+        turbulence
+            * IMBALANCE_COST
+            * 2.0
+            * MOVABLE_GAP
+            * ((gap.powi(2) + MOVABLE_GAP.powi(2)).sqrt() - MOVABLE_GAP),
+        turbulence * overload(latest, jitter),
     ]
+}
+
+/// From 0 where no node's load changes to 1 where it changes all the time.
+pub fn turbulence(surroundings: &Surroundings) -> f32 {
+    let jitter = surroundings.per_core.jitter / surroundings.mean_capacity.cpu;
+    jitter.powi(2) / (jitter.powi(2) + TURBULENT_JITTER.powi(2))
 }
 
 /// A smooth bound on the expected cost of use past `OVERLOAD_FROM`, whatever its distribution.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{admin, extender, lease, network, prometheus, rebalancer, telemetry, usage};
 use crate::cluster::{self, Topology};
+use crate::decide::objective::Objective;
 use crate::decide::place;
 use crate::model::Engine;
 
@@ -19,6 +20,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
+    pub objective: Objective,
     #[serde(deserialize_with = "section")]
     pub extender: extender::Settings,
     #[serde(deserialize_with = "section")]
@@ -44,10 +46,12 @@ pub struct Config {
 }
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ModelSettings {
     /// The embedded model if absent.
     pub path: Option<PathBuf>,
+    /// For `rebalancer.policy: ppo`; likewise.
+    pub migration_path: Option<PathBuf>,
     pub engine: Engine,
 }
 
@@ -75,7 +79,8 @@ impl Config {
             key if key.iter().len() == 0 => anyhow!("{}", error.without_snippet()),
             key => anyhow!("{key}: {}", error.without_snippet()),
         })?;
-        let config = config.unwrap_or_default();
+        let mut config = config.unwrap_or_default();
+        config.placement.objective = config.objective;
         ensure!(
             config.usage.stale_after > config.usage.interval,
             "usage.staleAfter: must be longer than usage.interval, or every sample would go stale before the next"

@@ -23,8 +23,9 @@ use super::state::{State, now};
 use super::watch::Watches;
 use super::{admin, control, network, rebalancer, steering, usage, within_deadline};
 use crate::cluster::Cluster;
+use crate::decide::rebalance::plan::Planner;
 use crate::decide::value::Valuer;
-use crate::model::QNetwork;
+use crate::model::{MigrationNetwork, QNetwork};
 
 /// Well inside a pod's default grace period of 30 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
@@ -94,6 +95,7 @@ impl Server {
         control::watch(&mut watches);
         steering::start(&mut watches, config.rebalancer.scheduler_names.clone());
         let parts = rebalancer::Parts {
+            planner: load_planner(config.rebalancer.policy, &config.model),
             settings: config.rebalancer,
             placement: config.placement,
             election: election.clone(),
@@ -170,6 +172,21 @@ fn load_model(settings: &ModelSettings) -> Valuer {
     };
     gauge!("trimtab_model_info", "engine" => engine).set(1);
     valuer
+}
+
+fn load_planner(policy: rebalancer::Policy, settings: &ModelSettings) -> Planner {
+    let network = (policy == rebalancer::Policy::Ppo)
+        .then(|| MigrationNetwork::load(settings.migration_path.as_deref(), settings.engine));
+    let (policy, planner) = match network {
+        Some(Ok(network)) => ("ppo", Planner::with_policy(network)),
+        Some(Err(cause)) => {
+            error!(%cause, "cannot use the migration model; moving by Q alone");
+            ("dqn", Planner::default())
+        }
+        None => ("dqn", Planner::default()),
+    };
+    gauge!("trimtab_migration_policy_info", "policy" => policy).set(1);
+    planner
 }
 
 async fn serve(listener: TcpListener, routes: Router, draining: CancellationToken) {

@@ -146,11 +146,9 @@ impl Controller {
         )
     }
 
-    pub fn pod_load(&self, pod: usize) -> Profile {
-        let running = self.pods[pod].running;
-        running.map_or_else(Profile::default, |id| {
-            self.cluster.load_of(self.cluster.pod(id))
-        })
+    /// The world's index of each running pod.
+    pub fn pod_indices(&self) -> &SecondaryMap<PodId, usize> {
+        &self.indices
     }
 
     /// The world's index of a node.

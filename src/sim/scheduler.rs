@@ -2,8 +2,8 @@
 //!
 //! Soft spreading is left out: each pod is a workload of its own, so it scores all nodes alike.
 
+use rand::SeedableRng;
 use rand::seq::IndexedRandom;
-use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::policy::Policy;
@@ -12,8 +12,6 @@ use crate::cluster::Resources;
 
 pub struct Scheduler {
     pub nodes: Vec<Node>,
-    /// The chance that a pod goes to any node that fits, for a learner to explore.
-    pub exploration: f64,
     requests: Vec<Resources>,
     /// Each search for feasible nodes carries on where the last one stopped.
     next_node: usize,
@@ -68,7 +66,6 @@ impl Scheduler {
         Self {
             nodes: world.nodes.iter().map(node).collect(),
             requests: world.pods.iter().map(|pod| pod.request).collect(),
-            exploration: 0.0,
             next_node: 0,
             tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
             unfit_pods: 0,
@@ -110,10 +107,8 @@ impl Scheduler {
     fn choose(&mut self, pod: usize, policy: &mut dyn Policy) -> Option<usize> {
         let request = self.requests[pod];
         let feasible = self.sample_feasible(request);
-        if feasible.is_empty()
-            || (self.exploration > 0.0 && self.tie_breaks.random_bool(self.exploration))
-        {
-            return feasible.choose(&mut self.tie_breaks).copied();
+        if feasible.is_empty() {
+            return None;
         }
         let kept = policy.filter(pod, &feasible);
         let nodes = if kept.is_empty() { feasible } else { kept };

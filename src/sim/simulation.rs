@@ -102,10 +102,6 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub fn explore(&mut self, chance: f64) {
-        self.scheduler.exploration = chance;
-    }
-
     /// The step that comes next.
     pub fn step(&self) -> usize {
         self.step
@@ -118,39 +114,52 @@ impl<'a> Simulation<'a> {
 
     /// Plays one step. False once there are none left.
     pub fn advance(&mut self, policy: &mut dyn Policy) -> bool {
-        let (world, step) = (self.world, self.step);
-        let scenario = &world.scenario;
-        let Some(restarts) = world.restarts.get(step) else {
-            return false;
-        };
-        let scored_for = step.checked_sub(scenario.history_steps());
-        if let Some(steps) = scored_for {
-            if steps.is_multiple_of(
-                scenario
-                    .interval
-                    .map_or(1, |interval| scenario.steps_in(interval)),
-            ) {
+        let goes_on = self.step < self.world.restarts.len();
+        if goes_on {
+            self.act(policy, true);
+            self.measure(policy);
+        }
+        goes_on
+    }
+
+    /// The first half of a step. Returns its placements.
+    pub fn act(&mut self, policy: &mut dyn Policy, with_moves: bool) -> &[Placement] {
+        let (scenario, earlier) = (&self.world.scenario, self.placements.len());
+        if let Some(steps) = self.step.checked_sub(scenario.history_steps()) {
+            if with_moves
+                && steps.is_multiple_of(
+                    scenario
+                        .interval
+                        .map_or(1, |interval| scenario.steps_in(interval)),
+                )
+            {
                 self.rebalance(policy);
                 self.consolidate(policy);
             }
-            for &pod in restarts {
+            for &pod in &self.world.restarts[self.step] {
                 self.replace(pod, Cause::Restart, policy);
             }
         }
+        &self.placements[earlier..]
+    }
 
+    /// The second half: the pods run, and the policy hears what they used.
+    pub fn measure(&mut self, policy: &mut dyn Policy) {
+        let (world, step) = (self.world, self.step);
+        let scenario = &world.scenario;
         self.step += 1;
         if scenario
             .watched
             .is_some_and(|watched| step + scenario.steps_in(watched) < scenario.history_steps())
         {
-            return true;
+            return;
         }
         let pods: Vec<_> = world.pods.iter().map(|pod| pod.usage(step)).collect();
         let mut nodes = vec![Usage::default(); world.nodes.len()];
         for (&usage, &home) in pods.iter().zip(&self.homes) {
             nodes[home] += usage;
         }
-        if let Some(steps) = scored_for {
+        if let Some(steps) = step.checked_sub(scenario.history_steps()) {
             self.score(&nodes);
             if steps.is_multiple_of(scenario.steps_in(scenario.scored).div_ceil(SNAPSHOTS)) {
                 let loads = nodes.iter().zip(&self.capacities);
@@ -162,7 +171,6 @@ impl<'a> Simulation<'a> {
             }
         }
         policy.observe(&Measurement { step, nodes, pods });
-        true
     }
 
     pub fn finish(self) -> Run {

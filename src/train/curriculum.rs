@@ -4,32 +4,53 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
-use crate::sim::STEPS_PER_DAY;
+use super::within;
+use crate::sim::STEP;
 use crate::sim::generator::{Generator, Shape};
-use crate::sim::scenario::Scenario;
+use crate::sim::network::Sources;
+use crate::sim::scenario::{Base, DAY, Scenario};
 use crate::sim::world::{DrawError, World};
 use crate::store::trace::Trace;
 
 /// One series in this many is held back.
 const HOLD_BACK_EVERY: usize = 4;
-const HELD_BACK_WORLDS_PER_TRACE: u64 = 4;
 /// The share of episodes that replay the given traces, if there are any.
 const RECORDED_SHARE: f64 = 0.8;
 /// The share of episodes on clusters like the benchmark's. The rest range widely.
-const TYPICAL_SHARE: f64 = 0.7;
+const TYPICAL_SHARE: f64 = 0.8;
 /// As a share of the smallest node. A pod that overloads a node alone teaches nothing.
 const LARGEST_POD: f32 = 0.8;
 const NODE_CORES: [&[f32]; 4] = [&[4.0], &[2.0, 4.0, 8.0], &[8.0, 16.0], &[32.0, 64.0, 96.0]];
-const HISTORY_STEPS: [usize; 3] = [1, 12, STEPS_PER_DAY];
+/// Of a migration policy's worlds, one in this many has traffic, node speeds and SLA tiers.
+const EDGE_EVERY: u64 = 3;
+
+/// How a learner is judged along the way.
+#[derive(Clone, Copy, Debug, serde::Serialize, clap::Args)]
+pub struct Examination {
+    /// How often to score the policy on held-back worlds; the best one is written
+    #[arg(long, default_value_t = 4, value_parser = within(1..=1000_usize))]
+    checkpoints: usize,
+    /// Held-back worlds for each trace, and for generated load
+    #[arg(long, default_value_t = 3, value_parser = within(1..=1000_u64))]
+    held_back_worlds: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lesson {
+    Placement,
+    Migration,
+}
 
 pub struct Curriculum {
+    examination: Examination,
     generated: Vec<Trace>,
     recorded: Vec<Trace>,
     held_back: Vec<Trace>,
+    sources: Sources,
 }
 
 impl Curriculum {
-    pub fn generated(seed: u64) -> Self {
+    pub fn generated(seed: u64, examination: Examination) -> Self {
         let mixed = Generator::default();
         let calm = Generator {
             shapes: &[Shape::Flat, Shape::Steady, Shape::Diurnal],
@@ -39,13 +60,15 @@ impl Curriculum {
         let seed = |part: u64| seed << 2 | part;
         Self {
             generated: vec![mixed.trace(seed(1)), calm.trace(seed(2))],
+            examination,
+            sources: Sources::generated(),
             recorded: Vec::new(),
             held_back: vec![mixed.trace(seed(3))],
         }
     }
 
     pub fn add(&mut self, mut trace: Trace) -> Result<(), DrawError> {
-        let scenario = typical();
+        let scenario = typical(Lesson::Placement, 0);
         scenario.draw(&trace, 0)?;
         trace
             .series
@@ -63,7 +86,7 @@ impl Curriculum {
         Ok(())
     }
 
-    pub fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
+    pub fn training_world(&self, lesson: Lesson, rng: &mut Pcg64) -> World<'_> {
         // A trace can be too idle for the cluster drawn; generated load never is.
         loop {
             let traces = if rng.random_bool(RECORDED_SHARE) {
@@ -71,10 +94,12 @@ impl Curriculum {
             } else {
                 &self.generated
             };
+            let seed = rng.random();
+            let typical = typical(lesson, seed);
             let mut scenario = if rng.random_bool(TYPICAL_SHARE) {
                 Scenario {
-                    cpu_use: rng.random_range(0.4..0.65),
-                    ..typical()
+                    cpu_use: rng.random_range(0.45..0.62),
+                    ..typical
                 }
             } else {
                 Scenario {
@@ -82,9 +107,8 @@ impl Curriculum {
                     node_cores: NODE_CORES[rng.random_range(0..NODE_CORES.len())].to_vec(),
                     cpu_use: rng.random_range(0.05..0.9),
                     requested: rng.random_range(0.3..0.8),
-                    history: crate::sim::STEP
-                        * HISTORY_STEPS[rng.random_range(0..HISTORY_STEPS.len())] as u32,
-                    ..typical()
+                    history: [2 * STEP, 12 * STEP, DAY][rng.random_range(0..3)],
+                    ..typical
                 }
             };
             let fewest_cores = scenario
@@ -92,29 +116,41 @@ impl Curriculum {
                 .iter()
                 .copied()
                 .fold(f32::INFINITY, f32::min);
-            scenario.max_pod_cores = Some(LARGEST_POD * fewest_cores);
-            if let Some(Ok(world)) = traces
-                .choose(rng)
-                .map(|trace| scenario.draw(trace, rng.random()))
-            {
-                return world;
+            scenario
+                .max_pod_cores
+                .get_or_insert(LARGEST_POD * fewest_cores);
+            if let Some(Ok(world)) = traces.choose(rng).map(|trace| scenario.draw(trace, seed)) {
+                return world.connected(&self.sources);
             }
         }
     }
 
     /// The same worlds on every call. A trace with too few series to hold any back gives none.
-    pub fn held_back_worlds(&self) -> Vec<World<'_>> {
+    pub fn held_back_worlds(&self, lesson: Lesson) -> Vec<World<'_>> {
+        let seeds = 0..self.examination.held_back_worlds;
         let worlds = |trace| {
-            (0..HELD_BACK_WORLDS_PER_TRACE).flat_map(move |seed| typical().draw(trace, seed))
+            seeds
+                .clone()
+                .flat_map(move |seed| typical(lesson, seed).draw(trace, seed))
         };
-        self.held_back.iter().flat_map(worlds).collect()
+        self.held_back
+            .iter()
+            .flat_map(worlds)
+            .map(|world| world.connected(&self.sources))
+            .collect()
+    }
+
+    pub fn is_checkpoint(&self, step: usize, steps: usize) -> bool {
+        step.is_multiple_of(steps.div_ceil(self.examination.checkpoints)) || step == steps
     }
 }
 
-/// Fewer nodes than the benchmark, for more varied clusters in the same time.
-fn typical() -> Scenario {
+/// Half the benchmark's nodes and moves, for more varied clusters in the same time.
+fn typical(lesson: Lesson, seed: u64) -> Scenario {
+    let edge = lesson == Lesson::Migration && seed % EDGE_EVERY == EDGE_EVERY - 1;
     Scenario {
-        nodes: 16,
-        ..Scenario::bursty()
+        nodes: 20,
+        moves_per_step: 2,
+        ..Scenario::built_in(if edge { Base::Edge } else { Base::Bursty })
     }
 }

@@ -2,5 +2,143 @@
 
 pub mod curriculum;
 pub mod dqn;
+mod episode;
+pub mod ppo;
 #[cfg(test)]
 mod tests;
+
+use std::ops::RangeInclusive;
+
+use candle_core::{Device, Result, Tensor, Var};
+use rand::RngExt;
+use rand_pcg::Pcg64;
+use serde::Serialize;
+
+use crate::model::{Dense, Layer};
+
+/// One point of a learning curve.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Score {
+    pub step: usize,
+    /// The mean since the point before.
+    pub loss: f32,
+    /// The cost on held-back worlds, over that of the policy that training started from.
+    pub relative_cost: f64,
+}
+
+pub enum Progress {
+    Step,
+    Scored(Score),
+}
+
+pub struct Trained {
+    pub layers: Vec<Layer>,
+    pub best: Score,
+    pub curve: Vec<Score>,
+}
+
+/// Keeps the checkpoint that does best on held-back worlds.
+struct Selection {
+    start_costs: Vec<f64>,
+    losses: Vec<f32>,
+    trained: Trained,
+}
+
+impl Selection {
+    fn new(start: &Dense, start_costs: Vec<f64>) -> Result<Self> {
+        let best = Score {
+            step: 0,
+            loss: 0.0,
+            relative_cost: 1.0,
+        };
+        Ok(Self {
+            start_costs,
+            losses: Vec::new(),
+            trained: Trained {
+                layers: start.layers()?,
+                best,
+                curve: Vec::new(),
+            },
+        })
+    }
+
+    fn consider(&mut self, step: usize, network: &Dense, costs: &[f64]) -> Result<Score> {
+        let ratios = costs
+            .iter()
+            .zip(&self.start_costs)
+            .map(|(cost, start)| cost / start);
+        let score = Score {
+            step,
+            loss: self.losses.iter().sum::<f32>() / self.losses.len().max(1) as f32,
+            relative_cost: ratios.sum::<f64>() / costs.len() as f64,
+        };
+        self.losses.clear();
+        self.trained.curve.push(score);
+        if crate::knob(30, 0.0) > 0.0 || score.relative_cost < self.trained.best.relative_cost {
+            (self.trained.best, self.trained.layers) = (score, network.layers()?);
+        }
+        Ok(score)
+    }
+}
+
+/// A trainable network whose last layer is zero, so that it starts by changing nothing.
+fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Dense> {
+    let layer = |(index, pair): (usize, &[usize])| {
+        let bound = if index + 2 == widths.len() {
+            0.0
+        } else {
+            (6.0 / pair[0] as f32).sqrt()
+        };
+        Layer {
+            weights: (0..pair[0] * pair[1])
+                .map(|_| bound * rng.random_range(-1.0..1.0))
+                .collect(),
+            bias: vec![0.0; pair[1]],
+        }
+    };
+    Dense::new(&widths.windows(2).enumerate().map(layer).collect::<Vec<_>>())?.map(|tensor| {
+        let variable = Var::from_tensor(tensor)?;
+        variables.push(variable.clone());
+        Ok(variable.into_inner())
+    })
+}
+
+fn frozen(network: &Dense) -> Result<Dense> {
+    network.map(|tensor| tensor.detach().copy())
+}
+
+/// A network's one output for each row.
+fn outputs<const N: usize>(
+    network: &Dense,
+    rows: impl Iterator<Item = [f32; N]>,
+) -> Result<Tensor> {
+    let rows: Vec<_> = rows.collect();
+    network
+        .forward(&Tensor::from_slice(
+            rows.as_flattened(),
+            (rows.len(), N),
+            &Device::Cpu,
+        )?)?
+        .squeeze(1)
+}
+
+fn column(values: impl Iterator<Item = f32>) -> Result<Tensor> {
+    Tensor::from_iter(values, &Device::Cpu)
+}
+
+/// Parses a flag's number.
+fn within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
+where
+    T: std::str::FromStr + std::fmt::Display + PartialOrd + Clone,
+{
+    move |text| {
+        let value = text.parse().ok().filter(|value| range.contains(value));
+        value.ok_or_else(|| {
+            format!(
+                "expected a number from {} to {}",
+                range.start(),
+                range.end()
+            )
+        })
+    }
+}

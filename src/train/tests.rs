@@ -2,7 +2,8 @@ use clap::Parser;
 use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
-use super::dqn::{Hyperparameters, Learner, State, Transition};
+use super::dqn::{Hyperparameters, Learner, State, Transition, payback_steps};
+use super::ppo;
 use crate::cluster::{
     Cluster, NodeSpec, ObjectName, Reading, Resources, Sample, Template, Timestamp, Usage,
     WorkloadKey,
@@ -12,14 +13,59 @@ use crate::decide::place::{Candidate, Offer, Settings};
 use crate::decide::value::{Policy, Valuer};
 use crate::model::{Engine, QNetwork};
 
-fn learner(flags: &str) -> Learner {
+fn parsed<T: clap::Args>(flags: &str) -> T {
     #[derive(Parser)]
-    struct Flags {
+    struct Flags<T: clap::Args> {
         #[command(flatten)]
-        settings: Hyperparameters,
+        settings: T,
     }
-    let flags = Flags::parse_from(["train"].into_iter().chain(flags.split_whitespace()));
-    Learner::new(&flags.settings, &mut Pcg64::seed_from_u64(0)).unwrap()
+    Flags::parse_from(["train"].into_iter().chain(flags.split_whitespace())).settings
+}
+
+fn learner(flags: &str) -> Learner {
+    Learner::new(
+        &parsed::<Hyperparameters>(flags),
+        &mut Pcg64::seed_from_u64(0),
+    )
+    .unwrap()
+}
+
+#[test]
+fn ppo_learns_to_wait_for_a_better_move_and_to_leave_a_bad_one() {
+    // A pod gains 1 by moving at once, and 3 a step later. Another loses 1 whenever it moves.
+    let [early, late, bad] =
+        [1, 2, 3].map(|index| std::array::from_fn(|at| f32::from(at == index)));
+    let rng = &mut Pcg64::seed_from_u64(0);
+    let mut learner = ppo::Learner::new(&parsed("--learning-rate 0.01"), rng).unwrap();
+    for _ in 0..25 {
+        let odds = learner.log_odds(&[early, late, bad]).unwrap();
+        let mut choose = |features, log_odds, gain: f32| {
+            let migrated = ppo::sample(log_odds, rng);
+            ppo::Choice {
+                features,
+                prior: 0.0,
+                log_odds,
+                migrated,
+                reward: if migrated { gain } else { 0.0 },
+            }
+        };
+        let mut paths = Vec::new();
+        for _ in 0..32 {
+            let first = choose(early, odds[0], 1.0);
+            paths.push(if first.migrated {
+                vec![first]
+            } else {
+                vec![first, choose(late, odds[1], 3.0)]
+            });
+            paths.push(vec![choose(bad, odds[2], -1.0)]);
+        }
+        learner.improve(&paths, rng).unwrap();
+    }
+    let odds = learner.log_odds(&[early, late, bad]).unwrap();
+    assert!(
+        odds[0] < -1.0 && odds[1] > 1.0 && odds[2] < -1.0,
+        "{odds:?}"
+    );
 }
 
 fn values<const N: usize>(learner: &Learner, states: [State; N]) -> [f32; N] {
@@ -32,6 +78,7 @@ fn the_learner_finds_that_a_lull_before_a_burst_is_the_worse_choice() {
     let state = |index, analytic| State {
         features: std::array::from_fn::<_, FEATURE_COUNT, _>(|at| f32::from(at == index)),
         analytic,
+        context: Default::default(),
     };
     // A steady node costs 0.3 for ever. The other costs nothing for two steps, and then 1 for ever.
     let [steady, lull, brink, burst] = [state(0, 0.3), state(1, 0.0), state(2, 0.0), state(3, 1.0)];
@@ -43,7 +90,7 @@ fn the_learner_finds_that_a_lull_before_a_burst_is_the_worse_choice() {
     ]
     .map(|(from, to)| Transition {
         from,
-        cost: (1.0 - 0.8) * to.analytic,
+        cost: (1.0 - 0.8) * payback_steps() * to.analytic,
         to,
     });
     let mut learner =

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::gate::{Gate, InFlight};
 use super::proposal::{self, MigrationPolicy};
 use super::prospect::prospects;
-use super::quote::{Appraiser, Move};
+use super::quote::{Appraiser, Departures, Move};
 use crate::cluster::{Cluster, NodeId, PodId, Timestamp, Uid};
 use crate::decide::place;
 use crate::decide::value::Valuer;
@@ -17,6 +16,8 @@ use crate::decide::value::Valuer;
 const QUOTES_PER_MOVE: usize = 8;
 /// Pods with nowhere to go are cheap to turn down, but not free.
 const ATTEMPTS_PER_QUOTE: usize = 8;
+/// For this many cooldowns, a workload is not sent back to the node that it was last moved from.
+const NO_RETURN_COOLDOWNS: u32 = 2;
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
 const PRESENT_GAP: f32 = 0.05;
 
@@ -33,18 +34,23 @@ pub struct Plan {
 #[derive(Default)]
 pub struct Planner {
     /// Decides the close calls. Without one, a pod moves if its Q gains more than the move costs.
-    /// The lock is never taken; it only lets a planner be shared between threads.
-    policy: Option<Mutex<Box<dyn MigrationPolicy>>>,
+    policy: Option<Box<dyn MigrationPolicy>>,
     /// Since which sample of its node a pod's move has been worthwhile without a break.
     worthwhile_since: FxHashMap<Uid, Timestamp>,
+    departures: Departures,
 }
 
 impl Planner {
     pub fn with_policy(policy: impl MigrationPolicy + 'static) -> Self {
         Self {
-            policy: Some(Mutex::new(Box::new(policy))),
+            policy: Some(Box::new(policy)),
             ..Self::default()
         }
+    }
+
+    /// After a break in planning, no move has been worthwhile all along.
+    pub fn forget(&mut self) {
+        self.worthwhile_since.clear();
     }
 
     /// Tries moves out on `cluster`, and leaves it as it was.
@@ -59,8 +65,12 @@ impl Planner {
         let Ok(mut appraiser) = Appraiser::new(cluster, valuer, placement, gate.now) else {
             return Plan::default();
         };
+        let no_return = gate.settings.cooldown.saturating_mul(NO_RETURN_COOLDOWNS);
+        self.departures
+            .retain(|_, (_, at)| gate.now.since(*at) < no_return);
+        appraiser.departures.clone_from(&self.departures);
         let (quoted, mut strained) = survey(cluster, gate, &mut appraiser);
-        let policy = self.policy.as_mut().map(|policy| &mut **policy.get_mut());
+        let policy = self.policy.as_deref_mut();
         let worthwhile = proposal::approve(quoted, policy, cluster, &mut appraiser);
         for candidate in &worthwhile {
             strained.remove(&candidate.source);
@@ -80,8 +90,14 @@ impl Planner {
                 sustained.push(candidate);
             }
         }
+        let moves = choose(cluster, gate.clone(), &mut appraiser, sustained);
+        for planned in &moves {
+            let workload = &cluster.pod(planned.pod).spec().template.workload;
+            self.departures
+                .insert(workload.clone(), (planned.source, gate.now));
+        }
         Plan {
-            moves: choose(cluster, gate.clone(), &mut appraiser, sustained),
+            moves,
             short_of_room: strained.into_iter().collect(),
             fallback: appraiser.fallback,
         }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 
 use super::fit::{self, Fit};
 use super::gate::{Gate, Strategy};
 use super::refusal::Refusal;
-use crate::cluster::{Cluster, NodeId, PodId, PodSpec, Profile, Timestamp, Usage};
+use crate::cluster::{Cluster, NodeId, PodId, PodSpec, Profile, Timestamp, Usage, WorkloadKey};
 use crate::decide::objective::tier_factor;
 use crate::decide::pack::Spare;
 use crate::decide::place;
@@ -40,10 +41,14 @@ impl Move {
     }
 }
 
+/// The node that each workload was lately moved from, and when.
+pub(super) type Departures = FxHashMap<WorkloadKey, (NodeId, Timestamp)>;
+
 /// Prices moves against one state of the cluster.
 pub struct Appraiser<'a> {
     pub surroundings: Surroundings,
     pub(super) spare: Spare,
+    pub(super) departures: Departures,
     /// Why the model failed, if it did.
     pub(super) fallback: Option<String>,
     valuer: &'a mut Valuer,
@@ -72,6 +77,7 @@ impl<'a> Appraiser<'a> {
                 .filter(|&id| !spare.contains(id))
                 .collect(),
             spare,
+            departures: Departures::default(),
             fallback: None,
             valuer,
             placement,
@@ -183,12 +189,18 @@ impl<'a> Appraiser<'a> {
         let targets: Vec<_> = match named {
             Some(target) => accepts(self, target).map(|()| vec![target])?,
             None => {
+                let left = self
+                    .departures
+                    .get(&template.workload)
+                    .map(|&(node, _)| node);
                 let has_room = |&target: &NodeId| {
                     let node = cluster.node(target);
                     (node.requested() + template.requests).fits_in(node.spec().allocatable)
                         && !self.spare.contains(target)
                 };
-                let open = |target: &NodeId| has_room(target) && accepts(self, *target).is_ok();
+                let open = |target: &NodeId| {
+                    Some(*target) != left && has_room(target) && accepts(self, *target).is_ok()
+                };
                 let most = crate::knob(4, MOST_TARGETS as f32) as usize;
                 let coolest = self.targets.iter().copied().filter(open).take(most);
                 let beside_peers = peers.by_node.keys().copied().filter(open).take(most);

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use self::events::Events;
-pub use self::settings::{Mode, Settings};
+pub use self::settings::{Mode, Policy, Settings};
 use super::control::{Control, Switchboard};
 use super::lease::Election;
 use super::migration::{FINISHED, PodMigration};
@@ -36,6 +36,7 @@ use super::watch::Watches;
 use super::within_deadline;
 use crate::decide::place;
 use crate::decide::rebalance::gate::{Gate, InFlight};
+use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::record::Record;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::decide::value::Valuer;
@@ -50,6 +51,7 @@ pub struct Parts {
     pub election: Arc<Election>,
     /// Its own, so that planning never holds up the extender.
     pub valuer: Valuer,
+    pub planner: Planner,
     pub prometheus: Option<Prometheus>,
 }
 
@@ -58,6 +60,7 @@ struct Rebalancer {
     placement: place::Settings,
     election: Arc<Election>,
     valuer: Mutex<Valuer>,
+    planner: Mutex<Planner>,
     prometheus: Option<Prometheus>,
     state: Arc<State>,
     client: Client,
@@ -81,6 +84,7 @@ pub fn start(watches: &mut Watches, parts: Parts) {
         placement,
         election,
         valuer,
+        planner,
         prometheus,
     } = parts;
     if settings.mode != Mode::Off {
@@ -92,6 +96,7 @@ pub fn start(watches: &mut Watches, parts: Parts) {
         placement,
         election,
         valuer: Mutex::new(valuer),
+        planner: Mutex::new(planner),
         prometheus,
         state: watches.state.clone(),
         switchboard: Switchboard::new(client.clone(), client.default_namespace()),
@@ -130,6 +135,7 @@ async fn lead(app: Arc<Rebalancer>) {
         }
         tokio::time::sleep(TICK).await;
     };
+    app.planner.lock().forget();
     let mut leader = Leader {
         app,
         record,

@@ -15,7 +15,6 @@ use super::{Leader, Mode, facts};
 use crate::cluster::{Cluster, Name, PodSpec, Timestamp, Uid};
 use crate::decide::rebalance::fit;
 use crate::decide::rebalance::gate::Gate;
-use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::quote::Move;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::migration::{PLANNED, PodMigration, PodMigrationSpec};
@@ -27,7 +26,6 @@ const QUIET_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Memory {
-    planner: Planner,
     /// When each pod or node was last the subject of an Event.
     told: FxHashMap<Name, Timestamp>,
     unmovable: BTreeMap<Refusal, usize>,
@@ -58,21 +56,26 @@ impl Leader {
         }
         let (app, gate, started) = (self.app.clone(), self.gate(None), Instant::now());
         let mut cluster = app.state.cluster().clone();
-        let (open, mut planner) = (
-            self.open.clone(),
-            std::mem::take(&mut self.planning.planner),
-        );
-        let (cluster, planner, plan, unmovable) = tokio::task::spawn_blocking(move || {
+        let open = self.open.clone();
+        let (cluster, plan, unmovable) = tokio::task::spawn_blocking(move || {
             let unmovable = count_unmovable(&cluster, &gate);
             suppose_finished(&mut cluster, &open, gate.now);
-            let plan = planner.plan(&mut cluster, &gate, &mut app.valuer.lock(), &app.placement);
-            (cluster, planner, plan, unmovable)
+            let plan = app.planner.lock().plan(
+                &mut cluster,
+                &gate,
+                &mut app.valuer.lock(),
+                &app.placement,
+            );
+            (cluster, plan, unmovable)
         })
         .await?;
         histogram!("trimtab_plan_duration_seconds").record(started.elapsed());
         gauge!("trimtab_planned_moves").set(plan.moves.len() as f64);
         gauge!("trimtab_nodes_short_of_room").set(plan.short_of_room.len() as f64);
-        self.planning.planner = planner;
+        if let Some(cause) = &plan.fallback {
+            metrics::counter!("trimtab_plan_fallbacks_total").increment(1);
+            tracing::debug!(cause, "a model failed, so the analytic policy planned");
+        }
         self.planning.report_unmovable(unmovable);
 
         for &node in &plan.short_of_room {

@@ -21,10 +21,19 @@ pub enum Mode {
     Active,
 }
 
+/// What decides whether a pod moves. The Q-network picks the target under both.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Policy {
+    Dqn,
+    Ppo,
+}
+
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub mode: Mode,
+    pub policy: Policy,
     pub scheduler_names: Vec<Name>,
     #[serde(deserialize_with = "period")]
     pub interval: Duration,
@@ -63,6 +72,7 @@ impl Default for Settings {
         let rules = rules::Settings::default();
         Self {
             mode: Mode::DryRun,
+            policy: Policy::Dqn,
             scheduler_names: vec!["default-scheduler".into(), "trimtab".into()],
             interval: Duration::from_secs(10),
             sustain: rules.sustain,

@@ -1,0 +1,123 @@
+//! What each node goes through in one run of the product's controller, as transitions for DQN.
+
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use super::dqn::{Hyperparameters, State, Transition};
+use crate::decide::features;
+use crate::decide::objective::Weights;
+use crate::decide::value::{NodeState, Outlook, Surroundings, Valuer};
+use crate::sim::controller::Controller;
+use crate::sim::simulation::{Cause, Simulation};
+use crate::sim::world::World;
+
+/// One node during one scored step. Costs are for each of its cores.
+struct Moment {
+    /// Once the step's pods have been placed, and before its use is known: what Q is asked about.
+    state: State,
+    /// Its half of the moves that led to that state.
+    move_cost: f32,
+    /// Above that of an evenly loaded cluster, which no placement changes.
+    cost: f32,
+    /// Whether exploration chose the state.
+    explored: bool,
+}
+
+pub struct Episode {
+    moments: Vec<Vec<Moment>>,
+    /// Minus the reward, for each core and step.
+    pub mean_cost: f64,
+}
+
+impl Episode {
+    /// With chance `epsilon` a round of moves is skipped, which shows what staying would have cost.
+    pub fn play(world: &World, valuer: Valuer, epsilon: f64) -> Self {
+        let reward = valuer.weights();
+        let rng = &mut Pcg64::seed_from_u64(!world.seed);
+        let mut controller = Controller::new(world, valuer);
+        let mut simulation = Simulation::new(world, &mut controller);
+        let mut moments: Vec<Vec<Moment>> = world.nodes.iter().map(|_| Vec::new()).collect();
+        let (mut total, mut weight) = (0.0, 0.0);
+        for step in 0..world.scenario.steps() {
+            let (explored, homes) = (rng.random_bool(epsilon), simulation.homes().to_vec());
+            let mut ends = vec![0.0; world.nodes.len()];
+            for placement in simulation
+                .act(&mut controller, !explored)
+                .iter()
+                .filter(|placement| placement.cause == Cause::Move)
+            {
+                ends[homes[placement.pod]] += 0.5;
+                ends[placement.node] += 0.5;
+            }
+            let before = controller
+                .surroundings()
+                .filter(|_| step >= world.scenario.history_steps());
+            let state =
+                |node| before.map(|before| state(&controller.node_state(node), &before, &reward));
+            let states: Vec<_> = (0..world.nodes.len()).filter_map(state).collect();
+            simulation.measure(&mut controller);
+
+            let Some(after) = controller.surroundings() else {
+                continue;
+            };
+            let mean = after.per_core.latest;
+            for (index, state) in states.into_iter().enumerate() {
+                let node = controller.node_state(index);
+                let size = node.capacity.cpu / after.mean_capacity.cpu;
+                let (cost, move_cost) = (
+                    reward.node_cost(node.cpu(), mean),
+                    ends[index] * reward.move_cost() / size,
+                );
+                total += f64::from(size * (cost + move_cost));
+                weight += f64::from(size);
+                moments[index].push(Moment {
+                    state,
+                    move_cost,
+                    cost: cost - reward.node_cost(mean, mean),
+                    explored,
+                });
+            }
+        }
+        Self {
+            moments,
+            mean_cost: total / weight,
+        }
+    }
+
+    /// Only greedy choices follow a transition's first state, which takes the maximum over actions.
+    /// The end of an episode is a time limit, not a terminal state: no transition crosses it.
+    pub fn transitions(&self, settings: &Hyperparameters) -> impl Iterator<Item = Transition> {
+        let (gamma, steps) = (settings.discount, settings.return_steps);
+        let windows = self
+            .moments
+            .iter()
+            .flat_map(move |node| node.windows(steps + 1));
+        windows
+            .filter(|window| !window[1..].iter().any(|moment| moment.explored))
+            .map(move |window| Transition {
+                from: window[0].state,
+                cost: window.windows(2).rfold(0.0, |later, pair| {
+                    pair[0].cost + gamma * (pair[1].move_cost + later)
+                }),
+                to: window[steps].state,
+            })
+    }
+}
+
+fn state(node: &NodeState, surroundings: &Surroundings, reward: &Weights) -> State {
+    let (cluster, cores) = (&surroundings.per_core, node.capacity.cpu);
+    let even_cost = reward.node_cost(cluster.latest, cluster.latest);
+    State {
+        features: features::encode(node, surroundings),
+        analytic: Outlook::default().cost(node, surroundings, reward) - even_cost,
+        context: [
+            surroundings.mean_capacity.cpu / cores,
+            cluster.latest,
+            cluster.mean_1d(),
+            (cluster.jitter / cores).max(0.0).sqrt() * 5.0,
+            (cluster.swing / cores).max(0.0).sqrt(),
+            features::turbulence(surroundings),
+            even_cost,
+        ],
+    }
+}

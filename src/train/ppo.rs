@@ -1,0 +1,340 @@
+//! PPO for migration: migrate or stay, for each pod whose move is a close call by Q.
+//!
+//! A path is one pod's run of proposals, step after step, until it migrates or is no longer proposed.
+//! Migrating earns what the move really saves on its two nodes, less its cost; staying earns nothing,
+//! and keeps the choice open. Masked actions never reach the policy: see `decide::rebalance::proposal`.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+
+use candle_core::{Result, Tensor};
+use candle_nn::{AdamW, Optimizer, ParamsAdamW};
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+use serde::Serialize;
+
+use super::curriculum::{Curriculum, Lesson};
+use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, within};
+use crate::decide::objective::{Weights, tier_factor};
+use crate::decide::rebalance::plan::Planner;
+use crate::decide::rebalance::proposal::{FEATURE_COUNT, MigrationPolicy, Proposal};
+use crate::decide::value::{ModelError, Valuer};
+use crate::model::{Dense, LoadError, MigrationNetwork, QNetwork};
+use crate::sim::controller::Controller;
+use crate::sim::simulation::{self, Simulation};
+use crate::sim::world::World;
+
+const WIDTHS: [usize; 3] = [FEATURE_COUNT, 32, 1];
+const BATCH: usize = 256;
+const EPOCHS: usize = 4;
+const ENTROPY_BONUS: f64 = 0.01;
+/// A move's saving in load is followed for this many steps.
+const SAVING_STEPS: usize = 24;
+/// Its saving in round trips lasts until a peer restarts or moves.
+const NEARNESS_STEPS: f32 = 144.0;
+
+type Features = [f32; FEATURE_COUNT];
+
+#[derive(Clone, Debug, Serialize, clap::Args)]
+pub struct Hyperparameters {
+    /// Decides the weights, the worlds and the actions
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Rounds of play and improvement
+    #[arg(long, default_value_t = 20, value_parser = within(1..=1_000_000_usize))]
+    pub steps: usize,
+    /// Runs of the simulator in each round
+    #[arg(long, default_value_t = 3, value_parser = within(1..=1000_usize))]
+    pub episodes_per_step: usize,
+    #[arg(long, default_value_t = 0.002, value_parser = within(1e-6..=0.1))]
+    pub learning_rate: f64,
+    /// For each five-minute step. Later moves would have closed the same gap, so it is steep
+    #[arg(long, default_value_t = 0.85, value_parser = within(0.0..=0.999_f32))]
+    pub discount: f32,
+    /// λ of generalised advantage estimation
+    #[arg(long, default_value_t = 0.9, value_parser = within(0.0..=1.0_f32))]
+    pub gae_lambda: f32,
+    /// How far a round may change the probability of an action, as a part of it
+    #[arg(long, default_value_t = 0.2, value_parser = within(0.01..=1.0_f32))]
+    pub clip: f32,
+}
+
+/// Returns the checkpoint that did best on held-back worlds. `load` gives the Q-network to move by.
+pub fn train(
+    settings: &Hyperparameters,
+    curriculum: &Curriculum,
+    load: impl Fn() -> std::result::Result<QNetwork, LoadError>,
+    mut report: impl FnMut(Progress),
+) -> anyhow::Result<Trained> {
+    let rng = &mut Pcg64::seed_from_u64(settings.seed);
+    let mut learner = Learner::new(settings, rng)?;
+    let held_back = curriculum.held_back_worlds(Lesson::Migration);
+    let held_back_costs = |actor: &Dense| -> anyhow::Result<Vec<f64>> {
+        let cost = |world| {
+            let planner = Planner::with_policy(MigrationNetwork::from_dense(frozen(actor)?));
+            let mut controller =
+                Controller::new(world, Valuer::learned(load()?)).with_planner(planner);
+            Ok(simulation::run(world, &mut controller).figures.objective)
+        };
+        held_back.iter().map(cost).collect()
+    };
+    let mut selection = Selection::new(&learner.actor, held_back_costs(&learner.actor)?)?;
+
+    for step in 1..=settings.steps {
+        let mut paths = Vec::new();
+        for _ in 0..settings.episodes_per_step {
+            let world = curriculum.training_world(Lesson::Migration, rng);
+            paths.extend(play(
+                &world,
+                Valuer::learned(load()?),
+                frozen(&learner.actor)?,
+                settings.discount,
+            ));
+        }
+        selection.losses.extend(learner.improve(&paths, rng)?);
+        report(Progress::Step);
+        if curriculum.is_checkpoint(step, settings.steps) {
+            report(Progress::Scored(selection.consider(
+                step,
+                &learner.actor,
+                &held_back_costs(&learner.actor)?,
+            )?));
+        }
+    }
+    Ok(selection.trained)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Choice {
+    pub features: Features,
+    pub prior: f32,
+    /// Of migrating, when the choice was made.
+    pub log_odds: f32,
+    pub migrated: bool,
+    /// In plain moves.
+    pub reward: f32,
+}
+
+struct Target {
+    choice: Choice,
+    advantage: f32,
+    value: f32,
+}
+
+pub(super) struct Learner {
+    actor: Dense,
+    critic: Dense,
+    optimizer: AdamW,
+    settings: Hyperparameters,
+}
+
+impl Learner {
+    pub fn new(settings: &Hyperparameters, rng: &mut Pcg64) -> Result<Self> {
+        let mut variables = Vec::new();
+        let actor = fresh_network(&WIDTHS, &mut variables, rng)?;
+        let critic = fresh_network(&WIDTHS, &mut variables, rng)?;
+        let parameters = ParamsAdamW {
+            lr: settings.learning_rate,
+            ..ParamsAdamW::default()
+        };
+        Ok(Self {
+            actor,
+            critic,
+            optimizer: AdamW::new(variables, parameters)?,
+            settings: settings.clone(),
+        })
+    }
+
+    #[cfg(test)]
+    pub fn log_odds(&self, rows: &[Features]) -> Result<Vec<f32>> {
+        outputs(&self.actor, rows.iter().copied())?.to_vec1()
+    }
+
+    /// Returns each batch's loss.
+    pub fn improve(&mut self, paths: &[Vec<Choice>], rng: &mut Pcg64) -> Result<Vec<f32>> {
+        let mut targets = self.advantages(paths)?;
+        let mut losses = Vec::new();
+        for _ in 0..EPOCHS {
+            targets.shuffle(rng);
+            for batch in targets.chunks(BATCH) {
+                let loss = self.loss(batch)?;
+                self.optimizer.backward_step(&loss)?;
+                losses.push(loss.to_scalar()?);
+            }
+        }
+        Ok(losses)
+    }
+
+    /// Generalised advantage estimation, scaled to unit spread.
+    fn advantages(&self, paths: &[Vec<Choice>]) -> Result<Vec<Target>> {
+        let Hyperparameters {
+            discount,
+            gae_lambda,
+            ..
+        } = self.settings;
+        let mut targets = Vec::new();
+        for path in paths {
+            let values: Vec<f32> =
+                outputs(&self.critic, path.iter().map(|choice| choice.features))?.to_vec1()?;
+            let (mut advantage, mut next_value) = (0.0, 0.0);
+            for (&choice, &value) in path.iter().zip(&values).rev() {
+                advantage = choice.reward + discount * next_value - value
+                    + discount * gae_lambda * advantage;
+                next_value = value;
+                targets.push(Target {
+                    choice,
+                    advantage,
+                    value: value + advantage,
+                });
+            }
+        }
+        let spread = (targets
+            .iter()
+            .map(|target| target.advantage.powi(2))
+            .sum::<f32>()
+            / targets.len() as f32)
+            .sqrt();
+        targets
+            .iter_mut()
+            .for_each(|target| target.advantage /= spread.max(1e-6));
+        Ok(targets)
+    }
+
+    fn loss(&self, batch: &[Target]) -> Result<Tensor> {
+        let each = |value: fn(&Target) -> f32| column(batch.iter().map(value));
+        let rows = || batch.iter().map(|target| target.choice.features);
+        let log_odds = (outputs(&self.actor, rows())? + each(|target| target.choice.prior)?)?;
+        let side = each(|target| if target.choice.migrated { 1.0 } else { -1.0 })?;
+        let chance = |log_odds: Tensor| {
+            candle_nn::ops::sigmoid(&(log_odds * &side)?.clamp(-15.0_f32, 15.0_f32)?)
+        };
+        let (now, then) = (
+            chance(log_odds)?,
+            chance(each(|target| target.choice.log_odds)?)?,
+        );
+
+        let (ratio, advantage, clip) = (
+            (&now / then)?,
+            each(|target| target.advantage)?,
+            self.settings.clip,
+        );
+        let clipped = (ratio.clamp(1.0 - clip, 1.0 + clip)? * &advantage)?;
+        let gain = (ratio * advantage)?.minimum(&clipped)?;
+        let otherwise = now.affine(-1.0, 1.0)?;
+        let certainty = ((&now * now.log()?)? + (&otherwise * otherwise.log()?)?)?;
+        let value_error = (outputs(&self.critic, rows())? - each(|target| target.value)?)?.sqr()?;
+        ((value_error * 0.5)? - gain + (certainty * ENTROPY_BONUS)?)?.mean_all()
+    }
+}
+
+pub(super) fn sample(log_odds: f32, rng: &mut Pcg64) -> bool {
+    rng.random::<f32>() * (1.0 + (-log_odds).exp()) < 1.0
+}
+
+/// The policy as it trains: it draws its actions, and tells of each.
+struct Explorer {
+    network: MigrationNetwork,
+    rng: Pcg64,
+    told: mpsc::Sender<(Proposal, f32, bool)>,
+}
+
+impl MigrationPolicy for Explorer {
+    fn decide(&mut self, proposals: &[Proposal]) -> std::result::Result<Vec<bool>, ModelError> {
+        let odds = self.network.log_odds(proposals)?;
+        let draw = |(proposal, log_odds): (&Proposal, f32)| {
+            let migrates = sample(log_odds, &mut self.rng);
+            self.told
+                .send((proposal.clone(), log_odds, migrates))
+                .map_err(|error| ModelError(error.to_string()))?;
+            Ok(migrates)
+        };
+        proposals.iter().zip(odds).map(draw).collect()
+    }
+}
+
+/// The end of an episode is a time limit, not a terminal state: paths still open there are dropped.
+fn play(world: &World, valuer: Valuer, actor: Dense, discount: f32) -> Vec<Vec<Choice>> {
+    let (told, heard) = mpsc::channel();
+    let reward = valuer.weights();
+    let explorer = Explorer {
+        network: MigrationNetwork::from_dense(actor),
+        rng: Pcg64::seed_from_u64(!world.seed),
+        told,
+    };
+    let mut controller =
+        Controller::new(world, valuer).with_planner(Planner::with_policy(explorer));
+    let mut simulation = Simulation::new(world, &mut controller);
+    let (mut finished, mut open) = (Vec::new(), BTreeMap::<usize, Vec<Choice>>::new());
+    for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
+        let (homes, running) = (
+            simulation.homes().to_vec(),
+            controller.pod_indices().clone(),
+        );
+        simulation.advance(&mut controller);
+        let mut waiting = std::mem::take(&mut open);
+        for (proposal, log_odds, migrated) in heard.try_iter() {
+            let pod = running[proposal.candidate.pod];
+            let target = controller
+                .node_index(proposal.candidate.target)
+                .filter(|_| migrated);
+            let saved = |target| saving(world, &homes, (pod, target), step, discount, &reward);
+            let mut path = waiting.remove(&pod).unwrap_or_default();
+            path.push(Choice {
+                features: proposal.features,
+                prior: proposal.prior(),
+                log_odds,
+                migrated,
+                reward: target.map_or(0.0, |target| {
+                    (saved(target) - reward.move_cost() * tier_factor(world.pods[pod].tier))
+                        / Weights::default().move_cost()
+                }),
+            });
+            if migrated {
+                finished.push(path);
+            } else {
+                open.insert(pod, path);
+            }
+        }
+        finished.extend(waiting.into_values());
+    }
+    finished
+}
+
+/// What moving one pod at `step` saves, if every other pod stays where it is.
+fn saving(
+    world: &World,
+    homes: &[usize],
+    (pod, target): (usize, usize),
+    step: usize,
+    discount: f32,
+    reward: &Weights,
+) -> f32 {
+    let capacities = world.capacities();
+    let mean_cores =
+        capacities.iter().map(|capacity| capacity.cpu).sum::<f32>() / capacities.len() as f32;
+    let in_load = |(node, sign): (usize, f32)| {
+        let tenants: Vec<_> = world
+            .pods
+            .iter()
+            .zip(homes)
+            .filter(|&(_, &home)| home == node)
+            .collect();
+        let cores = capacities[node].cpu;
+        // The cluster's mean cancels between the two nodes.
+        let cost = |used: f32| cores / mean_cores * reward.node_cost(used / cores, 0.0);
+        (step..step + SAVING_STEPS).rfold(0.0, |later, step| {
+            let used: f32 = tenants
+                .iter()
+                .map(|(tenant, _)| tenant.usage(step).cpu)
+                .sum();
+            cost(used) - cost(used + sign * world.pods[pod].usage(step).cpu) + discount * later
+        })
+    };
+    let mut moved = homes.to_vec();
+    moved[pod] = target;
+    let nearer = world.network.mean_round_trip(homes) - world.network.mean_round_trip(&moved);
+    in_load((homes[pod], -1.0))
+        + in_load((target, 1.0))
+        + NEARNESS_STEPS * capacities.len() as f32 * reward.round_trip_cost(nearer)
+}
