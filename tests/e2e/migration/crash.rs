@@ -18,8 +18,21 @@ impl Stage {
     async fn kill_during(&mut self, name: &str, app: &str, moment: Moment) -> Result<Value> {
         let pod = self.first_pod(app).await?;
         let named = |name: &str| WatchParams::default().fields(&format!("metadata.name={name}"));
-        let version = pod.resource_version().unwrap();
-        let moves = migrations(&self.sandbox).watch(&named(name), "0").await?;
+        let version = Api::<Pod>::all(self.sandbox.client())
+            .list(&ListParams::default().limit(1))
+            .await?
+            .metadata
+            .resource_version
+            .unwrap();
+        let listed = migrations(&self.sandbox)
+            .list(&ListParams::default())
+            .await?
+            .metadata
+            .resource_version
+            .unwrap();
+        let moves = migrations(&self.sandbox)
+            .watch(&named(name), &listed)
+            .await?;
         let pods = Api::<Pod>::default_namespaced(self.sandbox.client())
             .watch(&named(&pod.name_any()), &version)
             .await?;
@@ -29,7 +42,7 @@ impl Stage {
         let arrived = async {
             match moment {
                 Entering(phase) => {
-                    while !matches!(moves.try_next().await?, Some(WatchEvent::Modified(seen)) if seen.data["status"]["phase"] == phase)
+                    while !matches!(moves.try_next().await?.context("the watch ended")?, WatchEvent::Modified(seen) if seen.data["status"]["phase"] == phase)
                     {
                     }
                 }

@@ -12,11 +12,9 @@ async fn a_lone_replica_is_ready_throughout_a_move_a_rollback_and_a_rollout() ->
     ))
     .await?;
     for app in ["lone", "stuck", "rolled", "guarded", "stray"] {
+        // Not backdated: of two Ready pods, a ReplicaSet keeps the one that has been Ready longer.
         stage
-            .deploy(
-                service(app, "1").annotation("trimtab.dev/migrate", "true"),
-                1,
-            )
+            .deploy(small(app).annotation("trimtab.dev/migrate", "true"), 1)
             .await?;
     }
     stage.grow(&[("target", 0.0)]).await?;
