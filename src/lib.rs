@@ -16,10 +16,3 @@ mod store;
 mod train;
 
 pub use cli::run;
-
-pub(crate) fn knob(index: usize, default: f32) -> f32 {
-    static K: std::sync::LazyLock<[Option<f32>; 32]> = std::sync::LazyLock::new(|| {
-        std::array::from_fn(|i| std::env::var(format!("K{i}")).ok()?.parse().ok())
-    });
-    K[index].unwrap_or(default)
-}

@@ -13,6 +13,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const RECENT_SLOT: Duration = Duration::from_secs(300);
 const JITTER_SPAN: Duration = Duration::from_secs(6 * 3600);
+const LEAST_JITTER_SPAN: Duration = Duration::from_secs(2 * 3600);
 const PEAK_SPAN: Duration = Duration::from_secs(48 * 3600);
 
 /// CPU figures are in cores of speed 1, memory in bytes.
@@ -36,6 +37,7 @@ pub struct Profile {
     /// Hourly means of the last day, by hour of the day.
     pub hourly: [f32; 24],
     pub memory: f32,
+    pub memory_1h: f32,
     pub memory_peak: f32,
 }
 
@@ -54,6 +56,7 @@ impl Profile {
             recent: [cpu; 12],
             hourly: [cpu; 24],
             memory,
+            memory_1h: memory,
             memory_peak: memory,
         }
     }
@@ -94,6 +97,7 @@ impl Profile {
         self.peak += factor * other.peak;
         self.jitter += factor * other.jitter;
         self.memory += factor * other.memory;
+        self.memory_1h += factor * other.memory_1h;
         self.memory_peak += factor * other.memory_peak;
         for (slot, added) in self.recent.iter_mut().zip(&other.recent) {
             *slot += factor * added;
@@ -200,7 +204,10 @@ impl History {
 
         let profile = &mut self.profile;
         let jitter_before = profile.jitter;
-        profile.jitter += weight(JITTER_SPAN) * ((cpu - profile.mean_10m).powi(2) - profile.jitter);
+        // One change in its first minutes does not make a pod restless.
+        let jitter_weight =
+            weight(JITTER_SPAN).min(step / (step + LEAST_JITTER_SPAN.as_secs_f32()));
+        profile.jitter += jitter_weight * ((cpu - profile.mean_10m).powi(2) - profile.jitter);
         profile.mean_10m += weight(10 * MINUTE) * (cpu - profile.mean_10m);
         profile.mean_1h += weight(HOUR) * (cpu - profile.mean_1h);
         profile.peak = cpu.max(profile.peak + fade * (cpu - profile.peak));
@@ -213,6 +220,7 @@ impl History {
             profile.peak,
         );
         profile.swing = (profile.peak - cpu.min(profile.mean_6h)).powi(2);
+        profile.memory_1h += weight(HOUR) * (memory - profile.memory_1h);
         profile.latest = cpu;
         profile.memory = memory;
 

@@ -1,8 +1,8 @@
 //! A node's state as the network sees it. Changing a feature means a new `SCHEMA_VERSION`.
 //!
-//! Each feature says how the past differs from the present, so all are zero in a cluster whose use
-//! has never changed. There the residual is one constant, and any model ranks nodes as the analytic
-//! cost does. All are in units of cost, which keeps Q smooth for small pods.
+//! Every feature fades with the cluster's turbulence, so all are zero where use hardly changes. There
+//! the residual is one constant, and any model ranks nodes as the analytic cost does. All are in
+//! units of cost, which keeps Q smooth for small pods.
 
 use super::objective::IMBALANCE_COST;
 use super::value::{NodeState, Surroundings};
@@ -51,8 +51,8 @@ pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
         imbalance_at(peak) / 4.0,
         IMBALANCE_COST * rebound.powi(2),
         IMBALANCE_COST * hour.powi(2),
-        IMBALANCE_COST * day.powi(2),
-        IMBALANCE_COST * peak.powi(2) / 4.0,
+        imbalance_at(above_cluster(|load| load.mean_10m) - gap),
+        imbalance_at(above_cluster(|load| load.mean_6h) - gap),
         IMBALANCE_COST * jitter,
         IMBALANCE_COST * swing / 4.0,
         IMBALANCE_COST * daily_variance,
@@ -60,14 +60,14 @@ pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
         added_risk(latest, variance),
         added_risk(latest + load.rebound * per_core, 2.0 * jitter),
         added_risk(load.mean_1d() * per_core, swing / 4.0),
-        turbulence * IMBALANCE_COST * gap.powi(2),
-        turbulence
-            * IMBALANCE_COST
+        IMBALANCE_COST * gap.powi(2),
+        IMBALANCE_COST
             * 2.0
             * MOVABLE_GAP
             * ((gap.powi(2) + MOVABLE_GAP.powi(2)).sqrt() - MOVABLE_GAP),
-        turbulence * overload(latest, jitter),
+        overload(latest, jitter),
     ]
+    .map(|feature| turbulence * feature)
 }
 
 /// From 0 where no node's load changes to 1 where it changes all the time.

@@ -43,7 +43,7 @@ impl<'a> Company<'a> {
         Self {
             distances: cluster.distances(peers),
             replicas,
-            cost_per_ms: crate::knob(0, DISTANCE_OUTLASTS_LOAD)
+            cost_per_ms: DISTANCE_OUTLASTS_LOAD
                 * weights.round_trip_cost(1.0)
                 * peers.cluster_share
                 * cluster.totals().nodes as f32,

@@ -136,6 +136,32 @@ fn small_replicas_do_not_share_a_node_for_a_small_gain() {
 }
 
 #[test]
+fn packing_keeps_new_pods_off_the_nodes_that_are_not_needed() {
+    let packed = |loads: [f32; 3]| {
+        let mut f = Fixture::measured(&[("a", loads[0]), ("b", loads[1]), ("c", loads[2])]);
+        for name in ["a", "b"] {
+            f.run(pod(name, &template(name, 10)), name);
+        }
+        let nodes = ["a", "b", "c"].map(|name| f.id(name));
+        let settings = Settings {
+            objective: super::objective::Objective::Pack,
+            ..Settings::default()
+        };
+        let offer = Offer {
+            cluster: &f.cluster,
+            settings: &settings,
+            pod: &template("web", 100),
+            nodes: &nodes,
+            now: f.now,
+        };
+        let best = offer.rank(&mut Valuer::analytic()).unwrap().best;
+        nodes.iter().position(|&node| node == best)
+    };
+    assert_eq!(packed([5.0, 4.0, 0.0]), Some(1));
+    assert_eq!(packed([8.0, 7.5, 0.0]), Some(2));
+}
+
+#[test]
 fn a_failing_model_gives_way_to_the_analytic_policy() {
     struct Broken(fn(usize) -> Result<Vec<f32>, ModelError>);
     impl ValueModel for Broken {

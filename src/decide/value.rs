@@ -99,8 +99,9 @@ pub enum Policy {
     Fallback(String),
 }
 
-/// Memory is a constraint, not a goal: a light touch to break ties, and a steep rise near the top.
-pub const MEMORY_COST: f32 = 0.5;
+/// Memory is a constraint, not a goal: a light touch that spreads its peaks, and a steep rise
+/// near the top for use that lasts. Moving pods after every spike costs more than it saves.
+pub const MEMORY_COST: f32 = 2.0;
 const MEMORY_PRESSURE_COST: f32 = 10.0;
 const MEMORY_PRESSURE_FROM: f32 = 0.8;
 
@@ -129,12 +130,15 @@ impl Outlook {
         surroundings: &Surroundings,
         weights: &Weights,
     ) -> f32 {
-        let (memory, mean) = (node.memory(), surroundings.mean_capacity);
-        let memory_cost = crate::knob(1, MEMORY_COST) * memory.powi(2)
-            + crate::knob(2, MEMORY_PRESSURE_COST)
-                * (memory - crate::knob(3, MEMORY_PRESSURE_FROM))
-                    .max(0.0)
-                    .powi(2);
+        let (load, mean) = (&node.load, surroundings.mean_capacity);
+        let expected = load
+            .memory
+            .midpoint(load.memory_peak)
+            .midpoint(load.memory_1h)
+            / node.capacity.memory;
+        let lasting = load.memory.min(load.memory_1h) / node.capacity.memory;
+        let memory_cost = MEMORY_COST * expected.powi(2)
+            + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2);
         node.capacity.cpu / mean.cpu * self.cost(node, surroundings, weights)
             + node.capacity.memory / mean.memory * memory_cost
     }
@@ -143,27 +147,6 @@ impl Outlook {
     pub fn cost(self, node: &NodeState, surroundings: &Surroundings, weights: &Weights) -> f32 {
         let (load, cluster) = (&node.load, &surroundings.per_core);
         match self {
-            Self::Latest { .. } if crate::knob(10, 0.0) > 0.0 => {
-                use crate::knob as k;
-                let m = |l: &Profile| {
-                    l.latest
-                        + k(11, 1.0) * l.rebound
-                        + k(12, 0.0) * (l.mean_1d() - l.latest)
-                        + k(13, 0.0) * (l.peak - l.latest)
-                };
-                let v = k(14, 0.0) * load.daily_variance()
-                    + k(15, 2.0) * load.jitter
-                    + k(16, 0.0) * load.swing
-                    + k(17, 0.0) * load.short_variance();
-                let c = node.capacity.cpu;
-                let pk = load.peak / c - cluster.peak;
-                let dd = load.mean_1d() / c - cluster.mean_1d();
-                weights.expected_node_cost(m(load) / c, v.max(0.0).sqrt() / c, m(cluster))
-                    + 10.0
-                        * (k(18, 0.0) * pk * pk
-                            + k(19, 0.0) * dd * dd
-                            + k(20, 0.0) * load.swing / c / c)
-            }
             Self::Latest { variance_weight } => {
                 let variance = variance_weight * (load.daily_variance() + load.short_variance());
                 weights.expected_node_cost(

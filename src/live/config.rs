@@ -153,6 +153,15 @@ mod tests {
     }
 
     #[test]
+    fn the_objective_reaches_placement_and_has_one_key() {
+        assert_eq!(
+            read("objective: pack").unwrap().placement.objective,
+            Objective::Pack
+        );
+        assert!(read("placement: {objective: pack}").is_err());
+    }
+
+    #[test]
     fn the_manual_lists_the_true_defaults() {
         let manual = include_str!("../../docs/configuration.md");
         let listed = manual

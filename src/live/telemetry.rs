@@ -91,6 +91,14 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "1 for the engine that runs the model; `none` if it failed to load."
     );
     describe_gauge!(
+        "trimtab_migration_policy_info",
+        "1 for the policy that decides moves: dqn or ppo."
+    );
+    describe_counter!(
+        "trimtab_plan_fallbacks_total",
+        "Rounds of planning in which a model failed."
+    );
+    describe_gauge!(
         "trimtab_nodes",
         "Nodes, by whether their metrics are fresh."
     );

@@ -311,6 +311,22 @@ fn tuning_improves_on_a_peers_defaults() {
 }
 
 #[test]
+fn the_manual_lists_the_keys_of_bursty() {
+    let manual = include_str!("../../docs/simulation.md");
+    let listed = manual
+        .split("```yaml\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    assert_eq!(
+        serde_saphyr::from_str::<Scenario>(listed).unwrap(),
+        Scenario::bursty()
+    );
+}
+
+#[test]
 fn the_margin_is_students_interval() {
     let runs = [1.0, 2.0, 3.0].map(|objective| Figures {
         objective,

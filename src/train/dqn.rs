@@ -36,10 +36,10 @@ pub struct Hyperparameters {
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Gradient steps
-    #[arg(long, default_value_t = 12_000, value_parser = within(1..=100_000_000_usize))]
+    #[arg(long, default_value_t = 16_000, value_parser = within(1..=100_000_000_usize))]
     pub steps: usize,
     /// Runs of the simulator, spread evenly over the steps
-    #[arg(long, default_value_t = 60, value_parser = within(1..=1_000_000_usize))]
+    #[arg(long, default_value_t = 80, value_parser = within(1..=1_000_000_usize))]
     pub episodes: usize,
     /// Widths of the hidden layers; 0 for a linear model
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "32,16", value_parser = within(0..=1024_usize))]
@@ -48,14 +48,17 @@ pub struct Hyperparameters {
     #[arg(long, default_value_t = 0.001, value_parser = within(1e-6..=0.1))]
     pub learning_rate: f64,
     /// For each five-minute step
-    #[arg(long, default_value_t = 0.95, value_parser = within(0.0..=0.999_f32))]
+    #[arg(long, default_value_t = 0.97, value_parser = within(0.0..=0.999_f32))]
     pub discount: f32,
     /// Steps of real reward in a transition, before the target network takes over
-    #[arg(long, default_value_t = 3, value_parser = within(1..=288_usize))]
+    #[arg(long, default_value_t = 1, value_parser = within(1..=288_usize))]
     pub return_steps: usize,
     /// AdamW's; traces hold few independent bursts, so it is strong
-    #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=10.0))]
+    #[arg(long, default_value_t = 0.3, value_parser = within(0.0..=10.0))]
     pub weight_decay: f64,
+    /// A move must gain this many times its cost: the best of many noisy quotes is too hopeful
+    #[arg(long, default_value_t = 1.3, value_parser = within(0.1..=10.0_f32))]
+    pub caution: f32,
     /// The reward's weight of imbalance
     #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=100.0_f32))]
     pub alpha: f32,
@@ -191,6 +194,7 @@ pub(super) struct Learner {
     optimizer: AdamW,
     /// γ to the power of a transition's length.
     bootstrap: f64,
+    steps_per_value: f32,
 }
 
 impl Learner {
@@ -212,6 +216,7 @@ impl Learner {
             target: online.frozen()?,
             online,
             optimizer: AdamW::new(variables, parameters)?,
+            steps_per_value: settings.caution * payback_steps(),
             bootstrap: f64::from(settings.discount).powi(settings.return_steps as i32),
         })
     }
@@ -224,7 +229,7 @@ impl Learner {
         let costs = column(
             batch
                 .iter()
-                .map(|transition| transition.cost / payback_steps()),
+                .map(|transition| transition.cost / self.steps_per_value),
         )?;
         let target = (costs + (later * self.bootstrap)?)?;
         let error = (self

@@ -74,7 +74,7 @@ impl Selection {
         };
         self.losses.clear();
         self.trained.curve.push(score);
-        if crate::knob(30, 0.0) > 0.0 || score.relative_cost < self.trained.best.relative_cost {
+        if score.relative_cost < self.trained.best.relative_cost {
             (self.trained.best, self.trained.layers) = (score, network.layers()?);
         }
         Ok(score)

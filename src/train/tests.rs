@@ -93,8 +93,9 @@ fn the_learner_finds_that_a_lull_before_a_burst_is_the_worse_choice() {
         cost: (1.0 - 0.8) * payback_steps() * to.analytic,
         to,
     });
-    let mut learner =
-        learner("--discount 0.8 --return-steps 1 --learning-rate 0.003 --weight-decay 0");
+    let mut learner = learner(
+        "--discount 0.8 --return-steps 1 --caution 1 --learning-rate 0.003 --weight-decay 0",
+    );
     assert_eq!(
         values(&learner, [steady, lull]),
         [0.3, 0.0],

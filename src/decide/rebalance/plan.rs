@@ -115,8 +115,7 @@ fn survey(
         in_flight: Vec::new(),
         ..gate.clone()
     };
-    let mut quotes_left = (crate::knob(5, QUOTES_PER_MOVE as f32) as usize)
-        .saturating_mul(gate.settings.limits.in_flight);
+    let mut quotes_left = QUOTES_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
     let attempts = quotes_left.saturating_mul(ATTEMPTS_PER_QUOTE);
     let prospects = prospects(cluster, gate, appraiser).into_iter();
     let eligible =
@@ -142,7 +141,7 @@ fn helps_now(cluster: &Cluster, appraiser: &Appraiser, candidate: &Move) -> bool
         [candidate.source, candidate.target].map(|node| appraiser.state(cluster, node));
     let load = cluster.load_of(cluster.pod(candidate.pod));
     let remoteness = |node| appraiser.remoteness(cluster, candidate.pod, &load, node);
-    source.cpu() > target.cpu() + crate::knob(6, PRESENT_GAP)
+    source.cpu() > target.cpu() + PRESENT_GAP
         || (source.memory() > target.memory() + PRESENT_GAP
             && appraiser.is_overloaded(cluster, candidate.source))
         || remoteness(candidate.source) > remoteness(candidate.target)

@@ -14,7 +14,7 @@ pub const FEATURE_COUNT: usize = 20;
 
 /// The range of gain over cost in which both actions are open.
 pub(super) const LEAST_RETURN: f32 = 0.5;
-const SURE_RETURN: f32 = 2.0;
+const SURE_RETURN: f32 = 1.4;
 /// How firmly an untrained policy follows Q.
 const PRIOR_SHARPNESS: f32 = 4.0;
 

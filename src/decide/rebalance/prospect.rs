@@ -60,10 +60,7 @@ pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> V
         for &id in node.pods() {
             let pod = cluster.pod(id);
             let load = cluster.load_of(pod);
-            let cores = load
-                .latest
-                .max(load.mean_1h)
-                .max(crate::knob(7, 0.25) * load.peak);
+            let cores = load.latest.max(load.mean_1h).max(load.peak / 4.0);
             let cost = appraiser.cost(pod.spec(), &load, gate.settings.payback);
             let remoteness = appraiser.remoteness(cluster, id, &load, source);
             let at_most = (cpu[index] - cpu[for_cpu]) * cores

@@ -201,9 +201,13 @@ impl<'a> Appraiser<'a> {
                 let open = |target: &NodeId| {
                     Some(*target) != left && has_room(target) && accepts(self, *target).is_ok()
                 };
-                let most = crate::knob(4, MOST_TARGETS as f32) as usize;
-                let coolest = self.targets.iter().copied().filter(open).take(most);
-                let beside_peers = peers.by_node.keys().copied().filter(open).take(most);
+                let coolest = self.targets.iter().copied().filter(open).take(MOST_TARGETS);
+                let beside_peers = peers
+                    .by_node
+                    .keys()
+                    .copied()
+                    .filter(open)
+                    .take(MOST_TARGETS);
                 coolest.chain(beside_peers).collect()
             }
         };

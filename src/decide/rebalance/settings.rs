@@ -25,7 +25,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             sustain: Duration::from_secs(120),
-            payback: Duration::from_secs(30 * 60),
+            payback: Duration::from_secs(25 * 60),
             min_pod_age: Duration::from_secs(300),
             cooldown: Duration::from_secs(30 * 60),
             limits: Limits::default(),

@@ -148,3 +148,24 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn the_ppo_policy_empties_a_node_that_a_packed_cluster_does_not_need() -> Result<()> {
+    let mut config: Value = serde_json::from_str(&settings(json!({"policy": "ppo"})))?;
+    config["objective"] = json!("pack");
+    let stage = one_node(&config.to_string()).await?;
+    stage.deploy(service("web", "200m"), 2).await?;
+    stage.grow(&[("fuller", 0.0)]).await?;
+    for name in ["one", "two", "three"] {
+        stage
+            .sandbox
+            .create(&service(name, "500m").on_node("fuller").pod()?)
+            .await?;
+    }
+    let policy = r#"trimtab_migration_policy_info{policy="ppo"}"#;
+    assert_eq!(stage.trimtab.metric(policy).await?, 1.0);
+    wait_until("every pod is on one node", PATIENCE, async || {
+        Ok(count_by_node(&stage.sandbox.placements("app").await?) == only("fuller", 5))
+    })
+    .await
+}
