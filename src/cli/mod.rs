@@ -1,11 +1,15 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
 mod demo;
+mod doctor;
+mod explain;
 mod pause;
+mod place;
 mod serve;
 mod simulate;
 mod train;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -25,7 +29,11 @@ enum Command {
     /// Halt moves and scoring on every replica, until `trimtab resume`
     Pause(pause::Args),
     /// Lift a pause, and reset the breaker
-    Resume(pause::Place),
+    Resume(place::Place),
+    /// Pause, and bring every move to a safe end, as before uninstalling
+    Drain(pause::DrainArgs),
+    Explain(explain::Args),
+    Doctor(doctor::Args),
     /// Compare placement policies on a usage trace or on generated load
     Simulate(simulate::Args),
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
@@ -58,6 +66,9 @@ pub fn run() -> ExitCode {
     let outcome: Result<(), Failure> = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Drain(args) => pause::drain(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Pause(args) => pause::pause(args),
         Command::Resume(place) => pause::resume(place),
         Command::Simulate(args) => simulate::run(args),
@@ -88,4 +99,11 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+/// Prints text whose columns are separated by tabs.
+fn print_columns(text: &str) -> Result<(), Failure> {
+    let mut columns = tabwriter::TabWriter::new(std::io::stdout().lock());
+    columns.write_all(text.as_bytes())?;
+    Ok(columns.flush()?)
 }

@@ -1,14 +1,10 @@
-//! `trimtab pause` and `trimtab resume`
+//! `trimtab pause`, `trimtab resume` and `trimtab drain`
 
+use std::time::Duration;
+
+use super::place::Place;
 use super::{Failure, block_on};
-use crate::live::{self, Switchboard, within_deadline};
-
-#[derive(clap::Args)]
-pub struct Place {
-    /// The namespace that trimtab runs in [default: that of the kubeconfig's context]
-    #[arg(long, short)]
-    namespace: Option<String>,
-}
+use crate::live::{self, Client, Switchboard, within_deadline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,31 +15,31 @@ pub struct Args {
     reason: String,
 }
 
-impl Place {
-    async fn switchboard(self) -> Result<(Switchboard, String), Failure> {
-        let client = live::connect().await.map_err(Failure::input)?;
-        let namespace = self
-            .namespace
-            .unwrap_or_else(|| client.default_namespace().to_owned());
-        if !live::is_object_name(&namespace) {
-            return Err(Failure::input(anyhow::anyhow!(
-                "{namespace:?} is not the name of a namespace"
-            )));
-        }
-        // A stop button pressed in the wrong namespace would otherwise seem to have worked.
-        if let Ok(false) = within_deadline(live::has_run_in(client.clone(), &namespace)).await {
-            eprintln!(
-                "warning: no trimtab has run in namespace {namespace}; name the right one with --namespace"
-            );
-        }
-        Ok((Switchboard::new(client, &namespace), namespace))
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    #[command(flatten)]
+    place: Place,
+    /// How long to wait for the moves to end
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+async fn connect(place: Place) -> Result<(Client, String), Failure> {
+    let client = place.connect().await?;
+    let namespace = client.default_namespace().to_owned();
+    // A stop button pressed in the wrong namespace would otherwise seem to have worked.
+    if let Ok(false) = within_deadline(live::has_run(client.clone())).await {
+        eprintln!(
+            "warning: no trimtab has run in namespace {namespace}; name the right one with --namespace"
+        );
     }
+    Ok((client, namespace))
 }
 
 pub fn pause(args: Args) -> Result<(), Failure> {
     block_on(async {
-        let (switchboard, namespace) = args.place.switchboard().await?;
-        within_deadline(switchboard.pause(&args.reason)).await?;
+        let (client, namespace) = connect(args.place).await?;
+        within_deadline(Switchboard::new(client).pause(&args.reason)).await?;
         println!("Paused trimtab in namespace {namespace}.");
         Ok(())
     })
@@ -51,8 +47,8 @@ pub fn pause(args: Args) -> Result<(), Failure> {
 
 pub fn resume(place: Place) -> Result<(), Failure> {
     block_on(async {
-        let (switchboard, namespace) = place.switchboard().await?;
-        let before = within_deadline(switchboard.resume()).await?;
+        let (client, namespace) = connect(place).await?;
+        let before = within_deadline(Switchboard::new(client).resume()).await?;
         if let Some(reason) = &before.breaker {
             println!("Reset the breaker, which had tripped on {reason}.");
         }
@@ -62,6 +58,18 @@ pub fn resume(place: Place) -> Result<(), Failure> {
             "Nothing was holding"
         };
         println!("{done} trimtab in namespace {namespace}.");
+        Ok(())
+    })
+}
+
+pub fn drain(args: DrainArgs) -> Result<(), Failure> {
+    live::telemetry::start_logging(&live::telemetry::Settings::for_terminal());
+    block_on(async {
+        let (client, namespace) = connect(args.place).await?;
+        live::drain(client, args.timeout).await?;
+        println!(
+            "No move is under way. trimtab in namespace {namespace} is paused, and safe to remove."
+        );
         Ok(())
     })
 }

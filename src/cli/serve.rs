@@ -36,10 +36,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
                 })
         };
         let server = Server::prepare(config)
-            .await
             .with_context(origin)
             .map_err(Failure::input)?;
-        let client = live::connect().await.map_err(Failure::input)?;
+        let client = live::connect(None).await.map_err(Failure::input)?;
         Ok(server.run(client, metrics, stop).await?)
     })
 }

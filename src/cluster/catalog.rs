@@ -14,12 +14,18 @@ pub struct Catalog {
     pub claims: FxHashMap<ObjectName, Claim>,
     /// For each PersistentVolume, the nodes that can reach it; `None` if all can.
     pub volumes: FxHashMap<Name, Option<Vec<NodeTerm>>>,
-    /// Deployments and StatefulSets.
+    /// Deployments, StatefulSets, and ReplicaSets that stand alone.
     pub progress: FxHashMap<WorkloadKey, Progress>,
     /// When its HorizontalPodAutoscaler last scaled a workload; far in the future if it wants to now.
     pub scalings: FxHashMap<WorkloadKey, Timestamp>,
     /// Pods that wait for a node.
-    pub unbound: FxHashMap<Uid, WorkloadKey>,
+    pub unbound: FxHashMap<Uid, Unbound>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unbound {
+    pub workload: WorkloadKey,
+    pub scheduler: Name,
 }
 
 /// A PodDisruptionBudget.
@@ -60,11 +66,7 @@ impl Catalog {
     }
 
     pub fn namespace_matches(&self, namespace: &str, selector: &Selector) -> bool {
-        selector.0.is_empty()
-            || self
-                .namespaces
-                .get(namespace)
-                .is_some_and(|labels| selector.matches(labels))
+        selector.matches(self.namespaces.get(namespace).unwrap_or(&Labels::default()))
     }
 
     pub fn term_matches(&self, term: &PodTerm, pod: &PodSpec) -> bool {

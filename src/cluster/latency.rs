@@ -73,6 +73,14 @@ impl Cluster {
         }
     }
 
+    pub fn measured_pairs(&self) -> usize {
+        self.round_trips
+            .values()
+            .map(|targets| targets.len())
+            .sum::<usize>()
+            / 2
+    }
+
     pub fn distances<'a>(&'a self, peers: &'a Peers) -> Distances<'a> {
         let mut distances = Distances {
             cluster: self,

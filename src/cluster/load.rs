@@ -135,6 +135,19 @@ impl Cluster {
         &self.totals
     }
 
+    /// The standard deviation of the measured nodes' CPU utilization, weighted by capacity.
+    pub fn imbalance(&self, now: Timestamp) -> f32 {
+        let measured = self
+            .nodes()
+            .filter(|(_, node)| self.totals.nodes > 0 && self.is_measured(node, now));
+        let deviations = measured.map(|(_, node)| {
+            let cores = node.capacity().cpu;
+            cores / self.totals.capacity.cpu
+                * (node.load.latest / cores - self.totals.utilization()).powi(2)
+        });
+        deviations.fold(0.0, |sum, each| sum + each).sqrt()
+    }
+
     pub(super) fn sum_totals(&mut self, now: Timestamp) {
         let mut totals = Totals::default();
         for (_, node) in self.nodes().filter(|(_, node)| self.is_measured(node, now)) {

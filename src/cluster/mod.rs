@@ -26,7 +26,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-pub use catalog::{Budget, Catalog, Claim, Progress};
+pub use catalog::{Budget, Catalog, Claim, Progress, Unbound};
 pub use history::{History, Profile, Reading};
 pub use labels::{Labels, Selector, Test};
 pub use latency::{Distances, RoundTrip, Topology};
@@ -91,6 +91,7 @@ impl Cluster {
     pub fn remove_node(&mut self, name: &str) {
         if let Some(id) = self.node_id(name) {
             self.nodes[id].listed = false;
+            self.nodes[id].spec.schedulable = false;
             self.settle(id);
         }
     }

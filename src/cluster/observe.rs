@@ -14,6 +14,11 @@ pub struct Sample {
 /// Use may pass what is allocatable, but a figure this far past it is a fault of the source.
 const IMPLAUSIBLE_LOAD: f32 = 8.0;
 
+/// A stamp from the future bars only its own repeats, or it would blind us until that time came.
+fn is_old_news(stamp: Timestamp, last: Timestamp, now: Timestamp) -> bool {
+    stamp == last || (stamp < last && last <= now)
+}
+
 impl Cluster {
     /// Returns how many readings were refused as negative, absurd or not numbers.
     pub fn observe(&mut self, sample: &Sample, now: Timestamp) -> usize {
@@ -24,7 +29,7 @@ impl Cluster {
                 .get(id)
                 .map(|pod| self.in_reference_cores(pod.node, reading))
             {
-                Some(Some(reading)) => self.observe_pod(id, reading),
+                Some(Some(reading)) => self.observe_pod(id, reading, now),
                 Some(None) => refused += 1,
                 None => {}
             }
@@ -79,12 +84,12 @@ impl Cluster {
             .then_some(Reading { usage, ..reading })
     }
 
-    fn observe_pod(&mut self, id: PodId, reading: Reading) {
+    fn observe_pod(&mut self, id: PodId, reading: Reading, now: Timestamp) {
         let pod = &mut self.pods[id];
         if pod
             .coverage
             .reading()
-            .is_some_and(|last| reading.at <= last.at)
+            .is_some_and(|last| is_old_news(reading.at, last.at, now))
         {
             return;
         }
@@ -106,7 +111,7 @@ impl Cluster {
         let node = &mut self.nodes[id];
         if node
             .last_sample
-            .is_some_and(|last| reading.at <= last.stamped)
+            .is_some_and(|last| is_old_news(reading.at, last.stamped, now))
         {
             return;
         }

@@ -40,6 +40,14 @@ impl PodSpec {
         }
     }
 
+    pub fn age(&self, now: Timestamp) -> Duration {
+        now.since(self.started.unwrap_or(now))
+    }
+
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        self.age(now) < self.template.mobility.consent.protected_for
+    }
+
     pub fn is_serving(&self) -> bool {
         self.ready_after.is_some() && !self.terminating
     }

@@ -120,6 +120,14 @@ fn absurd_readings_are_refused_and_a_repeated_sample_goes_stale() {
 }
 
 #[test]
+fn one_stamp_from_the_future_does_not_hide_later_samples() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    f.sample_taken(f.now + Duration::from_secs(86_400), &[("a", 2.0)]);
+    f.sample(&[("a", 3.0)]);
+    assert_eq!(f.cores("a"), 3.0);
+}
+
+#[test]
 fn a_pod_may_be_seen_before_its_node() {
     let mut f = Fixture::measured(&[]);
     f.run(pod("early", &template("web", 2000)), "a");

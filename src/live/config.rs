@@ -2,17 +2,20 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Deserializer};
 
-use super::{admin, extender, lease, network, prometheus, rebalancer, telemetry, usage};
+use super::{
+    admin, extender, lease, models, network, prometheus, rebalancer, second_scheduler, telemetry,
+    usage, webhook,
+};
 use crate::cluster::{self, Topology};
 use crate::decide::place;
-use crate::model::Engine;
+use crate::decide::rebalance::settings as rules;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -38,17 +41,11 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     pub leader_election: lease::Settings,
     #[serde(deserialize_with = "section")]
-    pub model: ModelSettings,
+    pub model: models::Settings,
+    pub second_scheduler: Option<second_scheduler::Settings>,
+    pub webhook: Option<webhook::Settings>,
     #[serde(deserialize_with = "section")]
     pub log: telemetry::Settings,
-}
-
-#[derive(Debug, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
-pub struct ModelSettings {
-    /// The embedded model if absent.
-    pub path: Option<PathBuf>,
-    pub engine: Engine,
 }
 
 impl Config {
@@ -75,7 +72,7 @@ impl Config {
             key if key.iter().len() == 0 => anyhow!("{}", error.without_snippet()),
             key => anyhow!("{key}: {}", error.without_snippet()),
         })?;
-        let config = config.unwrap_or_default();
+        let mut config = config.unwrap_or_default();
         ensure!(
             config.usage.stale_after > config.usage.interval,
             "usage.staleAfter: must be longer than usage.interval, or every sample would go stale before the next"
@@ -84,17 +81,59 @@ impl Config {
             config.uses_prometheus() || !config.rebalancer.health.is_configured(),
             "rebalancer.health: needs prometheus.url"
         );
+        ensure!(
+            config.webhook.is_none() || config.second_scheduler.is_some(),
+            "webhook: needs secondScheduler, whose Lease it goes by"
+        );
+        ensure!(
+            !config.extender.is_exposed(),
+            "extender.listen: anyone who reaches {} could bind pods; set extender.tls, listen on loopback, or set extender.allowPlaintext: true",
+            config.extender.listen
+        );
+        // A replacement cannot be steered from the shadows.
+        if config.extender.mode == extender::Mode::Shadow
+            && config.rebalancer.mode == rebalancer::Mode::Active
+        {
+            config.rebalancer.mode = rebalancer::Mode::DryRun;
+        }
         Ok(config)
     }
 
-    pub fn uses_prometheus(&self) -> bool {
+    /// The gate's rules. A pod whose placement is left to the scheduler cannot be steered, so it stays.
+    pub fn rules(&self) -> rules::Settings {
+        let (mut rules, scope) = (self.rebalancer.rules(), self.extender.scope());
+        rules.namespace_selector.0.extend(scope.namespaces.0);
+        rules.pod_selector.0.extend(scope.pods.0);
+        rules
+    }
+
+    pub fn modes(&self) -> String {
+        let rebalancer = match self.rebalancer.mode {
+            rebalancer::Mode::Off => "off",
+            rebalancer::Mode::DryRun => "dry-run",
+            rebalancer::Mode::Active => "active",
+        };
+        let shadow = self.extender.mode == extender::Mode::Shadow;
+        format!(
+            "placement: {}; rebalancer: {rebalancer}",
+            if shadow { "shadow" } else { "active" }
+        )
+    }
+
+    pub fn prometheus(&self) -> Result<Option<prometheus::Prometheus>> {
+        self.uses_prometheus()
+            .then(|| prometheus::Prometheus::new(&self.prometheus))
+            .transpose()
+    }
+
+    fn uses_prometheus(&self) -> bool {
         self.usage.source == usage::SourceKind::Prometheus || self.prometheus.url.is_some()
     }
 
     pub fn cluster_settings(&self) -> cluster::Settings {
         cluster::Settings {
             stale_after: self.usage.stale_after,
-            warm_up: self.usage.warm_up,
+            warm_up: self.usage.warm_up(),
             topology: self.topology.clone(),
         }
     }
@@ -144,6 +183,16 @@ mod tests {
         assert_eq!(
             read("rebalancer: {mode: off}").unwrap().rebalancer.mode,
             rebalancer::Mode::Off
+        );
+    }
+
+    #[test]
+    fn plaintext_beyond_loopback_can_be_allowed() {
+        assert!(
+            !read("extender: {listen: '0.0.0.0:8888', allowPlaintext: true}")
+                .unwrap()
+                .extender
+                .is_exposed()
         );
     }
 
@@ -216,6 +265,21 @@ mod tests {
                 "rebalancer: {health: {errorQuery: up}}",
                 "rebalancer.health",
                 "prometheus.url",
+            ),
+            (
+                "extender: {listen: '0.0.0.0:8888'}",
+                "extender.listen",
+                "allowPlaintext",
+            ),
+            (
+                "extender: {tls: {certFile: a, keyFile: b}}",
+                "extender.tls",
+                "clientCaFile",
+            ),
+            (
+                "webhook: {certFile: a, keyFile: b}",
+                "webhook",
+                "secondScheduler",
             ),
             ("admin: {}\nadmin: {}", "admin", "duplicate"),
             ("admin: {}\n---\nusage: {}", "", "document"),

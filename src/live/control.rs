@@ -3,7 +3,7 @@
 //! `trimtab-pause` halts everything by existing. `trimtab-state` holds the breaker, the record of
 //! past moves, and the schedulers that call trimtab, each under a key that is patched on its own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -11,8 +11,9 @@ use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::json;
 
+use super::state::timestamp;
 use super::watch::{Awaited, Watches};
-use crate::cluster::Name;
+use crate::cluster::{Name, Timestamp};
 use crate::decide::rebalance::record::Record;
 use crate::decide::rebalance::refusal::Refusal;
 
@@ -27,7 +28,8 @@ pub struct Control {
     pub paused: bool,
     /// Why the breaker tripped.
     pub breaker: Option<String>,
-    pub schedulers: BTreeSet<Name>,
+    /// The schedulers that call, and about when each last did.
+    pub schedulers: BTreeMap<Name, Timestamp>,
 }
 
 impl Control {
@@ -40,11 +42,13 @@ impl Control {
     fn read_state(&mut self, state: Option<ConfigMap>) {
         let mut data = state.and_then(|state| state.data).unwrap_or_default();
         self.breaker = data.remove(BREAKER);
-        self.schedulers = data
-            .keys()
-            .filter_map(|key| key.strip_prefix(SCHEDULER))
-            .map(Name::from)
-            .collect();
+        let called = |(key, at): (&String, &String)| {
+            Some((
+                key.strip_prefix(SCHEDULER)?.into(),
+                at.parse().map(timestamp).unwrap_or_default(),
+            ))
+        };
+        self.schedulers = data.iter().filter_map(called).collect();
     }
 }
 
@@ -74,13 +78,13 @@ pub fn watch(watches: &mut Watches) {
     );
 }
 
-/// Reads and writes the two ConfigMaps of one namespace.
+/// Reads and writes the two ConfigMaps of the client's namespace.
 #[derive(Clone)]
 pub struct Switchboard(Api<ConfigMap>);
 
 impl Switchboard {
-    pub fn new(client: Client, namespace: &str) -> Self {
-        Self(Api::namespaced(client, namespace))
+    pub fn new(client: Client) -> Self {
+        Self(Api::default_namespaced(client))
     }
 
     /// Asks the API server, since a watch can lag.

@@ -15,9 +15,11 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::config;
+use super::remote::Address;
 use super::telemetry::Complaint;
 
 const NAME: &str = "trimtab";
+const ADMIN: &str = "trimtab.dev/admin";
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -37,6 +39,7 @@ impl Default for Settings {
 pub struct Election {
     api: Api<Lease>,
     identity: String,
+    admin: Option<Address>,
     duration: Duration,
     leads_until: Mutex<Option<Instant>>,
 }
@@ -44,16 +47,31 @@ pub struct Election {
 /// A Lease's version, and when it was first seen.
 type Sighting = Option<(Option<String>, Instant)>;
 
-pub async fn has_run_in(client: Client, namespace: &str) -> Result<bool> {
-    Ok(Api::<Lease>::namespaced(client, namespace)
+/// Whether any trimtab has ever led in the client's namespace.
+pub async fn has_run(client: Client) -> Result<bool> {
+    Ok(Api::<Lease>::default_namespaced(client)
         .get_opt(NAME)
         .await?
         .is_some())
 }
 
+/// What the holder of the Lease has noted as its admin port.
+pub async fn admin_address(client: Client) -> Result<Option<String>> {
+    let lease = Api::<Lease>::default_namespaced(client)
+        .get_opt(NAME)
+        .await?;
+    let held = lease.filter(|lease| {
+        lease
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.holder_identity.is_some())
+    });
+    Ok(held.and_then(|lease| lease.metadata.annotations?.remove(ADMIN)))
+}
+
 impl Election {
-    pub fn new(client: Client, settings: &Settings) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
+    pub fn new(client: Client, settings: &Settings, admin: Option<Address>) -> Self {
+        let host = std::env::var("POD_NAME").unwrap_or_else(|_| NAME.into());
         Self {
             api: Api::default_namespaced(client),
             identity: format!(
@@ -61,6 +79,7 @@ impl Election {
                 std::process::id(),
                 jiff::Timestamp::now().as_nanosecond()
             ),
+            admin,
             duration: settings.lease_duration,
             leads_until: Mutex::default(),
         }
@@ -183,6 +202,17 @@ impl Election {
         }
         spec.renew_time = now;
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
+
+        let admin = self
+            .admin
+            .as_ref()
+            .map(Address::to_string)
+            .unwrap_or_default();
+        lease
+            .metadata
+            .annotations
+            .get_or_insert_default()
+            .insert(ADMIN.into(), admin);
 
         let written = match existing {
             Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await,

@@ -115,6 +115,8 @@ pub struct Plan {
     #[serde(rename = "controllerUID")]
     pub controller_uid: Option<String>,
     pub scheduler: String,
+    /// How many pods the workload had.
+    pub replicas: u32,
     /// When the workload's youngest pods were created. The replacement is a pod that came after them.
     pub youngest_created: MicroTime,
     #[serde(rename = "youngestUIDs")]
@@ -127,6 +129,8 @@ pub struct Plan {
 pub struct Replacement {
     pub name: String,
     pub node: Option<String>,
+    /// When it was first seen on its node.
+    pub bound: Option<MicroTime>,
 }
 
 pub fn micro_time(time: Timestamp) -> MicroTime {
@@ -146,6 +150,13 @@ impl PodMigration {
         self.status
             .as_ref()
             .map(|status| status.phase)
+            .unwrap_or_default()
+    }
+
+    pub fn reason(&self) -> &str {
+        self.status
+            .as_ref()
+            .and_then(|status| status.reason.as_deref())
             .unwrap_or_default()
     }
 

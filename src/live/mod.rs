@@ -4,13 +4,22 @@ mod admin;
 pub mod config;
 mod control;
 mod convert;
+mod diagnosis;
+mod drain;
 mod extender;
+mod insight;
 mod lease;
 mod migration;
+mod models;
 mod network;
+mod port;
 mod prometheus;
 mod rebalancer;
+mod remote;
+mod scope;
+mod second_scheduler;
 mod server;
+mod sources;
 mod state;
 mod steering;
 pub mod telemetry;
@@ -18,6 +27,7 @@ pub mod telemetry;
 mod tests;
 mod usage;
 mod watch;
+mod webhook;
 
 use std::time::Duration;
 
@@ -25,8 +35,14 @@ use anyhow::{Context, Result};
 
 pub use control::Switchboard;
 pub use convert::is_object_name;
-pub use lease::has_run_in;
-pub use server::{Server, connect};
+pub use diagnosis::diagnose;
+pub use drain::drain;
+pub use insight::doctor::Verdict;
+pub use kube::Client;
+pub use lease::has_run;
+pub use remote::ask;
+pub use server::Server;
+pub use sources::connect;
 
 /// Bounds a few calls to the API server, whose client would wait for minutes.
 pub async fn within_deadline<T>(calls: impl Future<Output = Result<T>>) -> Result<T> {
@@ -35,12 +51,16 @@ pub async fn within_deadline<T>(calls: impl Future<Output = Result<T>>) -> Resul
         .context("no answer within 10 s")?
 }
 
-/// Chooses the cryptography of every TLS client and server in the process.
 #[expect(
     deprecated,
     reason = "the post-quantum provider, aws-lc, adds minutes to the build"
 )]
+fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Chooses the cryptography of every TLS client in the process.
 pub fn install_crypto() {
     // An error only says that it is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crypto().install_default();
 }

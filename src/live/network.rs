@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Deserialize;
 
+use super::config;
 use super::prometheus::{NodeFinder, Prometheus, Series, When};
 use super::state::{State, now};
 use super::watch::Synced;
-use super::{config, telemetry};
 use crate::cluster::{Flow, ObjectName, Peer, RoundTrip};
 
 /// Sum over count, since goldpinger's lowest bucket is 5 ms.
@@ -20,7 +20,7 @@ const ISTIO: &str = r#"sum by (source_workload_namespace, source_workload, desti
 const LONGEST_ROUND_TRIP_SECONDS: f64 = 60.0;
 const MOST_TRAFFIC: f64 = 1e12;
 
-#[derive(Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     #[serde(deserialize_with = "config::period")]
@@ -48,13 +48,13 @@ pub async fn poll(prometheus: Prometheus, settings: Settings, state: Arc<State>,
     synced.await;
     loop {
         if !settings.latency_query.is_empty() {
-            telemetry::report_poll(
+            state.note_poll(
                 "latency",
                 update_round_trips(&prometheus, &settings, &state).await,
             );
         }
         if !settings.traffic_query.is_empty() {
-            telemetry::report_poll(
+            state.note_poll(
                 "traffic",
                 update_flows(&prometheus, &settings, &state).await,
             );
@@ -84,7 +84,7 @@ async fn update_round_trips(
         })
     };
     let round_trips: Vec<_> = series.iter().filter_map(round_trip).collect();
-    metrics::gauge!("trimtab_round_trips").set(round_trips.len() as f64);
+
     state.cluster().set_round_trips(&round_trips);
     Ok(())
 }

@@ -1,67 +1,53 @@
 //! Starts the parts of `trimtab serve`, and stops them in order.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use axum::Router;
-use axum::serve::ListenerExt;
+use anyhow::{Result, bail};
 use kube::Client;
 use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusHandle;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use super::config::{Config, ModelSettings};
+use super::config::Config;
 use super::extender::Extender;
+use super::insight::Insight;
 use super::lease::Election;
+use super::port::Port;
 use super::prometheus::Prometheus;
+use super::rebalancer::Rebalancer;
+use super::remote::Address;
+use super::sources::Sources;
 use super::state::{State, now};
-use super::watch::Watches;
-use super::{admin, control, network, rebalancer, steering, usage, within_deadline};
-use crate::cluster::Cluster;
-use crate::decide::value::Valuer;
-use crate::model::QNetwork;
+use super::webhook::Webhook;
+use super::{admin, within_deadline};
 
 /// Well inside a pod's default grace period of 30 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 
-/// A client for `KUBECONFIG` or the in-cluster account.
-pub async fn connect() -> Result<Client> {
-    let mut config = kube::Config::infer()
-        .await
-        .context("no cluster to talk to: set KUBECONFIG, or run in a pod")?;
-    // A write that is retried for minutes would act on a stale decision.
-    config.default_retry = false;
-    Ok(Client::try_from(config)?)
-}
-
 pub struct Server {
-    config: Config,
+    config: Arc<Config>,
     prometheus: Option<Prometheus>,
-    extender: TcpListener,
-    admin: TcpListener,
+    extender: Port,
+    admin: Port,
+    webhook: Option<Port>,
 }
 
 impl Server {
     /// Does everything that a wrong setting can make fail.
-    pub async fn prepare(config: Config) -> Result<Self> {
-        let listen = async |key: &str, address: SocketAddr| {
-            TcpListener::bind(address)
-                .await
-                .with_context(|| format!("{key}: cannot listen on {address}"))
-        };
+    pub fn prepare(config: Config) -> Result<Self> {
         Ok(Self {
-            prometheus: config
-                .uses_prometheus()
-                .then(|| Prometheus::new(&config.prometheus))
+            prometheus: config.prometheus()?,
+            extender: Port::open("extender", config.extender.listen, config.extender.tls())?,
+            admin: Port::open("admin", config.admin.listen, None)?,
+            webhook: config
+                .webhook
+                .as_ref()
+                .map(|webhook| Port::open("webhook", webhook.listen, Some(webhook.tls())))
                 .transpose()?,
-            extender: listen("extender.listen", config.extender.listen).await?,
-            admin: listen("admin.listen", config.admin.listen).await?,
-            config,
+            config: Arc::new(config),
         })
     }
 
@@ -75,72 +61,79 @@ impl Server {
         let Self {
             config, prometheus, ..
         } = self;
-        let state = Arc::new(State::new(Cluster::new(config.cluster_settings())));
+        let (valuer, model) = config.model.load();
+        match &model.fault {
+            Some(cause) => error!(
+                cause,
+                "cannot use the model; ranking by the analytic policy"
+            ),
+            None => info!(
+                model = model.name,
+                engine = model.engine,
+                "loaded the model"
+            ),
+        }
+        gauge!("trimtab_model_info", "model" => model.name.clone(), "engine" => model.engine.clone()).set(1);
+
+        let mut sources = Sources::watch(client.clone(), &config);
+        sources.poll(&config, prometheus.as_ref());
+        let state = sources.state.clone();
+        let election = Arc::new(Election::new(
+            client.clone(),
+            &config.leader_election,
+            Some(Address::own(self.admin.address()?)),
+        ));
+        let rebalancer = Rebalancer::start(
+            &mut sources.watches(),
+            config.clone(),
+            election.clone(),
+            prometheus,
+        );
         let extender = Arc::new(Extender::new(
             state.clone(),
             client.clone(),
-            load_model(&config.model),
-            config.placement.clone(),
+            valuer,
+            &config,
         ));
-
-        let mut tasks = JoinSet::new();
-        let election = Arc::new(Election::new(client.clone(), &config.leader_election));
-        let mut watches = Watches {
-            tasks: &mut tasks,
-            client: &client,
-            state: &state,
-        };
-        let synced = watches.nodes_and_pods();
-        control::watch(&mut watches);
-        steering::start(&mut watches, config.rebalancer.scheduler_names.clone());
-        let parts = rebalancer::Parts {
-            settings: config.rebalancer,
-            placement: config.placement,
-            election: election.clone(),
-            valuer: load_model(&config.model),
-            prometheus: prometheus.clone(),
-        };
-        rebalancer::start(&mut watches, parts);
-        let source = match &prometheus {
-            Some(prometheus) if config.usage.source == usage::SourceKind::Prometheus => {
-                usage::Source::Prometheus(prometheus.clone())
-            }
-            _ => usage::Source::MetricsApi(client.clone()),
-        };
-        tasks.spawn(usage::poll(
-            source,
-            config.usage,
+        let insight = Insight::new(
             state.clone(),
-            synced.clone(),
-        ));
-        if let Some(prometheus) = prometheus {
-            tasks.spawn(network::poll(
-                prometheus,
-                config.network,
-                state.clone(),
-                synced,
-            ));
-        }
+            client.clone(),
+            config.clone(),
+            model,
+            extender.clone(),
+            rebalancer,
+        );
+        let mut tasks = sources.tasks;
         tasks.spawn(keep_house(state.clone(), extender.clone(), metrics.clone()));
 
-        info!(extender = %self.extender.local_addr()?, admin = %self.admin.local_addr()?, "serving");
-        let draining = CancellationToken::new();
-        let requests = tokio::spawn(serve(self.extender, extender.routes(), draining.clone()));
-        tasks.spawn(serve(
-            self.admin,
-            admin::routes(state.clone(), election.clone(), metrics),
-            CancellationToken::new(),
-        ));
+        info!(extender = %self.extender.address()?, admin = %self.admin.address()?, "serving");
+        let (mut callers, draining) = (JoinSet::new(), CancellationToken::new());
+        callers.spawn(self.extender.serve(extender.routes(), draining.clone()));
+        if let (Some(port), Some(scheduler)) = (self.webhook, &config.second_scheduler) {
+            let own_namespace = client.default_namespace().to_owned();
+            let webhook = Webhook {
+                state: state.clone(),
+                scope: config.extender.scope(),
+                scheduler: scheduler.name.clone(),
+                own_namespace,
+            };
+            callers.spawn(port.serve(webhook.routes(), draining.clone()));
+        }
+        tasks.spawn(
+            self.admin
+                .serve(admin::routes(insight, metrics), CancellationToken::new()),
+        );
 
         tokio::select! {
             () = stop => {}
             // Answering from a state that no longer updates would be worse than a restart.
             ended = tasks.join_next() => bail!("a background task ended: {ended:?}"),
+            ended = callers.join_next() => bail!("a listener ended: {ended:?}"),
         }
         info!("shutting down");
         state.wait_for("shutdown");
         draining.cancel();
-        if tokio::time::timeout(DRAIN_DEADLINE, requests)
+        if tokio::time::timeout(DRAIN_DEADLINE, callers.join_all())
             .await
             .is_err()
         {
@@ -154,39 +147,11 @@ impl Server {
     }
 }
 
-fn load_model(settings: &ModelSettings) -> Valuer {
-    let (engine, valuer) = match QNetwork::load(settings.path.as_deref(), settings.engine) {
-        Ok(network) => {
-            info!(engine = %network.engine(), "loaded the model");
-            (network.engine().to_string(), Valuer::learned(network))
-        }
-        Err(cause) => {
-            error!(
-                cause = format!("{:#}", anyhow::Error::from(cause)),
-                "cannot use the model; ranking by the analytic policy"
-            );
-            ("none".to_owned(), Valuer::analytic())
-        }
-    };
-    gauge!("trimtab_model_info", "engine" => engine).set(1);
-    valuer
-}
-
-async fn serve(listener: TcpListener, routes: Router, draining: CancellationToken) {
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    if let Err(cause) = axum::serve(listener, routes)
-        .with_graceful_shutdown(draining.cancelled_owned())
-        .await
-    {
-        error!(%cause, "a listener failed");
-    }
-}
-
 async fn keep_house(state: Arc<State>, extender: Arc<Extender>, metrics: PrometheusHandle) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         state.cluster().tick(now());
-        extender.forget_old_decisions(now());
+        extender.follow_up(now());
         metrics.run_upkeep();
     }
 }

@@ -1,7 +1,8 @@
 //! What the watches and metric sources write, and the extender reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use metrics::counter;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
@@ -24,6 +25,9 @@ pub struct State {
     waiting_for: Mutex<BTreeSet<&'static str>>,
     /// The watches that have never had a full list.
     pub unlisted: Mutex<BTreeSet<&'static str>>,
+    /// Why each metric source's last poll failed, if it did.
+    faults: Mutex<BTreeMap<&'static str, String>>,
+    pub second_scheduler_until: Mutex<Option<Timestamp>>,
     pub control: Mutex<Control>,
     pub steering: Mutex<Steering>,
     /// Wakes the task that reports the scheduler's calls to the other replicas.
@@ -41,6 +45,25 @@ impl State {
     /// Every scheduling request waits for this lock: parse before taking it, and never await under it.
     pub fn cluster(&self) -> MutexGuard<'_, Cluster> {
         self.cluster.lock()
+    }
+
+    /// Counts a request to a metric source, and logs and keeps why it failed.
+    pub fn note_poll<T>(&self, subject: &'static str, result: anyhow::Result<T>) -> Option<T> {
+        let outcome = if result.is_ok() { "ok" } else { "failed" };
+        counter!("trimtab_polls_total", "subject" => subject, "outcome" => outcome).increment(1);
+        match &result {
+            Ok(_) => self.faults.lock().remove(subject),
+            Err(cause) => {
+                let cause = format!("{cause:#}");
+                tracing::warn!(subject, cause, "a poll failed");
+                self.faults.lock().insert(subject, cause)
+            }
+        };
+        result.ok()
+    }
+
+    pub fn fault(&self, subject: &str) -> Option<String> {
+        self.faults.lock().get(subject).cloned()
     }
 
     pub fn wait_for(&self, what: &'static str) {

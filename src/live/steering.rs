@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kube::api::{Patch, PatchParams};
@@ -13,18 +13,25 @@ use serde_json::json;
 
 use super::control::Switchboard;
 use super::migration::{Plan, PodMigration, STEERED};
-use super::state::State;
+use super::state::{State, now};
 use super::telemetry::Complaint;
 use super::watch::{Awaited, Watches};
 use crate::cluster::{Name, ObjectName, PodSpec, Uid};
 
 pub const MIGRATIONS: &str = "podmigrations";
+/// How often a scheduler that keeps calling is noted again.
+pub const REPORT_EVERY: Duration = Duration::from_secs(300);
+
+/// A replacement that still has no node by then is being turned down by something else, and goes free.
+const STEERED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Steering {
     migrations: BTreeMap<ObjectName, Arc<PodMigration>>,
     /// The moves in flight, each with the pod that was taken for its replacement.
     claims: BTreeMap<ObjectName, Option<Uid>>,
+    /// When this replica was first asked about each move's replacement.
+    first_asked: BTreeMap<ObjectName, Instant>,
     /// The scheduler names that count.
     schedulers: Vec<Name>,
     /// Schedulers that have called, and that the other replicas have not been told of.
@@ -38,6 +45,7 @@ impl Steering {
 
     fn apply(&mut self, name: ObjectName, migration: Option<PodMigration>) {
         let claim = self.claims.remove(&name).flatten();
+        let first_asked = self.first_asked.remove(&name);
         self.migrations.remove(&name);
         let Some(migration) = migration else { return };
         if migration.phase().is_in_flight() {
@@ -46,6 +54,8 @@ impl Steering {
                 .get(STEERED)
                 .map(|uid| Uid(uid.as_str().into()));
             self.claims.insert(name.clone(), claim.or(reported));
+            self.first_asked
+                .extend(first_asked.map(|at| (name.clone(), at)));
         }
         self.migrations.insert(name, Arc::new(migration));
     }
@@ -84,7 +94,12 @@ impl State {
     /// Notes that the scheduler asked about a pod, and returns the move that it completes, if any.
     pub fn asked_about(&self, pod: &PodSpec) -> Option<Arc<PodMigration>> {
         let scheduler = &pod.template.mobility.scheduler;
-        let known = self.control.lock().schedulers.contains(scheduler);
+        let known = self
+            .control
+            .lock()
+            .schedulers
+            .get(scheduler)
+            .is_some_and(|&at| now().since(at) < REPORT_EVERY);
         let mut steering = self.steering.lock();
         let new_caller = !known
             && steering.schedulers.contains(scheduler)
@@ -93,7 +108,14 @@ impl State {
         if new_caller || migration.is_some() {
             self.news.notify_one();
         }
-        migration
+        migration.filter(|migration| {
+            steering
+                .first_asked
+                .entry(migration.name())
+                .or_insert_with(Instant::now)
+                .elapsed()
+                < STEERED_FOR
+        })
     }
 }
 
@@ -136,7 +158,7 @@ async fn report(client: &Client, state: &State) -> Result<()> {
             .await?;
     }
     for caller in callers {
-        Switchboard::new(client.clone(), client.default_namespace())
+        Switchboard::new(client.clone())
             .set_calling(&caller, true)
             .await?;
         state.steering.lock().new_callers.remove(&caller);

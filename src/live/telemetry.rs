@@ -4,13 +4,11 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics::{describe_counter, describe_gauge, describe_histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde::Deserialize;
 use tracing::warn;
 use tracing_subscriber::EnvFilter;
-
-use crate::cluster::{Cluster, Timestamp};
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -35,6 +33,15 @@ enum Level {
     #[default]
     Info,
     Debug,
+}
+
+impl Settings {
+    pub fn for_terminal() -> Self {
+        Self {
+            format: Format::Text,
+            level: Level::Info,
+        }
+    }
 }
 
 pub fn start_logging(settings: &Settings) {
@@ -88,7 +95,7 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
     );
     describe_gauge!(
         "trimtab_model_info",
-        "1 for the engine that runs the model; `none` if it failed to load."
+        "1 for the model in use and its engine, which is `none` if it failed to load."
     );
     describe_gauge!(
         "trimtab_nodes",
@@ -143,6 +150,34 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "Overloaded nodes whose movable pods have no better place."
     );
     describe_histogram!("trimtab_plan_duration_seconds", "Time to make one plan.");
+    describe_gauge!(
+        "trimtab_last_call_timestamp_seconds",
+        "When the scheduler last called this replica."
+    );
+    describe_gauge!(
+        "trimtab_landing_rate",
+        "Of the kept PodMigrations whose replacement got a node, the part on its target."
+    );
+    describe_counter!(
+        "trimtab_shadow_choices_total",
+        "In shadow mode, the scheduler's choices: as good as trimtab's best, close, or worse."
+    );
+    describe_gauge!(
+        "trimtab_second_scheduler_up",
+        "1 while the second scheduler renews its Lease."
+    );
+    describe_gauge!(
+        "trimtab_stranded_pods",
+        "Pods that wait for a second scheduler that is down."
+    );
+    describe_counter!(
+        "trimtab_webhook_requests_total",
+        "Pods seen by the webhook: mutated, skipped or scheduler_down."
+    );
+    describe_counter!(
+        "trimtab_certificate_reloads_total",
+        "Attempts to load changed certificates, by outcome."
+    );
     Ok(handle)
 }
 
@@ -161,39 +196,4 @@ impl Complaint {
             self.0 = Some((message, Instant::now()));
         }
     }
-}
-
-/// Counts a request to a metric source, and logs why it failed.
-pub fn report_poll<T>(subject: &'static str, result: Result<T>) -> Option<T> {
-    let outcome = if result.is_ok() { "ok" } else { "failed" };
-    counter!("trimtab_polls_total", "subject" => subject, "outcome" => outcome).increment(1);
-    result
-        .inspect_err(|cause| warn!(subject, cause = format!("{cause:#}"), "a poll failed"))
-        .ok()
-}
-
-pub fn report_cluster(cluster: &Cluster, now: Timestamp) {
-    let totals = cluster.totals();
-    gauge!("trimtab_nodes", "metrics" => "fresh").set(totals.nodes as f64);
-    gauge!("trimtab_nodes", "metrics" => "missing")
-        .set(cluster.nodes().count().saturating_sub(totals.nodes) as f64);
-    gauge!("trimtab_pods").set(cluster.pods().len() as f64);
-    gauge!("trimtab_pods_reserved").set(cluster.reservations() as f64);
-    if let Some(age) = cluster
-        .nodes()
-        .filter_map(|(_, node)| cluster.sample_age(node, now))
-        .min()
-    {
-        gauge!("trimtab_usage_age_seconds").set(age);
-    }
-    let variance: f32 = cluster
-        .nodes()
-        .filter(|(_, node)| totals.nodes > 0 && cluster.is_measured(node, now))
-        .map(|(_, node)| {
-            let cores = node.capacity().cpu;
-            cores / totals.capacity.cpu
-                * (node.load().latest / cores - totals.utilization()).powi(2)
-        })
-        .sum();
-    gauge!("trimtab_imbalance").set(variance.abs().sqrt());
 }

@@ -132,7 +132,7 @@ async fn restart_pods(model: impl Fn() -> QNetwork) -> Result<Vec<usize>> {
         state.clone(),
         sandbox.client(),
         Valuer::learned(model()),
-        Default::default(),
+        &Default::default(),
     );
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;

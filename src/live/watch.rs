@@ -19,7 +19,7 @@ use tracing::warn;
 use super::convert;
 use super::state::{State, now};
 use super::telemetry::Complaint;
-use crate::cluster::{ObjectName, Uid};
+use crate::cluster::{ObjectName, Uid, Unbound};
 
 /// Resolves once nodes and pods have their first full list.
 pub type Synced = Shared<BoxFuture<'static, ()>>;
@@ -191,8 +191,17 @@ fn apply_pod(state: &State, change: Change<Pod>) -> Result<()> {
         let spec = convert::pod(&pod)?;
         state.cluster().apply_pod(spec, node, now());
     } else {
-        let workload = convert::workload(&pod.metadata);
-        state.cluster().catalog.unbound.insert(change.uid, workload);
+        let scheduler = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.scheduler_name.as_deref())
+            .unwrap_or_default()
+            .into();
+        let waiting = Unbound {
+            workload: convert::workload(&pod.metadata),
+            scheduler,
+        };
+        state.cluster().catalog.unbound.insert(change.uid, waiting);
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ const REQUEST_ERROR: f32 = 0.7;
 const STEPS: usize = 8;
 const STEP: Duration = Duration::from_secs(1);
 /// Quick enough for a demo; the defaults suit metrics that come every 15 s.
-const SETTINGS: &str = "{usage: {interval: 500ms, warmUp: 1s}, log: {format: text}}";
+const SETTINGS: &str = "{usage: {interval: 500ms}, log: {format: text}}";
 
 /// Each Deployment's request, and what each of its pods uses step by step, in cores.
 pub struct Plan(Vec<(f32, Vec<f32>)>);

@@ -13,7 +13,7 @@ const STRESS: &str = "3600m";
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Seconds where the defaults have minutes.
 const SETTINGS: &str = "
-usage: {interval: 500ms, warmUp: 1s}
+usage: {interval: 500ms}
 rebalancer: {mode: active, interval: 1s, sustain: 2s, minPodAge: 0s}
 log: {format: text}";
 

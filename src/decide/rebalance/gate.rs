@@ -101,7 +101,7 @@ impl Gate {
         let (settings, spec, node) = (&self.settings, pod.spec(), cluster.node(pod.node()));
         let (template, namespace) = (&*spec.template, spec.name.namespace());
         let (mobility, key) = (&template.mobility, &template.workload);
-        let age = self.now.since(spec.started.unwrap_or(self.now));
+
         let progress = cluster.catalog.progress.get(key);
 
         require(!mobility.fixture, Refusal::SystemPod)?;
@@ -114,7 +114,7 @@ impl Gate {
                 .namespace_matches(namespace, &settings.namespace_selector)
             && settings.pod_selector.matches(&template.labels);
         require(selected, Refusal::NotSelected)?;
-        let opted_out = age < mobility.consent.protected_for
+        let opted_out = spec.is_protected(self.now)
             || node.spec().do_not_disrupt
             || cluster
                 .catalog
@@ -135,7 +135,10 @@ impl Gate {
                 && progress.is_none_or(|progress| !progress.pinned),
             Refusal::NotSteerable,
         )?;
-        require(age >= settings.min_pod_age, Refusal::TooYoung)?;
+        require(
+            spec.age(self.now) >= settings.min_pod_age,
+            Refusal::TooYoung,
+        )?;
         require(
             !self
                 .record
@@ -161,7 +164,7 @@ impl Gate {
     pub fn is_settled(&self, cluster: &Cluster, key: &WorkloadKey) -> bool {
         let catalog = &cluster.catalog;
         let reported = match &*key.kind {
-            "Deployment" | "StatefulSet" => catalog
+            "Deployment" | "ReplicaSet" | "StatefulSet" => catalog
                 .progress
                 .get(key)
                 .is_some_and(|progress| progress.settled),
@@ -178,7 +181,10 @@ impl Gate {
         reported
             && controllers.all(|controller| Some(controller) == first)
             && cluster.pods_of(key).all(|pod| pod.spec().is_serving())
-            && !catalog.unbound.values().any(|waiting| waiting == key)
+            && !catalog
+                .unbound
+                .values()
+                .any(|waiting| waiting.workload == *key)
             && !scaled_lately
     }
 
@@ -225,7 +231,7 @@ impl Gate {
                 require(shareable && may_overlap, Refusal::UnsuitableStrategy)
                     .map(|()| Strategy::Surge)
             }
-            "Deployment" | "ReplicaSet" | "ReplicationController" => unless_lone(),
+            "Deployment" | "ReplicaSet" => unless_lone(),
             // A Job serves nobody, so its only pod may go.
             "Job" | "CronJob" => allowed(allow.jobs).map(|()| Strategy::Evict),
             "StatefulSet" => allowed(allow.stateful_sets).and_then(|()| unless_lone()),

@@ -57,6 +57,8 @@ pub struct Detached {
     pub superfluous: bool,
     /// Its ReplicaSet is current and wants a replica. Any other would delete the pod on sight.
     pub wanted_back: bool,
+    /// Its Deployment wants no pods. Given back, it is deleted as any other would be.
+    pub scaled_away: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +72,7 @@ pub enum Landing {
 pub struct Replacement {
     /// `None` while it has no node.
     pub landing: Option<Landing>,
+    pub bound_for: Duration,
     pub ready: bool,
     /// Whether any replica was asked about it by the scheduler.
     pub seen: bool,
@@ -81,9 +84,12 @@ pub struct Facts {
     pub phase: Phase,
     pub in_phase_for: Duration,
     pub old: OldPod,
+    /// No eviction has been asked for, by this leader or by one before it.
+    pub surely_not_evicted: bool,
     pub replacement: Option<Replacement>,
+    /// Its owner says that it has all the pods that it wants.
     pub workload_settled: bool,
-    /// Why everything has to stop: a pause, the breaker, the mode, or the deletion of this move.
+    /// Why everything has to stop: a pause, the breaker, the mode, an opt-out, or its deletion.
     pub halt: Option<Refusal>,
     /// What the gate and the fit check say now, while the old pod is untouched.
     pub objection: Option<Refusal>,
@@ -181,12 +187,17 @@ pub fn next(facts: &Facts, timing: &Timing) -> Command {
         (Planned, _) => refuse(Refusal::PodGone),
 
         (Surging, Running) => objection.map_or(Detach, refuse),
-        (Surging, OldPod::Detached(_)) if halt.is_some() || timed_out => Enter(RollingBack),
+        (Surging, OldPod::Detached(detached))
+            if halt.is_some() || timed_out || detached.scaled_away =>
+        {
+            Enter(RollingBack)
+        }
         (Surging, OldPod::Detached(detached)) if detached.superfluous => Evict,
 
-        (Evicting, Running) => {
-            objection.map_or(Evict, |refusal| abandon_eviction(strategy, refusal))
-        }
+        (Evicting, Running) => objection.map_or(Evict, |refusal| {
+            abandon_eviction(strategy, refusal, facts.surely_not_evicted)
+        }),
+        (Evicting, Terminating | Gone) if facts.surely_not_evicted => refuse(Refusal::PodGone),
         (Surging | Evicting | RollingBack, Terminating | Gone) => Enter(Replacing),
 
         (RollingBack, OldPod::Detached(detached)) => tidy(detached, halt == Some(Refusal::Paused)),
@@ -206,13 +217,13 @@ pub fn next(facts: &Facts, timing: &Timing) -> Command {
 }
 
 /// What to do when an eviction that may already have been asked for must not be asked for again.
-pub fn abandon_eviction(strategy: Strategy, refusal: Refusal) -> Command {
+pub fn abandon_eviction(strategy: Strategy, refusal: Refusal, surely_not_evicted: bool) -> Command {
     match strategy {
-        Strategy::Evict => Command::Finish(Outcome::Refused(refusal)),
         // A budget takes a moment to count the new pod.
         Strategy::Surge => Command::Wait,
         // An earlier request may still be under way, and then the saved copy is needed.
-        Strategy::Recreate => Command::Enter(Phase::RollingBack),
+        Strategy::Recreate if !surely_not_evicted => Command::Enter(Phase::RollingBack),
+        Strategy::Evict | Strategy::Recreate => Command::Finish(Outcome::Refused(refusal)),
     }
 }
 
@@ -221,6 +232,9 @@ pub fn tidy(detached: Detached, paused: bool) -> Command {
     match detached {
         Detached {
             wanted_back: true, ..
+        }
+        | Detached {
+            scaled_away: true, ..
         } => Command::Reattach,
         Detached {
             superfluous: true, ..
@@ -233,14 +247,15 @@ fn verify(facts: &Facts, timed_out: bool) -> Command {
     let overdue = facts.in_phase_for > REPORTS_WITHIN;
     let outcome = match facts.replacement {
         Some(Replacement {
-            landing: Some(_),
             seen: false,
+            bound_for,
             ..
-        }) if overdue => Outcome::Unseen,
+        }) if bound_for > REPORTS_WITHIN => Outcome::Unseen,
         Some(Replacement {
             landing: Some(landing),
             ready: true,
             seen: true,
+            ..
         }) if facts.old == OldPod::Gone || timed_out => match landing {
             Landing::Target => Outcome::Landed,
             Landing::Elsewhere => Outcome::Diverted,
@@ -248,7 +263,12 @@ fn verify(facts: &Facts, timed_out: bool) -> Command {
         },
         None if overdue && facts.workload_settled => Outcome::Superseded,
         _ if facts.halt == Some(Refusal::Cancelled) => Outcome::Refused(Refusal::Cancelled),
-        _ if timed_out && overdue => Outcome::TimedOut,
+        Some(Replacement {
+            landing: Some(_),
+            seen: false,
+            ..
+        }) => return Command::Wait,
+        _ if timed_out => Outcome::TimedOut,
         _ => return Command::Wait,
     };
     Command::Finish(outcome)

@@ -1,13 +1,13 @@
 //! Budgets, volumes and the progress of workloads.
 
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTemplateSpec};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::selectors::{label_selector, node_term};
-use super::{entry, list, text};
+use super::{TEMPLATE_HASH, entry, list, text};
 use crate::cluster::{
     Budget, Claim, NodeTerm, ObjectName, Progress, Selector, Test, Timestamp, WorkloadKey,
 };
@@ -104,15 +104,33 @@ pub fn deployment_progress(deployment: &Deployment) -> Option<Progress> {
     ];
     Some(Progress {
         settled: status.observed_generation >= deployment.metadata.generation
-            && counts
-                .iter()
-                .all(|count| count.unwrap_or(0) == spec.replicas.unwrap_or(1)),
+            && all_wanted(&counts, spec.replicas),
         pinned: is_pinned(&spec.template),
         may_overlap: spec
             .strategy
             .as_ref()
             .is_none_or(|strategy| text(&strategy.type_) != "Recreate"),
     })
+}
+
+/// `None` for one of a Deployment, which speaks for it.
+pub fn replica_set_progress(set: &ReplicaSet) -> Option<Progress> {
+    let (spec, status) = (set.spec.as_ref()?, set.status.as_ref()?);
+    let counts = [Some(status.replicas), status.available_replicas];
+    entry(&set.metadata.labels, TEMPLATE_HASH)
+        .is_none()
+        .then(|| Progress {
+            settled: status.observed_generation >= set.metadata.generation
+                && all_wanted(&counts, spec.replicas),
+            pinned: spec.template.as_ref().is_some_and(is_pinned),
+            may_overlap: false,
+        })
+}
+
+fn all_wanted(counts: &[Option<i32>], wanted: Option<i32>) -> bool {
+    counts
+        .iter()
+        .all(|count| count.unwrap_or(0) == wanted.unwrap_or(1))
 }
 
 pub fn stateful_set_progress(set: &StatefulSet) -> Option<Progress> {
@@ -124,9 +142,7 @@ pub fn stateful_set_progress(set: &StatefulSet) -> Option<Progress> {
     ];
     Some(Progress {
         settled: status.observed_generation >= set.metadata.generation
-            && counts
-                .iter()
-                .all(|count| count.unwrap_or(0) == spec.replicas.unwrap_or(1)),
+            && all_wanted(&counts, spec.replicas),
         pinned: is_pinned(&spec.template),
         may_overlap: false,
     })

@@ -11,7 +11,7 @@ use tracing::debug;
 
 use super::http::Refusal;
 use super::protocol::{BindRequest, Outcome};
-use super::{Extender, to_json};
+use super::{Extender, Mode, to_json};
 use crate::cluster::Uid;
 use crate::live::convert::is_object_name;
 use crate::live::state::now;
@@ -73,11 +73,17 @@ impl Extender {
             ensure!(found.is_some(), "node {node} does not exist");
         }
 
-        let decision = self.decisions.lock().remove(&uid);
-        let summary = decision.map_or_else(
-            || "policy=none".to_owned(),
-            |decision| decision.summary(chosen),
-        );
+        let summary = self
+            .decisions
+            .lock()
+            .get(&uid)
+            .map(|decision| decision.summary(chosen));
+        let shadow = if self.mode == Mode::Shadow {
+            " mode=shadow"
+        } else {
+            ""
+        };
+        let summary = summary.unwrap_or_else(|| "policy=none".to_owned()) + shadow;
         debug!(
             namespace = pod_namespace,
             pod = pod_name,

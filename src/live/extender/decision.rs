@@ -1,6 +1,6 @@
-//! What was decided for a pod, kept from prioritize until bind writes it on the pod.
+//! What was decided for a pod, kept from prioritize until the pod has its node.
 
-use crate::cluster::{Basis, NodeId, Timestamp, Usage};
+use crate::cluster::{Basis, Cluster, Name, NodeId, ObjectName, Pod, Timestamp, Usage};
 use crate::decide::place::{Candidate, Ranking};
 use crate::decide::value::Policy;
 
@@ -9,11 +9,44 @@ const CANDIDATES_KEPT: usize = 16;
 
 pub struct Decision {
     pub at: Timestamp,
+    favourite: Name,
     policy: &'static str,
     expected: Usage,
     basis: Basis,
     offered: usize,
     leaders: Vec<Candidate>,
+    /// Of every node that scored at all.
+    scores: Vec<(NodeId, u8)>,
+}
+
+/// Three points stand for a node that is about three points of CPU use fuller.
+const CLOSE_POINTS: u8 = 3;
+
+/// How the node that a pod got compares with trimtab's best.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    Best,
+    Close,
+    Worse,
+}
+
+impl Choice {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Best => "best",
+            Self::Close => "close",
+            Self::Worse => "worse",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Placement {
+    pub at: Timestamp,
+    pub pod: ObjectName,
+    pub node: Name,
+    pub favourite: Name,
+    pub choice: Choice,
 }
 
 pub fn policy_name(policy: &Policy) -> &'static str {
@@ -24,7 +57,8 @@ pub fn policy_name(policy: &Policy) -> &'static str {
 }
 
 impl Decision {
-    pub fn new(ranking: Ranking, at: Timestamp) -> Self {
+    pub fn new(ranking: Ranking, cluster: &Cluster, at: Timestamp) -> Self {
+        let favourite = cluster.node(ranking.best).spec().name.clone();
         let Ranking {
             mut candidates,
             expected,
@@ -32,6 +66,11 @@ impl Decision {
             ..
         } = ranking;
         let offered = candidates.len();
+        let scores = candidates
+            .iter()
+            .filter(|each| each.score > 0)
+            .map(|each| (each.node, each.score))
+            .collect();
         if offered > CANDIDATES_KEPT {
             candidates.select_nth_unstable_by_key(CANDIDATES_KEPT, |candidate| {
                 std::cmp::Reverse(candidate.score)
@@ -41,11 +80,40 @@ impl Decision {
         }
         Self {
             at,
+            favourite,
             policy: policy_name(&policy),
             expected: expected.profile.usage(),
             basis: expected.basis,
             offered,
             leaders: candidates,
+            scores,
+        }
+    }
+
+    pub fn compare(&self, cluster: &Cluster, pod: &Pod) -> Placement {
+        let top = self
+            .scores
+            .iter()
+            .map(|&(_, score)| score)
+            .max()
+            .unwrap_or(0);
+        let got = self
+            .scores
+            .iter()
+            .find(|&&(node, _)| node == pod.node())
+            .map(|&(_, score)| score);
+        let choice = match got {
+            Some(score) if score == top => Choice::Best,
+            Some(score) if top - score <= CLOSE_POINTS => Choice::Close,
+            _ => Choice::Worse,
+        };
+        let node = cluster.node(pod.node()).spec().name.clone();
+        Placement {
+            at: self.at,
+            pod: pod.spec().name.clone(),
+            node,
+            favourite: self.favourite.clone(),
+            choice,
         }
     }
 

@@ -9,11 +9,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use metrics::{counter, histogram};
+use metrics::{counter, gauge, histogram};
 use tracing::warn;
 
 use super::Extender;
 use super::protocol::Outcome;
+use crate::live::state::now;
 
 /// Room for 5,000 whole nodes of 26 KiB each.
 const LARGEST_BODY: usize = 128 << 20;
@@ -63,6 +64,7 @@ impl Extender {
 
 async fn handle(extender: Arc<Extender>, verb: Verb, request: Request) -> Response {
     let started = Instant::now();
+    gauge!("trimtab_last_call_timestamp_seconds").set(now().millis() as f64 / 1000.0);
     let answer = async {
         let body = read_body(request).await?;
         match verb {

@@ -4,51 +4,48 @@ mod bind;
 mod decision;
 mod http;
 mod protocol;
+mod settings;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::counter;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tracing::{debug, warn};
 
 pub use self::bind::DECISION;
-use self::decision::Decision;
+pub use self::decision::Choice;
+use self::decision::{Decision, Placement};
 use self::http::Refusal;
 use self::protocol::{HostPriority, Request};
+pub use self::settings::{Mode, Settings};
+use super::config::Config;
 use super::convert;
+use super::scope::Scope;
 use super::state::{State, now};
 use crate::cluster::{Cluster, NodeId, PodSpec, Timestamp, Uid};
 use crate::decide::place::{self, Offer, Ranking};
 use crate::decide::rebalance::steer;
 use crate::decide::value::{Policy, Valuer};
 
-/// Bind may never come: the scheduler can be set up without that verb.
+/// A ranked pod may never be bound.
 const DECISIONS_LAST: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    pub listen: SocketAddr,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            listen: (Ipv4Addr::LOCALHOST, 8888).into(),
-        }
-    }
-}
+const PLACEMENTS_KEPT: usize = 200;
 
 pub struct Extender {
     state: Arc<State>,
     client: kube::Client,
     placement: place::Settings,
+    mode: Mode,
+    scope: Scope,
     valuer: Mutex<Valuer>,
     decisions: Mutex<FxHashMap<Uid, Decision>>,
+    /// Newest first.
+    placements: Mutex<VecDeque<Placement>>,
 }
 
 /// The offered nodes that the watch knows. One that it does not know yet passes, and scores nothing.
@@ -102,25 +99,45 @@ impl Known {
 }
 
 impl Extender {
-    pub fn new(
-        state: Arc<State>,
-        client: kube::Client,
-        valuer: Valuer,
-        placement: place::Settings,
-    ) -> Self {
+    pub fn new(state: Arc<State>, client: kube::Client, valuer: Valuer, config: &Config) -> Self {
         Self {
             state,
             client,
-            placement,
+            placement: config.placement.clone(),
+            mode: config.extender.mode,
+            scope: config.extender.scope(),
             valuer: Mutex::new(valuer),
             decisions: Mutex::default(),
+            placements: Mutex::default(),
         }
     }
 
-    pub fn forget_old_decisions(&self, now: Timestamp) {
-        self.decisions
-            .lock()
-            .retain(|_, decision| now.since(decision.at) < DECISIONS_LAST);
+    /// Sets each decision against where the watch shows that its pod went.
+    pub fn follow_up(&self, now: Timestamp) {
+        let (cluster, mut placed) = (self.state.cluster(), Vec::new());
+        self.decisions.lock().retain(|uid, decision| {
+            let placement = cluster
+                .pod_id(uid)
+                .map(|id| decision.compare(&cluster, cluster.pod(id)));
+            let waiting = placement.is_none() && now.since(decision.at) < DECISIONS_LAST;
+            placed.extend(placement);
+            waiting
+        });
+        drop(cluster);
+        placed.sort_by_key(|placement| placement.at);
+        let mut placements = self.placements.lock();
+        for placement in placed {
+            if self.mode == Mode::Shadow {
+                counter!("trimtab_shadow_choices_total", "choice" => placement.choice.name())
+                    .increment(1);
+            }
+            placements.push_front(placement);
+        }
+        placements.truncate(PLACEMENTS_KEPT);
+    }
+
+    pub fn recent_placements(&self) -> VecDeque<Placement> {
+        self.placements.lock().clone()
     }
 
     fn filter(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
@@ -171,7 +188,7 @@ impl Extender {
         )
     }
 
-    /// Has `answer` judge the nodes that are in the running. While paused, every node gets the neutral answer.
+    /// Has `answer` judge the nodes that are in the running. Where trimtab has no say, all get the neutral answer.
     fn consider<T: Clone + Default>(
         &self,
         request: &Request,
@@ -179,11 +196,15 @@ impl Extender {
         answer: impl FnOnce(&mut Cluster, &Known, Timestamp) -> Vec<T>,
     ) -> Vec<T> {
         let migration = self.state.asked_about(pod);
+        let neutral = || vec![T::default(); request.names().count()];
         if self.state.control.lock().paused {
-            return vec![T::default(); request.names().count()];
+            return neutral();
         }
         let now = now();
         let mut cluster = self.state.cluster();
+        if !self.scope.covers(&cluster.catalog, pod) {
+            return neutral();
+        }
         // A pod on its second attempt must not be counted against itself.
         cluster.release(&pod.uid, now);
         let mut known = Known::new(&cluster, request);
@@ -197,7 +218,12 @@ impl Extender {
             );
             known.keep(&allowed);
         }
-        answer(&mut cluster, &known, now)
+        let answers = answer(&mut cluster, &known, now);
+        if self.mode == Mode::Shadow {
+            neutral()
+        } else {
+            answers
+        }
     }
 
     /// Scores the nodes, and counts the pod on the likely winner. No scores means no opinion.
@@ -224,7 +250,7 @@ impl Extender {
             .collect();
         self.decisions
             .lock()
-            .insert(pod.uid.clone(), Decision::new(ranking, now));
+            .insert(pod.uid.clone(), Decision::new(ranking, cluster, now));
         scores
     }
 

@@ -26,9 +26,9 @@ impl<T> Answer<T> {
     pub fn of(result: kube::Result<T>) -> Result<Self> {
         match result {
             Ok(value) => Ok(Self::Done(value)),
-            // A conflict asks for another look. 500 is also how two budgets on one pod are reported.
+            // A conflict asks for another look. After a 500 the write may have happened.
             Err(kube::Error::Api(status))
-                if (400..=500).contains(&status.code) && status.code != 409 =>
+                if (400..500).contains(&status.code) && status.code != 409 =>
             {
                 Ok(Self::Refused(status.message))
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kube::ResourceExt;
 
-use super::{Leader, review};
+use super::{Leader, facts, review};
 use crate::cluster::{Cluster, ObjectName, PodId, Uid};
 use crate::decide::rebalance::gate::{Gate, Strategy};
 use crate::decide::rebalance::migration::{Outcome, Phase};
@@ -33,6 +33,7 @@ impl Leader {
                     && waited < LONGEST_QUEUE
                     && !migration.labels().contains_key(PLANNED);
                 return if queues {
+                    self.put_off(index);
                     self.update(index, |status| {
                         status.explain(Phase::Pending, refusal.name(), refusal.to_string())
                     })
@@ -47,7 +48,7 @@ impl Leader {
         record.begin(
             &migration.name(),
             &migration.workload(&plan),
-            self.app.settings.rules().cooldown,
+            self.app.config.rebalancer.rules().cooldown,
             now(),
         );
         self.store(record, None).await?;
@@ -67,12 +68,12 @@ impl Leader {
     /// What speaks against a plan whose pod has not been touched yet.
     pub(super) fn objection(&self, migration: &PodMigration, plan: &Plan) -> Option<Refusal> {
         let gate = self.gate(Some(migration));
-        let cluster = self.app.state.cluster();
+        let mut cluster = self.app.state.cluster();
         let Some(pod) = cluster.pod_id(&Uid(plan.pod_uid.as_str().into())) else {
             return Some(Refusal::PodGone);
         };
         match self.quote(
-            &cluster,
+            &mut cluster,
             &gate,
             pod,
             Some(plan.strategy),
@@ -85,9 +86,10 @@ impl Leader {
         }
     }
 
+    /// Judges a move as if the others in flight had landed, so that no two count on the same room.
     fn quote(
         &self,
-        cluster: &Cluster,
+        cluster: &mut Cluster,
         gate: &Gate,
         pod: PodId,
         asked: Option<Strategy>,
@@ -97,14 +99,27 @@ impl Leader {
         let target = target
             .map(|name| cluster.node_id(name).ok_or(Refusal::NodeUnavailable))
             .transpose()?;
+        let arrivals = self
+            .open
+            .iter()
+            .filter_map(|other| facts::arrival(cluster, other));
+        let arrivals: Vec<_> = arrivals.filter(|arrival| arrival.pod != pod).collect();
+        arrivals
+            .iter()
+            .for_each(|arrival| cluster.relocate(arrival.pod, arrival.target, gate.now));
         let mut valuer = self.app.valuer.lock();
-        Appraiser::new(cluster, &mut valuer, &self.app.placement, gate.now)?
-            .quote(cluster, gate, pod, strategy, target)
+        let appraiser = Appraiser::new(cluster, &mut valuer, &self.app.config.placement, gate.now);
+        let quoted = appraiser
+            .and_then(|mut appraiser| appraiser.quote(cluster, gate, pod, strategy, target));
+        arrivals
+            .iter()
+            .for_each(|arrival| cluster.relocate(arrival.pod, arrival.source, gate.now));
+        quoted
     }
 
     fn draw_plan(&self, migration: &PodMigration) -> Result<(Plan, f32), Refusal> {
         let (spec, gate) = (&migration.spec, self.gate(Some(migration)));
-        let cluster = self.app.state.cluster();
+        let mut cluster = self.app.state.cluster();
         let named = cluster.pod_named(&ObjectName::new(migration.namespace_name(), &spec.pod_name));
         let id = named
             .filter(|&id| {
@@ -114,7 +129,7 @@ impl Leader {
             })
             .ok_or(Refusal::PodGone)?;
         let quoted = self.quote(
-            &cluster,
+            &mut cluster,
             &gate,
             id,
             spec.strategy,
@@ -143,6 +158,7 @@ impl Leader {
             workload_name: workload.name.name().to_owned(),
             controller_uid: mobility.controller.as_ref().map(|uid| uid.0.to_string()),
             scheduler: mobility.scheduler.to_string(),
+            replicas: siblings().count() as u32,
             youngest_created: micro_time(youngest),
             youngest_uids: siblings()
                 .filter(|sibling| sibling.created == youngest)

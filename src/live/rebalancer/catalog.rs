@@ -3,15 +3,15 @@
 use std::fmt::Debug;
 use std::hash::Hash;
 
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use k8s_openapi::api::core::v1::Namespace;
+
 use kube::{Api, Resource};
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::{Catalog, ObjectName, WorkloadKey};
-use crate::live::convert::{self, catalog as compact};
+use crate::live::convert::catalog as compact;
 use crate::live::watch::{Awaited, Watches};
 
 pub fn watch(watches: &mut Watches) {
@@ -19,17 +19,6 @@ pub fn watch(watches: &mut Watches) {
         kind: kind.into(),
         name,
     };
-    follow(
-        watches,
-        "namespaces",
-        |catalog, name, namespace: Option<&Namespace>| {
-            set(
-                &mut catalog.namespaces,
-                name.name().into(),
-                namespace.map(|namespace| convert::labels(&namespace.metadata.labels)),
-            );
-        },
-    );
     follow(watches, "poddisruptionbudgets", |catalog, name, budget| {
         let mut in_namespace = catalog.budgets.remove(name.namespace()).unwrap_or_default();
         set(
@@ -65,6 +54,13 @@ pub fn watch(watches: &mut Watches) {
             &mut catalog.progress,
             key("StatefulSet", name),
             stateful.and_then(compact::stateful_set_progress),
+        );
+    });
+    follow::<ReplicaSet>(watches, "replicasets", move |catalog, name, replicas| {
+        set(
+            &mut catalog.progress,
+            key("ReplicaSet", name),
+            replicas.and_then(compact::replica_set_progress),
         );
     });
     let mut targets = FxHashMap::default();

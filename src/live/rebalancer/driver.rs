@@ -29,40 +29,48 @@ impl Leader {
         })
         .await?;
 
+        let app = self.app.clone();
         let (actuator, pod) = (
-            self.app.actuator(),
+            app.actuator(),
             findings.pod.as_ref().context("the pod is gone"),
         );
-        let (command, detail) = match migration::next(&findings.facts, &self.app.settings.timing())
-        {
-            Command::Detach => match actuator
-                .detach(
-                    pod?,
-                    &migration.uid().unwrap_or_default(),
-                    &plan.workload_name,
-                )
-                .await?
-            {
-                Answer::Refused(why) => (
-                    Command::Finish(Outcome::Refused(Refusal::Preflight)),
-                    Some(why),
-                ),
-                Answer::Done(()) => return Ok(()),
-            },
-            Command::Reattach => return actuator.reattach(pod?).await,
-            Command::Evict => match actuator.evict(pod?).await? {
-                Answer::Refused(why) => (
-                    migration::abandon_eviction(plan.strategy, Refusal::EvictionRefused),
-                    Some(why),
-                ),
-                Answer::Done(()) => return Ok(()),
-            },
-            Command::Create => return self.create_copy(index).await,
-            Command::Enter(phase @ (Phase::Surging | Phase::Evicting)) => {
-                return self.begin(index, phase, plan.strategy, pod?).await;
-            }
-            other => (other, None),
-        };
+        let (command, detail) =
+            match migration::next(&findings.facts, &self.app.config.rebalancer.timing()) {
+                Command::Detach => match actuator
+                    .detach(
+                        pod?,
+                        &migration.uid().unwrap_or_default(),
+                        &plan.workload_name,
+                    )
+                    .await?
+                {
+                    Answer::Refused(why) => (
+                        Command::Finish(Outcome::Refused(Refusal::Preflight)),
+                        Some(why),
+                    ),
+                    Answer::Done(()) => return Ok(()),
+                },
+                Command::Reattach => return actuator.reattach(pod?).await,
+                Command::Evict => {
+                    let none_before = self.not_evicted.remove(&plan.pod_uid);
+                    let Answer::Refused(why) = actuator.evict(pod?).await? else {
+                        return Ok(());
+                    };
+                    (
+                        migration::abandon_eviction(
+                            plan.strategy,
+                            Refusal::EvictionRefused,
+                            none_before,
+                        ),
+                        Some(why),
+                    )
+                }
+                Command::Create => return self.create_copy(index).await,
+                Command::Enter(phase @ (Phase::Surging | Phase::Evicting)) => {
+                    return self.begin(index, phase, plan.strategy, pod?).await;
+                }
+                other => (other, None),
+            };
         match command {
             Command::Finish(outcome) => self.finish(index, outcome, detail).await,
             Command::Enter(phase) => {
@@ -73,8 +81,26 @@ impl Leader {
                     .map(|refusal| refusal.to_string());
                 self.enter(index, phase, detail.or(cause), None).await
             }
-            _ => Ok(()),
+            _ => match detail {
+                Some(why) => {
+                    self.hindered(
+                        index,
+                        "EvictionRefused",
+                        format!("the old pod cannot be evicted yet: {why}"),
+                    )
+                    .await
+                }
+                None => Ok(()),
+            },
         }
+    }
+
+    async fn hindered(&mut self, index: usize, reason: &str, message: String) -> Result<()> {
+        self.put_off(index);
+        self.update(index, |status| {
+            status.explain(status.phase, reason.into(), message)
+        })
+        .await
     }
 
     /// Makes the checks that need the API server, and stores the phase in which the pod is first touched.
@@ -94,7 +120,11 @@ impl Leader {
                 .map(Some),
         };
         match prepared {
-            Answer::Done(copy) => self.enter(index, phase, None, copy).await,
+            Answer::Done(copy) => {
+                self.enter(index, phase, None, copy).await?;
+                self.not_evicted.extend(pod.uid());
+                Ok(())
+            }
             Answer::Refused(why) => {
                 self.finish(index, Outcome::Refused(Refusal::Preflight), Some(why))
                     .await
@@ -151,10 +181,7 @@ impl Leader {
                 let message = format!(
                     "the pod cannot be created again yet, and is kept in status.savedPod: {why}"
                 );
-                self.update(index, |status| {
-                    status.explain(Phase::Replacing, "CreateRefused".into(), message)
-                })
-                .await
+                self.hindered(index, "CreateRefused", message).await
             }
         }
     }

@@ -1,15 +1,15 @@
-//! Finds out what is true of a move now. Whatever a write depends on is read from the API server.
+//! Finds out what is true of a move now: of its pod from the API server, of the rest from the watches.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
 use super::{Leader, recreate, surge};
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Cluster, NodeId, PodId, Uid};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{Facts, Landing, OldPod, Phase, Replacement};
 use crate::live::convert::{self, MIGRATION_LABEL};
-use crate::live::migration::{self, Plan, PodMigration, STEERED};
+use crate::live::migration::{self, Plan, PodMigration, STEERED, micro_time};
 use crate::live::state::{now, timestamp};
 
 pub struct Findings {
@@ -44,6 +44,24 @@ pub fn successor<'a>(
     })
 }
 
+/// A moving pod whose replacement has no node yet.
+pub struct Arrival {
+    pub pod: PodId,
+    pub source: NodeId,
+    pub target: NodeId,
+}
+
+pub fn arrival(cluster: &Cluster, migration: &PodMigration) -> Option<Arrival> {
+    let plan = migration
+        .plan_in_flight()
+        .filter(|plan| successor(cluster, migration, plan).is_none())?;
+    Some(Arrival {
+        pod: cluster.pod_id(&Uid(plan.pod_uid.as_str().into()))?,
+        source: cluster.node_id(&plan.source)?,
+        target: cluster.node_id(&plan.target)?,
+    })
+}
+
 impl Leader {
     pub(super) async fn find_out(&self, migration: &PodMigration, plan: &Plan) -> Result<Findings> {
         let client = &self.app.client;
@@ -68,58 +86,79 @@ impl Leader {
         let recorded = migration
             .status
             .as_ref()
-            .and_then(|status| status.replacement.clone());
+            .and_then(|status| status.replacement.as_ref());
+        let describe = |name: &str, node: Option<&str>| {
+            let earlier = recorded
+                .filter(|recorded| recorded.name == name)
+                .and_then(|recorded| recorded.bound.clone());
+            migration::Replacement {
+                name: name.to_owned(),
+                node: node.map(str::to_owned),
+                bound: node.map(|_| earlier.unwrap_or(micro_time(now()))),
+            }
+        };
         let found = if plan.strategy == Strategy::Recreate {
-            let node = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
             let present = namesake.as_ref().map(|pod| {
+                let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
                 (
-                    migration::Replacement {
-                        name: pod.name_any(),
-                        node: node(pod),
-                    },
+                    describe(&pod.name_any(), node),
                     convert::ready_at(pod).is_some(),
                 )
             });
             // A copy that someone has deleted since is not made again.
-            present.or(recorded.map(|recorded| (recorded, false)))
+            present.or(recorded.map(|recorded| (recorded.clone(), false)))
         } else {
             let cluster = self.app.state.cluster();
             successor(&cluster, migration, plan).map(|pod| {
-                let node = Some(cluster.node(pod.node()).spec().name.to_string());
                 (
-                    migration::Replacement {
-                        name: pod.spec().name.name().to_owned(),
-                        node,
-                    },
+                    describe(
+                        pod.spec().name.name(),
+                        Some(&cluster.node(pod.node()).spec().name),
+                    ),
                     pod.spec().is_serving(),
                 )
             })
         };
-        let landing = |node: &String| match node {
-            _ if *node == plan.target => Landing::Target,
-            _ if *node == plan.source => Landing::Source,
-            _ => Landing::Elsewhere,
-        };
-        let seen = migration.annotations().contains_key(STEERED);
+        let replacement = found.as_ref().map(|(found, ready)| Replacement {
+            landing: found.node.as_ref().map(|node| match node {
+                _ if *node == plan.target => Landing::Target,
+                _ if *node == plan.source => Landing::Source,
+                _ => Landing::Elsewhere,
+            }),
+            bound_for: found
+                .bound
+                .as_ref()
+                .map(|bound| now().since(timestamp(bound.0)))
+                .unwrap_or_default(),
+            ready: *ready,
+            seen: migration.annotations().contains_key(STEERED),
+        });
 
-        let (phase, halt) = (migration.phase(), self.halt(migration, &control));
-        let untouched = old == OldPod::Running && phase != Phase::RollingBack && halt.is_none();
-        let gate = self.gate(Some(migration));
-        let workload_settled =
-            gate.is_settled(&self.app.state.cluster(), &migration.workload(plan));
+        let (phase, mut halt, mut objection) =
+            (migration.phase(), self.halt(migration, &control), None);
+        if let Some(pod) = pod.as_ref().filter(|_| old != OldPod::Terminating) {
+            halt = halt.or(self.opt_out(pod)?);
+            if old == OldPod::Running && phase != Phase::RollingBack && halt.is_none() {
+                objection = self.objection(migration, plan);
+                if objection.is_none() && phase != Phase::Planned {
+                    objection = self.unwell_siblings(pod, plan).await?;
+                }
+            }
+        }
+        let (gate, workload) = (self.gate(Some(migration)), migration.workload(plan));
+        let cluster = self.app.state.cluster();
         let facts = Facts {
             strategy: plan.strategy,
             phase,
             in_phase_for: now().since(migration.phase_since().unwrap_or_default()),
             old,
-            replacement: found.as_ref().map(|(found, ready)| Replacement {
-                landing: found.node.as_ref().map(landing),
-                ready: *ready,
-                seen,
-            }),
-            workload_settled,
+            surely_not_evicted: self.not_evicted.contains(&plan.pod_uid),
+            replacement,
+            // Only an owner that reports its progress can tell a full set of pods from a short one.
+            workload_settled: cluster.catalog.progress.contains_key(&workload)
+                && gate.is_settled(&cluster, &workload),
             halt,
-            objection: untouched.then(|| self.objection(migration, plan)).flatten(),
+            objection,
         };
         let restored = namesake.is_some_and(|pod| recreate::is_copy_by(&pod, migration));
         Ok(Findings {

@@ -6,6 +6,7 @@ mod catalog;
 mod driver;
 mod events;
 mod facts;
+mod last_look;
 mod planning;
 mod recreate;
 mod review;
@@ -21,10 +22,13 @@ use anyhow::Result;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracing::{info, warn};
 
 use self::events::Events;
+use self::planning::Planned;
 pub use self::settings::{Mode, Settings};
+use super::config::Config;
 use super::control::{Control, Switchboard};
 use super::lease::Election;
 use super::migration::{FINISHED, PodMigration};
@@ -33,8 +37,9 @@ use super::state::{State, now};
 use super::steering::MIGRATIONS;
 use super::telemetry::Complaint;
 use super::watch::Watches;
-use super::within_deadline;
-use crate::decide::place;
+use super::{second_scheduler, within_deadline};
+
+use crate::cluster::ObjectName;
 use crate::decide::rebalance::gate::{Gate, InFlight};
 use crate::decide::rebalance::record::Record;
 use crate::decide::rebalance::refusal::Refusal;
@@ -42,27 +47,20 @@ use crate::decide::value::Valuer;
 
 /// How often each move in flight is looked at.
 const TICK: Duration = Duration::from_millis(250);
+/// For a move that queues, or whose request was refused.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// What the rebalancer is given.
-pub struct Parts {
-    pub settings: Settings,
-    pub placement: place::Settings,
-    pub election: Arc<Election>,
-    /// Its own, so that planning never holds up the extender.
-    pub valuer: Valuer,
-    pub prometheus: Option<Prometheus>,
-}
-
-struct Rebalancer {
-    settings: Settings,
-    placement: place::Settings,
+pub struct Rebalancer {
+    config: Arc<Config>,
     election: Arc<Election>,
+    /// Its own, so that planning never holds up the extender.
     valuer: Mutex<Valuer>,
     prometheus: Option<Prometheus>,
     state: Arc<State>,
     client: Client,
     switchboard: Switchboard,
     events: Events,
+    last_plan: Mutex<Vec<Planned>>,
 }
 
 /// The rebalancer for one term as the leader.
@@ -72,43 +70,98 @@ struct Leader {
     /// The PodMigrations that still need work, as last read from or written to the API server.
     open: Vec<PodMigration>,
     planning: planning::Memory,
+    /// The UIDs of pods for which this leader knows that no eviction can be under way.
+    not_evicted: FxHashSet<String>,
+    /// Moves that are not worth another try just yet.
+    put_off: FxHashMap<ObjectName, Instant>,
 }
 
-/// Runs in every mode: a move that is under way must be finished even after the mode has changed.
-pub fn start(watches: &mut Watches, parts: Parts) {
-    let Parts {
-        settings,
-        placement,
-        election,
-        valuer,
-        prometheus,
-    } = parts;
-    if settings.mode != Mode::Off {
-        catalog::watch(watches);
+impl Rebalancer {
+    /// Runs in every mode: a move that is under way must be finished even after the mode has changed.
+    pub fn start(
+        watches: &mut Watches,
+        config: Arc<Config>,
+        election: Arc<Election>,
+        prometheus: Option<Prometheus>,
+    ) -> Arc<Self> {
+        if config.rebalancer.mode != Mode::Off {
+            catalog::watch(watches);
+        }
+        let client = watches.client.clone();
+        let app = Arc::new(Self {
+            valuer: Mutex::new(config.model.load().0),
+            config,
+            election,
+            prometheus,
+            state: watches.state.clone(),
+            switchboard: Switchboard::new(client.clone()),
+            events: Events::start(watches.tasks, client.clone()),
+            client,
+            last_plan: Mutex::default(),
+        });
+        watches.tasks.spawn(app.clone().campaign());
+        app
     }
-    let client = watches.client.clone();
-    let app = Arc::new(Rebalancer {
-        settings,
-        placement,
-        election,
-        valuer: Mutex::new(valuer),
-        prometheus,
-        state: watches.state.clone(),
-        switchboard: Switchboard::new(client.clone(), client.default_namespace()),
-        events: Events::start(watches.tasks, client.clone()),
-        client,
-    });
-    watches.tasks.spawn(async move {
+
+    async fn campaign(self: Arc<Self>) {
         loop {
-            app.election.win().await;
-            info!(identity = app.election.identity(), mode = ?app.settings.mode, "became the leader");
+            self.election.win().await;
+            info!(
+                identity = self.election.identity(),
+                modes = self.config.modes(),
+                "became the leader"
+            );
             tokio::select! {
                 biased;
-                () = app.election.hold() => warn!("lost the lead"),
-                () = lead(app.clone()) => {}
+                () = self.election.hold() => warn!("lost the lead"),
+                () = lead(self.clone()) => {}
             }
+            self.last_plan.lock().clear();
         }
-    });
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.election.is_leader()
+    }
+
+    pub fn last_plan(&self) -> Vec<Planned> {
+        self.last_plan.lock().clone()
+    }
+
+    /// The gate as any replica can see it.
+    pub async fn current_gate(&self) -> Result<Gate> {
+        let record = self.switchboard.record().await?;
+        let migrations: Vec<_> = self.state.steering.lock().migrations().cloned().collect();
+        Ok(self.gate(record, migrations.iter().map(Arc::as_ref)))
+    }
+
+    fn gate<'a>(&self, record: Record, migrations: impl Iterator<Item = &'a PodMigration>) -> Gate {
+        let settings = &self.config.rebalancer;
+        let control = self.state.control.lock().clone();
+        let in_flight = migrations.filter_map(|migration| {
+            let plan = migration.plan_in_flight()?;
+            Some(InFlight {
+                workload: migration.workload(plan),
+                source: plan.source.as_str().into(),
+                target: plan.target.as_str().into(),
+            })
+        });
+        let outside = (!window::is_open(&settings.windows, jiff::Timestamp::now()))
+            .then_some(Refusal::OutsideWindow);
+        Gate {
+            settings: self.config.rules(),
+            record,
+            in_flight: in_flight.collect(),
+            steerable: settings
+                .scheduler_names
+                .iter()
+                .filter(|name| control.schedulers.contains_key(*name))
+                .cloned()
+                .collect(),
+            closed: control.halt().or(outside),
+            now: now(),
+        }
+    }
 }
 
 async fn lead(app: Arc<Rebalancer>) {
@@ -121,7 +174,7 @@ async fn lead(app: Arc<Rebalancer>) {
                 .unlisted
                 .lock()
                 .iter()
-                .all(|&what| what == MIGRATIONS);
+                .all(|&what| what == MIGRATIONS || what == second_scheduler::LEASE);
         if informed {
             match within_deadline(app.switchboard.record()).await {
                 Ok(record) => break record,
@@ -135,12 +188,14 @@ async fn lead(app: Arc<Rebalancer>) {
         record,
         open: Vec::new(),
         planning: planning::Memory::default(),
+        not_evicted: FxHashSet::default(),
+        put_off: FxHashMap::default(),
     };
     let mut next_round = Instant::now();
     loop {
         let round_is_due = Instant::now() >= next_round;
         if round_is_due {
-            next_round = Instant::now() + leader.app.settings.interval;
+            next_round = Instant::now() + leader.app.config.rebalancer.interval;
         }
         if let Err(cause) = leader.tick(round_is_due).await {
             complaint.warn(format!("the rebalancer will try again: {cause:#}"));
@@ -158,9 +213,19 @@ impl Leader {
         if busy || round_is_due {
             within_deadline(self.list_open()).await?;
         }
+        self.put_off.retain(|_, until| Instant::now() < *until);
+        self.not_evicted.retain(|uid| {
+            self.open.iter().any(|open| {
+                open.plan_in_flight()
+                    .is_some_and(|plan| plan.pod_uid == *uid)
+            })
+        });
         let mut outcome = Ok(());
         for index in 0..self.open.len() {
             let name = self.open[index].name();
+            if self.put_off.contains_key(&name) {
+                continue;
+            }
             let stepped = within_deadline(self.advance(index)).await;
             outcome =
                 outcome.and(stepped.map_err(|cause| cause.context(format!("PodMigration {name}"))));
@@ -173,6 +238,11 @@ impl Leader {
         outcome
     }
 
+    fn put_off(&mut self, index: usize) {
+        self.put_off
+            .insert(self.open[index].name(), Instant::now() + RETRY_AFTER);
+    }
+
     /// Reads them afresh: acting on a phase that the watch has not caught up with could evict late.
     async fn list_open(&mut self) -> Result<()> {
         let unfinished = ListParams::default().labels(&format!("!{FINISHED}"));
@@ -181,7 +251,7 @@ impl Leader {
             .await
         {
             Err(kube::Error::Api(status))
-                if self.app.settings.mode != Mode::Active
+                if self.app.config.rebalancer.mode != Mode::Active
                     && (status.is_not_found() || status.is_forbidden()) =>
             {
                 Vec::new()
@@ -203,39 +273,16 @@ impl Leader {
 
     /// The gate as it stands for a new move, or for `own` to be checked again without counting itself.
     fn gate(&self, own: Option<&PodMigration>) -> Gate {
-        let settings = &self.app.settings;
-        let control = self.app.state.control.lock().clone();
         let mut record = self.record.clone();
         if let Some(own) = own {
             record.withdraw(&own.name());
         }
-        let others = self
-            .open
-            .iter()
-            .filter(|other| own.is_none_or(|own| own.metadata.uid != other.metadata.uid));
-        let in_flight = others.filter_map(|other| {
-            let plan = other.plan_in_flight()?;
-            Some(InFlight {
-                workload: other.workload(plan),
-                source: plan.source.as_str().into(),
-                target: plan.target.as_str().into(),
-            })
-        });
-        let outside = (!window::is_open(&settings.windows, jiff::Timestamp::now()))
-            .then_some(Refusal::OutsideWindow);
-        Gate {
-            settings: settings.rules(),
+        self.app.gate(
             record,
-            in_flight: in_flight.collect(),
-            steerable: settings
-                .scheduler_names
+            self.open
                 .iter()
-                .filter(|name| control.schedulers.contains(*name))
-                .cloned()
-                .collect(),
-            closed: control.halt().or(outside),
-            now: now(),
-        }
+                .filter(|other| own.is_none_or(|own| own.metadata.uid != other.metadata.uid)),
+        )
     }
 
     /// Why a move has to stop wherever it is.
@@ -245,7 +292,8 @@ impl Leader {
             .deletion_timestamp
             .as_ref()
             .map(|_| Refusal::Cancelled);
-        let inactive = (self.app.settings.mode != Mode::Active).then_some(Refusal::NotActive);
+        let inactive =
+            (self.app.config.rebalancer.mode != Mode::Active).then_some(Refusal::NotActive);
         deleted.or(control.halt()).or(inactive)
     }
 

@@ -1,6 +1,6 @@
 //! A round of planning: in active mode it writes PodMigrations, and in dry run it only tells.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,18 +12,52 @@ use metrics::{counter, gauge, histogram};
 use rustc_hash::FxHashMap;
 
 use super::{Leader, Mode, facts};
-use crate::cluster::{Cluster, Name, PodSpec, Timestamp, Uid};
+use crate::cluster::{Cluster, Name, Node, ObjectName, Pod, PodSpec, Timestamp, Uid};
+use crate::decide::place;
 use crate::decide::rebalance::fit;
-use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::gate::{Gate, Strategy};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::quote::Move;
 use crate::decide::rebalance::refusal::Refusal;
+use crate::decide::value::NodeState;
 use crate::live::migration::{PLANNED, PodMigration, PodMigrationSpec};
 use crate::live::state::now;
 use crate::live::within_deadline;
 
 /// How long before the same advice is given again.
 const QUIET_FOR: Duration = Duration::from_secs(600);
+
+/// A move of the last plan, by names.
+#[derive(Clone)]
+pub struct Planned {
+    pub pod: ObjectName,
+    pub source: Name,
+    pub target: Name,
+    pub strategy: Strategy,
+    pub gain: f32,
+    pub cost: f32,
+}
+
+impl Planned {
+    fn of(cluster: &Cluster, planned: &Move) -> Self {
+        let [source, target] =
+            [planned.source, planned.target].map(|node| cluster.node(node).spec().name.clone());
+        let &Move {
+            strategy,
+            gain,
+            cost,
+            ..
+        } = planned;
+        Self {
+            pod: cluster.pod(planned.pod).spec().name.clone(),
+            source,
+            target,
+            strategy,
+            gain,
+            cost,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Memory {
@@ -53,7 +87,7 @@ impl Memory {
 
 impl Leader {
     pub(super) async fn plan(&mut self) -> Result<()> {
-        if self.app.settings.mode == Mode::Off {
+        if self.app.config.rebalancer.mode == Mode::Off {
             return Ok(());
         }
         let (app, gate, started) = (self.app.clone(), self.gate(None), Instant::now());
@@ -62,24 +96,44 @@ impl Leader {
             self.open.clone(),
             std::mem::take(&mut self.planning.planner),
         );
-        let (cluster, planner, plan, unmovable) = tokio::task::spawn_blocking(move || {
-            let unmovable = count_unmovable(&cluster, &gate);
-            suppose_finished(&mut cluster, &open, gate.now);
-            let plan = planner.plan(&mut cluster, &gate, &mut app.valuer.lock(), &app.placement);
-            (cluster, planner, plan, unmovable)
-        })
-        .await?;
+        let (cluster, planner, plan, unmovable, immovable) =
+            tokio::task::spawn_blocking(move || {
+                let unmovable = count_unmovable(&cluster, &gate);
+                let immovable = immovable_nodes(&cluster, &gate, &app.config.placement);
+                suppose_finished(&mut cluster, &open, gate.now);
+                let plan = planner.plan(
+                    &mut cluster,
+                    &gate,
+                    &mut app.valuer.lock(),
+                    &app.config.placement,
+                );
+                (cluster, planner, plan, unmovable, immovable)
+            })
+            .await?;
         histogram!("trimtab_plan_duration_seconds").record(started.elapsed());
         gauge!("trimtab_planned_moves").set(plan.moves.len() as f64);
         gauge!("trimtab_nodes_short_of_room").set(plan.short_of_room.len() as f64);
+        *self.app.last_plan.lock() = plan
+            .moves
+            .iter()
+            .map(|planned| Planned::of(&cluster, planned))
+            .collect();
         self.planning.planner = planner;
         self.planning.report_unmovable(unmovable);
 
         for &node in &plan.short_of_room {
-            self.tell_short_of_room(&cluster.node(node).spec().name);
+            let note = "it is overloaded, and no other node is a better place for any of its pods that may move";
+            self.tell_of_node(&cluster.node(node).spec().name, "ShortOfRoom", note);
+        }
+        for (node, reasons) in immovable {
+            self.tell_of_node(
+                &node,
+                "NothingMayMove",
+                &format!("it is overloaded, and none of its pods may move: {reasons:?}"),
+            );
         }
         for planned in &plan.moves {
-            if self.app.settings.mode == Mode::Active {
+            if self.app.config.rebalancer.mode == Mode::Active {
                 within_deadline(self.propose(&cluster, planned)).await?;
             } else {
                 self.tell_would_move(&cluster, planned);
@@ -117,14 +171,14 @@ impl Leader {
     fn tell_would_move(&mut self, cluster: &Cluster, planned: &Move) {
         let pod = cluster.pod(planned.pod).spec();
         if self.planning.is_news(&pod.uid.0, now()) {
-            let [source, target] =
-                [planned.source, planned.target].map(|node| &cluster.node(node).spec().name);
-            let Move {
+            let Planned {
+                source,
+                target,
                 strategy,
                 gain,
                 cost,
                 ..
-            } = planned;
+            } = Planned::of(cluster, planned);
             let note = format!(
                 "dry run: would move it from {source} to {target} by {strategy:?}, for a gain of {gain:.2} against a cost of {cost:.2}"
             );
@@ -135,18 +189,20 @@ impl Leader {
         }
     }
 
-    fn tell_short_of_room(&mut self, node: &Name) {
-        if self.planning.is_news(node, now()) {
+    fn tell_of_node(&mut self, node: &Name, reason: &str, note: &str) {
+        if self
+            .planning
+            .is_news(&format!("{reason} {node}").into(), now())
+        {
             let about = ObjectReference {
                 kind: Some("Node".into()),
                 name: Some(node.to_string()),
                 uid: Some(node.to_string()),
                 ..Default::default()
             };
-            let note = "it is overloaded, and no other node is a better place for any of its pods that may move";
             self.app
                 .events
-                .publish(about, EventType::Warning, "ShortOfRoom", note);
+                .publish(about, EventType::Warning, reason, note);
         }
     }
 }
@@ -162,15 +218,19 @@ fn reference(pod: &PodSpec) -> ObjectReference {
     }
 }
 
+fn refusal(cluster: &Cluster, gate: &Gate, pod: &Pod) -> Option<Refusal> {
+    gate.eligible(cluster, pod, None)
+        .and_then(|_| fit::can_judge(cluster, pod))
+        .err()
+}
+
 fn count_unmovable(cluster: &Cluster, gate: &Gate) -> BTreeMap<Refusal, usize> {
     let mut counts = BTreeMap::new();
-    for (_, pod) in cluster.pods() {
-        if let Err(refusal) = gate
-            .eligible(cluster, pod, None)
-            .and_then(|_| fit::can_judge(cluster, pod))
-        {
-            *counts.entry(refusal).or_default() += 1;
-        }
+    for reason in cluster
+        .pods()
+        .filter_map(|(_, pod)| refusal(cluster, gate, pod))
+    {
+        *counts.entry(reason).or_default() += 1;
     }
     counts
 }
@@ -181,13 +241,32 @@ fn suppose_finished(cluster: &mut Cluster, open: &[PodMigration], now: Timestamp
         let Some(plan) = migration.plan_in_flight() else {
             continue;
         };
-        let uid = Uid(plan.pod_uid.as_str().into());
-        match (cluster.pod_id(&uid), cluster.node_id(&plan.target)) {
-            _ if facts::successor(cluster, migration, plan).is_some() => {
-                cluster.remove_pod(&uid, now)
-            }
-            (Some(pod), Some(target)) => cluster.relocate(pod, target, now),
-            _ => {}
+        match facts::arrival(cluster, migration) {
+            Some(arrival) => cluster.relocate(arrival.pod, arrival.target, now),
+            None => cluster.remove_pod(&Uid(plan.pod_uid.as_str().into()), now),
         }
     }
+}
+
+/// Overloaded nodes on which no pod may move, each with the reasons.
+fn immovable_nodes(
+    cluster: &Cluster,
+    gate: &Gate,
+    placement: &place::Settings,
+) -> Vec<(Name, BTreeSet<Refusal>)> {
+    let overloaded = cluster.nodes().filter(|(_, node)| {
+        cluster.is_measured(node, gate.now)
+            && placement
+                .overload(&NodeState::of(cluster, node, gate.now))
+                .is_some()
+    });
+    let reasons = |node: &Node| {
+        node.pods()
+            .iter()
+            .map(|&id| refusal(cluster, gate, cluster.pod(id)))
+            .collect::<Option<_>>()
+    };
+    overloaded
+        .filter_map(|(_, node)| Some((node.spec().name.clone(), reasons(node)?)))
+        .collect()
 }

@@ -86,7 +86,7 @@ impl Leader {
             let unreviewed = migration
                 .plan()
                 .filter(|_| status.phase == Phase::Succeeded && status.reviewed.is_none());
-            let settings = &self.app.settings;
+            let settings = &self.app.config.rebalancer;
             let step = match unreviewed {
                 Some(_) if age < settings.review_after => continue,
                 Some(plan) if age < settings.review_after.saturating_add(settings.keep_for) => {
@@ -159,11 +159,12 @@ impl Leader {
 
     /// Compares the workload's figures at the plan and at the review. A figure that is missing proves nothing.
     async fn harm(&self, migration: &PodMigration, plan: &Plan) -> Result<Option<String>> {
-        let (Some(prometheus), health) = (&self.app.prometheus, &self.app.settings.health) else {
+        let (Some(prometheus), health) = (&self.app.prometheus, &self.app.config.rebalancer.health)
+        else {
             return Ok(None);
         };
         let reviewed_at =
-            migration.phase_since().unwrap_or_default() + self.app.settings.review_after;
+            migration.phase_since().unwrap_or_default() + self.app.config.rebalancer.review_after;
         let checks = [
             ("latency", &health.latency_query, 0.0),
             ("error ratio", &health.error_query, LEAST_RISE_IN_ERRORS),

@@ -1,17 +1,16 @@
 //! The config file's `rebalancer` section.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::review::Health;
 use super::window::Window;
-use crate::cluster::{Name, Selector};
+use crate::cluster::Name;
 use crate::decide::rebalance::migration::Timing;
 use crate::decide::rebalance::settings::{self as rules, Allow, Limits};
 use crate::live::config::{period, section};
-use crate::live::convert::selectors;
+use crate::live::scope::LabelSelector;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
@@ -104,44 +103,5 @@ impl Settings {
             notice: self.notice,
             timeout: self.timeout,
         }
-    }
-}
-
-/// Kubernetes' own type ignores unknown keys, so a slip of the pen would select everything.
-#[derive(Debug, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct LabelSelector {
-    match_labels: Option<BTreeMap<String, String>>,
-    match_expressions: Vec<Expression>,
-}
-
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
-struct Expression {
-    key: Name,
-    operator: Operator,
-    #[serde(default)]
-    values: Vec<String>,
-}
-
-#[derive(Debug, Deserialize, PartialEq)]
-enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-}
-
-impl LabelSelector {
-    fn tests(&self) -> Selector {
-        let mut selector = selectors::equalities(&self.match_labels);
-        let test = |each: &Expression| {
-            (
-                each.key.clone(),
-                selectors::test(&format!("{:?}", each.operator), &each.values),
-            )
-        };
-        selector.0.extend(self.match_expressions.iter().map(test));
-        selector
     }
 }

@@ -102,7 +102,7 @@ impl Leader {
                 Some(format!("PodMigration {name}: {outcome}"))
             }
             _ if outcome.verdict() == Verdict::Missed
-                && misses >= self.app.settings.rules().limits.misses_in_a_row =>
+                && misses >= self.app.config.rebalancer.rules().limits.misses_in_a_row =>
             {
                 Some(format!(
                     "{misses} moves in a row missed; the last was PodMigration {name}: {outcome}"

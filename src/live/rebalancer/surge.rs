@@ -126,19 +126,26 @@ pub async fn standing(client: &Client, pod: &Pod) -> Result<Detached> {
     let stranded = Detached {
         superfluous: false,
         wanted_back: false,
+        scaled_away: false,
     };
     let namespace = text(&pod.metadata.namespace);
-    let owner = pod
+    let Some(replica_set) = pod
+        .annotations()
+        .get(DETACHED_FROM)
+        .filter(|name| convert::is_object_name(name))
+    else {
+        return Ok(stranded);
+    };
+    // Its Deployment was deleted with `--cascade=orphan`, which leaves the ReplicaSet as it was.
+    let Some(owner) = pod
         .owner_references()
         .iter()
-        .find(|owner| owner.kind == "Deployment");
-    let (Some(owner), Some(replica_set)) = (
-        owner,
-        pod.annotations()
-            .get(DETACHED_FROM)
-            .filter(|name| convert::is_object_name(name)),
-    ) else {
-        return Ok(stranded);
+        .find(|owner| owner.kind == "Deployment")
+    else {
+        return Ok(Detached {
+            wanted_back: true,
+            ..stranded
+        });
     };
     let replica_set = Api::<ReplicaSet>::namespaced(client.clone(), namespace)
         .get_opt(replica_set)
@@ -176,6 +183,7 @@ pub async fn standing(client: &Client, pod: &Pod) -> Result<Detached> {
     Ok(Detached {
         superfluous: status.available_replicas.unwrap_or(0) >= wanted
             && pods.iter().filter(serving).count() as i32 >= wanted,
+        scaled_away: wanted == 0 && replica_set.is_some(),
         wanted_back: replica_set.is_some_and(|set| {
             set.annotations().get(REVISION) == deployment.annotations().get(REVISION)
                 && set.metadata.deletion_timestamp.is_none()

@@ -10,7 +10,6 @@ use serde::Deserialize;
 
 use crate::cluster::{ObjectName, Reading, Sample, Usage, parse_quantity};
 use crate::live::state::{State, timestamp};
-use crate::live::telemetry;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -77,7 +76,7 @@ pub async fn sample(client: &Client, state: &State) -> Result<Sample> {
     let (nodes, pods) = tokio::join!(list(client, "nodes"), list(client, "pods"));
     let nodes = nodes?;
     // Nodes alone are enough to rank by.
-    let pods = telemetry::report_poll("pod_usage", pods).unwrap_or_default();
+    let pods = state.note_poll("pod_usage", pods).unwrap_or_default();
 
     let cluster = state.cluster();
     Ok(Sample {

@@ -10,15 +10,15 @@ use metrics::counter;
 use serde::Deserialize;
 use tokio::time::MissedTickBehavior;
 
+use super::config;
 use super::prometheus::Prometheus;
 use super::state::{State, now};
 use super::watch::Synced;
-use super::{config, telemetry};
-use crate::cluster::{Sample, Timestamp};
+use crate::cluster::{self, Sample, Timestamp};
 
 const FIRST_POLL: &str = "the first poll of usage";
 
-#[derive(Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub source: SourceKind,
@@ -27,24 +27,31 @@ pub struct Settings {
     #[serde(deserialize_with = "config::period")]
     pub stale_after: Duration,
     #[serde(with = "humantime_serde")]
-    pub warm_up: Duration,
+    warm_up: Option<Duration>,
     #[serde(with = "humantime_serde")]
-    backfill: Duration,
+    pub backfill: Duration,
     #[serde(deserialize_with = "config::section")]
     queries: prometheus::Queries,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let cluster = crate::cluster::Settings::default();
         Self {
             source: SourceKind::MetricsApi,
             interval: Duration::from_secs(15),
-            stale_after: cluster.stale_after,
-            warm_up: cluster.warm_up,
+            stale_after: cluster::Settings::default().stale_after,
+            warm_up: None,
             backfill: Duration::from_secs(24 * 3600),
             queries: prometheus::Queries::default(),
         }
+    }
+}
+
+impl Settings {
+    /// Unless it is set, four polls, which is a minute at the default interval, and never more.
+    pub fn warm_up(&self) -> Duration {
+        self.warm_up
+            .unwrap_or(cluster::Settings::default().warm_up.min(4 * self.interval))
     }
 }
 
@@ -80,7 +87,7 @@ pub fn poll(
                 Source::Prometheus(client) => {
                     // Histories only grow forwards, so the past can come in until the first live sample does.
                     if !sampled && !settings.backfill.is_zero() {
-                        telemetry::report_poll(
+                        state.note_poll(
                             "backfill",
                             prometheus::backfill(client, &settings, &state).await,
                         );
@@ -88,7 +95,7 @@ pub fn poll(
                     prometheus::sample(client, &settings.queries, &state).await
                 }
             };
-            if let Some(sample) = telemetry::report_poll("usage", sample) {
+            if let Some(sample) = state.note_poll("usage", sample) {
                 sampled = true;
                 observe(&state, &sample, now());
             }

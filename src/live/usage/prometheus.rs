@@ -11,7 +11,6 @@ use super::Settings;
 use crate::cluster::{NodeId, ObjectName, Reading, Sample, Timestamp, Usage};
 use crate::live::prometheus::{NodeFinder, Prometheus, Series, When, from_seconds};
 use crate::live::state::{State, now};
-use crate::live::telemetry;
 
 const BACKFILL_STEP: Duration = Duration::from_secs(300);
 /// Steps a request. This keeps a large cluster far below Prometheus's limit on samples in a query.
@@ -21,7 +20,7 @@ const LONGEST_BACKFILL: Duration = Duration::from_secs(48 * 3600);
 /// Until the backfill ends, pods are placed without metrics.
 const BACKFILL_DEADLINE: Duration = Duration::from_secs(120);
 
-#[derive(Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Queries {
     node_cpu: String,
@@ -54,7 +53,7 @@ struct Moment {
 pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -> Result<Sample> {
     let at = now();
     let nodes = NodeFinder::new(&state.cluster());
-    let moment = moments(prometheus, queries, &nodes, When::At(at))
+    let moment = moments(prometheus, queries, state, &nodes, When::At(at))
         .await?
         .into_values()
         .next()
@@ -107,6 +106,7 @@ pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &Stat
             for (at, moment) in moments(
                 prometheus,
                 &settings.queries,
+                state,
                 &nodes,
                 When::Range {
                     start,
@@ -161,6 +161,7 @@ fn past_sample(mut moment: Moment, at: Timestamp, state: &State) -> Sample {
 async fn moments(
     prometheus: &Prometheus,
     queries: &Queries,
+    state: &State,
     nodes: &NodeFinder,
     when: When,
 ) -> Result<BTreeMap<Timestamp, Moment>> {
@@ -179,7 +180,7 @@ async fn moments(
         query("podMemory", &queries.pod_memory)
     );
     // Nodes alone are enough to rank by.
-    let of_pods = telemetry::report_poll("pod_usage", of_pods).unwrap_or_default();
+    let of_pods = state.note_poll("pod_usage", of_pods).unwrap_or_default();
 
     let mut moments = BTreeMap::<_, Moment>::new();
     for (node, at, usage) in pair_up(&of_nodes, |series| node_of(series, nodes)) {

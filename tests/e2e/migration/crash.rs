@@ -7,7 +7,7 @@ use super::*;
 
 /// When to kill: on seeing a phase stored, or on seeing the pod touched while in it.
 #[derive(Clone, Copy, Debug)]
-enum Moment {
+pub enum Moment {
     Entering(&'static str),
     Touching(&'static str),
 }
@@ -15,7 +15,12 @@ use Moment::{Entering, Touching};
 
 impl Stage {
     /// Returns the phase that was stored when trimtab died.
-    async fn kill_during(&mut self, name: &str, app: &str, moment: Moment) -> Result<Value> {
+    pub(super) async fn kill_during(
+        &mut self,
+        name: &str,
+        app: &str,
+        moment: Moment,
+    ) -> Result<Value> {
         let pod = self.first_pod(app).await?;
         let named = |name: &str| WatchParams::default().fields(&format!("metadata.name={name}"));
         let version = Api::<Pod>::all(self.sandbox.client())
@@ -168,6 +173,40 @@ async fn evict_survives() -> Result<()> {
 #[tokio::test]
 async fn recreate_survives() -> Result<()> {
     survives(None, &EVICTION).await
+}
+
+#[tokio::test]
+async fn recreate_keeps_its_copy_while_an_eviction_from_before_a_crash_may_still_land() -> Result<()>
+{
+    let mut stage = one_node(&by_hand(json!({"allow": {"recreateIn": ["default"]}}))).await?;
+    let old = stage.sandbox.create(&opted_in("bare").pod()?).await?;
+    stage.sandbox.wait_for_ready("app=bare", 1).await?;
+    stage.grow(&[("target", 0.0)]).await?;
+    // Keeps trimtab's own eviction from getting in before the kill.
+    deny(
+        &stage.sandbox,
+        "request.kind.kind != 'Eviction' && object.metadata.name != 'trial'",
+        "trial",
+    )
+    .await?;
+    ensure!(
+        stage
+            .kill_during("bare", "bare", Entering("Evicting"))
+            .await?
+            == "Evicting",
+        "killed it too late"
+    );
+    for _ in 0..2 {
+        stage.trimtab.restart().await?;
+        wait_for_metric(&stage.trimtab, PLANS, |plans| plans > 0.0).await?;
+        stage.phase("bare", "RollingBack").await?;
+    }
+    Api::<Pod>::default_namespaced(stage.sandbox.client())
+        .delete("bare", &Default::default())
+        .await?;
+    assert_eq!(stage.outcome("bare").await?, "Landed");
+    assert_ne!(stage.sole_pod("bare").await?.uid(), old.uid());
+    Ok(())
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod crash;
 mod landing;
 mod leadership;
+mod owners;
 mod relief;
 mod restraint;
 mod surge;
@@ -184,6 +185,31 @@ impl Stage {
         .await?;
         self.first_pod(app).await
     }
+}
+
+/// Refuses new pods and evictions for which `expression` is false, as it is for a pod named `trial`.
+async fn deny(sandbox: &Sandbox, expression: &str, trial: &str) -> Result<()> {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction", "pods"]});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]});
+    let binding = json!({"policyName": "p", "validationActions": ["Deny"]});
+    for (kind, spec) in [
+        ("ValidatingAdmissionPolicy", policy),
+        ("ValidatingAdmissionPolicyBinding", binding),
+    ] {
+        sandbox.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "p"}, "spec": spec})).await?;
+    }
+    let (pods, trial) = (
+        Api::<Pod>::default_namespaced(sandbox.client()),
+        small(trial).pod()?,
+    );
+    let dry_run = kube::api::PostParams {
+        dry_run: true,
+        ..Default::default()
+    };
+    wait_until("the policy is in force", PATIENCE, async || {
+        Ok(pods.create(&dry_run, &trial).await.is_err())
+    })
+    .await
 }
 
 const PLANS: &str = "trimtab_plan_duration_seconds_count";

@@ -26,34 +26,9 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
     };
     sandbox.apply(budget(2)).await?;
 
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction", "pods"]});
-    let expression =
+    let unwelcome =
         "!request.name.startsWith('denied-') && !object.metadata.name.startsWith('trimtab-trial')";
-    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression, "message": "not today"}]});
-    let admission = "admissionregistration.k8s.io/v1";
-    sandbox
-        .apply(object(admission, "ValidatingAdmissionPolicy", "p", policy))
-        .await?;
-    sandbox
-        .apply(object(
-            admission,
-            "ValidatingAdmissionPolicyBinding",
-            "p",
-            json!({"policyName": "p", "validationActions": ["Deny"]}),
-        ))
-        .await?;
-    let pods = Api::<Pod>::default_namespaced(sandbox.client());
-    let (trial, dry_run) = (
-        small("trimtab-trial").pod()?,
-        kube::api::PostParams {
-            dry_run: true,
-            ..Default::default()
-        },
-    );
-    wait_until("the policy is in force", PATIENCE, async || {
-        Ok(pods.create(&dry_run, &trial).await.is_err())
-    })
-    .await?;
+    deny(sandbox, unwelcome, "trimtab-trial").await?;
 
     let shunning = json!({"labelSelector": {"matchLabels": {"app": "picky"}}, "topologyKey": "kubernetes.io/hostname"});
     let repels = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [shunning]}}});

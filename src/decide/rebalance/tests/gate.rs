@@ -156,11 +156,13 @@ fn each_rule_refuses_on_its_own() {
                 .settled = false
         }),
         (WorkloadUnsettled, |f, _, web| {
-            _ = f
-                .cluster
-                .catalog
-                .unbound
-                .insert(Uid("new".into()), web.workload.clone())
+            _ = f.cluster.catalog.unbound.insert(
+                Uid("new".into()),
+                Unbound {
+                    workload: web.workload.clone(),
+                    scheduler: "".into(),
+                },
+            )
         }),
         (WorkloadUnsettled, |f, _, web| {
             _ = f

@@ -17,6 +17,7 @@ fn all_facts() -> Vec<Facts> {
             OldPod::Detached(Detached {
                 superfluous,
                 wanted_back,
+                scaled_away: false,
             })
         })
     });
@@ -33,6 +34,7 @@ fn all_facts() -> Vec<Facts> {
         [0, 1, 2, 3].map(|bits| {
             Some(Replacement {
                 landing,
+                bound_for: Duration::from_secs(bits * 9),
                 ready: bits & 1 > 0,
                 seen: bits & 2 > 0,
             })
@@ -60,6 +62,7 @@ fn all_facts() -> Vec<Facts> {
         phase,
         in_phase_for,
         old,
+        surely_not_evicted: false,
         replacement: None,
         workload_settled: false,
         halt: None,

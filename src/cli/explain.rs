@@ -1,0 +1,49 @@
+//! `trimtab explain`
+
+use anyhow::anyhow;
+
+use super::place::AdminPort;
+use super::{Failure, block_on, print_columns};
+use crate::live::{self, is_object_name, within_deadline};
+
+/// Say why a pod is where it is, or what makes a node as it is
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    subject: Subject,
+    #[command(flatten)]
+    admin: AdminPort,
+}
+
+#[derive(clap::Subcommand)]
+enum Subject {
+    /// Its use beside its requests, how the nodes rank for it, and whether it would move
+    Pod {
+        #[arg(value_name = "NAMESPACE/NAME")]
+        name: String,
+    },
+    /// Its use beside its requests, its forecast, and whether each of its pods would move
+    Node { name: String },
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let (kind, name, form) = match &args.subject {
+        Subject::Pod { name } => ("pod", name, "NAMESPACE/NAME"),
+        Subject::Node { name } => ("node", name, "NAME"),
+    };
+    if name.split('/').count() != form.split('/').count() || !name.split('/').all(is_object_name) {
+        return Err(Failure::input(anyhow!(
+            "{name:?} does not name a {kind}; write {form}"
+        )));
+    }
+    block_on(async {
+        let client = args.admin.place.connect().await?;
+        let answer = within_deadline(live::ask(
+            &client,
+            args.admin.url.as_ref(),
+            &format!("/explain/{kind}/{name}"),
+        ))
+        .await?;
+        print_columns(&answer.map_err(|why| Failure::input(anyhow!("{kind} {name}: {why}")))?)
+    })
+}

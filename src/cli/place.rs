@@ -1,0 +1,26 @@
+//! The flags by which a subcommand finds the running trimtab.
+
+use super::Failure;
+use crate::live::{self, Client};
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The namespace that trimtab runs in [default: that of the kubeconfig's context]
+    #[arg(long, short, global = true)]
+    namespace: Option<String>,
+}
+
+impl Place {
+    pub async fn connect(self) -> Result<Client, Failure> {
+        live::connect(self.namespace).await.map_err(Failure::input)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct AdminPort {
+    #[command(flatten)]
+    pub place: Place,
+    /// trimtab's admin port, as after `kubectl port-forward` [default: the leader's, through the API server]
+    #[arg(long, global = true)]
+    pub url: Option<reqwest::Url>,
+}

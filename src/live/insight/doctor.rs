@@ -1,0 +1,318 @@
+//! Checks of everything that trimtab depends on. Each finding that is not well says how to mend it.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::Client;
+use serde::{Deserialize, Serialize};
+
+use super::{ago, rights};
+use crate::cluster::{Cluster, Timestamp};
+use crate::live::config::Config;
+use crate::live::control::Control;
+use crate::live::models::InUse;
+use crate::live::rebalancer::Mode;
+use crate::live::state::{State, now};
+use crate::live::steering::{MIGRATIONS, REPORT_EVERY};
+use crate::live::usage::SourceKind;
+use crate::live::within_deadline;
+
+/// The minor that the tests run against, and one to each side.
+const KNOWN_MINORS: RangeInclusive<u32> = 33..=35;
+
+#[derive(Deserialize, Serialize)]
+pub struct Report {
+    pub version: String,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warn,
+    Fail,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Finding {
+    pub check: String,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub remedy: Option<String>,
+}
+
+/// The name of a check, from which its finding is made.
+#[derive(Clone, Copy)]
+pub struct Check(pub &'static str);
+
+impl Check {
+    pub fn ok(self, detail: impl Into<String>) -> Finding {
+        Finding {
+            check: self.0.into(),
+            verdict: Verdict::Ok,
+            detail: detail.into(),
+            remedy: None,
+        }
+    }
+
+    pub fn warn(self, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        Finding {
+            verdict: Verdict::Warn,
+            remedy: Some(remedy.into()),
+            ..self.ok(detail)
+        }
+    }
+
+    pub fn fail(self, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        Finding {
+            verdict: Verdict::Fail,
+            ..self.warn(detail, remedy)
+        }
+    }
+}
+
+pub async fn examine(state: &State, client: &Client, config: &Config, model: &InUse) -> Report {
+    let (version, lacking) = tokio::join!(
+        kubernetes_version(client),
+        within_deadline(rights::missing(client, config))
+    );
+    let control = state.control.lock().clone();
+    let mut findings = vec![
+        version,
+        permissions(lacking),
+        watches(state),
+        crds(state, config),
+        model_in_use(model),
+    ];
+    {
+        let (cluster, now) = (state.cluster(), now());
+        findings.extend([
+            usage(state, &cluster, config, now),
+            latency(state, &cluster, config),
+            calls(&cluster, &control, config, now),
+        ]);
+    }
+    findings.push(switches(&control, config));
+    if let Some(settings) = &config.second_scheduler {
+        let check = Check("second scheduler");
+        findings.push(match state.second_scheduler_is_up() {
+            true => check.ok("its Lease is fresh"),
+            false => check.fail(
+                format!(
+                    "the Lease {}/{} is not being renewed; {} pods wait for it",
+                    settings.lease_namespace,
+                    settings.lease_name,
+                    state.stranded_pods(settings)
+                ),
+                "read the log of the kube-scheduler container beside trimtab",
+            ),
+        });
+    }
+    Report {
+        version: env!("CARGO_PKG_VERSION").into(),
+        findings,
+    }
+}
+
+pub async fn kubernetes_version(client: &Client) -> Finding {
+    let check = Check("API server");
+    let info = match within_deadline(async { Ok(client.apiserver_version().await?) }).await {
+        Ok(info) => info,
+        Err(cause) => {
+            return check.fail(
+                format!("{cause:#}"),
+                "check KUBECONFIG, and that `kubectl version` reaches the cluster",
+            );
+        }
+    };
+    // Managed clusters report minors such as "34+".
+    match info.minor.trim_end_matches('+').parse() {
+        Ok(minor) if KNOWN_MINORS.contains(&minor) => check.ok(format!("Kubernetes {}", info.git_version)),
+        _ => check.warn(
+            format!("Kubernetes {} is outside 1.{} to 1.{}", info.git_version, KNOWN_MINORS.start(), KNOWN_MINORS.end()),
+            "try it in shadow mode first, and give a second scheduler the cluster's own minor version",
+        ),
+    }
+}
+
+fn permissions(lacking: Result<Vec<String>>) -> Finding {
+    let check = Check("permissions");
+    match lacking {
+        Ok(lacking) if lacking.is_empty() => check.ok("all that the config needs"),
+        Ok(lacking) => check.fail(
+            format!("may not {}", lacking.join(", ")),
+            "grant these; the chart does when its values enable the same features",
+        ),
+        Err(cause) => check.fail(
+            format!("cannot ask for them: {cause:#}"),
+            "check the account's token",
+        ),
+    }
+}
+
+fn watches(state: &State) -> Finding {
+    let unlisted: Vec<_> = state
+        .unlisted
+        .lock()
+        .iter()
+        .copied()
+        .filter(|&what| what != MIGRATIONS)
+        .collect();
+    match unlisted[..] {
+        [] => Check("watches").ok("all have their first list"),
+        _ => Check("watches").fail(
+            format!("no list yet of {}", unlisted.join(", ")),
+            "mend the permissions; the log has the API server's answer",
+        ),
+    }
+}
+
+fn crds(state: &State, config: &Config) -> Finding {
+    let (check, remedy) = (Check("CRDs"), "kubectl apply -f manifests/crds");
+    match (
+        state.unlisted.lock().contains(MIGRATIONS),
+        config.rebalancer.mode,
+    ) {
+        (false, _) => check.ok("PodMigration is served"),
+        (true, Mode::Active) => check.fail(
+            "PodMigrations cannot be listed, so nothing can move",
+            remedy,
+        ),
+        (true, _) => check.warn(
+            "PodMigrations cannot be listed; only active mode needs them",
+            remedy,
+        ),
+    }
+}
+
+fn model_in_use(model: &InUse) -> Finding {
+    match &model.fault {
+        None => Check("model").ok(format!(
+            "{}, run by the {} engine",
+            model.name, model.engine
+        )),
+        Some(cause) => Check("model").fail(
+            format!("{cause}; the analytic policy ranks instead"),
+            "mend or remove model.path; for onnx-runtime, set ORT_DYLIB_PATH",
+        ),
+    }
+}
+
+fn usage(state: &State, cluster: &Cluster, config: &Config, now: Timestamp) -> Finding {
+    let check = Check("metrics");
+    let remedy = match config.usage.source {
+        SourceKind::MetricsApi => {
+            "install or mend metrics-server, until `kubectl top nodes` and `kubectl top pods` list them all"
+        }
+        SourceKind::Prometheus => {
+            "check prometheus.url, and that usage.queries return a series for each node and pod"
+        }
+    };
+    let ages: Vec<_> = cluster
+        .nodes()
+        .filter(|(_, node)| cluster.is_measured(node, now))
+        .filter_map(|(_, node)| node.sampled_at())
+        .collect();
+    let nodes = cluster.nodes().count();
+    let running = || {
+        cluster
+            .pods()
+            .filter(|(_, pod)| pod.spec().started.is_some())
+    };
+    let (pods, measured_pods) = (
+        running().count(),
+        running().filter(|(_, pod)| pod.is_measured()).count(),
+    );
+    let fault = state
+        .fault("usage")
+        .or(state.fault("pod_usage"))
+        .map(|cause| format!(": {cause}"))
+        .unwrap_or_default();
+    let Some(&oldest) = ages.iter().min() else {
+        return check.fail(
+            format!("none of {nodes} nodes has a fresh sample{fault}"),
+            remedy,
+        );
+    };
+    let detail = format!(
+        "{} of {nodes} nodes and {measured_pods} of {pods} pods; the oldest sample was taken {}{fault}",
+        ages.len(),
+        ago(oldest, now)
+    );
+    if ages.len() == nodes && measured_pods * 10 >= pods * 9 && fault.is_empty() {
+        check.ok(detail)
+    } else {
+        check.warn(detail, remedy)
+    }
+}
+
+fn latency(state: &State, cluster: &Cluster, config: &Config) -> Finding {
+    let check = Check("latency");
+    let zones: BTreeSet<_> = cluster
+        .nodes()
+        .filter_map(|(_, node)| node.spec().labels.get(&config.topology.zone_label))
+        .collect();
+    match (
+        state.fault("latency").or(state.fault("traffic")),
+        cluster.measured_pairs(),
+        zones.len(),
+    ) {
+        (Some(cause), ..) => check.warn(
+            cause,
+            "mend network.latencyQuery and network.trafficQuery, or set them to \"\"",
+        ),
+        (None, 0, 0) => {
+            check.ok("nothing is measured and no node has a zone, so all nodes count as one zone")
+        }
+        (None, 0, zones) => check.ok(format!("assumed from the labels of {zones} zones")),
+        (None, pairs, _) => check.ok(format!("measured for {pairs} pairs of nodes")),
+    }
+}
+
+fn calls(cluster: &Cluster, control: &Control, config: &Config, now: Timestamp) -> Finding {
+    let check = Check("scheduler");
+    let remedy = "start kube-scheduler with a config from scheduler-config/ whose urlPrefix reaches trimtab, and create a pod; at -v=5 it logs why a call failed";
+    let Some((name, &called)) = control.schedulers.iter().max_by_key(|&(_, at)| at) else {
+        let names: Vec<_> = config
+            .rebalancer
+            .scheduler_names
+            .iter()
+            .map(|name| &**name)
+            .collect();
+        return check.fail(
+            format!("no scheduler named {} has called", names.join(" or ")),
+            remedy,
+        );
+    };
+    let unasked = cluster.pods().map(|(_, pod)| pod.spec()).filter(|pod| {
+        let mobility = &pod.template.mobility;
+        mobility.scheduler == *name
+            && !mobility.fixture
+            && pod.created > called + REPORT_EVERY + Duration::from_secs(60)
+    });
+    match unasked.count() {
+        0 => check.ok(format!("{name} calls; last noted {}", ago(called, now))),
+        pods => check.fail(
+            format!(
+                "{name} last called {}, and {pods} of its pods have been placed since",
+                ago(called, now)
+            ),
+            remedy,
+        ),
+    }
+}
+
+fn switches(control: &Control, config: &Config) -> Finding {
+    let check = Check("mode");
+    match &control.breaker {
+        _ if control.paused => check.warn("trimtab is paused", "trimtab resume"),
+        Some(reason) => check.warn(
+            format!("the breaker has tripped: {reason}"),
+            "look into that, then run `trimtab resume`",
+        ),
+        None => check.ok(config.modes()),
+    }
+}
