@@ -103,6 +103,36 @@ fn answer(status: reqwest::StatusCode, body: String) -> Result<Result<String, St
 mod tests {
     use super::*;
 
+    /// The real proxy refuses to dial loopback, so this API server is a mock.
+    #[tokio::test]
+    async fn the_leaders_pod_is_asked_through_the_api_servers_proxy() -> Result<()> {
+        use axum::routing::get;
+        let lease = serde_json::json!({"metadata": {"annotations": {"trimtab.dev/admin": "pod/trimtab-0:9090"}}, "spec": {"holderIdentity": "it"}});
+        let api = axum::Router::new()
+            .route(
+                "/apis/coordination.k8s.io/v1/namespaces/default/leases/trimtab",
+                get(axum::Json(lease)),
+            )
+            .route(
+                "/api/v1/namespaces/default/pods/trimtab-0:9090/proxy/doctor",
+                get("well"),
+            );
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        crate::live::install_crypto();
+        let client = Client::try_from(kube::Config::new(
+            format!("http://{}", listener.local_addr()?).parse()?,
+        ))?;
+        tokio::spawn(axum::serve(listener, api).into_future());
+        assert_eq!(ask(&client, None, "/doctor").await?, Ok("well".into()));
+        let unreachable = ask(&client, None, "/elsewhere").await.unwrap_err();
+        assert!(
+            unreachable
+                .to_string()
+                .contains("port-forward trimtab-0 9090")
+        );
+        Ok(())
+    }
+
     #[test]
     fn a_lease_can_only_point_at_a_pod_or_at_this_machine() {
         for text in ["pod/trimtab-0:9090", "localhost:9090"] {

@@ -94,7 +94,7 @@ impl Watches<'_> {
                 let event = match event {
                     Ok(event) => event,
                     Err(cause) => {
-                        complaint.warn(format!("cannot watch {what}: {cause}"));
+                        complaint.warn(format!("cannot watch {what}: {}", describe(cause)));
                         if awaited == Awaited::UntilTried {
                             state.arrived(what);
                         }
@@ -116,6 +116,13 @@ impl Watches<'_> {
             }
         });
         first_list
+    }
+}
+
+fn describe(error: watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.message,
+        other => other.to_string(),
     }
 }
 

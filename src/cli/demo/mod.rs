@@ -47,13 +47,17 @@ pub fn run(args: Args) -> Result<(), Failure> {
             let sandbox = Sandbox::start().await?;
             let comparison = placement::compare(&sandbox, plan).await?;
             println!("{}", report::placement(&comparison, &source));
-            let (relief, _running) = stress::relieve(&sandbox).await?;
+            let (relief, (trimtab, _scheduler)) = stress::relieve(&sandbox).await?;
             println!("{}", report::relief(&relief));
             finished = true;
             if args.keep {
                 println!(
                     "{}",
-                    report::access(sandbox.kubeconfig(), &find_program("kubectl")?)
+                    report::access(
+                        sandbox.kubeconfig(),
+                        &find_program("kubectl")?,
+                        trimtab.admin_addr()
+                    )
                 );
                 std::future::pending::<()>().await;
             }

@@ -1,5 +1,6 @@
 //! What the demo prints.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use super::placement::{CORES, Comparison, NODES, PODS, Side, node_name};
@@ -76,10 +77,10 @@ pub fn relief(relief: &Relief) -> String {
     )
 }
 
-pub fn access(kubeconfig: &Path, kubectl: &Path) -> String {
+pub fn access(kubeconfig: &Path, kubectl: &Path, admin: SocketAddr) -> String {
     let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
     let (kubeconfig, kubectl) = (quoted(kubeconfig), quoted(kubectl));
     format!(
-        "\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG={kubeconfig}\n  {kubectl} top nodes\n  {kubectl} get pods,podmigrations -o wide"
+        "\nThe cluster stays up until Ctrl-C, and trimtab's status page is at http://{admin}/.\nIn another terminal:\n\n  export KUBECONFIG={kubeconfig}\n  {kubectl} top nodes\n  {kubectl} get pods,podmigrations -o wide"
     )
 }

@@ -152,6 +152,7 @@ impl Extender {
                 .filter(|(_, verdict)| verdict.is_none());
             if let (Some((&only, _)), None) = (kept.next(), kept.next())
                 && (known.steered || known.nodes.len() == known.offered)
+                && (self.mode == Mode::Active || known.offered == 1)
             {
                 self.decide(cluster, &pod, &[only], now);
             }
