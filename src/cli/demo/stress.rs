@@ -8,7 +8,7 @@ use super::placement::{CORES, node_name};
 use crate::sandbox::{Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_until};
 
 /// With the node's own pods, this takes it to about 100%.
-const STRESS: &str = "3600m";
+const STRESS: &str = "3800m";
 /// The demo reports whatever has happened by then.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Seconds where the defaults have minutes.
