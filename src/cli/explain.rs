@@ -4,7 +4,7 @@ use anyhow::anyhow;
 
 use super::place::AdminPort;
 use super::{Failure, block_on, print_columns};
-use crate::live::{self, is_object_name, within_deadline};
+use crate::live::{self, is_object_name};
 
 /// Say why a pod is where it is, or what makes a node as it is
 #[derive(clap::Args)]
@@ -38,11 +38,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     block_on(async {
         let client = args.admin.place.connect().await?;
-        let answer = within_deadline(live::ask(
+        let answer = live::ask(
             &client,
             args.admin.url.as_ref(),
             &format!("/explain/{kind}/{name}"),
-        ))
+        )
         .await?;
         print_columns(&answer.map_err(|why| Failure::input(anyhow!("{kind} {name}: {why}")))?)
     })

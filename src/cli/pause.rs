@@ -29,9 +29,16 @@ async fn connect(place: Place) -> Result<(Client, String), Failure> {
     let namespace = client.default_namespace().to_owned();
     // A stop button pressed in the wrong namespace would otherwise seem to have worked.
     if let Ok(false) = within_deadline(live::has_run(client.clone())).await {
-        eprintln!(
-            "warning: no trimtab has run in namespace {namespace}; name the right one with --namespace"
-        );
+        if let Some(home) = within_deadline(live::homes(client.clone()))
+            .await
+            .unwrap_or_default()
+            .first()
+        {
+            return Err(Failure::input(anyhow::anyhow!(
+                "no trimtab has run in namespace {namespace}; pass --namespace {home}"
+            )));
+        }
+        eprintln!("warning: no trimtab has run in namespace {namespace}");
     }
     Ok((client, namespace))
 }

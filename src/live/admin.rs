@@ -3,15 +3,16 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 
-use super::insight::Insight;
+use super::insight::{Insight, Pace};
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -27,18 +28,15 @@ impl Default for Settings {
     }
 }
 
-type Shared = State<Arc<Insight>>;
-
 pub fn routes(insight: Insight, metrics: PrometheusHandle) -> Router {
+    // Scrapes have a queue of their own, so that people cannot crowd them out.
+    let (scrapes, people) = (Arc::new(Pace::default()), Arc::new(Pace::default()));
     let render = async move |State(insight): Shared| {
         insight.set_gauges();
         metrics.render()
     };
-    Router::new()
+    let for_people = Router::new()
         .route("/", get(page))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(render))
         .route(
             "/doctor",
             get(async |State(insight): Shared| Json(insight.examine().await)),
@@ -54,8 +52,24 @@ pub fn routes(insight: Insight, metrics: PrometheusHandle) -> Router {
             get(async |State(insight): Shared, Path((namespace, name))| {
                 explanation(insight.explain_pod(namespace, name).await)
             }),
+        );
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route(
+            "/metrics",
+            get(render).layer(from_fn_with_state(scrapes, paced)),
         )
+        .merge(for_people.route_layer(from_fn_with_state(people, paced)))
         .with_state(Arc::new(insight))
+}
+
+type Shared = State<Arc<Insight>>;
+
+async fn paced(State(pace): State<Arc<Pace>>, request: Request, next: Next) -> Response {
+    let answer = pace.run(next.run(request)).await;
+    answer
+        .unwrap_or_else(|cause| (StatusCode::TOO_MANY_REQUESTS, cause.to_string()).into_response())
 }
 
 async fn readiness(State(insight): Shared) -> (StatusCode, String) {

@@ -90,6 +90,16 @@ impl Config {
             "extender.listen: anyone who reaches {} could bind pods; set extender.tls, listen on loopback, or set extender.allowPlaintext: true",
             config.extender.listen
         );
+        if let Some(second) = config
+            .second_scheduler
+            .as_ref()
+            .filter(|second| !config.rebalancer.scheduler_names.contains(&second.name))
+        {
+            anyhow::bail!(
+                "secondScheduler.name: {} is not among rebalancer.schedulerNames, so its calls would not count",
+                second.name
+            );
+        }
         // A replacement cannot be steered from the shadows.
         if config.extender.mode == extender::Mode::Shadow
             && config.rebalancer.mode == rebalancer::Mode::Active

@@ -34,14 +34,14 @@ pub async fn diagnose(
         return Ok(vec![api]);
     }
     let asked = async {
-        Ok(serde_json::from_str::<Report>(
+        anyhow::Ok(serde_json::from_str::<Report>(
             &remote::ask(&client, url, "/doctor")
                 .await?
                 .map_err(anyhow::Error::msg)?,
         )?)
     };
     let check = Check("server");
-    let (server, report) = match within_deadline(asked).await {
+    let (server, report) = match asked.await {
         Ok(report) if report.version == env!("CARGO_PKG_VERSION") => (
             check.ok(format!(
                 "trimtab {} answers; these are its findings",
@@ -61,7 +61,7 @@ pub async fn diagnose(
             report,
         ),
         Err(cause) => {
-            let remedy = "install it as docs/install.md says; until then, the checks below use your own account and --config";
+            let remedy = "if it is not installed, see docs/install.md; meanwhile the checks below use your own account and --config";
             config.usage.backfill = Duration::ZERO;
             (
                 check.fail(format!("{cause:#}"), remedy),
@@ -69,7 +69,7 @@ pub async fn diagnose(
             )
         }
     };
-    let dependants = dependants(&client, &config.second_scheduler.unwrap_or_default()).await;
+    let dependants = dependants(&client, &report.second_scheduler.unwrap_or_default()).await;
     Ok([server]
         .into_iter()
         .chain(report.findings)
@@ -112,7 +112,8 @@ async fn dependants(client: &Client, scheduler: &second_scheduler::Settings) -> 
                 .as_ref()),
             naming::<Job>(client, name, "", |each| each
                 .spec
-                .as_ref()?
+                .as_ref()
+                .filter(|_| !has_finished(each))?
                 .template
                 .spec
                 .as_ref()),
@@ -143,10 +144,20 @@ async fn dependants(client: &Client, scheduler: &second_scheduler::Settings) -> 
         Ok((found, true)) => check.ok(format!("these name the scheduler {name}: {}", found.join(", "))),
         Ok((found, false)) => check.fail(
             format!("these name the scheduler {name}, which is not running: {}", found.join(", ")),
-            "remove schedulerName from them, and delete their Pending pods; or start that scheduler",
+            "start that scheduler; or remove schedulerName from their templates, and create bare pods anew without it",
         ),
         Err(cause) => check.warn(format!("cannot list them: {cause:#}"), "run this with an account that may list workloads in all namespaces"),
     }
+}
+
+fn has_finished(job: &Job) -> bool {
+    let mut conditions = job
+        .status
+        .iter()
+        .flat_map(|status| convert::list(&status.conditions));
+    conditions.any(|condition| {
+        matches!(condition.type_.as_str(), "Complete" | "Failed") && condition.status == "True"
+    })
 }
 
 async fn naming<K>(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
@@ -20,7 +20,9 @@ use super::within_deadline;
 
 /// Stands for election with the rebalancer off, so it works with a running trimtab and without one.
 pub async fn drain(client: Client, patience: Duration) -> Result<()> {
-    within_deadline(Switchboard::new(client.clone()).pause("trimtab drain")).await?;
+    within_deadline(Switchboard::new(client.clone()).pause("trimtab drain"))
+        .await
+        .context("if trimtab's namespace is gone, name any other with --namespace")?;
     let mut config = Config::default();
     config.rebalancer.mode = Mode::Off;
     config.rebalancer.interval = Duration::from_secs(1);
@@ -45,7 +47,7 @@ pub async fn drain(client: Client, patience: Duration) -> Result<()> {
     within_deadline(election.resign()).await?;
     if !left.is_empty() {
         bail!(
-            "still unfinished after {}: {}",
+            "still unfinished after {}: {}. If trimtab runs without the rights to undo them, scale it to 0 and drain again. A detached pod can be deleted once its Deployment is available",
             humantime::format_duration(patience),
             left.join(", ")
         );

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -53,6 +53,17 @@ pub async fn has_run(client: Client) -> Result<bool> {
         .get_opt(NAME)
         .await?
         .is_some())
+}
+
+/// The namespaces in which any trimtab has led.
+pub async fn homes(client: Client) -> Result<Vec<String>> {
+    let leases = Api::<Lease>::all(client)
+        .list(&ListParams::default().fields(&format!("metadata.name={NAME}")))
+        .await?;
+    Ok(leases
+        .into_iter()
+        .filter_map(|lease| lease.metadata.namespace)
+        .collect())
 }
 
 /// What the holder of the Lease has noted as its admin port.

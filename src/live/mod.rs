@@ -39,7 +39,7 @@ pub use diagnosis::diagnose;
 pub use drain::drain;
 pub use insight::doctor::Verdict;
 pub use kube::Client;
-pub use lease::has_run;
+pub use lease::{has_run, homes};
 pub use remote::ask;
 pub use server::Server;
 pub use sources::connect;

@@ -21,6 +21,7 @@ use tracing::{error, info};
 use super::crypto;
 use super::telemetry::Complaint;
 
+const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(30);
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
@@ -155,7 +156,9 @@ impl Port {
     pub async fn serve(self, routes: Router, draining: CancellationToken) {
         let handle = Handle::new();
         let serving = async {
-            let server = axum_server::from_tcp(self.listener)?.handle(handle.clone());
+            let server = axum_server::from_tcp(self.listener)?
+                .handle(handle.clone())
+                .first_request_timeout(FIRST_REQUEST_WITHIN);
             let (service, plain) = (routes.into_make_service(), NoDelayAcceptor::new());
             let Some(tls) = self.tls else {
                 return server.acceptor(plain).serve(service).await;

@@ -166,11 +166,13 @@ impl Prometheus {
         if let Some(token) = self.token()? {
             request = request.bearer_auth(token);
         }
-        let response = request.send().await?;
+        // The URL may hold a secret, and errors show on the admin port.
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
         let status = response.status();
         let reply: Reply = response
             .json()
             .await
+            .map_err(reqwest::Error::without_url)
             .with_context(|| format!("Prometheus answered {status} with no list of series"))?;
         for warning in reply.warnings {
             warn!(query, warning, "Prometheus warns");

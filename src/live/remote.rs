@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
 use reqwest::Url;
 
 use super::convert::is_object_name;
-use super::lease;
+use super::{lease, within_deadline};
 
 pub enum Address {
     /// Reached through the API server's proxy.
@@ -52,7 +53,7 @@ pub async fn ask(client: &Client, url: Option<&Url>, path: &str) -> Result<Resul
         return fetch(&format!("{}{path}", url.as_str().trim_end_matches('/'))).await;
     }
     let namespace = client.default_namespace();
-    let noted = lease::admin_address(client.clone()).await?;
+    let noted = within_deadline(lease::admin_address(client.clone())).await?;
     match noted.as_deref().and_then(Address::parse) {
         None => {
             bail!("no trimtab is running in namespace {namespace}; name another with --namespace")
@@ -68,13 +69,15 @@ pub async fn ask(client: &Client, url: Option<&Url>, path: &str) -> Result<Resul
                     "cannot reach pod {name} through the API server; run `kubectl -n {namespace} port-forward {name} {port}` and pass --url http://localhost:{port}"
                 )
             };
-            let response = client
-                .send(request.map(Into::into))
-                .await
-                .with_context(advice)?;
-            let status = response.status();
-            let body = String::from_utf8(response.into_body().collect_bytes().await?.to_vec())?;
-            answer(status, body).with_context(advice)
+            let proxied = within_deadline(async {
+                let response = client.send(request.map(Into::into)).await?;
+                let status = response.status();
+                answer(
+                    status,
+                    String::from_utf8(response.into_body().collect_bytes().await?.to_vec())?,
+                )
+            });
+            proxied.await.with_context(advice)
         }
     }
 }
@@ -82,6 +85,7 @@ pub async fn ask(client: &Client, url: Option<&Url>, path: &str) -> Result<Resul
 async fn fetch(url: &str) -> Result<Result<String, String>> {
     let response = reqwest::Client::builder()
         .no_proxy()
+        .timeout(Duration::from_secs(15))
         .build()?
         .get(url)
         .send()

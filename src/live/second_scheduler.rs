@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::convert::text;
 use super::state::{State, now, timestamp};
@@ -13,7 +13,7 @@ use crate::cluster::{Name, Timestamp};
 
 pub const LEASE: &str = "the second scheduler's Lease";
 
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub name: Name,

@@ -101,6 +101,8 @@ async fn mutate(
     let mut response = json!({"uid": request.uid, "allowed": true});
     let outcome = match webhook.concerns(request) {
         None => "skipped",
+        // A pause may be the start of an uninstall.
+        Some(()) if webhook.state.control.lock().paused => "skipped",
         Some(()) if !webhook.state.second_scheduler_is_up() => "scheduler_down",
         Some(()) => {
             let patch =

@@ -10,8 +10,8 @@ use trimtab::sandbox::{Workload, wait_until};
 
 use crate::stage::*;
 
-/// Writes a new CA and a server's certificate, and returns clients with and without one of their own.
-fn issue(folder: &Path) -> Result<(Client, Client)> {
+/// Writes a new CA and a server's certificate, and returns an identity that the CA vouches for.
+fn issue(folder: &Path) -> Result<Identity> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority
@@ -28,19 +28,23 @@ fn issue(folder: &Path) -> Result<(Client, Client)> {
     ] {
         std::fs::write(folder.join(name), pem)?;
     }
-    let trusting = || {
-        anyhow::Ok(
-            Client::builder()
-                .no_proxy()
-                .pool_max_idle_per_host(0)
-                .tls_certs_only([Certificate::from_pem(authority.pem().as_bytes())?]),
-        )
-    };
-    let identity = Identity::from_pem((certificate.pem() + &key.serialize_pem()).as_bytes())?;
-    Ok((
-        trusting()?.identity(identity).build()?,
-        trusting()?.build()?,
-    ))
+    Ok(Identity::from_pem(
+        (certificate.pem() + &key.serialize_pem()).as_bytes(),
+    )?)
+}
+
+/// Trusts the CA that is in the folder now.
+fn client(folder: &Path, identity: Option<&Identity>) -> Result<Client> {
+    let authority = Certificate::from_pem(&std::fs::read(folder.join("ca.crt"))?)?;
+    let builder = Client::builder()
+        .no_proxy()
+        .pool_max_idle_per_host(0)
+        .tls_certs_only([authority]);
+    Ok(identity
+        .cloned()
+        .into_iter()
+        .fold(builder, |builder, identity| builder.identity(identity))
+        .build()?)
 }
 
 #[tokio::test]
@@ -48,7 +52,11 @@ async fn certificates_rotate_and_the_webhook_hands_pods_only_to_a_living_schedul
     let sandbox = cluster(&[("a", 1.0)]).await?;
     let folder = tempfile::tempdir()?;
     let file = |name: &str| folder.path().join(name);
-    let (scheduler, stranger) = issue(folder.path())?;
+    let old = issue(folder.path())?;
+    let (scheduler, stranger) = (
+        client(folder.path(), Some(&old))?,
+        client(folder.path(), None)?,
+    );
     let webhook = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     for name in ["shop", "default", "kube-system"] {
         sandbox.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"trimtab.dev/scheduler": "enabled"}}})).await?;
@@ -129,11 +137,11 @@ async fn certificates_rotate_and_the_webhook_hands_pods_only_to_a_living_schedul
         admits(&scheduler).await,
         "half a rotation leaves the old certificate in use"
     );
-    let (renewed, _) = issue(folder.path())?;
+    let renewed = client(folder.path(), Some(&issue(folder.path())?))?;
     wait_until("the new certificates are in use", PATIENCE, async || {
         Ok(admits(&renewed).await)
     })
     .await?;
-    assert!(!admits(&scheduler).await);
+    assert!(!admits(&client(folder.path(), Some(&old))?).await);
     Ok(())
 }

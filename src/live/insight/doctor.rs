@@ -17,7 +17,7 @@ use crate::live::rebalancer::Mode;
 use crate::live::state::{State, now};
 use crate::live::steering::{MIGRATIONS, REPORT_EVERY};
 use crate::live::usage::SourceKind;
-use crate::live::within_deadline;
+use crate::live::{second_scheduler, within_deadline};
 
 /// The minor that the tests run against, and one to each side.
 const KNOWN_MINORS: RangeInclusive<u32> = 33..=35;
@@ -25,6 +25,7 @@ const KNOWN_MINORS: RangeInclusive<u32> = 33..=35;
 #[derive(Deserialize, Serialize)]
 pub struct Report {
     pub version: String,
+    pub second_scheduler: Option<second_scheduler::Settings>,
     pub findings: Vec<Finding>,
 }
 
@@ -113,6 +114,7 @@ pub async fn examine(state: &State, client: &Client, config: &Config, model: &In
     }
     Report {
         version: env!("CARGO_PKG_VERSION").into(),
+        second_scheduler: config.second_scheduler.clone(),
         findings,
     }
 }
@@ -295,7 +297,8 @@ fn calls(cluster: &Cluster, control: &Control, config: &Config, now: Timestamp) 
     });
     match unasked.count() {
         0 => check.ok(format!("{name} calls; last noted {}", ago(called, now))),
-        pods => check.fail(
+        // Pods that name their node look the same, so this is no proof.
+        pods => check.warn(
             format!(
                 "{name} last called {}, and {pods} of its pods have been placed since",
                 ago(called, now)

@@ -39,7 +39,6 @@ impl Insight {
         namespace: String,
         name: String,
     ) -> Result<Option<String>> {
-        let _turn = self.wait_for_turn().await;
         if !convert::is_object_name(&namespace) || !convert::is_object_name(&name) {
             return Ok(None);
         }
@@ -48,6 +47,13 @@ impl Insight {
         let Some(pod) = within_deadline(async { Ok(pods.get_opt(&name).await?) }).await? else {
             return Ok(None);
         };
+        if pod
+            .status
+            .as_ref()
+            .is_some_and(|status| matches!(convert::text(&status.phase), "Succeeded" | "Failed"))
+        {
+            return Ok(None);
+        }
         let spec = convert::pod(&pod)?;
         self.explain(move |explainer| {
             explainer
@@ -58,7 +64,9 @@ impl Insight {
     }
 
     pub async fn explain_node(self: Arc<Self>, name: String) -> Result<Option<String>> {
-        let _turn = self.wait_for_turn().await;
+        if self.state.cluster().node_id(&name).is_none() {
+            return Ok(None);
+        }
         self.explain(move |explainer| {
             explainer
                 .cluster
@@ -250,6 +258,7 @@ impl Explainer {
                 Some(fit) => fit.check(id).is_ok(),
                 None => {
                     node.spec().schedulable
+                        && (node.requested() + template.requests).fits_in(node.spec().allocatable)
                         && template.rules.selects(node.spec())
                         && template.rules.may_run_despite_taints(node.spec())
                 }
@@ -273,7 +282,7 @@ impl Explainer {
         ) else {
             return Ok(writeln!(
                 self.text,
-                "\nNo node that could take it has fresh metrics, so the scheduler decides alone."
+                "\nNo node with fresh metrics can take it, so trimtab has no opinion."
             )?);
         };
 

@@ -3,6 +3,7 @@
 pub mod doctor;
 mod explain;
 mod gauges;
+mod pace;
 mod page;
 mod rights;
 
@@ -11,8 +12,8 @@ use std::time::Duration;
 
 use kube::Client;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+pub use self::pace::Pace;
 use super::config::Config;
 use super::extender::Extender;
 use super::models::InUse;
@@ -20,9 +21,6 @@ use super::rebalancer::Rebalancer;
 use super::state::State;
 use crate::cluster::{Node, Timestamp, Usage};
 use crate::decide::value::Valuer;
-
-/// Anyone may call the admin port, so the requests that cost something are taken one at a time, this far apart.
-const PACE: Duration = Duration::from_millis(250);
 
 pub struct Insight {
     pub state: Arc<State>,
@@ -33,7 +31,6 @@ pub struct Insight {
     valuer: Mutex<Valuer>,
     extender: Arc<Extender>,
     rebalancer: Arc<Rebalancer>,
-    turn: Arc<Semaphore>,
 }
 
 impl Insight {
@@ -54,19 +51,11 @@ impl Insight {
             valuer,
             extender,
             rebalancer,
-            turn: Arc::new(Semaphore::new(1)),
         }
     }
 
     pub async fn examine(&self) -> doctor::Report {
-        let _turn = self.wait_for_turn().await;
         doctor::examine(&self.state, &self.client, &self.config, &self.model).await
-    }
-
-    async fn wait_for_turn(&self) -> Option<OwnedSemaphorePermit> {
-        let turn = self.turn.clone().acquire_owned().await.ok();
-        tokio::time::sleep(PACE).await;
-        turn
     }
 }
 

@@ -103,6 +103,7 @@ fn needed(config: &Config, own_namespace: &str) -> Vec<Right> {
         }
         for namespace in &allow.recreate_in {
             need("create", "pods", namespace, "");
+            need("get", "namespaces", namespace, namespace);
             need("list", "configmaps services", namespace, "");
         }
     }

@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
@@ -131,10 +133,10 @@ impl Actuator<'_> {
             .await??)
     }
 
-    pub async fn create(&self, namespace: &str, copy: &str) -> Result<Answer<()>> {
+    pub async fn create(&self, namespace: &str, copy: &DynamicObject) -> Result<Answer<()>> {
         self.0.election.still_leading()?;
         let created = recreate::untyped_pods(&self.0.client, namespace)
-            .create(&PostParams::default(), &serde_json::from_str(copy)?)
+            .create(&PostParams::default(), copy)
             .await;
         Answer::of(created.map(drop))
     }

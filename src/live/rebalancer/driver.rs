@@ -162,10 +162,20 @@ impl Leader {
             .as_ref()
             .and_then(|status| status.saved_pod.as_deref())
             .context("status.savedPod is missing")?;
+        // A cancelled move may be part of an uninstall, and the only copy must not wait for a scheduler that is going.
+        let second = self
+            .app
+            .config
+            .second_scheduler
+            .clone()
+            .unwrap_or_default()
+            .name;
+        let going = migration.metadata.deletion_timestamp.is_some() || self.app.is_down(&second);
+        let copy = recreate::restore(copy, going.then_some(&second))?;
         match self
             .app
             .actuator()
-            .create(migration.namespace_name(), copy)
+            .create(migration.namespace_name(), &copy)
             .await?
         {
             Answer::Done(()) => Ok(()),

@@ -37,8 +37,10 @@ impl Leader {
                     .pods_of(&workload)
                     .all(|sibling| sibling.spec().template.labels.get(key) == Some(value))
             };
+            // Without the hashes, the pods of a new revision are listed too.
             pod.labels()
                 .iter()
+                .filter(|(key, _)| !key.ends_with("-hash"))
                 .filter(on_all)
                 .map(|(key, value)| format!("{key}={value}"))
                 .collect()

@@ -120,6 +120,13 @@ impl Rebalancer {
         }
     }
 
+    /// Its pods' replacements would stay Pending.
+    fn is_down(&self, scheduler: &str) -> bool {
+        self.config.second_scheduler.as_ref().is_some_and(|second| {
+            *second.name == *scheduler && !self.state.second_scheduler_is_up()
+        })
+    }
+
     pub fn is_leader(&self) -> bool {
         self.election.is_leader()
     }
@@ -155,7 +162,7 @@ impl Rebalancer {
             steerable: settings
                 .scheduler_names
                 .iter()
-                .filter(|name| control.schedulers.contains_key(*name))
+                .filter(|name| control.schedulers.contains_key(*name) && !self.is_down(name))
                 .cloned()
                 .collect(),
             closed: control.halt().or(outside),

@@ -85,6 +85,19 @@ pub async fn preflight(
     .map(|_| json))
 }
 
+/// Reads a saved copy, and hands it to the default scheduler if it names `avoided`.
+pub fn restore(saved: &str, avoided: Option<&str>) -> Result<DynamicObject> {
+    let mut copy: DynamicObject = serde_json::from_str(saved)?;
+    if let Some(name) = copy
+        .data
+        .pointer_mut("/spec/schedulerName")
+        .filter(|name| name.as_str() == avoided)
+    {
+        *name = json!("default-scheduler");
+    }
+    Ok(copy)
+}
+
 fn copy_of(mut live: DynamicObject, migration: &PodMigration) -> DynamicObject {
     let mut spec = live.data["spec"].take();
     if let Some(fields) = spec.as_object_mut() {
@@ -134,4 +147,18 @@ where
             .any(|owner| Some(&owner.uid) == pod.metadata.uid.as_ref())
     });
     Ok(owned.map(|object| format!("{} {}", K::kind(&()), object.name_any())))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_copy_leaves_only_the_scheduler_that_is_going() {
+        let saved = r#"{"metadata": {}, "spec": {"schedulerName": "trimtab"}}"#;
+        let scheduler =
+            |avoided| super::restore(saved, avoided).unwrap().data["spec"]["schedulerName"].take();
+        assert_eq!(
+            [None, Some("other"), Some("trimtab")].map(scheduler),
+            ["trimtab", "trimtab", "default-scheduler"]
+        );
+    }
 }

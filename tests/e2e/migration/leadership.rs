@@ -89,8 +89,8 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
     assert!(
         stage
             .command("pause --namespace kube-public")
-            .await?
-            .contains("no trimtab has run in namespace kube-public")
+            .await
+            .is_err_and(|error| error.to_string().contains("pass --namespace default"))
     );
     assert_eq!(
         stage.command("pause").await?,
