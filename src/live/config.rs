@@ -2,25 +2,28 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Deserializer};
 
-use super::{admin, extender, lease, network, prometheus, rebalancer, telemetry, usage};
+use super::{
+    admin, extender, lease, models, network, prometheus, rebalancer, second_scheduler, telemetry,
+    usage, webhook,
+};
 use crate::cluster::{self, Topology};
 use crate::decide::objective::Objective;
 use crate::decide::place;
-use crate::model::Engine;
+use crate::decide::rebalance::settings as rules;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
-    pub objective: Objective,
+    objective: Objective,
     #[serde(deserialize_with = "section")]
     pub extender: extender::Settings,
     #[serde(deserialize_with = "section")]
@@ -40,19 +43,11 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     pub leader_election: lease::Settings,
     #[serde(deserialize_with = "section")]
-    pub model: ModelSettings,
+    pub model: models::Settings,
+    pub second_scheduler: Option<second_scheduler::Settings>,
+    pub webhook: Option<webhook::Settings>,
     #[serde(deserialize_with = "section")]
     pub log: telemetry::Settings,
-}
-
-#[derive(Debug, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct ModelSettings {
-    /// The embedded model if absent.
-    pub path: Option<PathBuf>,
-    /// For `rebalancer.policy: ppo`; likewise.
-    pub migration_path: Option<PathBuf>,
-    pub engine: Engine,
 }
 
 impl Config {
@@ -89,17 +84,69 @@ impl Config {
             config.uses_prometheus() || !config.rebalancer.health.is_configured(),
             "rebalancer.health: needs prometheus.url"
         );
+        ensure!(
+            config.webhook.is_none() || config.second_scheduler.is_some(),
+            "webhook: needs secondScheduler, whose Lease it goes by"
+        );
+        ensure!(
+            !config.extender.is_exposed(),
+            "extender.listen: anyone who reaches {} could bind pods; set extender.tls, listen on loopback, or set extender.allowPlaintext: true",
+            config.extender.listen
+        );
+        if let Some(second) = config
+            .second_scheduler
+            .as_ref()
+            .filter(|second| !config.rebalancer.scheduler_names.contains(&second.name))
+        {
+            anyhow::bail!(
+                "secondScheduler.name: {} is not among rebalancer.schedulerNames, so its calls would not count",
+                second.name
+            );
+        }
+        // A replacement cannot be steered from the shadows.
+        if config.extender.mode == extender::Mode::Shadow
+            && config.rebalancer.mode == rebalancer::Mode::Active
+        {
+            config.rebalancer.mode = rebalancer::Mode::DryRun;
+        }
         Ok(config)
     }
 
-    pub fn uses_prometheus(&self) -> bool {
+    /// The gate's rules. A pod whose placement is left to the scheduler cannot be steered, so it stays.
+    pub fn rules(&self) -> rules::Settings {
+        let (mut rules, scope) = (self.rebalancer.rules(), self.extender.scope());
+        rules.namespace_selector.0.extend(scope.namespaces.0);
+        rules.pod_selector.0.extend(scope.pods.0);
+        rules
+    }
+
+    pub fn modes(&self) -> String {
+        let rebalancer = match self.rebalancer.mode {
+            rebalancer::Mode::Off => "off",
+            rebalancer::Mode::DryRun => "dry-run",
+            rebalancer::Mode::Active => "active",
+        };
+        let shadow = self.extender.mode == extender::Mode::Shadow;
+        format!(
+            "placement: {}; rebalancer: {rebalancer}",
+            if shadow { "shadow" } else { "active" }
+        )
+    }
+
+    pub fn prometheus(&self) -> Result<Option<prometheus::Prometheus>> {
+        self.uses_prometheus()
+            .then(|| prometheus::Prometheus::new(&self.prometheus))
+            .transpose()
+    }
+
+    fn uses_prometheus(&self) -> bool {
         self.usage.source == usage::SourceKind::Prometheus || self.prometheus.url.is_some()
     }
 
     pub fn cluster_settings(&self) -> cluster::Settings {
         cluster::Settings {
             stale_after: self.usage.stale_after,
-            warm_up: self.usage.warm_up,
+            warm_up: self.usage.warm_up(),
             topology: self.topology.clone(),
         }
     }
@@ -149,6 +196,16 @@ mod tests {
         assert_eq!(
             read("rebalancer: {mode: off}").unwrap().rebalancer.mode,
             rebalancer::Mode::Off
+        );
+    }
+
+    #[test]
+    fn plaintext_beyond_loopback_can_be_allowed() {
+        assert!(
+            !read("extender: {listen: '0.0.0.0:8888', allowPlaintext: true}")
+                .unwrap()
+                .extender
+                .is_exposed()
         );
     }
 
@@ -230,6 +287,21 @@ mod tests {
                 "rebalancer: {health: {errorQuery: up}}",
                 "rebalancer.health",
                 "prometheus.url",
+            ),
+            (
+                "extender: {listen: '0.0.0.0:8888'}",
+                "extender.listen",
+                "allowPlaintext",
+            ),
+            (
+                "extender: {tls: {certFile: a, keyFile: b}}",
+                "extender.tls",
+                "clientCaFile",
+            ),
+            (
+                "webhook: {certFile: a, keyFile: b}",
+                "webhook",
+                "secondScheduler",
             ),
             ("admin: {}\nadmin: {}", "admin", "duplicate"),
             ("admin: {}\n---\nusage: {}", "", "document"),

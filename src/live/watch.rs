@@ -19,7 +19,7 @@ use tracing::warn;
 use super::convert;
 use super::state::{State, now};
 use super::telemetry::Complaint;
-use crate::cluster::{ObjectName, Uid};
+use crate::cluster::{ObjectName, Uid, Unbound};
 
 /// Resolves once nodes and pods have their first full list.
 pub type Synced = Shared<BoxFuture<'static, ()>>;
@@ -94,7 +94,7 @@ impl Watches<'_> {
                 let event = match event {
                     Ok(event) => event,
                     Err(cause) => {
-                        complaint.warn(format!("cannot watch {what}: {cause}"));
+                        complaint.warn(format!("cannot watch {what}: {}", describe(cause)));
                         if awaited == Awaited::UntilTried {
                             state.arrived(what);
                         }
@@ -116,6 +116,13 @@ impl Watches<'_> {
             }
         });
         first_list
+    }
+}
+
+fn describe(error: watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.message,
+        other => other.to_string(),
     }
 }
 
@@ -191,8 +198,17 @@ fn apply_pod(state: &State, change: Change<Pod>) -> Result<()> {
         let spec = convert::pod(&pod)?;
         state.cluster().apply_pod(spec, node, now());
     } else {
-        let workload = convert::workload(&pod.metadata);
-        state.cluster().catalog.unbound.insert(change.uid, workload);
+        let scheduler = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.scheduler_name.as_deref())
+            .unwrap_or_default()
+            .into();
+        let waiting = Unbound {
+            workload: convert::workload(&pod.metadata),
+            scheduler,
+        };
+        state.cluster().catalog.unbound.insert(change.uid, waiting);
     }
     Ok(())
 }

@@ -42,15 +42,15 @@ pub struct Hyperparameters {
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Rounds of play and improvement
-    #[arg(long, default_value_t = 20, value_parser = within(1..=1_000_000_usize))]
+    #[arg(long, default_value_t = 9, value_parser = within(1..=1_000_000_usize))]
     pub steps: usize,
     /// Runs of the simulator in each round
     #[arg(long, default_value_t = 3, value_parser = within(1..=1000_usize))]
     pub episodes_per_step: usize,
-    #[arg(long, default_value_t = 0.002, value_parser = within(1e-6..=0.1))]
+    #[arg(long, default_value_t = 0.001, value_parser = within(1e-6..=0.1))]
     pub learning_rate: f64,
     /// For each five-minute step. Later moves would have closed the same gap, so it is steep
-    #[arg(long, default_value_t = 0.85, value_parser = within(0.0..=0.999_f32))]
+    #[arg(long, default_value_t = 0.75, value_parser = within(0.0..=0.999_f32))]
     pub discount: f32,
     /// λ of generalised advantage estimation
     #[arg(long, default_value_t = 0.9, value_parser = within(0.0..=1.0_f32))]

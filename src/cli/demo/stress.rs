@@ -8,12 +8,12 @@ use super::placement::{CORES, node_name};
 use crate::sandbox::{Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_until};
 
 /// With the node's own pods, this takes it to about 100%.
-const STRESS: &str = "3600m";
+const STRESS: &str = "3800m";
 /// The demo reports whatever has happened by then.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Seconds where the defaults have minutes.
 const SETTINGS: &str = "
-usage: {interval: 500ms, warmUp: 1s}
+usage: {interval: 500ms}
 rebalancer: {mode: active, interval: 1s, sustain: 2s, minPodAge: 0s}
 log: {format: text}";
 

@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
@@ -26,9 +28,9 @@ impl<T> Answer<T> {
     pub fn of(result: kube::Result<T>) -> Result<Self> {
         match result {
             Ok(value) => Ok(Self::Done(value)),
-            // A conflict asks for another look. 500 is also how two budgets on one pod are reported.
+            // A conflict asks for another look. After a 500 the write may have happened.
             Err(kube::Error::Api(status))
-                if (400..=500).contains(&status.code) && status.code != 409 =>
+                if (400..500).contains(&status.code) && status.code != 409 =>
             {
                 Ok(Self::Refused(status.message))
             }
@@ -131,10 +133,10 @@ impl Actuator<'_> {
             .await??)
     }
 
-    pub async fn create(&self, namespace: &str, copy: &str) -> Result<Answer<()>> {
+    pub async fn create(&self, namespace: &str, copy: &DynamicObject) -> Result<Answer<()>> {
         self.0.election.still_leading()?;
         let created = recreate::untyped_pods(&self.0.client, namespace)
-            .create(&PostParams::default(), &serde_json::from_str(copy)?)
+            .create(&PostParams::default(), copy)
             .await;
         Answer::of(created.map(drop))
     }
