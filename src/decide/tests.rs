@@ -53,7 +53,9 @@ fn preferring(names: &[&str]) -> Template {
 fn scores_fall_with_load_whatever_the_size_of_the_pod() {
     let f = Fixture::measured(&[("a", 2.0), ("b", 2.0), ("c", 2.4), ("d", 6.0)]);
     for millicores in [10, 1000] {
-        assert_eq!(scores(&f, &template("web", millicores)), [10, 10, 6, 0]);
+        let mut web = template("web", millicores);
+        web.requests.bytes = millicores * GIB / 10_000;
+        assert_eq!(scores(&f, &web), [10, 10, 6, 0]);
     }
 }
 

@@ -48,13 +48,6 @@ impl NodeState {
         }
     }
 
-    pub fn without(&self, pod: &Profile) -> Self {
-        Self {
-            load: self.load - pod,
-            ..*self
-        }
-    }
-
     pub fn cpu(&self) -> f32 {
         self.load.latest / self.capacity.cpu
     }

@@ -9,7 +9,7 @@ use crate::cluster::*;
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::plan::{Plan, Planner};
 use crate::decide::value::Valuer;
-use crate::model::{Engine, QNetwork};
+use crate::model::{Engine, MigrationNetwork, QNetwork};
 
 /// Pods that use fixed cores, on nodes whose daemons do too.
 struct Scene {
@@ -20,15 +20,25 @@ struct Scene {
     valuer: Valuer,
 }
 
-fn both_policies(test: impl Fn(Valuer)) {
-    test(Valuer::analytic());
-    test(Valuer::learned(
-        QNetwork::load(None, Engine::BuiltIn).unwrap(),
-    ));
+/// Analytic, DQN or PPO.
+fn policy(index: usize) -> (Valuer, Planner) {
+    let learned = || Valuer::learned(QNetwork::load(None, Engine::BuiltIn).unwrap());
+    match index {
+        0 => (Valuer::analytic(), Planner::default()),
+        1 => (learned(), Planner::default()),
+        _ => (
+            learned(),
+            Planner::with_policy(MigrationNetwork::load(None, Engine::BuiltIn).unwrap()),
+        ),
+    }
+}
+
+fn every_policy(test: impl Fn((Valuer, Planner))) {
+    (0..3).map(policy).for_each(test);
 }
 
 impl Scene {
-    fn new(daemons: &[(&'static str, f32)], valuer: Valuer) -> Self {
+    fn new(daemons: &[(&'static str, f32)], (valuer, planner): (Valuer, Planner)) -> Self {
         let mut f = Fixture::measured(&[]);
         daemons.iter().for_each(|(name, _)| {
             _ = f.cluster.apply_node(NodeSpec {
@@ -40,7 +50,7 @@ impl Scene {
             f,
             daemons: daemons.to_vec(),
             cores: BTreeMap::new(),
-            planner: Planner::default(),
+            planner,
             valuer,
         }
     }
@@ -121,8 +131,8 @@ impl Scene {
 
 #[test]
 fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {
-    both_policies(|valuer| {
-        let mut scene = Scene::new(&[("warm", 7.5), ("cool", 3.0)], valuer);
+    every_policy(|policy| {
+        let mut scene = Scene::new(&[("warm", 7.5), ("cool", 3.0)], policy);
         scene.deploy(&movable("web", 100), 0.5, &["warm", "warm"]);
         assert!(scene.watch(120).moves.is_empty());
         // The same sample again, however much later, proves nothing.
@@ -140,8 +150,8 @@ fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {
 
 #[test]
 fn neither_balance_nor_a_spike_moves_anything() {
-    both_policies(|valuer| {
-        let mut scene = Scene::new(&[("a", 3.0), ("b", 3.0), ("c", 3.2)], valuer);
+    every_policy(|policy| {
+        let mut scene = Scene::new(&[("a", 3.0), ("b", 3.0), ("c", 3.2)], policy);
         scene.deploy(&movable("web", 100), 1.0, &["a", "b", "c"]);
         assert!(scene.watch(60).moves.is_empty());
         scene.daemons[0].1 = 9.0;
@@ -153,8 +163,8 @@ fn neither_balance_nor_a_spike_moves_anything() {
 
 #[test]
 fn the_neighbours_of_a_pod_that_is_too_big_leave_lowest_tier_first_and_then_room_is_short() {
-    both_policies(|valuer| {
-        let mut scene = Scene::new(&[("hot", 0.0), ("b", 2.0), ("c", 0.0)], valuer);
+    every_policy(|policy| {
+        let mut scene = Scene::new(&[("hot", 0.0), ("b", 2.0), ("c", 0.0)], policy);
         scene.deploy(&movable("big", 100), 9.5, &["hot", "c"]);
         for (name, tier, cores) in [
             ("vital", Tier::Critical, 1.0),
@@ -173,8 +183,8 @@ fn the_neighbours_of_a_pod_that_is_too_big_leave_lowest_tier_first_and_then_room
 
 #[test]
 fn nothing_moves_when_anti_affinity_bars_the_only_cool_node() {
-    both_policies(|valuer| {
-        let mut scene = Scene::new(&[("hot", 9.0), ("cool", 0.0)], valuer);
+    every_policy(|policy| {
+        let mut scene = Scene::new(&[("hot", 9.0), ("cool", 0.0)], policy);
         scene.deploy(&loner(movable("web", 100)), 1.0, &["hot", "cool"]);
         let plan = scene.watch(300);
         assert_eq!(
@@ -207,10 +217,9 @@ proptest! {
     fn plans_keep_every_rule_and_a_static_load_comes_to_rest(
         workloads in prop::collection::vec((0.05..2.5_f32, 100..1100_u64, 0..4_u8, 0..2_usize), 3..10),
         daemons in prop::array::uniform6(0.0..4.0_f32),
-        learned: bool,
+        index in 0..3_usize,
     ) {
-        let valuer = if learned { Valuer::learned(QNetwork::load(None, Engine::BuiltIn).unwrap()) } else { Valuer::analytic() };
-        let mut scene = Scene::new(&NODES.into_iter().zip(daemons).collect::<Vec<_>>(), valuer);
+        let mut scene = Scene::new(&NODES.into_iter().zip(daemons).collect::<Vec<_>>(), policy(index));
         scene.f.cluster.apply_node(NodeSpec { schedulable: false, ..node("cordoned") });
         // Requests leave little room on the nodes that are coolest.
         scene.deploy(&template("reserved", 8000), 0.0, &["n3", "n4"]);
