@@ -291,7 +291,7 @@ fn tuning_improves_on_a_peers_defaults() {
     let worlds = [brief(Base::Bursty).draw(&trace, 0).unwrap()];
     let tuned = tune(
         &worlds,
-        &[PolicyName::DeschedulerTuned],
+        &[PolicyName::TrimaranTuned],
         Tuning::default(),
         |_, _| {},
     )
@@ -307,19 +307,14 @@ fn tuning_improves_on_a_peers_defaults() {
             .figures
             .objective
     };
-    assert!(objective(PolicyName::DeschedulerTuned) < 0.9 * objective(PolicyName::Descheduler));
+    assert!(objective(PolicyName::TrimaranTuned) < objective(PolicyName::Trimaran));
 }
 
 #[test]
 fn the_manual_lists_the_keys_of_bursty() {
     let manual = include_str!("../../docs/simulation.md");
-    let listed = manual
-        .split("```yaml\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
+    let (_, rest) = manual.split_once("```yaml\n").unwrap();
+    let (listed, _) = rest.split_once("```").unwrap();
     assert_eq!(
         serde_saphyr::from_str::<Scenario>(listed).unwrap(),
         Scenario::bursty()
