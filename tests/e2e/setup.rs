@@ -75,6 +75,7 @@ impl Machine {
         let etcd = format!("etcd-v3.6.8-linux-{ARCH}");
         let prometheus = format!("prometheus-2.34.0.linux-{ARCH}");
         let prometheus_release = "prometheus/prometheus/releases/download/v2.34.0";
+        write_program(&self.path(&format!("unpacked/{prometheus}/promtool")), "echo promtool 2.34.0")?;
         for (name, version, release, folder, list) in [
             ("etcd", "3.6.8", ETCD_RELEASE, etcd, "SHA256SUMS"),
             (
@@ -91,6 +92,9 @@ impl Machine {
             let sums = format!("{}  other.zip\n{sum}  {archive}\n", "0".repeat(64));
             fs::write(self.path(&format!("site/{release}/{list}")), sums)?;
         }
+        let helm = format!("helm-v4.2.0-linux-{ARCH}.tar.gz");
+        let sum = self.publish_archive(".", &helm, &format!("linux-{ARCH}/helm"), "4.2.0")?;
+        fs::write(self.path(&format!("site/{helm}.sha256sum")), format!("{sum}  {helm}\n"))?;
         let folder = format!("onnxruntime-linux-{ORT_ARCH}-1.24.2");
         let sum = self.publish_archive(
             "microsoft/onnxruntime/releases/download/v1.24.2",
@@ -118,7 +122,7 @@ impl Machine {
         tar.current_dir(unpacked)
             .arg("-czf")
             .arg(&archive)
-            .arg(member);
+            .arg(member.split('/').next().unwrap());
         ensure!(tar.status()?.success(), "tar failed");
         sha256(&archive)
     }
@@ -156,6 +160,7 @@ impl Machine {
                 .env("TRIMTAB_TOOLS", "my tools")
                 .env("TRIMTAB_KUBERNETES_URL", &self.url)
                 .env("TRIMTAB_GITHUB_URL", &self.url)
+                .env("TRIMTAB_HELM_URL", &self.url)
                 .envs(self.env.iter().cloned())
                 .output()
                 .await?;
@@ -195,7 +200,7 @@ async fn a_bare_machine_downloads_everything_once() -> Result<()> {
     fs::create_dir(machine.tool("bin"))?;
     symlink("gone", machine.tool("bin/kubectl"))?;
 
-    machine.setup(&["--no-prometheus"]).await?;
+    machine.setup(&["sandbox"]).await?;
     assert_eq!(
         machine.installed_programs()?,
         [&["etcd"], &KUBERNETES[..]].concat()
@@ -204,7 +209,7 @@ async fn a_bare_machine_downloads_everything_once() -> Result<()> {
     assert!(!machine.tool("staging").exists());
     machine.take_request_count();
 
-    machine.setup(&[]).await?;
+    machine.setup(&["sandbox", "prometheus"]).await?;
     let version = Command::new(machine.tool("bin/prometheus")).output()?;
     assert_eq!(version.stdout, b"version 2.34.0\n");
     assert_eq!(
@@ -213,7 +218,7 @@ async fn a_bare_machine_downloads_everything_once() -> Result<()> {
         "an archive and its checksum"
     );
 
-    machine.setup(&[]).await?;
+    machine.setup(&["sandbox", "prometheus"]).await?;
     assert_eq!(machine.take_request_count(), 0);
     Ok(())
 }
@@ -225,7 +230,7 @@ async fn a_corrupted_download_is_refused_and_nothing_is_installed() -> Result<()
     let (archive, member) = (format!("{folder}.tar.gz"), format!("{folder}/etcd"));
     machine.publish_archive(ETCD_RELEASE, &archive, &member, "3.6.8 altered")?;
 
-    let error = machine.setup(&[]).await.unwrap_err().to_string();
+    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
     assert!(
         error.contains("etcd: refusing") && error.contains("SHA-256"),
         "{error}"
@@ -241,11 +246,11 @@ async fn a_download_without_a_published_checksum_is_refused() -> Result<()> {
     let list = machine.path(&format!("site/{ETCD_RELEASE}/SHA256SUMS"));
 
     fs::write(&list, format!("{}  other.zip\n", "0".repeat(64)))?;
-    let error = machine.setup(&[]).await.unwrap_err().to_string();
+    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
     assert!(error.contains("no checksum is published"), "{error}");
 
     fs::remove_file(&list)?;
-    let error = machine.setup(&[]).await.unwrap_err().to_string();
+    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
     assert!(
         error.contains("cannot download") && error.contains("SHA256SUMS"),
         "{error}"
@@ -259,7 +264,7 @@ async fn onnx_runtime_must_match_its_pinned_checksum() -> Result<()> {
     let mut machine = Machine::new().await?;
     machine.env.clear();
 
-    let error = machine.setup(&[]).await.unwrap_err().to_string();
+    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
     assert!(error.contains("onnxruntime: refusing"), "{error}");
     assert!(!machine.tool(LIBRARY).exists());
     Ok(())
@@ -280,7 +285,7 @@ async fn programs_already_present_are_reused_unless_too_old() -> Result<()> {
         .env
         .push(("ORT_DYLIB_PATH", library.display().to_string()));
 
-    machine.setup(&[]).await?;
+    machine.setup(&["sandbox", "prometheus"]).await?;
     for name in KUBERNETES.into_iter().chain(["prometheus"]) {
         let target = fs::read_link(machine.tool("bin").join(name))?;
         assert_eq!(target, machine.path("path").join(name));
@@ -301,8 +306,27 @@ async fn conda_forge_comes_first_and_what_it_lacks_is_downloaded() -> Result<()>
         mkdir -p "$2/bin" && mv "$HOME/conda-etcd" "$2/bin/etcd""#;
     write_program(&machine.path("path/mamba"), only_has_etcd)?;
 
-    machine.setup(&[]).await?;
+    machine.setup(&["sandbox", "prometheus"]).await?;
     assert!(fs::read_to_string(machine.tool("bin/etcd"))?.contains("3.4.16"));
     assert!(fs::read_to_string(machine.tool("bin/kubectl"))?.contains("1.34.3"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_tests_own_programs_are_fetched_or_asked_for_by_name() -> Result<()> {
+    let machine = Machine::new().await?;
+    let error = machine.setup(&[]).await.unwrap_err().to_string();
+    assert!(error.contains("apt-get install buildah"), "{error}");
+    assert!(fs::read_to_string(machine.tool("bin/helm"))?.contains("4.2.0"));
+    assert!(fs::read_to_string(machine.tool("bin/promtool"))?.contains("promtool"));
+
+    for name in ["buildah", "chromium"] {
+        write_program(&machine.path("path").join(name), "")?;
+    }
+    machine.setup(&[]).await?;
+    assert!(machine.tool("bin/chromium").exists());
+
+    let error = machine.setup(&["hlem"]).await.unwrap_err().to_string();
+    assert!(error.contains("usage"), "{error}");
     Ok(())
 }

@@ -1,0 +1,38 @@
+{{/* A Role in `namespace`, or else a ClusterRole, and its binding to trimtab's account. */}}
+{{- define "trimtab.grant" -}}
+{{- $kind := .namespace | empty | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "trimtab.grantMetadata" . }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+{{- include "trimtab.binding" (merge (dict "role" .name) .) }}
+{{- end }}
+
+{{/* Binds the existing `role` in the same way. */}}
+{{- define "trimtab.binding" -}}
+{{- $kind := .namespace | empty | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "trimtab.grantMetadata" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .role }}
+subjects:
+  - kind: ServiceAccount
+    name: trimtab
+    namespace: {{ .home | quote }}
+{{- end }}
+
+{{- define "trimtab.grantMetadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    app.kubernetes.io/name: trimtab
+{{- end }}

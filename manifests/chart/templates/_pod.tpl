@@ -1,0 +1,50 @@
+{{/* What the server's pods and the drain's have in common. */}}
+{{- define "trimtab.podSettings" -}}
+serviceAccountName: trimtab
+priorityClassName: {{ .Values.priorityClassName | default "trimtab" | quote }}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+nodeSelector:
+  {{- merge (deepCopy .Values.nodeSelector) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- $tolerations := .Values.tolerations }}
+{{- if eq .Values.attach "control-plane" }}
+{{- range list "node-role.kubernetes.io/control-plane" "CriticalAddonsOnly" }}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
+{{- end }}
+{{- with $tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "trimtab.confinement" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{- define "trimtab.container" -}}
+{{- $repository := required "set image.repository to where you pushed the image: see docs/install.md" .Values.image.repository -}}
+image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+env:
+  - name: POD_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: metadata.name
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+{{ include "trimtab.confinement" . }}
+{{- end }}

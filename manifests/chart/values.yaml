@@ -1,0 +1,111 @@
+# How a scheduler reaches trimtab. docs/install.md helps to choose.
+#   second-scheduler  a stock kube-scheduler of its own, with trimtab as its sidecar
+#   control-plane     on every control-plane node, where the cluster's scheduler calls it on loopback
+#   service           behind a Service, where the cluster's scheduler calls it with a client certificate
+attach: second-scheduler
+
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Any key of docs/configuration.md. The chart sets the addresses and certificate files,
+# and grants the rights that these settings need.
+config:
+  extender:
+    mode: active
+  rebalancer:
+    # Quote "off", which Helm would read as false.
+    mode: dry-run
+
+# Rights beyond those that `config` calls for.
+rbac:
+  # Keeps the right to evict outside active mode, so that moves under way can finish.
+  evict: false
+  # For pods that opt in to Surge one by one, without config.rebalancer.allow.surge.
+  surge: false
+
+secondScheduler:
+  # What pods give as their schedulerName.
+  name: trimtab
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # The cluster's version if empty.
+    tag: ""
+  # 100 offers trimtab every node; 0 leaves the sample's size to the scheduler.
+  percentageOfNodesToScore: 0
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+# Gives pods to the second scheduler in namespaces labelled trimtab.dev/scheduler=enabled.
+webhook:
+  enabled: false
+
+# For the webhook, and for the extender behind a Service.
+tls:
+  # helm, cert-manager, or existing for Secrets that you make.
+  issuer: helm
+  days: 3650
+  # With `existing`: the CA of the webhook's certificate, as PEM.
+  caBundle: ""
+
+service:
+  # A fixed address, for a scheduler that cannot resolve Service names.
+  clusterIP: ""
+
+ports:
+  extender: 8888
+  admin: 9090
+  webhook: 9443
+  scheduler: 10259
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may reach each port. An empty list admits all.
+  adminFrom: []
+  extenderFrom: []
+  webhookFrom: []
+
+# These two need the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+alerts:
+  enabled: false
+  # On the PrometheusRule, for Prometheus to select it.
+  labels: {}
+  # On every alert, for Alertmanager to route it. They win over the shipped ones.
+  alertLabels: {}
+  # Where your team reads docs/runbooks.md. Each alert adds its own anchor.
+  runbookUrl: docs/runbooks.md
+  # Names of alerts to leave out.
+  disabled: []
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# Runs `trimtab drain` before `helm uninstall` removes anything.
+drain:
+  enabled: true
+  timeout: 4m
+
+# With `attach: control-plane` there is one pod on each such node instead.
+replicas: 2
+# An existing class. If empty, the chart makes one.
+priorityClassName: ""
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+# For a Prometheus token or CA, or a model of your own.
+extraVolumes: []
+extraVolumeMounts: []
