@@ -6,6 +6,7 @@
 //!
 //! The futures here borrow through async closures, so run them together with `join!`, not `spawn`.
 
+mod account;
 mod background;
 mod control_plane;
 mod exporter;
@@ -31,6 +32,7 @@ mod workload;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
@@ -46,6 +48,7 @@ use tokio::sync::watch;
 
 pub use load::Load;
 pub use node::NodeSpec;
+pub use port::Port;
 pub use process::Process;
 pub use prometheus::{Prometheus, PrometheusSpec};
 pub use scheduler::SchedulerSpec;
@@ -113,6 +116,11 @@ impl Sandbox {
     /// The temporary folder that holds every program's log.
     pub fn dir(&self) -> &Path {
         self.scratch.path()
+    }
+
+    /// Runs any other program, with its log in [`Self::dir`].
+    pub fn spawn(&self, name: &'static str, command: Command) -> Result<Process> {
+        Process::spawn(name, command, &self.scratch.folder(name)?, Vec::new())
     }
 
     pub fn load(&self) -> &Load {

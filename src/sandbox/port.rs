@@ -13,7 +13,7 @@ use tokio::net::TcpSocket;
 const PORTS: Range<u32> = 11_000..16_000;
 
 /// A port that no other sandbox on this machine picks while this value lives.
-pub(super) struct Port {
+pub struct Port {
     addr: SocketAddr,
     /// An abstract socket is a machine-wide lock that ends with its process and leaves no file.
     _claim: UnixDatagram,

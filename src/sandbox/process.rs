@@ -58,10 +58,7 @@ impl Process {
     }
 
     /// Polls `ready`. If the program exits or takes too long, the error quotes its log.
-    pub(super) async fn wait_ready(
-        &self,
-        mut ready: impl AsyncFnMut() -> Result<bool>,
-    ) -> Result<()> {
+    pub async fn wait_ready(&self, mut ready: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
         let description = format!("{} is ready", self.name);
         let outcome = wait_until(&description, START_TIMEOUT, async || {
             Ok(self.exit_status().is_some() || ready().await?)

@@ -32,6 +32,7 @@ pub struct PrometheusSpec {
     tls: bool,
     past: Duration,
     extra: Option<ExtraSeries>,
+    others: Vec<SocketAddr>,
 }
 
 impl PrometheusSpec {
@@ -44,6 +45,12 @@ impl PrometheusSpec {
     /// Starts as if it had been scraping the present load for this long, every 15 seconds.
     pub fn past(mut self, past: Duration) -> Self {
         self.past = past;
+        self
+    }
+
+    /// Also scrapes `/metrics` at this address.
+    pub fn scrape(mut self, target: SocketAddr) -> Self {
+        self.others.push(target);
         self
     }
 
@@ -81,7 +88,7 @@ impl Sandbox {
                 "job_name": "sandbox",
                 // Lets one target speak for every node's exporters.
                 "honor_labels": true,
-                "static_configs": [{"targets": [target_addr]}],
+                "static_configs": [{"targets": [target_addr]}, {"targets": spec.others}],
             }],
         });
         let config = write_file(&folder, "config.yaml", &config.to_string())?;

@@ -67,7 +67,7 @@ impl Machine {
     }
 
     fn publish_releases(&mut self) -> Result<()> {
-        for name in KUBERNETES {
+        for name in KUBERNETES.into_iter().chain(["kubeadm"]) {
             let file = self.path(&format!("site/release/v1.34.3/bin/linux/{ARCH}/{name}"));
             write_program(&file, "echo Kubernetes v1.34.3")?;
             fs::write(file.with_extension("sha256"), sha256(&file)?)?;
@@ -75,7 +75,10 @@ impl Machine {
         let etcd = format!("etcd-v3.6.8-linux-{ARCH}");
         let prometheus = format!("prometheus-2.34.0.linux-{ARCH}");
         let prometheus_release = "prometheus/prometheus/releases/download/v2.34.0";
-        write_program(&self.path(&format!("unpacked/{prometheus}/promtool")), "echo promtool 2.34.0")?;
+        write_program(
+            &self.path(&format!("unpacked/{prometheus}/promtool")),
+            "echo promtool 2.34.0",
+        )?;
         for (name, version, release, folder, list) in [
             ("etcd", "3.6.8", ETCD_RELEASE, etcd, "SHA256SUMS"),
             (
@@ -94,7 +97,10 @@ impl Machine {
         }
         let helm = format!("helm-v4.2.0-linux-{ARCH}.tar.gz");
         let sum = self.publish_archive(".", &helm, &format!("linux-{ARCH}/helm"), "4.2.0")?;
-        fs::write(self.path(&format!("site/{helm}.sha256sum")), format!("{sum}  {helm}\n"))?;
+        fs::write(
+            self.path(&format!("site/{helm}.sha256sum")),
+            format!("{sum}  {helm}\n"),
+        )?;
         let folder = format!("onnxruntime-linux-{ORT_ARCH}-1.24.2");
         let sum = self.publish_archive(
             "microsoft/onnxruntime/releases/download/v1.24.2",
@@ -230,7 +236,11 @@ async fn a_corrupted_download_is_refused_and_nothing_is_installed() -> Result<()
     let (archive, member) = (format!("{folder}.tar.gz"), format!("{folder}/etcd"));
     machine.publish_archive(ETCD_RELEASE, &archive, &member, "3.6.8 altered")?;
 
-    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
+    let error = machine
+        .setup(&["sandbox", "prometheus"])
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(
         error.contains("etcd: refusing") && error.contains("SHA-256"),
         "{error}"
@@ -246,11 +256,19 @@ async fn a_download_without_a_published_checksum_is_refused() -> Result<()> {
     let list = machine.path(&format!("site/{ETCD_RELEASE}/SHA256SUMS"));
 
     fs::write(&list, format!("{}  other.zip\n", "0".repeat(64)))?;
-    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
+    let error = machine
+        .setup(&["sandbox", "prometheus"])
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("no checksum is published"), "{error}");
 
     fs::remove_file(&list)?;
-    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
+    let error = machine
+        .setup(&["sandbox", "prometheus"])
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(
         error.contains("cannot download") && error.contains("SHA256SUMS"),
         "{error}"
@@ -264,7 +282,11 @@ async fn onnx_runtime_must_match_its_pinned_checksum() -> Result<()> {
     let mut machine = Machine::new().await?;
     machine.env.clear();
 
-    let error = machine.setup(&["sandbox", "prometheus"]).await.unwrap_err().to_string();
+    let error = machine
+        .setup(&["sandbox", "prometheus"])
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("onnxruntime: refusing"), "{error}");
     assert!(!machine.tool(LIBRARY).exists());
     Ok(())

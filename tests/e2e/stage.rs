@@ -13,6 +13,8 @@ use trimtab::sandbox::{
     GIB, NodeSpec, Process, Sandbox, SchedulerSpec, Trimtab, Usage, Workload, wait_until,
 };
 
+use crate::install::chart;
+
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const QUICK: &str = "usage: {interval: 200ms}";
 pub const POLLS: &str = r#"trimtab_polls_total{subject="usage"}"#;
@@ -108,6 +110,20 @@ pub async fn scores(trimtab: &Trimtab, workload: &Workload, nodes: &[&str]) -> R
         .collect()
 }
 
+/// Runs trimtab under the account that the chart makes for these settings, in `default`.
+pub async fn start_with_shipped_rights(sandbox: &Sandbox, settings: &str) -> Result<Trimtab> {
+    // Tests ask for Surge move by move. The chart ignores this outside active mode.
+    let values = json!({"attach": "control-plane", "rbac": {"surge": true}, "config": chart::settings(settings)?});
+    let kubeconfig = chart::grant(sandbox, &values).await?;
+    sandbox
+        .start_trimtab_with_env(
+            binary(),
+            settings,
+            &[("KUBECONFIG", kubeconfig.as_os_str())],
+        )
+        .await
+}
+
 pub struct Stage {
     // Fields drop in this order.
     pub scheduler: Process,
@@ -117,7 +133,7 @@ pub struct Stage {
 
 impl Stage {
     pub async fn start(sandbox: Sandbox, settings: &str) -> Result<Self> {
-        let trimtab = sandbox.start_trimtab(binary(), settings).await?;
+        let trimtab = start_with_shipped_rights(&sandbox, settings).await?;
         let scheduler = sandbox
             .start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr()))
             .await?;

@@ -12,12 +12,11 @@ const TENANTS: [(&str, &str, &str); 3] = [
 async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> Result<()> {
     let sandbox = cluster(&[("a", 0.0), ("b", 0.0), ("c", 0.0)]).await?;
     sandbox.install_crds().await?;
-    let dry_run = sandbox
-        .start_trimtab(
-            binary(),
-            &settings(json!({"mode": "dry-run", "sustain": "3s"})),
-        )
-        .await?;
+    let dry_run = start_with_shipped_rights(
+        &sandbox,
+        &settings(json!({"mode": "dry-run", "sustain": "3s"})),
+    )
+    .await?;
     let scheduler = sandbox
         .start_scheduler(trimtab::sandbox::SchedulerSpec::default_scheduler(
             dry_run.extender_addr(),
@@ -84,9 +83,9 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     // The lead is handed over on SIGTERM.
     assert!(stage.trimtab.terminate().await?.success());
     let active = settings(json!({"reviewAfter": "1s", "keepFor": "8s"}));
-    stage.trimtab = stage.sandbox.start_trimtab(binary(), &active).await?;
+    stage.trimtab = start_with_shipped_rights(&stage.sandbox, &active).await?;
     wait_for_metric(&stage.trimtab, "trimtab_leader", |leads| leads == 1.0).await?;
-    let follower = stage.sandbox.start_trimtab(binary(), &active).await?;
+    let follower = start_with_shipped_rights(&stage.sandbox, &active).await?;
     stage
         .switch_scheduler(trimtab::sandbox::SchedulerSpec::default_scheduler(
             follower.extender_addr(),

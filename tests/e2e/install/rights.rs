@@ -1,0 +1,74 @@
+//! The chart grants a right to change workloads only where its values call for it.
+
+use super::*;
+
+/// Every right to write outside trimtab's own objects, and to read Secrets, as `verb resource [namespace]`.
+async fn powers(rebalancer: Value, rbac: Value) -> Result<Vec<String>> {
+    let values = json!({"attach": "service", "rbac": rbac, "config": {"rebalancer": rebalancer}});
+    let objects = chart::render("home", &values).await?;
+    let mut powers = Vec::new();
+    for binding in objects.iter().filter(|object| !object["roleRef"].is_null()) {
+        let role = chart::find(
+            &objects,
+            text(&binding["roleRef"]["kind"]),
+            text(&binding["roleRef"]["name"]),
+        );
+        let namespace = binding["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or_default();
+        for rule in items(&role["rules"]) {
+            for resource in items(&rule["resources"]).map(text) {
+                let own = resource.starts_with("podmigrations")
+                    || resource == "events"
+                    || namespace == "home" && ["configmaps", "leases"].contains(&resource);
+                for verb in items(&rule["verbs"]).map(text) {
+                    let harmless = ["get", "list", "watch"].contains(&verb)
+                        && !["secrets", "*"].contains(&resource);
+                    if !own && !harmless {
+                        powers.push(format!("{verb} {resource} {namespace}").trim().to_owned());
+                    }
+                }
+            }
+        }
+    }
+    powers.sort();
+    Ok(powers)
+}
+
+#[tokio::test]
+async fn eviction_surge_and_recreate_are_granted_only_where_enabled() -> Result<()> {
+    const BIND: &str = "create pods/binding";
+    const EVICT: &str = "create pods/eviction";
+    let all = json!({"surge": true, "recreateIn": ["batch"]});
+    for (rebalancer, rbac, expected) in [
+        (json!({}), json!({}), &[BIND][..]),
+        (
+            json!({"mode": "dry-run", "allow": all}),
+            json!({"surge": true}),
+            &[BIND],
+        ),
+        (json!({"mode": "active"}), json!({}), &[BIND, EVICT]),
+        (
+            json!({"mode": "off"}),
+            json!({"evict": true}),
+            &[BIND, EVICT],
+        ),
+        (
+            json!({"mode": "active"}),
+            json!({"surge": true}),
+            &[BIND, EVICT, "patch pods"],
+        ),
+        (
+            json!({"mode": "active", "allow": all}),
+            json!({}),
+            &["create pods batch", BIND, EVICT, "patch pods"],
+        ),
+    ] {
+        assert_eq!(
+            powers(rebalancer.clone(), rbac).await?,
+            expected,
+            "{rebalancer}"
+        );
+    }
+    Ok(())
+}
