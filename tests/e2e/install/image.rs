@@ -121,7 +121,7 @@ async fn the_image_runs_the_model_in_onnx_runtime_as_a_user_without_a_shell() ->
     assert_eq!(config["User"], "65532:65532");
     let trimtab = text(&config["Entrypoint"][0]);
     buildah("from --pull-never --name=app localhost/trimtab").await?;
-    let simulate = "simulate --engine=onnx-runtime --policy=trimtab --seeds=1 --json";
+    let simulate = format!("{SHORT_SIMULATION} --engine=onnx-runtime");
     let report: Value =
         serde_json::from_str(&buildah(&format!("run app -- {trimtab} {simulate}")).await?)?;
     assert!(report["results"][0]["objective"].is_number(), "{report}");

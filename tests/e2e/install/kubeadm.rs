@@ -11,7 +11,6 @@ async fn static_pod(mut cluster: Value, patches: Value) -> Result<Value> {
     let init = json!({
         "apiVersion": "kubeadm.k8s.io/v1beta4",
         "kind": "InitConfiguration",
-        "localAPIEndpoint": {"advertiseAddress": "127.0.0.1"},
         "nodeRegistration": {"name": "master", "criSocket": format!("unix://{}/none", home.path().display())},
         "patches": patches,
     });

@@ -2,6 +2,7 @@
 
 pub mod chart;
 mod image;
+mod installed;
 mod kubeadm;
 mod manifests;
 mod monitoring;
@@ -20,6 +21,9 @@ use tokio::process::Command;
 use trimtab::sandbox::{Sandbox, find_program, wait_until};
 
 use crate::stage::*;
+
+const SHORT_SIMULATION: &str =
+    "simulate --scenario=edge --policy=trimtab --seeds=1 --moves-per-step=0 --json";
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
