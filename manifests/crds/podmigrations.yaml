@@ -129,6 +129,11 @@ spec:
                     type: string
                   podUID:
                     type: string
+                  replicas:
+                    description: How many pods the workload had.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   scheduler:
                     type: string
                   source:
@@ -159,6 +164,7 @@ spec:
                 - costBefore
                 - made
                 - podUID
+                - replicas
                 - scheduler
                 - source
                 - strategy
@@ -182,6 +188,11 @@ spec:
               replacement:
                 nullable: true
                 properties:
+                  bound:
+                    description: When it was first seen on its node.
+                    format: date-time
+                    nullable: true
+                    type: string
                   name:
                     type: string
                   node:

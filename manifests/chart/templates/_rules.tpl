@@ -47,7 +47,7 @@
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]
 - apiGroups: [apps]
-  resources: [deployments, statefulsets]
+  resources: [deployments, replicasets, statefulsets]
   verbs: [list, watch]
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]

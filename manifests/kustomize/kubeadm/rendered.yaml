@@ -131,6 +131,11 @@ spec:
                     type: string
                   podUID:
                     type: string
+                  replicas:
+                    description: How many pods the workload had.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   scheduler:
                     type: string
                   source:
@@ -161,6 +166,7 @@ spec:
                 - costBefore
                 - made
                 - podUID
+                - replicas
                 - scheduler
                 - source
                 - strategy
@@ -184,6 +190,11 @@ spec:
               replacement:
                 nullable: true
                 properties:
+                  bound:
+                    description: When it was first seen on its node.
+                    format: date-time
+                    nullable: true
+                    type: string
                   name:
                     type: string
                   node:
@@ -312,7 +323,7 @@ rules:
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [deployments, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]

@@ -14,7 +14,7 @@ const CARGO: &str = r#"#!/bin/sh -e
 for file in Cargo.lock src/main.rs onnx/placement.onnx; do [ -f "$file" ]; done
 [ ! -e target ]
 mkdir -p target/release
-cp /prebuilt target/release/trimtab
+cp /opt/trimtab target/release/trimtab
 "#;
 
 fn copy(from: &Path, root: &Path, to: &str) -> Result<()> {
@@ -42,7 +42,7 @@ async fn copy_libraries(files: &[PathBuf], root: &Path) -> Result<()> {
     Ok(())
 }
 
-async fn lay_out_builder(root: &Path, onnxruntime: &Path) -> Result<()> {
+async fn lay_out_builder(root: &Path) -> Result<()> {
     let mut programs = Vec::new();
     for (name, place) in UTILITIES
         .split(' ')
@@ -57,11 +57,16 @@ async fn lay_out_builder(root: &Path, onnxruntime: &Path) -> Result<()> {
     // The copy makes it executable.
     copy(&repository("scripts/test"), root, "bin/cargo")?;
     fs::write(root.join("bin/cargo"), CARGO)?;
-    copy(binary(), root, "prebuilt")?;
+    Ok(())
+}
+
+/// The builder's /opt. It is mounted, because buildah copies an image's files at every stage.
+fn lay_out_prebuilt(root: &Path, onnxruntime: &Path) -> Result<()> {
+    copy(binary(), root, "trimtab")?;
     for name in ["libonnxruntime.so", "libstdc++.so.6", "libgcc_s.so.1"] {
         let library = onnxruntime.with_file_name(name);
         if library.exists() {
-            copy(&library, root, &format!("opt/{name}"))?;
+            copy(&library, root, name)?;
         }
     }
     Ok(())
@@ -73,7 +78,8 @@ async fn the_image_runs_the_model_in_onnx_runtime_as_a_user_without_a_shell() ->
     let onnxruntime = PathBuf::from(
         std::env::var("ORT_DYLIB_PATH").context("ORT_DYLIB_PATH is not set: run scripts/test")?,
     );
-    lay_out_builder(&home.path().join("builder"), &onnxruntime).await?;
+    lay_out_builder(&home.path().join("builder")).await?;
+    lay_out_prebuilt(&home.path().join("prebuilt"), &onnxruntime)?;
     copy_libraries(
         &[binary().to_owned(), onnxruntime],
         &home.path().join("runtime"),
@@ -111,7 +117,7 @@ async fn the_image_runs_the_model_in_onnx_runtime_as_a_user_without_a_shell() ->
     let bases =
         "--build-arg=BUILDER_IMAGE=localhost/builder --build-arg=RUNTIME_IMAGE=localhost/runtime";
     buildah(&format!(
-        "build --pull-never {bases} --tag=localhost/trimtab ."
+        "build --pull-never {bases} --volume=~/prebuilt:/opt:ro --tag=localhost/trimtab ."
     ))
     .await?;
 

@@ -8,19 +8,40 @@ async fn serves_and_simulates(copy: &str) -> Result<()> {
     let folder = PathBuf::from(std::env::var("TRIMTAB_INSTALLED")?).join(copy);
     // Leaves the checkout, and forgets where ONNX Runtime is.
     let launcher = folder.join("launch");
-    let script = "#!/bin/sh\ncd \"${0%/*}\" && exec env -i KUBECONFIG=\"$KUBECONFIG\" bin/trimtab \"$@\"\n";
-    run(Command::new("install").arg("/dev/stdin").arg(&launcher), script).await?;
+    let script =
+        "#!/bin/sh\ncd \"${0%/*}\" && exec env -i KUBECONFIG=\"$KUBECONFIG\" bin/trimtab \"$@\"\n";
+    run(
+        Command::new("install").arg("/dev/stdin").arg(&launcher),
+        script,
+    )
+    .await?;
 
-    let report = run(Command::new(&launcher).args(SHORT_SIMULATION.split(' ')), "").await?;
+    let report = run(
+        Command::new(&launcher).args(SHORT_SIMULATION.split(' ')),
+        "",
+    )
+    .await?;
     let report: Value = serde_json::from_str(&report)?;
     assert!(report["results"][0]["objective"].is_number(), "{report}");
 
     let sandbox = cluster(&[("hot", 8.5), ("cool", 1.0)]).await?;
     let trimtab = sandbox.start_trimtab(&launcher, QUICK).await?;
-    let scheduler = sandbox.start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr())).await?;
-    let stage = Stage { scheduler, trimtab, sandbox };
+    let scheduler = sandbox
+        .start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr()))
+        .await?;
+    let stage = Stage {
+        scheduler,
+        trimtab,
+        sandbox,
+    };
     assert_eq!(stage.deploy(small("web"), 2).await?, only("cool", 2));
-    assert!(stage.trimtab.metric(r#"trimtab_decisions_total{policy="model"}"#).await? > 0.0);
+    assert!(
+        stage
+            .trimtab
+            .metric(r#"trimtab_decisions_total{policy="model"}"#)
+            .await?
+            > 0.0
+    );
     Ok(())
 }
 

@@ -134,6 +134,17 @@ impl<'a> Release<'a> {
         Ok(command)
     }
 
+    /// `trimtab doctor` fails if, among other things, the account lacks a right that the settings need.
+    pub async fn assert_healthy(&self) -> Result<()> {
+        let url = format!("http://{CLUSTER_IP}:{}", self.values["ports"]["admin"]);
+        let mut doctor = Command::new(binary());
+        doctor
+            .env_clear()
+            .env("KUBECONFIG", self.sandbox.kubeconfig());
+        doctor.args(["doctor", "-n", NAMESPACE, "--url", &url]);
+        run(&mut doctor, "").await.map(drop)
+    }
+
     /// Runs one of the server's containers, and returns once both of its probes pass.
     pub async fn start(&self, name: &'static str) -> Result<Process> {
         let pod = self.pod("server").await?;

@@ -62,6 +62,8 @@ async fn a_labelled_namespace_is_placed_moved_and_let_go_under_the_shipped_accou
             .contains_key("trimtab.dev/decision")
     );
 
+    release.assert_healthy().await?;
+
     sandbox.add_nodes([node("spare")]).await?;
     sandbox.hold_readiness(true);
     let detached = async || {
@@ -74,7 +76,7 @@ async fn a_labelled_namespace_is_placed_moved_and_let_go_under_the_shipped_accou
     };
     migrate(
         &sandbox,
-        json!({"podName": name, "strategy": "Surge"}),
+        json!({"podName": name, "strategy": "Surge", "targetNode": "spare"}),
         "Surging",
     )
     .await?;

@@ -92,6 +92,7 @@ async fn only_the_holder_of_the_client_certificate_can_bind_and_an_upgrade_keeps
         "Landed",
     )
     .await?;
+    release.assert_healthy().await?;
     assert_never_forbidden(&trimtab);
     Ok(())
 }
