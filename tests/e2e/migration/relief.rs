@@ -82,6 +82,8 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
 
     // The lead is handed over on SIGTERM.
     assert!(stage.trimtab.terminate().await?.success());
+    // It calls the port that has just closed, and would place an early replacement unseen.
+    stage.scheduler.kill();
     let active = settings(json!({"reviewAfter": "1s", "keepFor": "8s"}));
     stage.trimtab = start_with_shipped_rights(&stage.sandbox, &active).await?;
     wait_for_metric(&stage.trimtab, "trimtab_leader", |leads| leads == 1.0).await?;
