@@ -51,6 +51,7 @@ impl Timestamp {
         Self(since_epoch)
     }
 
+    #[cfg(test)]
     pub const fn from_secs(since_epoch: i64) -> Self {
         Self(since_epoch.saturating_mul(1000))
     }

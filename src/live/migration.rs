@@ -1,5 +1,10 @@
 //! The PodMigration resource. `manifests/crds/` is generated from these types.
 
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "printer columns repeat their types"
+)]
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
