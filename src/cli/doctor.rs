@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::place::AdminPort;
-use super::{Failure, block_on, print_columns};
-use crate::live::config::Config;
+use super::{Failure, block_on, load_config, print_columns};
+
 use crate::live::{self, Verdict};
 
 /// Check everything that trimtab depends on, and say how to mend what is wrong
@@ -21,13 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let config = args
-        .config
-        .as_deref()
-        .map(Config::load)
-        .transpose()
-        .map_err(Failure::input)?
-        .unwrap_or_default();
+    let config = load_config(args.config.as_deref())?;
     block_on(async {
         let findings = live::diagnose(
             args.admin.place.connect().await?,

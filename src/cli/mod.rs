@@ -10,10 +10,13 @@ mod simulate;
 mod train;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::live::config::Config;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -82,6 +85,11 @@ pub fn run() -> ExitCode {
     };
     eprintln!("error: {error:#}");
     ExitCode::from(status)
+}
+
+fn load_config(path: Option<&Path>) -> Result<Config, Failure> {
+    path.map_or_else(|| Ok(Config::default()), Config::load)
+        .map_err(Failure::input)
 }
 
 fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::{Failure, block_on, stop_signal};
-use crate::live::config::Config;
+use super::{Failure, block_on, load_config, stop_signal};
+
 use crate::live::{self, Server, telemetry};
 
 /// Answer kube-scheduler as its extender, in the cluster of KUBECONFIG or of the pod's account
@@ -17,13 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let config = args
-        .config
-        .as_deref()
-        .map(Config::load)
-        .transpose()
-        .map_err(Failure::input)?
-        .unwrap_or_default();
+    let config = load_config(args.config.as_deref())?;
     telemetry::start_logging(&config.log);
     let metrics = telemetry::start_metrics()?;
     block_on(async {

@@ -93,7 +93,7 @@ impl Leader {
         let open = self.open.clone();
         let (cluster, plan, unmovable, immovable) = tokio::task::spawn_blocking(move || {
             let unmovable = count_unmovable(&cluster, &gate);
-            let immovable = immovable_nodes(&cluster, &gate, &app.config.placement);
+            let mut immovable = immovable_nodes(&cluster, &gate, &app.config.placement);
             suppose_finished(&mut cluster, &open, gate.now);
             let plan = app.planner.lock().plan(
                 &mut cluster,
