@@ -95,12 +95,17 @@ impl Leader {
             let unmovable = count_unmovable(&cluster, &gate);
             let mut immovable = immovable_nodes(&cluster, &gate, &app.config.placement);
             suppose_finished(&mut cluster, &open, gate.now);
-            let plan = app.planner.lock().plan(
+            let mut plan = app.planner.lock().plan(
                 &mut cluster,
                 &gate,
                 &mut app.valuer.lock(),
                 &app.config.placement,
             );
+            // A node that is shedding pods is judged once they have landed.
+            let shedding = |name: &Name| gate.in_flight.iter().any(|other| other.source == *name);
+            plan.short_of_room
+                .retain(|&node| !shedding(&cluster.node(node).spec().name));
+            immovable.retain(|(node, _)| !shedding(node));
             (cluster, plan, unmovable, immovable)
         })
         .await?;
