@@ -34,7 +34,8 @@ async fn the_demo_shows_a_gain_and_its_kept_cluster_answers_until_ctrl_c() -> Re
         .split_whitespace()
         .map(str::parse)
         .collect::<Result<Vec<f64>, _>>()?;
-    assert!(figures[1] < 0.6 * figures[0], "{output}");
+    // The stock scheduler's figure depends on the order in which the pods happen to come.
+    assert!(figures[1] < figures[0].min(0.06), "{output}");
     assert!(output.contains("The model ranked 64 pods"), "{output}");
 
     let stressed = output

@@ -72,7 +72,7 @@ pub fn relief(relief: &Relief) -> String {
         text += &row(&node_name(index), &bar(before), &bar(after));
     }
     text + &format!(
-        "\n{moves} pods moved in {} s, and {landed} of them landed on the node planned.",
+        "\nPods moved in {} s: {moves}. Landed on the node planned: {landed}.",
         took.as_secs()
     )
 }

@@ -9,6 +9,8 @@ use crate::sandbox::{Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_un
 
 /// With the node's own pods, this takes it to about 100%.
 const STRESS: &str = "3800m";
+/// Between two plans nothing is in flight either, so rest alone is not the end.
+const COOLED: f32 = 0.85;
 /// The demo reports whatever has happened by then.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Seconds where the defaults have minutes.
@@ -41,7 +43,7 @@ pub async fn relieve(sandbox: &Sandbox) -> Result<(Relief, (Trimtab, Process))> 
         )
         .await?;
     sandbox.wait_for_ready("app=stress", 1).await?;
-    let utilization = || {
+    let utilization = || -> Vec<f32> {
         sandbox
             .load()
             .node_usage()
@@ -62,7 +64,8 @@ pub async fn relieve(sandbox: &Sandbox) -> Result<(Relief, (Trimtab, Process))> 
     let at_rest = async || {
         let pending = trimtab.metric("trimtab_migrations_in_flight").await?
             + trimtab.metric("trimtab_planned_moves").await?;
-        Ok(moves().await? > 0.0 && pending == 0.0)
+        let cooled = utilization()[0] < COOLED;
+        Ok(moves().await? > 0.0 && pending == 0.0 && cooled)
     };
     if wait_until("the rebalancer is at rest", PATIENCE, at_rest)
         .await

@@ -189,22 +189,28 @@ async fn recreate_keeps_its_copy_while_an_eviction_from_before_a_crash_may_still
         "trial",
     )
     .await?;
-    ensure!(
-        stage
-            .kill_during("bare", "bare", Entering("Evicting"))
+    // A busy machine may be late with the kill.
+    let mut names = ["first", "second", "third"].into_iter();
+    let name = loop {
+        let name = names.next().context("always killed it too late")?;
+        if stage
+            .kill_during(name, "bare", Entering("Evicting"))
             .await?
-            == "Evicting",
-        "killed it too late"
-    );
+            == "Evicting"
+        {
+            break name;
+        }
+        stage.trimtab.restart().await?;
+    };
     for _ in 0..2 {
         stage.trimtab.restart().await?;
         wait_for_metric(&stage.trimtab, PLANS, |plans| plans > 0.0).await?;
-        stage.phase("bare", "RollingBack").await?;
+        stage.phase(name, "RollingBack").await?;
     }
     Api::<Pod>::default_namespaced(stage.sandbox.client())
         .delete("bare", &Default::default())
         .await?;
-    assert_eq!(stage.outcome("bare").await?, "Landed");
+    assert_eq!(stage.outcome(name).await?, "Landed");
     assert_ne!(stage.sole_pod("bare").await?.uid(), old.uid());
     Ok(())
 }
