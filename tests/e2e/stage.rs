@@ -79,8 +79,11 @@ pub async fn wait_for_metric(
     .await
 }
 
-/// Waits for a poll that began after this call.
+/// Waits until trimtab has a sample that was taken after this call.
 pub async fn next_sample(trimtab: &Trimtab) -> Result<()> {
+    // The metrics API stamps whole seconds, and trimtab takes a repeated stamp for a repeated sample.
+    let into_second = jiff::Timestamp::now().subsec_millisecond().unsigned_abs();
+    tokio::time::sleep(Duration::from_millis((1000 - into_second).into())).await;
     let before = trimtab.metric(POLLS).await?;
     wait_for_metric(trimtab, POLLS, |polls| polls >= before + 3.0).await
 }
