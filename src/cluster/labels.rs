@@ -1,5 +1,7 @@
 //! Labels, and the selectors that match them.
 
+use serde::{Deserialize, Serialize};
+
 use super::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,6 +14,10 @@ impl Labels {
             .binary_search_by(|(candidate, _)| (**candidate).cmp(key))
             .ok()?;
         Some(&self.0[found].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
     }
 }
 
@@ -26,7 +32,7 @@ impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Test {
     In(Vec<Name>),
     NotIn(Vec<Name>),
@@ -57,7 +63,7 @@ impl Test {
 }
 
 /// Tests by label key, all of which must pass. The empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Selector(pub Vec<(Name, Test)>);
 
 impl Selector {

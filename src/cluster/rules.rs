@@ -1,8 +1,13 @@
 //! What a pod's spec says about where it wants to run.
+//!
+//! Recordings hold these types as serde writes them, so a rename here changes their format.
+
+use serde::{Deserialize, Serialize};
 
 use super::{Name, NodeSpec, ObjectName, Selector, Test};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Rules {
     pub tolerations: Vec<Toleration>,
     pub node_selector: Selector,
@@ -26,7 +31,8 @@ pub struct Rules {
 }
 
 /// Pods, and the topology label by which to be near to or apart from them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodTerm {
     /// `None` matches no pod.
     pub labels: Option<Selector>,
@@ -36,7 +42,8 @@ pub struct PodTerm {
     pub topology_key: Name,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Spread {
     pub pods: PodTerm,
     pub max_skew: u32,
@@ -47,7 +54,7 @@ pub struct Spread {
     pub honours_taints: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct HostPort {
     /// `None` is every address.
     pub address: Option<Name>,
@@ -63,7 +70,8 @@ impl HostPort {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub labels: Selector,
     /// Tests on the node's name.
@@ -80,14 +88,14 @@ impl NodeTerm {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Taint {
     pub key: Name,
     pub value: Name,
@@ -95,7 +103,8 @@ pub struct Taint {
 }
 
 /// A field that is `None` matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     pub key: Option<Name>,
     pub value: Option<Name>,

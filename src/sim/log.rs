@@ -10,6 +10,7 @@ use super::lineup::PolicyName;
 use super::simulation::Run;
 use super::world::World;
 use crate::decide::objective::tier_factor;
+use crate::store::inert;
 
 /// Returns the seed's folder.
 pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
@@ -29,7 +30,7 @@ pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
         let cap = (world.scenario.max_pod_cores, pod.limit.memory as u64);
         (
             index,
-            pod.workload,
+            inert(pod.workload),
             pod.offset * step,
             pod.factor,
             request,
@@ -71,7 +72,7 @@ pub fn write_placements(folder: &Path, policy: PolicyName, run: &Run) -> Result<
     )
 }
 
-fn write(
+pub(super) fn write(
     folder: &Path,
     name: &str,
     header: &str,

@@ -1,8 +1,13 @@
-//! Files that trimtab reads and writes, other than models.
+//! Files that trimtab reads and writes: traces, recordings, and the store that models are kept in.
 
+pub mod bucket;
+pub mod import;
+pub mod models;
 pub mod network;
+pub mod recording;
 pub mod trace;
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -18,4 +23,13 @@ fn decode<'a>(mut input: impl BufRead + 'a) -> io::Result<impl Read + 'a> {
         Box::new(input)
     };
     Ok(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes))
+}
+
+/// Text for a CSV cell, which a spreadsheet will show and not run as a formula.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        Cow::Owned(format!("'{text}"))
+    } else {
+        Cow::Borrowed(text)
+    }
 }

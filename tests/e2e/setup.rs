@@ -342,7 +342,7 @@ async fn the_tests_own_programs_are_fetched_or_asked_for_by_name() -> Result<()>
     assert!(fs::read_to_string(machine.tool("bin/helm"))?.contains("4.2.0"));
     assert!(fs::read_to_string(machine.tool("bin/promtool"))?.contains("promtool"));
 
-    for name in ["buildah", "chromium"] {
+    for name in ["buildah", "chromium", "weed"] {
         write_program(&machine.path("path").join(name), "")?;
     }
     machine.setup(&[]).await?;

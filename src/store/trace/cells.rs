@@ -8,9 +8,9 @@ use super::Fault;
 use crate::cluster::parse_quantity;
 
 /// Past the year 5000 as seconds, so more likely a finer unit.
-const MAX_EPOCH_SECONDS: f64 = 1e11;
-const MAX_CORES: f64 = 1e5;
-const MAX_BYTES: f64 = 1e16;
+pub const MAX_EPOCH_SECONDS: f64 = 1e11;
+pub const MAX_CORES: f64 = 1e5;
+pub const MAX_BYTES: f64 = 1e16;
 
 /// Reads cells, and remembers the first line of each notation whose meaning depends on the
 /// rest of the file.

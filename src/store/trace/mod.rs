@@ -15,6 +15,8 @@ use std::time::Duration;
 
 use crate::cluster::Usage;
 use cells::Notation;
+pub(super) use cells::{MAX_BYTES, MAX_CORES, MAX_EPOCH_SECONDS};
+pub(super) use resample::is_workload_name;
 use resample::{Sample, Samples};
 use table::Table;
 

@@ -37,10 +37,7 @@ impl Samples {
         }
         if let Some(samples) = self.by_workload.get_mut(workload) {
             samples.push(sample);
-        } else if workload.is_empty()
-            || workload.len() > MAX_NAME_BYTES
-            || workload.iter().any(u8::is_ascii_control)
-        {
+        } else if !is_workload_name(workload) {
             return Err(format!(
                 "the workload needs a name of 1 to {MAX_NAME_BYTES} bytes, with no control characters"
             ));
@@ -92,6 +89,10 @@ impl Samples {
         }
         Ok(series)
     }
+}
+
+pub fn is_workload_name(name: &[u8]) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.iter().any(u8::is_ascii_control)
 }
 
 fn sort_and_drop_repeats(workload: &[u8], samples: &mut Vec<Sample>) -> Result<(), Fault> {

@@ -1,0 +1,131 @@
+//! `trimtab import`: a public trace, from its publisher's format to trimtab's.
+
+use std::fmt::Write as _;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, write::GzEncoder};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Failure;
+use super::output::replace_file;
+use crate::store::import::{self, Alibaba, Bitbrains, Borg, Format, Tally};
+
+/// Between lines of progress, where there is no terminal to draw a bar on.
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+
+/// Convert a public trace from its publisher's raw format to a usage trace for --trace
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    publisher: Publisher,
+}
+
+#[derive(clap::Subcommand)]
+enum Publisher {
+    /// Google's cluster trace of 2011: task_usage, and task_events for the requests
+    Borg {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        format: Borg,
+    },
+    /// Alibaba's cluster trace of 2018: container_usage with container_meta, or else machine_usage
+    Alibaba {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        format: Alibaba,
+    },
+    /// Bitbrains (GWA-T-12): one file for each VM
+    Bitbrains(Files),
+}
+
+#[derive(clap::Args)]
+struct Files {
+    /// The publisher's CSV files, plain or gzipped, or folders of them
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Where to write the trace; gzipped if the name ends in .gz [default: stdout]
+    #[arg(long, short, value_name = "FILE", alias = "output")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    match args.publisher {
+        Publisher::Borg { files, format } => files.convert(format),
+        Publisher::Alibaba { files, format } => files.convert(format),
+        Publisher::Bitbrains(files) => files.convert(Bitbrains::default()),
+    }
+    .map_err(Failure::input)
+}
+
+impl Files {
+    fn convert(self, format: impl Format) -> Result<()> {
+        let files = format.choose(import::find(&self.paths)?)?;
+        let out = self.out.as_deref().filter(|&out| out != Path::new("-"));
+        if let Some(out) = out.and_then(|out| out.canonicalize().ok()) {
+            let is_out = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == out);
+            ensure!(!files.iter().any(is_out), "{} is one of the inputs", out.display());
+        }
+        let sizes = files.iter().filter_map(|file| file.metadata().ok());
+        let bytes = sizes.map(|file| file.len()).sum();
+        eprintln!("Reading {} in {} files.", indicatif::BinaryBytes(bytes), files.len());
+
+        let write = |out: &mut dyn Write| {
+            let tally = with_progress(bytes, |bar| import::import(format, &files, out, bar))?;
+            ensure!(tally.written > 0, "no row could be used. {}", skips(&tally));
+            Ok(tally)
+        };
+        let tally = match out {
+            None => write(&mut io::stdout().lock())?,
+            Some(path) if path.extension().is_some_and(|it| it == "gz") => {
+                replace_file(path, |file| {
+                    let mut packed = GzEncoder::new(BufWriter::new(file), Compression::fast());
+                    let tally = write(&mut packed)?;
+                    packed.finish()?.flush().context("cannot write the trace")?;
+                    Ok(tally)
+                })?
+            }
+            Some(path) => replace_file(path, |file| write(file))?,
+        };
+        let place = out.map_or("stdout".into(), |path| path.display().to_string());
+        eprintln!("Wrote {} rows to {place}. {}", tally.written, skips(&tally));
+        Ok(())
+    }
+}
+
+fn skips(tally: &Tally) -> String {
+    let total: u64 = tally.skipped.values().map(|(count, _)| count).sum();
+    let mut text = format!("Skipped {total} rows{}", if total > 0 { ':' } else { '.' });
+    for (cause, (count, first)) in &tally.skipped {
+        let _ = write!(text, "\n{count:>10}  {cause} (first: {first})");
+    }
+    text
+}
+
+fn with_progress<T>(bytes: u64, work: impl FnOnce(&ProgressBar) -> T) -> T {
+    let style = ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes}, {eta} left");
+    let bar = &ProgressBar::new(bytes).with_style(style.unwrap_or(ProgressStyle::default_bar()));
+    let (working, done) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        if !io::stderr().is_terminal() {
+            scope.spawn(move || {
+                let mut told = None;
+                while done.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
+                    let percent = 100 * bar.position() / bytes.max(1);
+                    if told.replace(percent) != Some(percent) {
+                        eprintln!("{}% read", percent.min(100));
+                    }
+                }
+            });
+        }
+        let result = work(bar);
+        drop(working);
+        bar.finish_and_clear();
+        result
+    })
+}

@@ -1,0 +1,299 @@
+//! The model store. Nothing in it is ever overwritten.
+//!
+//! For each kind of model, `KIND/versions/` holds files named by their SHA-256, and `KIND/log/`
+//! numbered entries, of which the last says which version is current. Only one writer can create
+//! the next entry, which makes a promotion atomic on a folder and on S3 alike.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::bucket::Bucket;
+use crate::model::MAX_FILE_MIB;
+
+const ALGORITHM: &str = "sha256:";
+const SHORTEST_PREFIX: usize = 6;
+
+/// A file's SHA-256, written as `sha256:` and 64 hex digits.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Digest(String);
+
+impl Digest {
+    pub fn of(content: &[u8]) -> Self {
+        let sum = Sha256::digest(content);
+        Self(sum.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+fn hex_digits(text: &str) -> String {
+    let text = text.trim().to_ascii_lowercase();
+    text.strip_prefix(ALGORITHM).unwrap_or(&text).to_owned()
+}
+
+impl FromStr for Digest {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let hex = hex_digits(text);
+        ensure!(
+            hex.len() == 64 && hex.bytes().all(|digit| digit.is_ascii_hexdigit()),
+            "expected a digest: sha256: and 64 hex digits"
+        );
+        Ok(Self(hex))
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{ALGORITHM}{}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Promote,
+    Rollback,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub number: u64,
+    pub at: jiff::Timestamp,
+    pub action: Action,
+    /// `None` leaves each server to the model that it started with.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub digest: Option<Digest>,
+    /// The entry whose state a rollback restores.
+    back_to: Option<u64>,
+}
+
+/// Why a version cannot be had. The store itself did answer.
+#[derive(Debug, thiserror::Error)]
+pub enum BadVersion {
+    #[error("{0} is missing")]
+    Missing(String),
+    #[error("{file} has the wrong checksum: its content is {found}")]
+    Checksum { file: String, found: Digest },
+}
+
+/// The models of one kind.
+#[derive(Clone)]
+pub struct Shelf {
+    bucket: Bucket,
+    kind: &'static str,
+}
+
+impl Shelf {
+    pub fn new(bucket: Bucket, kind: &'static str) -> Self {
+        Self { bucket, kind }
+    }
+
+    /// Adding a version again changes nothing.
+    pub async fn add(&self, onnx: Bytes) -> Result<Digest> {
+        let digest = Digest::of(&onnx);
+        if !self.bucket.put_new(&self.version(&digest), onnx).await? {
+            self.fetch(&digest).await?;
+        }
+        Ok(digest)
+    }
+
+    pub async fn fetch(&self, digest: &Digest) -> Result<Bytes> {
+        let name = self.version(digest);
+        let file = self.bucket.describe(&name);
+        let Some(onnx) = self.bucket.get(&name, MAX_FILE_MIB).await? else {
+            bail!(BadVersion::Missing(file));
+        };
+        let found = Digest::of(&onnx);
+        ensure!(found == *digest, BadVersion::Checksum { file, found });
+        Ok(onnx)
+    }
+
+    pub async fn versions(&self) -> Result<Vec<Digest>> {
+        self.names("versions", ".onnx").await
+    }
+
+    /// The versions whose digest starts so.
+    pub async fn matching(&self, start: &str) -> Result<Vec<Digest>> {
+        let (start, mut versions) = (hex_digits(start), self.versions().await?);
+        versions.retain(|digest| start.len() >= SHORTEST_PREFIX && digest.0.starts_with(&start));
+        Ok(versions)
+    }
+
+    /// The last entry of the log.
+    pub async fn head(&self) -> Result<Option<Entry>> {
+        match self.names("log", ".json").await?.into_iter().max() {
+            Some(number) => self.entry(number).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Oldest first.
+    pub async fn log(&self) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for number in self.names("log", ".json").await? {
+            entries.push(self.entry(number).await?);
+        }
+        Ok(entries)
+    }
+
+    /// Fails if the log has moved on from `head`, on which the caller based its choice.
+    pub async fn promote(&self, digest: &Digest, head: Option<&Entry>) -> Result<()> {
+        if head.is_some_and(|head| head.digest.as_ref() == Some(digest)) {
+            return Ok(());
+        }
+        let back_to = head.map(|head| head.number);
+        self.append(head, Action::Promote, Some(digest.clone()), back_to)
+            .await
+    }
+
+    /// Undoes the last promotion that still stands, and gives the version that is current again.
+    pub async fn roll_back(&self) -> Result<Option<Digest>> {
+        let head = self.head().await?.filter(|head| head.digest.is_some());
+        let head = head.with_context(|| {
+            format!(
+                "nothing to roll back: no {} model is promoted in {}",
+                self.kind, self.bucket.location
+            )
+        })?;
+        let (digest, back_to) = match head.back_to {
+            Some(number) => self.entry(number).await.map(|to| (to.digest, to.back_to))?,
+            None => (None, None),
+        };
+        self.append(Some(&head), Action::Rollback, digest.clone(), back_to)
+            .await?;
+        Ok(digest)
+    }
+
+    async fn append(
+        &self,
+        head: Option<&Entry>,
+        action: Action,
+        digest: Option<Digest>,
+        back_to: Option<u64>,
+    ) -> Result<()> {
+        let entry = Entry {
+            number: head.map_or(1, |head| head.number.saturating_add(1)),
+            at: jiff::Timestamp::now().round(jiff::Unit::Second)?,
+            action,
+            digest,
+            back_to,
+        };
+        let (name, text) = (self.page(entry.number), serde_json::to_string(&entry)?);
+        // A request that was sent again may have met its own first attempt.
+        ensure!(
+            self.bucket.put_new(&name, (text + "\n").into()).await?
+                || self.entry(entry.number).await? == entry,
+            "someone else changed the current {} model meanwhile, so nothing was changed",
+            self.kind
+        );
+        Ok(())
+    }
+
+    async fn entry(&self, number: u64) -> Result<Entry> {
+        let name = self.page(number);
+        let text = self.bucket.get(&name, 1).await?;
+        let read = || {
+            let entry: Entry = serde_json::from_slice(&text.context("it is missing")?)?;
+            ensure!(entry.number == number, "its number is {}", entry.number);
+            Ok(entry)
+        };
+        read().with_context(|| self.bucket.describe(&name))
+    }
+
+    async fn names<T: FromStr>(&self, folder: &str, ending: &str) -> Result<Vec<T>> {
+        let entries = self.bucket.list(&format!("{}/{folder}", self.kind)).await?;
+        Ok(entries
+            .iter()
+            .filter_map(|entry| entry.name.strip_suffix(ending)?.parse().ok())
+            .collect())
+    }
+
+    fn version(&self, digest: &Digest) -> String {
+        format!("{}/versions/{}.onnx", self.kind, digest.0)
+    }
+
+    fn page(&self, number: u64) -> String {
+        format!("{}/log/{number:08}.json", self.kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::bucket::Location;
+
+    fn shelf(folder: &tempfile::TempDir) -> Shelf {
+        let bucket = Bucket::open(&Location::Local(folder.path().into())).unwrap();
+        Shelf::new(bucket, "placement")
+    }
+
+    async fn promote(shelf: &Shelf, content: &'static str) -> Option<Digest> {
+        let digest = shelf.add(content.into()).await.unwrap();
+        let head = shelf.head().await.unwrap();
+        shelf.promote(&digest, head.as_ref()).await.unwrap();
+        Some(digest)
+    }
+
+    #[tokio::test]
+    async fn rollbacks_walk_back_through_the_promotions_that_still_stand() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = shelf(&folder);
+        let first = promote(&shelf, "first").await;
+        promote(&shelf, "bad").await;
+        assert_eq!(shelf.roll_back().await.unwrap(), first);
+        promote(&shelf, "third").await;
+        promote(&shelf, "third").await;
+        assert_eq!(shelf.roll_back().await.unwrap(), first);
+        assert_eq!(shelf.roll_back().await.unwrap(), None);
+        assert!(shelf.roll_back().await.is_err());
+        assert_eq!(shelf.log().await.unwrap().len(), 6);
+    }
+
+    #[tokio::test]
+    async fn of_promotions_that_race_exactly_one_wins() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = shelf(&folder);
+        let rivals: Vec<_> = (0..8_u8).map(|rival| Digest::of(&[rival])).collect();
+        let attempts = rivals.iter().map(|digest| shelf.promote(digest, None));
+        let outcomes = futures::future::join_all(attempts).await;
+        let winners: Vec<_> = (0..8).filter(|&rival| outcomes[rival].is_ok()).collect();
+        let current = shelf.head().await.unwrap().unwrap().digest.unwrap();
+        assert!(matches!(winners[..], [winner] if rivals[winner] == current));
+    }
+
+    #[tokio::test]
+    async fn an_altered_version_is_neither_served_nor_overwritten() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = shelf(&folder);
+        let digest = shelf.add("abc".into()).await.unwrap();
+        assert!(digest.to_string().starts_with("sha256:ba7816bf8f01cfea"));
+        std::fs::write(folder.path().join(shelf.version(&digest)), "abd").unwrap();
+        for refusal in [
+            shelf.fetch(&digest).await.unwrap_err(),
+            shelf.add("abc".into()).await.unwrap_err(),
+        ] {
+            assert!(refusal.to_string().contains("wrong checksum"), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Reads a recording's segments, in the order of their names.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::StreamExt;
+use serde_json::Value;
+
+use super::codec::Decoder;
+use super::timeline::Builder;
+use super::wire::{FORMAT, Header, VERSION};
+use super::{Frame, Timeline};
+use crate::cluster::Timestamp;
+use crate::store::bucket::{Bucket, Location};
+use crate::store::decode;
+
+const LARGEST_SEGMENT_MIB: u64 = 1024;
+const LONGEST_LINE: u64 = 256 << 20;
+const READ_AHEAD: usize = 4;
+/// In seconds. The models were trained on the longest, and a short recording gets a finer one.
+const STEPS: [u64; 5] = [300, 60, 15, 5, 1];
+const FEWEST_STEPS: u32 = 100;
+
+#[derive(Clone, Copy, Default)]
+pub struct Selection {
+    pub step: Option<Duration>,
+    /// How much of the recording's end to read.
+    pub last: Option<Duration>,
+}
+
+/// `location` is a recording, or one segment of it.
+pub async fn read(location: &Location, selection: Selection) -> Result<Timeline> {
+    let (bucket, names) = segments(location).await?;
+    let fetch = async |name: &String| {
+        // A recorder may have deleted it since it was listed.
+        let content = bucket.get(name, LARGEST_SEGMENT_MIB).await?;
+        anyhow::Ok((bucket.describe(name), content))
+    };
+    let extent = async |names: &mut dyn Iterator<Item = &String>| {
+        for name in names {
+            let (file, content) = fetch(name).await?;
+            let mut extent: Option<(Timestamp, Timestamp, Duration)> = None;
+            let note = |frame: Frame, interval| {
+                extent = Some((extent.map_or(frame.at, |it| it.0), frame.at, interval));
+                Ok(())
+            };
+            frames(&content.unwrap_or_default(), note).context(file)?;
+            if let Some(extent) = extent {
+                return Ok(extent);
+            }
+        }
+        bail!("{location} holds no whole interval")
+    };
+    let (first, _, interval) = extent(&mut names.iter()).await?;
+    let (_, last, last_interval) = extent(&mut names.iter().rev()).await?;
+    let from = selection.last.map(|span| last + last_interval - span);
+    let span = last.since(from.map_or(first, |from| from.max(first)));
+
+    let step = selection.step.unwrap_or_else(|| step_for(span, interval));
+    let mut builder = Builder::new(step, from);
+    let mut contents = futures::stream::iter(&names).map(&fetch).buffered(READ_AHEAD);
+    while let Some(fetched) = contents.next().await {
+        let (file, Some(content)) = fetched? else {
+            continue;
+        };
+        let torn = frames(&content, |frame, interval| builder.add(frame, interval));
+        if let Some(line) = torn.with_context(|| file.clone())? {
+            builder.warn(format!("{file} is cut short at line {line}; the lines before it are used"));
+        }
+    }
+    builder.finish().with_context(|| location.to_string())
+}
+
+fn step_for(span: Duration, interval: Duration) -> Duration {
+    let mut steps = STEPS.map(Duration::from_secs).into_iter();
+    let step = steps.find(|&step| step * FEWEST_STEPS <= span);
+    let finest = Duration::from_secs(interval.as_secs_f64().ceil() as u64);
+    step.unwrap_or_default().max(finest)
+}
+
+async fn segments(location: &Location) -> Result<(Bucket, Vec<String>)> {
+    if let Location::Local(path) = location
+        && path.is_file()
+    {
+        let path = path.canonicalize()?;
+        let folder = Location::Local(path.parent().unwrap_or(Path::new("/")).into());
+        let name = path.file_name().unwrap_or_default().display().to_string();
+        return Ok((Bucket::open(&folder)?, vec![name]));
+    }
+    let bucket = Bucket::open(location)?;
+    let entries = bucket.list("").await?.into_iter();
+    let is_segment = |name: &String| {
+        !name.starts_with('.') && name.trim_end_matches(".gz").ends_with(".jsonl")
+    };
+    let names: Vec<_> = entries.map(|entry| entry.name).filter(is_segment).collect();
+    ensure!(
+        !names.is_empty(),
+        "{location} holds no recording: no file there ends in .jsonl.gz or .jsonl"
+    );
+    Ok((bucket, names))
+}
+
+/// Hands over each frame with its interval. Gives the line at which the segment is torn, if it is.
+pub(super) fn frames(
+    segment: &[u8],
+    mut each: impl FnMut(Frame, Duration) -> Result<()>,
+) -> Result<Option<u64>> {
+    let mut text = BufReader::new(decode(segment)?);
+    let (mut decoder, mut interval, mut line) = (Decoder::default(), None, Vec::new());
+    for number in 1.. {
+        line.clear();
+        match text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line) {
+            Ok(0) => break,
+            Ok(length) if length as u64 == LONGEST_LINE => {
+                bail!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)
+            }
+            Ok(_) if line.trim_ascii().is_empty() => continue,
+            Ok(_) => {}
+            Err(_) => return Ok(Some(number)),
+        }
+        let read = match interval {
+            None => header(&line).map(|header| interval = Some(header.interval)),
+            Some(interval) => serde_json::from_slice(line.trim_ascii_end())
+                .map_err(anyhow::Error::from)
+                .and_then(|record| each(decoder.decode(record)?, interval)),
+        };
+        if let Err(cause) = read {
+            let is_last = || text.fill_buf().is_ok_and(<[u8]>::is_empty);
+            let unparsable = serde_json::from_slice::<serde::de::IgnoredAny>(&line).is_err();
+            let begun = interval.is_some() || line.starts_with(b"{") || line.starts_with(b"\0");
+            if unparsable && begun && { is_last }() {
+                return Ok(Some(number));
+            }
+            // serde_json counts lines within the one that it was given.
+            let cause = cause.to_string().replace(" at line 1 column", " at column");
+            return Err(anyhow!("line {number}: {cause}"));
+        }
+    }
+    Ok(None)
+}
+
+fn header(line: &[u8]) -> Result<Header> {
+    let keys: Value = serde_json::from_slice(line).unwrap_or_default();
+    ensure!(
+        keys["format"] == FORMAT,
+        "not a recording from `trimtab record`; a usage trace in CSV is given with --trace"
+    );
+    let version = keys["version"].as_u64().filter(|&version| version > 0);
+    let version = version.context("the format's version is missing")?;
+    ensure!(
+        version <= VERSION,
+        "the recording has format version {version}, but this trimtab reads only up to {VERSION}; use a newer trimtab"
+    );
+    let header: Header = serde_json::from_value(keys)?;
+    ensure!(
+        (Duration::from_millis(1)..=Duration::from_secs(24 * 3600)).contains(&header.interval),
+        "the interval is not from 1ms to 24h"
+    );
+    Ok(header)
+}

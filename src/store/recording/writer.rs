@@ -1,0 +1,184 @@
+//! Writes frames into segments, starts new ones, and deletes the oldest.
+
+use std::fmt;
+use std::io::Write;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use flate2::{Compression, write::GzEncoder};
+use serde::Deserialize;
+
+use super::codec::Encoder;
+use super::wire::{FORMAT, Source, VERSION};
+use super::{Frame, civil};
+use crate::cluster::{Timestamp, parse_quantity};
+use crate::store::bucket::Bucket;
+
+const ENDING: &str = ".jsonl.gz";
+const TIME_IN_NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
+/// A segment is held in memory, and S3 gets the whole of it at every interval.
+const LARGEST_SEGMENT: u64 = 8 << 20;
+/// So that keeping to the cap costs only a small part of the history at a time.
+const FEWEST_SEGMENTS: u64 = 8;
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "serde_json::Value")]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bytes = parse_quantity(text).unwrap_or(0.0);
+        ensure!(bytes >= 1024.0, "expected a size from 1Ki on, such as 500Mi or 2Gi");
+        Ok(Self(bytes as u64))
+    }
+}
+
+impl TryFrom<serde_json::Value> for Size {
+    type Error = anyhow::Error;
+
+    fn try_from(text_or_number: serde_json::Value) -> Result<Self> {
+        text_or_number.to_string().trim_matches('"').parse()
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        indicatif::BinaryBytes(self.0).fmt(f)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most recorded time that a segment holds.
+    pub rotate_every: Duration,
+    pub max_size: Option<Size>,
+}
+
+pub struct Writer {
+    bucket: Bucket,
+    header: String,
+    limits: Limits,
+    segment: Option<Segment>,
+    /// The recording's other segments and their sizes, oldest first. Listed once a segment.
+    others: Option<Vec<(String, u64)>>,
+}
+
+struct Segment {
+    name: String,
+    begun: Timestamp,
+    encoder: Encoder,
+    content: Vec<u8>,
+    stored: usize,
+}
+
+impl Segment {
+    /// Each line is a gzip member of its own, so a torn one takes no other with it.
+    fn push(&mut self, line: &[u8]) -> Result<()> {
+        let mut member = GzEncoder::new(&mut self.content, Compression::default());
+        member.write_all(line)?;
+        member.write_all(b"\n")?;
+        Ok(member.try_finish()?)
+    }
+}
+
+impl Writer {
+    pub fn new(bucket: Bucket, source: Source, interval: Duration, limits: Limits) -> Self {
+        let header = serde_json::json!({
+            "format": FORMAT,
+            "version": VERSION,
+            "interval": humantime::format_duration(interval).to_string(),
+            "source": source,
+        });
+        Self {
+            bucket,
+            header: header.to_string(),
+            limits,
+            segment: None,
+            others: None,
+        }
+    }
+
+    /// Stores what is left of a segment that `next` has no place in. If that fails, it is given up.
+    pub async fn rotate_for(&mut self, next: Timestamp) -> Result<()> {
+        let cap = self.limits.max_size.map_or(u64::MAX, |size| size.0);
+        let full = self.segment.as_ref().is_some_and(|segment| {
+            next.since(segment.begun) >= self.limits.rotate_every
+                || segment.content.len() as u64 >= LARGEST_SEGMENT.min(cap / FEWEST_SEGMENTS)
+        });
+        if !full {
+            return Ok(());
+        }
+        let flushed = self.flush().await;
+        (self.segment, self.others) = (None, None);
+        flushed
+    }
+
+    /// Only encodes, which for a large cluster takes long enough to keep off an async thread.
+    pub fn push(&mut self, frame: &Frame) -> Result<()> {
+        let segment = match &mut self.segment {
+            Some(segment) => segment,
+            none => {
+                // Two recorders may start in the same interval.
+                let writer = jiff::Timestamp::now().subsec_nanosecond() / 1000;
+                let time = civil(frame.at).strftime(TIME_IN_NAME);
+                let segment = none.insert(Segment {
+                    name: format!("{time}-{writer:06}{ENDING}"),
+                    begun: frame.at,
+                    encoder: Encoder::default(),
+                    content: Vec::new(),
+                    stored: 0,
+                });
+                segment.push(self.header.as_bytes())?;
+                segment
+            }
+        };
+        let record = segment.encoder.encode(frame);
+        segment.push(&serde_json::to_vec(&record)?)
+    }
+
+    /// Makes every frame so far durable. After a failure, the next call catches up.
+    pub async fn flush(&mut self) -> Result<()> {
+        // Room comes first, or a full disk would stay full; but the frames matter more.
+        let trimmed = self.trim().await;
+        if let Some(segment) = &mut self.segment
+            && segment.stored < segment.content.len()
+        {
+            let Segment { name, content, .. } = &*segment;
+            self.bucket.extend(name, content, segment.stored).await?;
+            segment.stored = content.len();
+        }
+        trimmed
+    }
+
+    /// Deletes the oldest segments, and never a file that trimtab did not name.
+    async fn trim(&mut self) -> Result<()> {
+        let (Some(Size(cap)), Some(segment)) = (self.limits.max_size, &self.segment) else {
+            return Ok(());
+        };
+        let others = match &mut self.others {
+            Some(others) => others,
+            none => {
+                let entries = self.bucket.list("").await?.into_iter();
+                let others = entries.filter(|it| is_own(&it.name) && it.name != segment.name);
+                none.insert(others.map(|it| (it.name, it.bytes)).collect())
+            }
+        };
+        let own = segment.content.len() as u64;
+        while let Some((oldest, _)) = others.first()
+            && own + others.iter().map(|(_, bytes)| bytes).sum::<u64>() > cap
+        {
+            self.bucket.delete(oldest).await?;
+            others.remove(0);
+        }
+        Ok(())
+    }
+}
+
+fn is_own(name: &str) -> bool {
+    let time = name.strip_suffix(ENDING).and_then(|it| it.split_once('-'));
+    time.is_some_and(|(time, _)| time.parse::<jiff::Timestamp>().is_ok())
+}
