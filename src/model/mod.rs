@@ -5,7 +5,9 @@
 
 mod dense;
 mod file;
+mod kind;
 mod proto;
+mod ranges;
 mod runtime;
 #[cfg(test)]
 mod tests;
@@ -23,11 +25,13 @@ use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
 use crate::decide::value::{ModelError, ValueModel};
 pub use dense::{Dense, Layer};
 use file::Contract;
+pub use kind::{Kind, add_property, property};
+pub use ranges::Ranges;
 use runtime::Runtime;
 
 const SHIPPED: &[u8] = include_bytes!("../../onnx/placement.onnx");
 const SHIPPED_MIGRATION: &[u8] = include_bytes!("../../onnx/migration.onnx");
-const MAX_FILE_MIB: u64 = 16;
+pub const MAX_FILE_MIB: u64 = 16;
 const PLACEMENT: Contract = Contract {
     kind: "placement",
     schema: SCHEMA_VERSION,
@@ -197,10 +201,7 @@ impl Network {
         };
         read_bounded(path)
             .and_then(|onnx| Self::from_onnx(contract, &onnx, engine))
-            .map_err(|cause| LoadError::InFile {
-                path: path.to_owned(),
-                cause: Box::new(cause),
-            })
+            .map_err(|cause| cause.in_file(path))
     }
 
     fn from_onnx(contract: Contract, onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {

@@ -1,5 +1,7 @@
 //! trimtab as a simulated policy: the server's `Cluster` and `decide`, fed from virtual time.
 
+mod recorded;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -118,6 +120,7 @@ impl Controller {
             steering: FxHashMap::default(),
             fallbacks: 0,
         }
+        .recast(world.recorded.as_ref())
     }
 
     pub fn with_payback(mut self, payback: Duration) -> Self {
@@ -264,6 +267,10 @@ impl Policy for Controller {
             schedulable: present,
             ..spec
         });
+    }
+
+    fn node_described(&mut self, spec: &NodeSpec) {
+        self.cluster.apply_node(spec.clone());
     }
 
     fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {

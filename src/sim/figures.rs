@@ -2,8 +2,11 @@
 
 use serde::Serialize;
 
+use super::scenario::DAY;
+use super::simulation::{Cause, Placement};
+use super::world::World;
 use crate::cluster::Usage;
-use crate::decide::objective::{Weights, slowdown};
+use crate::decide::objective::{COST_OF_A_MOVE_A_NODE_A_DAY, Objective, Weights, slowdown, tier_factor};
 
 pub const HOT_ABOVE: f32 = 0.9;
 const MEMORY_PRESSURE_ABOVE: f32 = 0.95;
@@ -58,6 +61,30 @@ impl Figures {
             }),
             nodes_in_use: nodes_in_use as f64,
             ..Self::default()
+        }
+    }
+
+    /// The mean of the scored steps, with the cost of the moves. `nodes` and `pods` are how many
+    /// there were on average.
+    pub fn of_run(world: &World, scored: &[Self], placements: &[Placement], (nodes, pods): (f64, f64)) -> Self {
+        let days = world.scenario.step.div_duration_f64(DAY) * scored.len() as f64;
+        let moves = || placements.iter().filter(|placement| placement.cause == Cause::Move);
+        let weighted_moves: f64 = moves()
+            .map(|placement| f64::from(tier_factor(world.pods[placement.pod].tier)))
+            .sum();
+        let mean = Self::mean(scored);
+        let objective = match world.scenario.objective {
+            Objective::Pack => mean.nodes_in_use,
+            Objective::Balance => {
+                mean.objective
+                    + f64::from(Weights::default().round_trip_cost(mean.round_trip_ms as f32))
+                    + f64::from(COST_OF_A_MOVE_A_NODE_A_DAY) * weighted_moves / nodes / days
+            }
+        };
+        Self {
+            objective,
+            moves_per_pod_day: moves().count() as f64 / pods / days,
+            ..mean
         }
     }
 

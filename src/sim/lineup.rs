@@ -13,12 +13,12 @@ use super::peers::koordinator::{self, Koordinator};
 use super::peers::random::Random;
 use super::peers::trimaran::{self, Trimaran};
 use super::policy::Stock;
+use super::replay::Replay;
 use super::scenario::{Base, Scenario};
-use super::simulation::{Run, Simulation, run};
+use super::simulation::{Play, Run, begin, run};
 use super::world::World;
 use crate::decide::objective::Objective;
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::rebalance::settings::Settings;
 use crate::decide::value::{Outlook, Valuer};
 use crate::model::{Engine, LoadError, MigrationNetwork, QNetwork};
 
@@ -46,6 +46,7 @@ pub enum PolicyName {
     Clairvoyant,
     Trimtab,
     TrimtabPpo,
+    Recorded,
 }
 
 impl fmt::Display for PolicyName {
@@ -58,8 +59,10 @@ impl fmt::Display for PolicyName {
 impl PolicyName {
     /// Every policy that means something in the scenario.
     pub fn all_for(scenario: &Scenario) -> Vec<Self> {
-        let applies = |policy: &Self| {
-            scenario.traffic || !matches!(policy, Self::NetworkAware | Self::NetworkAwareTuned)
+        let applies = |policy: &Self| match policy {
+            Self::NetworkAware | Self::NetworkAwareTuned => scenario.traffic,
+            Self::Recorded => false,
+            _ => true,
         };
         Self::value_variants()
             .iter()
@@ -129,6 +132,8 @@ pub enum RunError {
     Model(#[from] LoadError),
     #[error("a model failed on {0} decisions, so the figures would not be its own")]
     ModelFailed(usize),
+    #[error("the policy `recorded` needs --recording")]
+    NotRecorded,
 }
 
 impl Lineup<'_> {
@@ -148,12 +153,19 @@ impl Lineup<'_> {
         };
         let trimtab = || -> Result<_, LoadError> {
             let valuer = Valuer::learned(QNetwork::load(self.model, self.engine)?);
-            Ok(Controller::new(world, valuer)
-                .with_payback(self.payback.unwrap_or(Settings::default().payback)))
+            let controller = Controller::new(world, valuer);
+            Ok(match self.payback {
+                Some(payback) => controller.with_payback(payback),
+                None => controller,
+            })
         };
         Ok(match policy {
+            P::Recorded => {
+                let window = world.recorded.as_ref().ok_or(RunError::NotRecorded)?;
+                Box::new(Replay::as_recorded(world, window)).play_out(&mut Stock)
+            }
             P::Default
-                if world.scenario.objective == Objective::Pack && !world.scenario.autoscaler =>
+                if world.scenario.objective == Objective::Pack && !world.scenario.autoscaler && world.recorded.is_none() =>
             {
                 smallest_fixed_cluster(world)
             }
@@ -191,7 +203,8 @@ impl Lineup<'_> {
     }
 }
 
-fn checked(world: &World, mut controller: Controller) -> Result<Run, RunError> {
+/// A run in which no model failed.
+pub fn checked(world: &World, mut controller: Controller) -> Result<Run, RunError> {
     let run = run(world, &mut controller);
     match controller.fallbacks() {
         0 => Ok(run),
@@ -217,7 +230,7 @@ fn greedy(world: &World, settings: Option<Greedy>) -> Controller {
 fn clairvoyant(world: &World) -> Run {
     let mut controller =
         Controller::new(world, Valuer::with_outlook(Outlook::Foreseen)).with_payback(FORESIGHT);
-    let mut simulation = Simulation::new(world, &mut controller);
+    let mut simulation = begin(world, &mut controller);
     while simulation.advance(&mut controller) {
         if simulation.step() >= world.scenario.history_steps() {
             controller.foresee(world, simulation.step());

@@ -12,6 +12,7 @@ pub mod log;
 pub mod network;
 mod peers;
 pub mod policy;
+pub mod replay;
 pub mod report;
 pub mod scenario;
 mod scheduler;

@@ -1,6 +1,6 @@
 //! What a policy may know and do. Nodes and pods are indices into the world's.
 
-use crate::cluster::Usage;
+use crate::cluster::{NodeSpec, Usage};
 
 /// What was used during one step. CPU is in cores of speed 1.
 pub struct Measurement {
@@ -17,6 +17,9 @@ pub trait Policy {
 
     /// A node autoscaler has added the node, or has begun to remove it.
     fn node_changed(&mut self, _node: usize, _present: bool) {}
+
+    /// A recorded node has come, changed or gone. One that has gone is not schedulable.
+    fn node_described(&mut self, _spec: &NodeSpec) {}
 
     /// The pods to move now, first things first. Each is stopped and goes through the scheduler.
     fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {

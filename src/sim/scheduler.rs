@@ -31,11 +31,7 @@ pub struct Node {
 impl Node {
     /// The requested shares of CPU and memory once `request` is added.
     fn shares_with(&self, request: Resources) -> (f64, f64) {
-        let total = self.requested + request;
-        (
-            total.millicores as f64 / self.allocatable.millicores as f64,
-            total.bytes as f64 / self.allocatable.bytes as f64,
-        )
+        shares(self.requested + request, self.allocatable)
     }
 
     pub fn has_room(&self, request: Resources) -> bool {
@@ -48,11 +44,29 @@ impl Node {
     }
 
     fn plugin_points(&self, request: Resources) -> f64 {
-        let (cpu, memory) = self.shares_with(request);
-        let least_allocated = 100.0 * (1.0 - (cpu + memory) / 2.0);
-        let balanced_allocation = 100.0 * (1.0 - (cpu - memory).abs() / 2.0);
-        least_allocated + balanced_allocation
+        plugin_points(self.requested + request, self.allocatable)
     }
+}
+
+fn shares(requested: Resources, allocatable: Resources) -> (f64, f64) {
+    (
+        requested.millicores as f64 / allocatable.millicores as f64,
+        requested.bytes as f64 / allocatable.bytes as f64,
+    )
+}
+
+/// `requested` includes the new pod.
+pub fn plugin_points(requested: Resources, allocatable: Resources) -> f64 {
+    let (cpu, memory) = shares(requested, allocatable);
+    let least_allocated = 100.0 * (1.0 - (cpu + memory) / 2.0);
+    let balanced_allocation = 100.0 * (1.0 - (cpu - memory).abs() / 2.0);
+    least_allocated + balanced_allocation
+}
+
+/// At how many feasible nodes the search stops.
+pub fn sample_size(nodes: usize) -> usize {
+    let percent = 50_usize.saturating_sub(nodes / 125).max(5);
+    (nodes * percent / 100).max(100)
 }
 
 impl Scheduler {
@@ -134,8 +148,7 @@ impl Scheduler {
 
     fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {
         let count = self.nodes.len();
-        let percent = 50_usize.saturating_sub(count / 125).max(5);
-        let enough = (count * percent / 100).max(100);
+        let enough = sample_size(count);
         let mut feasible = Vec::new();
         for _ in 0..count {
             if self.nodes[self.next_node].has_room(request) {

@@ -7,16 +7,16 @@ use serde::Serialize;
 use super::autoscaler;
 use super::figures::Figures;
 use super::policy::{Measurement, Policy, Stock};
-use super::scenario::DAY;
+use super::replay::Replay;
 use super::scheduler::Scheduler;
 use super::world::World;
 use crate::cluster::Usage;
-use crate::decide::objective::{COST_OF_A_MOVE_A_NODE_A_DAY, Objective, Weights, tier_factor};
+use crate::decide::objective::Objective;
 use crate::decide::rebalance::settings::Settings;
 
 const REVERSAL_WITHIN: Duration = Duration::from_secs(3600);
 /// How many moments of a run are kept for its heat map.
-const SNAPSHOTS: usize = 144;
+pub const SNAPSHOTS: usize = 144;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,7 +24,7 @@ pub enum Cause {
     Start,
     Restart,
     Move,
-    /// The node autoscaler removed its node.
+    /// Its node was removed.
     Drain,
 }
 
@@ -41,7 +41,7 @@ pub struct Placement {
 pub struct Run {
     pub figures: Figures,
     pub placements: Vec<Placement>,
-    /// Each node's utilization, at even intervals of the scored time.
+    /// Each node's utilization, at even intervals of the scored time; in a replay, at every step.
     pub snapshots: Vec<Vec<f32>>,
 }
 
@@ -53,7 +53,7 @@ struct Past {
     left: Option<usize>,
 }
 
-pub struct Simulation<'a> {
+struct Simulation<'a> {
     world: &'a World<'a>,
     capacities: Vec<Usage>,
     scheduler: Scheduler,
@@ -66,15 +66,57 @@ pub struct Simulation<'a> {
     reversals: usize,
 }
 
+/// A world in progress, drawn or recorded.
+pub trait Play {
+    /// The step that comes next.
+    fn step(&self) -> usize;
+
+    fn is_over(&self) -> bool;
+
+    /// Each pod's node.
+    fn homes(&self) -> &[usize];
+
+    /// Whether the node exists now.
+    fn has_node(&self, node: usize) -> bool;
+
+    /// The first half of a step. Returns its placements.
+    fn act(&mut self, policy: &mut dyn Policy, with_moves: bool) -> &[Placement];
+
+    /// The second half: the pods run, and the policy hears what they used.
+    fn measure(&mut self, policy: &mut dyn Policy);
+
+    fn finish(self: Box<Self>) -> Run;
+
+    /// Plays one step. False once there are none left.
+    fn advance(&mut self, policy: &mut dyn Policy) -> bool {
+        let goes_on = !self.is_over();
+        if goes_on {
+            self.act(policy, true);
+            self.measure(policy);
+        }
+        goes_on
+    }
+
+    fn play_out(mut self: Box<Self>, policy: &mut dyn Policy) -> Run {
+        while self.advance(policy) {}
+        self.finish()
+    }
+}
+
+pub fn begin<'a>(world: &'a World, policy: &mut dyn Policy) -> Box<dyn Play + 'a> {
+    match &world.recorded {
+        Some(window) => Box::new(Replay::new(world, window, policy)),
+        None => Box::new(Simulation::new(world, policy)),
+    }
+}
+
 pub fn run(world: &World, policy: &mut dyn Policy) -> Run {
-    let mut simulation = Simulation::new(world, policy);
-    while simulation.advance(policy) {}
-    simulation.finish()
+    begin(world, policy).play_out(policy)
 }
 
 impl<'a> Simulation<'a> {
     /// Starts from the default scheduler's layout.
-    pub fn new(world: &'a World, policy: &mut dyn Policy) -> Self {
+    fn new(world: &'a World, policy: &mut dyn Policy) -> Self {
         let mut scheduler = Scheduler::new(world);
         let homes: Vec<_> = (0..world.pods.len())
             .map(|pod| scheduler.place(pod, &mut Stock))
@@ -99,113 +141,6 @@ impl<'a> Simulation<'a> {
             scored: Vec::new(),
             snapshots: Vec::new(),
             reversals: 0,
-        }
-    }
-
-    /// The step that comes next.
-    pub fn step(&self) -> usize {
-        self.step
-    }
-
-    /// Each pod's node.
-    pub fn homes(&self) -> &[usize] {
-        &self.homes
-    }
-
-    /// Plays one step. False once there are none left.
-    pub fn advance(&mut self, policy: &mut dyn Policy) -> bool {
-        let goes_on = self.step < self.world.restarts.len();
-        if goes_on {
-            self.act(policy, true);
-            self.measure(policy);
-        }
-        goes_on
-    }
-
-    /// The first half of a step. Returns its placements.
-    pub fn act(&mut self, policy: &mut dyn Policy, with_moves: bool) -> &[Placement] {
-        let (scenario, earlier) = (&self.world.scenario, self.placements.len());
-        if let Some(steps) = self.step.checked_sub(scenario.history_steps()) {
-            if with_moves
-                && steps.is_multiple_of(
-                    scenario
-                        .interval
-                        .map_or(1, |interval| scenario.steps_in(interval)),
-                )
-            {
-                self.rebalance(policy);
-                self.consolidate(policy);
-            }
-            for &pod in &self.world.restarts[self.step] {
-                self.replace(pod, Cause::Restart, policy);
-            }
-        }
-        &self.placements[earlier..]
-    }
-
-    /// The second half: the pods run, and the policy hears what they used.
-    pub fn measure(&mut self, policy: &mut dyn Policy) {
-        let (world, step) = (self.world, self.step);
-        let scenario = &world.scenario;
-        self.step += 1;
-        if scenario
-            .watched
-            .is_some_and(|watched| step + scenario.steps_in(watched) < scenario.history_steps())
-        {
-            return;
-        }
-        let pods: Vec<_> = world.pods.iter().map(|pod| pod.usage(step)).collect();
-        let mut nodes = vec![Usage::default(); world.nodes.len()];
-        for (&usage, &home) in pods.iter().zip(&self.homes) {
-            nodes[home] += usage;
-        }
-        if let Some(steps) = step.checked_sub(scenario.history_steps()) {
-            self.score(&nodes);
-            if steps.is_multiple_of(scenario.steps_in(scenario.scored).div_ceil(SNAPSHOTS)) {
-                let loads = nodes.iter().zip(&self.capacities);
-                self.snapshots.push(
-                    loads
-                        .map(|(used, capacity)| used.cpu / capacity.cpu)
-                        .collect(),
-                );
-            }
-        }
-        policy.observe(&Measurement { step, nodes, pods });
-    }
-
-    pub fn finish(self) -> Run {
-        let world = self.world;
-        let days = world.scenario.step.div_duration_f64(DAY) * self.scored.len() as f64;
-        let moves = || {
-            self.placements
-                .iter()
-                .filter(|placement| placement.cause == Cause::Move)
-        };
-        let weighted_moves: f64 = moves()
-            .map(|placement| f64::from(tier_factor(world.pods[placement.pod].tier)))
-            .sum();
-        let mean = Figures::mean(&self.scored);
-        let objective = match world.scenario.objective {
-            Objective::Pack => mean.nodes_in_use,
-            Objective::Balance => {
-                mean.objective
-                    + f64::from(Weights::default().round_trip_cost(mean.round_trip_ms as f32))
-                    + f64::from(COST_OF_A_MOVE_A_NODE_A_DAY) * weighted_moves
-                        / world.nodes.len() as f64
-                        / days
-            }
-        };
-        let figures = Figures {
-            objective,
-            moves_per_pod_day: moves().count() as f64 / world.pods.len() as f64 / days,
-            unfit_pods: self.scheduler.unfit_pods() as f64,
-            reversals: self.reversals as f64,
-            ..mean
-        };
-        Run {
-            figures,
-            placements: self.placements,
-            snapshots: self.snapshots,
         }
     }
 
@@ -294,5 +229,87 @@ impl<'a> Simulation<'a> {
             round_trip_ms: self.world.network.mean_round_trip(&self.homes).into(),
             ..Figures::of_step(&capacities, &used, in_use)
         });
+    }
+}
+
+impl Play for Simulation<'_> {
+    fn step(&self) -> usize {
+        self.step
+    }
+
+    fn is_over(&self) -> bool {
+        self.step >= self.world.restarts.len()
+    }
+
+    fn homes(&self) -> &[usize] {
+        &self.homes
+    }
+
+    fn has_node(&self, node: usize) -> bool {
+        self.scheduler.nodes[node].present
+    }
+
+    fn act(&mut self, policy: &mut dyn Policy, with_moves: bool) -> &[Placement] {
+        let (scenario, earlier) = (&self.world.scenario, self.placements.len());
+        if let Some(steps) = self.step.checked_sub(scenario.history_steps()) {
+            if with_moves
+                && steps.is_multiple_of(
+                    scenario
+                        .interval
+                        .map_or(1, |interval| scenario.steps_in(interval)),
+                )
+            {
+                self.rebalance(policy);
+                self.consolidate(policy);
+            }
+            for &pod in &self.world.restarts[self.step] {
+                self.replace(pod, Cause::Restart, policy);
+            }
+        }
+        &self.placements[earlier..]
+    }
+
+    fn measure(&mut self, policy: &mut dyn Policy) {
+        let (world, step) = (self.world, self.step);
+        let scenario = &world.scenario;
+        self.step += 1;
+        if scenario
+            .watched
+            .is_some_and(|watched| step + scenario.steps_in(watched) < scenario.history_steps())
+        {
+            return;
+        }
+        let pods: Vec<_> = world.pods.iter().map(|pod| pod.usage(step)).collect();
+        let mut nodes = vec![Usage::default(); world.nodes.len()];
+        for (&usage, &home) in pods.iter().zip(&self.homes) {
+            nodes[home] += usage;
+        }
+        if let Some(steps) = step.checked_sub(scenario.history_steps()) {
+            self.score(&nodes);
+            if steps.is_multiple_of(scenario.steps_in(scenario.scored).div_ceil(SNAPSHOTS)) {
+                let loads = nodes.iter().zip(&self.capacities);
+                self.snapshots.push(
+                    loads
+                        .map(|(used, capacity)| used.cpu / capacity.cpu)
+                        .collect(),
+                );
+            }
+        }
+        policy.observe(&Measurement { step, nodes, pods });
+    }
+
+    fn finish(self: Box<Self>) -> Run {
+        let world = self.world;
+        let size = (world.nodes.len() as f64, world.pods.len() as f64);
+        let figures = Figures {
+            unfit_pods: self.scheduler.unfit_pods() as f64,
+            reversals: self.reversals as f64,
+            ..Figures::of_run(world, &self.scored, &self.placements, size)
+        };
+        Run {
+            figures,
+            placements: self.placements,
+            snapshots: self.snapshots,
+        }
     }
 }

@@ -2,14 +2,18 @@
 //!
 //! A world is fixed before any policy runs, so every policy meets the same one.
 
+use std::ops::Range;
+
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::generator::lognormal;
 use super::network::{Network, Sources};
+use super::replay::Window;
 use super::scenario::{DAY, Scenario};
 use crate::cluster::{Resources, Tier, Usage};
+use crate::store::recording::Life;
 use crate::store::trace::Trace;
 
 /// Bounds time and memory when a trace's workloads are tiny beside the nodes.
@@ -40,6 +44,8 @@ pub struct World<'a> {
     pub network: Network,
     /// For each step, the pods that restart as it begins. None do during the history.
     pub restarts: Vec<Vec<usize>>,
+    /// If it was not drawn, but recorded.
+    pub recorded: Option<Window<'a>>,
 }
 
 #[derive(Clone)]
@@ -51,12 +57,33 @@ pub struct Pod<'a> {
     pub limit: Usage,
     pub request: Resources,
     pub tier: Tier,
+    /// The step at which it begins. Before that and after its end it uses nothing.
+    first: usize,
     replayed: &'a [Usage],
 }
 
-impl Pod<'_> {
+impl<'a> Pod<'a> {
+    /// In a world that replays these steps of a timeline.
+    pub fn recorded(life: &'a Life, steps: Range<usize>) -> Self {
+        let offset = steps.start.saturating_sub(life.first);
+        Self {
+            workload: life.template.workload.name.name(),
+            offset,
+            factor: 1.0,
+            limit: Usage {
+                cpu: f32::INFINITY,
+                memory: f32::INFINITY,
+            },
+            request: life.template.requests,
+            tier: life.template.mobility.tier,
+            first: life.first.saturating_sub(steps.start),
+            replayed: &life.usage[offset..life.end().min(steps.end) - life.first],
+        }
+    }
+
     pub fn usage(&self, step: usize) -> Usage {
-        let recorded = self.replayed[step];
+        let recorded = self.replayed.get(step.wrapping_sub(self.first));
+        let recorded = recorded.copied().unwrap_or_default();
         Usage {
             cpu: recorded.cpu * self.factor,
             memory: recorded.memory * self.factor,
@@ -164,6 +191,7 @@ impl Scenario {
             pods,
             network: Network::default(),
             restarts,
+            recorded: None,
         })
     }
 
@@ -207,6 +235,7 @@ impl Scenario {
                 },
                 request: Resources::default(),
                 tier: Tier::Normal,
+                first: 0,
                 replayed: &series.usage[offset..offset + steps],
             };
             let mean = pod.mean(|usage| usage.cpu);

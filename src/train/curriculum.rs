@@ -4,6 +4,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
+use super::gate::Periods;
 use super::within;
 use crate::sim::STEP;
 use crate::sim::generator::{Generator, Shape};
@@ -14,7 +15,7 @@ use crate::store::trace::Trace;
 
 /// One series in this many is held back.
 const HOLD_BACK_EVERY: usize = 4;
-/// The share of episodes that replay the given traces, if there are any.
+/// The share of episodes that replay a recording, if there is one; and of the rest, the given traces.
 const RECORDED_SHARE: f64 = 0.8;
 /// The share of episodes on clusters like the benchmark's. The rest range widely.
 const TYPICAL_SHARE: f64 = 0.8;
@@ -47,6 +48,8 @@ pub struct Curriculum {
     recorded: Vec<Trace>,
     held_back: Vec<Trace>,
     sources: Sources,
+    /// With one, the other worlds only keep the model from forgetting.
+    pub recording: Option<Periods>,
 }
 
 impl Curriculum {
@@ -63,6 +66,7 @@ impl Curriculum {
             examination,
             sources: Sources::generated(),
             recorded: Vec::new(),
+            recording: None,
             held_back: vec![mixed.trace(seed(3))],
         }
     }
@@ -87,6 +91,10 @@ impl Curriculum {
     }
 
     pub fn training_world(&self, lesson: Lesson, rng: &mut Pcg64) -> World<'_> {
+        if let Some(periods) = &self.recording
+ && rng.random_bool(RECORDED_SHARE) {
+ return periods.training_world(rng);
+ }
         // A trace can be too idle for the cluster drawn; generated load never is.
         loop {
             let traces = if rng.random_bool(RECORDED_SHARE) {
@@ -127,6 +135,9 @@ impl Curriculum {
 
     /// The same worlds on every call. A trace with too few series to hold any back gives none.
     pub fn held_back_worlds(&self, lesson: Lesson) -> Vec<World<'_>> {
+        if let Some(periods) = &self.recording {
+ return periods.choosing_worlds(self.examination.held_back_worlds);
+ }
         let seeds = 0..self.examination.held_back_worlds;
         let worlds = |trace| {
             seeds

@@ -13,12 +13,12 @@ use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
 use super::episode::Episode;
-use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, within};
+use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within};
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
 use crate::decide::value::Valuer;
-use crate::model::{Dense, QNetwork};
+use crate::model::{Dense, Layer, QNetwork, Ranges};
 use crate::sim::STEP;
 
 pub(super) const CONTEXT_COUNT: usize = 7;
@@ -41,7 +41,7 @@ pub struct Hyperparameters {
     /// Runs of the simulator, spread evenly over the steps
     #[arg(long, default_value_t = 80, value_parser = within(1..=1_000_000_usize))]
     pub episodes: usize,
-    /// Widths of the hidden layers; 0 for a linear model
+    /// Widths of the hidden layers; 0 for a linear model. Fine-tuning keeps the model's own
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "32,16", value_parser = within(0..=1024_usize))]
     pub hidden: Vec<usize>,
     /// Adam's rate at the start; it falls linearly to zero
@@ -84,10 +84,11 @@ impl Hyperparameters {
 pub fn train(
     settings: &Hyperparameters,
     curriculum: &Curriculum,
+    start: Option<&[Layer]>,
     mut report: impl FnMut(Progress),
 ) -> Result<Trained> {
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
-    let mut learner = Learner::new(settings, rng)?;
+    let mut learner = Learner::new(settings, start, rng)?;
     let mut replay = Replay::default();
     let play = |world: &_, learner: &Learner, epsilon| {
         let network = QNetwork::from_dense(frozen(&learner.online.residual)?, settings.reward());
@@ -131,7 +132,10 @@ pub fn train(
             )?));
         }
     }
-    Ok(selection.trained)
+    let seen = replay.transitions.iter().map(|it| &it.from.features);
+    Ok(Trained {
+ ranges: Some(Ranges::of(seen)),
+ ..selection.trained })
 }
 
 /// A node's state. Costs here are those above an evenly loaded cluster's, which no placement changes.
@@ -198,13 +202,16 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    /// Its first policy is the analytic one.
-    pub fn new(settings: &Hyperparameters, rng: &mut Pcg64) -> Result<Self> {
+    /// Without layers to `start` from, its first policy is the analytic one.
+    pub fn new(settings: &Hyperparameters, start: Option<&[Layer]>, rng: &mut Pcg64) -> Result<Self> {
         let mut widths = [&[FEATURE_COUNT], &settings.hidden[..], &[1]].concat();
         widths.retain(|&width| width > 0);
         let mut variables = Vec::new();
         let online = Value {
-            residual: fresh_network(&widths, &mut variables, rng)?,
+            residual: match start {
+ Some(layers) => trainable(layers, &mut variables)?,
+ None => fresh_network(&widths, &mut variables, rng)?,
+},
             baseline: fresh_network(&[CONTEXT_COUNT, 16, 1], &mut variables, rng)?,
         };
         let parameters = ParamsAdamW {

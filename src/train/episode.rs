@@ -8,7 +8,7 @@ use crate::decide::features;
 use crate::decide::objective::Weights;
 use crate::decide::value::{NodeState, Outlook, Surroundings, Valuer};
 use crate::sim::controller::Controller;
-use crate::sim::simulation::{Cause, Simulation};
+use crate::sim::simulation::{Cause, begin};
 use crate::sim::world::World;
 
 /// One node during one scored step. Costs are for each of its cores.
@@ -35,7 +35,7 @@ impl Episode {
         let reward = valuer.weights();
         let rng = &mut Pcg64::seed_from_u64(!world.seed);
         let mut controller = Controller::new(world, valuer);
-        let mut simulation = Simulation::new(world, &mut controller);
+        let mut simulation = begin(world, &mut controller);
         let mut moments: Vec<Vec<Moment>> = world.nodes.iter().map(|_| Vec::new()).collect();
         let (mut total, mut weight) = (0.0, 0.0);
         for step in 0..world.scenario.steps() {
@@ -61,7 +61,8 @@ impl Episode {
                 continue;
             };
             let mean = after.per_core.latest;
-            for (index, state) in states.into_iter().enumerate() {
+            let states = states.into_iter().enumerate();
+            for (index, state) in states.filter(|&(node, _)| simulation.has_node(node)) {
                 let node = controller.node_state(index);
                 let size = node.capacity.cpu / after.mean_capacity.cpu;
                 let (cost, move_cost) = (

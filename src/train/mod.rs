@@ -3,6 +3,7 @@
 pub mod curriculum;
 pub mod dqn;
 mod episode;
+pub mod gate;
 pub mod ppo;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use rand::RngExt;
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use crate::model::{Dense, Layer};
+use crate::model::{Dense, Layer, Ranges};
 
 /// One point of a learning curve.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -35,6 +36,8 @@ pub struct Trained {
     pub layers: Vec<Layer>,
     pub best: Score,
     pub curve: Vec<Score>,
+    /// Of the features that it learned from, where the learner keeps them.
+    pub ranges: Option<Ranges>,
 }
 
 /// Keeps the checkpoint that does best on held-back worlds.
@@ -58,6 +61,7 @@ impl Selection {
                 layers: start.layers()?,
                 best,
                 curve: Vec::new(),
+                ranges: None,
             },
         })
     }
@@ -96,7 +100,12 @@ fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) ->
             bias: vec![0.0; pair[1]],
         }
     };
-    Dense::new(&widths.windows(2).enumerate().map(layer).collect::<Vec<_>>())?.map(|tensor| {
+    let layers: Vec<_> = widths.windows(2).enumerate().map(layer).collect();
+    trainable(&layers, variables)
+}
+
+fn trainable(layers: &[Layer], variables: &mut Vec<Var>) -> Result<Dense> {
+    Dense::new(layers)?.map(|tensor| {
         let variable = Var::from_tensor(tensor)?;
         variables.push(variable.clone());
         Ok(variable.into_inner())
@@ -127,7 +136,7 @@ fn column(values: impl Iterator<Item = f32>) -> Result<Tensor> {
 }
 
 /// Parses a flag's number.
-fn within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
+pub fn within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
 where
     T: std::str::FromStr + std::fmt::Display + PartialOrd + Clone,
 {

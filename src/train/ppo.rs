@@ -15,14 +15,14 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
-use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, within};
+use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within};
 use crate::decide::objective::{Weights, tier_factor};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::{FEATURE_COUNT, MigrationPolicy, Proposal};
 use crate::decide::value::{ModelError, Valuer};
-use crate::model::{Dense, LoadError, MigrationNetwork, QNetwork};
+use crate::model::{Dense, Layer, LoadError, MigrationNetwork, QNetwork};
 use crate::sim::controller::Controller;
-use crate::sim::simulation::{self, Simulation};
+use crate::sim::simulation;
 use crate::sim::world::World;
 
 const WIDTHS: [usize; 3] = [FEATURE_COUNT, 32, 1];
@@ -64,11 +64,12 @@ pub struct Hyperparameters {
 pub fn train(
     settings: &Hyperparameters,
     curriculum: &Curriculum,
+    start: Option<&[Layer]>,
     load: impl Fn() -> std::result::Result<QNetwork, LoadError>,
     mut report: impl FnMut(Progress),
 ) -> anyhow::Result<Trained> {
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
-    let mut learner = Learner::new(settings, rng)?;
+    let mut learner = Learner::new(settings, start, rng)?;
     let held_back = curriculum.held_back_worlds(Lesson::Migration);
     let held_back_costs = |actor: &Dense| -> anyhow::Result<Vec<f64>> {
         let cost = |world| {
@@ -130,9 +131,12 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub fn new(settings: &Hyperparameters, rng: &mut Pcg64) -> Result<Self> {
+    pub fn new(settings: &Hyperparameters, start: Option<&[Layer]>, rng: &mut Pcg64) -> Result<Self> {
         let mut variables = Vec::new();
-        let actor = fresh_network(&WIDTHS, &mut variables, rng)?;
+        let actor = match start {
+ Some(layers) => trainable(layers, &mut variables)?,
+ None => fresh_network(&WIDTHS, &mut variables, rng)?,
+};
         let critic = fresh_network(&WIDTHS, &mut variables, rng)?;
         let parameters = ParamsAdamW {
             lr: settings.learning_rate,
@@ -264,7 +268,7 @@ fn play(world: &World, valuer: Valuer, actor: Dense, discount: f32) -> Vec<Vec<C
     };
     let mut controller =
         Controller::new(world, valuer).with_planner(Planner::with_policy(explorer));
-    let mut simulation = Simulation::new(world, &mut controller);
+    let mut simulation = simulation::begin(world, &mut controller);
     let (mut finished, mut open) = (Vec::new(), BTreeMap::<usize, Vec<Choice>>::new());
     for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
         let (homes, running) = (

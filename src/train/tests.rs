@@ -25,6 +25,7 @@ fn parsed<T: clap::Args>(flags: &str) -> T {
 fn learner(flags: &str) -> Learner {
     Learner::new(
         &parsed::<Hyperparameters>(flags),
+ None,
         &mut Pcg64::seed_from_u64(0),
     )
     .unwrap()
@@ -36,7 +37,7 @@ fn ppo_learns_to_wait_for_a_better_move_and_to_leave_a_bad_one() {
     let [early, late, bad] =
         [1, 2, 3].map(|index| std::array::from_fn(|at| f32::from(at == index)));
     let rng = &mut Pcg64::seed_from_u64(0);
-    let mut learner = ppo::Learner::new(&parsed("--learning-rate 0.01"), rng).unwrap();
+    let mut learner = ppo::Learner::new(&parsed("--learning-rate 0.01"), None, rng).unwrap();
     for _ in 0..25 {
         let odds = learner.log_odds(&[early, late, bad]).unwrap();
         let mut choose = |features, log_odds, gain: f32| {

@@ -46,6 +46,10 @@ impl Policy for Descheduler<'_> {
         self.view.settle(pod, node);
     }
 
+    fn pod_stopped(&mut self, pod: usize) {
+        self.view.leave(pod);
+    }
+
     fn observe(&mut self, measurement: &Measurement) {
         self.view.observe(measurement);
     }

@@ -124,6 +124,10 @@ impl Policy for Koordinator<'_> {
         self.evicted.retain(|&other| other != pod);
     }
 
+    fn pod_stopped(&mut self, pod: usize) {
+        self.view.leave(pod);
+    }
+
     fn observe(&mut self, measurement: &Measurement) {
         self.view.observe(measurement);
         self.recent.fill(Usage::default());

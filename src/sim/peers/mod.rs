@@ -34,9 +34,20 @@ impl<'a> View<'a> {
     }
 
     fn settle(&mut self, pod: usize, node: usize) {
-        self.tenants[self.homes[pod]].retain(|&other| other != pod);
         self.tenants[node].push(pod);
         self.homes[pod] = node;
+    }
+
+    fn leave(&mut self, pod: usize) {
+        self.tenants[self.homes[pod]].retain(|&other| other != pod);
+    }
+
+    /// Where nodes come and go, one that holds or uses nothing is taken to be gone.
+    fn exists(&self, node: usize) -> bool {
+        match self.world.recorded {
+            Some(_) => self.node_use[node] != Usage::default(),
+            None => !self.tenants[node].is_empty() || !self.world.scenario.autoscaler,
+        }
     }
 
     fn observe(&mut self, measurement: &Measurement) {
@@ -74,7 +85,7 @@ impl<'a> View<'a> {
     fn classify(&self, hot: Usage, cold: Usage) -> (Vec<usize>, Vec<usize>) {
         let nodes = || {
             (0..self.capacities.len())
-                .filter(|&node| !self.tenants[node].is_empty() || !self.world.scenario.autoscaler)
+                .filter(|&node| self.exists(node))
         };
         let fullness = |node: usize| self.load(node).cpu + self.load(node).memory;
         let mut sources: Vec<_> = nodes()

@@ -1,0 +1,184 @@
+//! What `trimtab train` does besides training: it finds the model to start from and the one to
+//! beat, and afterwards judges, stores and promotes the candidate.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Failure, block_on, load_config, replay};
+use crate::decide::objective::{Objective, Weights};
+use crate::model::{self, Engine, Kind, Layer};
+use crate::store::bucket::{Bucket, Location};
+use crate::store::models::{Digest, Entry, Shelf};
+use crate::train::gate::{Contender, Periods, Verdict};
+use crate::train::within;
+
+/// In a candidate's metadata: its `Verdict`, as JSON.
+pub const VERDICT_KEY: &str = "trimtab.gate";
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    #[command(flatten)]
+    pub source: replay::Source,
+    /// Fine-tune this ONNX file, or `shipped` [default with --recording: the current model]
+    #[arg(long, value_name = "MODEL")]
+    from: Option<PathBuf>,
+    /// The part of the recording, at its end, that is kept from training to judge the candidate
+    #[arg(long, value_name = "SHARE", default_value_t = 0.25, requires = "recording", value_parser = within(0.05..=0.75))]
+    hold_back: f64,
+    /// By what part of their cost it must beat the current model and the analytic policy there
+    #[arg(long, value_name = "SHARE", default_value_t = 0.01, requires = "recording", value_parser = within(0.0..=0.9))]
+    margin: f64,
+    /// The model store, a folder or s3://BUCKET/PREFIX. It says which model is current, and gets a candidate that passes
+    #[arg(long, value_name = "PATH", requires = "recording")]
+    pub store: Option<Location>,
+    /// Also make a candidate that passes the store's current model
+    #[arg(long, requires = "store")]
+    promote: bool,
+}
+
+/// Everything that can be read and checked before training.
+#[derive(Default)]
+pub struct Setup {
+    pub start: Option<Start>,
+    /// The Q-network that a migration policy moves by.
+    pub placement: Vec<u8>,
+    current: Vec<u8>,
+    /// The store's state when the current model was taken from it.
+    head: Option<Entry>,
+}
+
+pub struct Start {
+    pub digest: Digest,
+    pub layers: Vec<Layer>,
+    pub reward: Weights,
+}
+
+fn vetted(kind: Kind, path: &Path) -> Result<Vec<u8>> {
+    let onnx = kind.read(Some(path).filter(|&path| path != "shipped" || path.exists()))?;
+    kind.vet(&onnx, Engine::Auto).map_err(|cause| cause.in_file(path))?;
+    Ok(onnx)
+}
+
+impl Flags {
+    /// `placement` is the file given for a migration policy's Q-network.
+    pub fn set_up(&self, kind: Kind, placement: Option<&Path>) -> Result<Setup, Failure> {
+        let own = load_config(self.source.config.as_deref())?.model;
+        let current = async |kind: Kind| {
+            let shelf = self.shelf(kind)?;
+            let head = match &shelf {
+                Some(shelf) => shelf.head().await?,
+                None => None,
+            };
+            let onnx = match shelf.zip(head.as_ref().and_then(|head| head.digest.as_ref())) {
+                Some((shelf, digest)) => shelf.fetch(digest).await?.into(),
+                None => own.own(kind)?,
+            };
+            anyhow::Ok((onnx, head))
+        };
+        let set_up = async {
+            let from = self.from.as_deref().map(|path| vetted(kind, path)).transpose()?;
+            let (mut incumbent, head) = current(kind).await?;
+            let start = match &from {
+                Some(onnx) => Some(Start::of(kind, onnx)?.context(
+                    "--from: only a dense network that trimtab exported can be trained further",
+                )?),
+                // A current model from elsewhere can be beaten, though not fine-tuned.
+                None if self.source.recording.is_some() => {
+                    Start::of(kind, &incumbent)?.or(Start::of(kind, &kind.read(None)?)?)
+                }
+                None => None,
+            };
+            if let (Some(from), None) = (from, &self.store) {
+                incumbent = from;
+            }
+            let placement = match placement {
+                Some(path) => Kind::Placement.read(Some(path))?,
+                None if kind == Kind::Migration => current(Kind::Placement).await?.0,
+                None => Vec::new(),
+            };
+            anyhow::Ok(Setup {
+                start,
+                placement,
+                current: incumbent,
+                head,
+            })
+        };
+        block_on(async { set_up.await.map_err(Failure::input) })
+    }
+
+    pub fn periods(&self) -> Result<Option<Periods>, Failure> {
+        let Some(location) = &self.source.recording else {
+            return Ok(None);
+        };
+        let mut terms = self.source.terms()?;
+        // A model only ever balances; under `pack` it does so among fewer nodes.
+        terms.placement.objective = Objective::Balance;
+        let periods = Periods::new(self.source.read(location, None, terms)?, self.hold_back);
+        periods.with_context(|| location.to_string()).map(Some).map_err(Failure::input)
+    }
+
+    fn shelf(&self, kind: Kind) -> Result<Option<Shelf>> {
+        let shelf = |location| Ok(Shelf::new(Bucket::create(location)?, kind.name()));
+        self.store.as_ref().map(shelf).transpose()
+    }
+
+    /// Writes the verdict into the candidate, so that it cannot be promoted later by a slip.
+    pub fn judge(&self, kind: Kind, setup: &Setup, periods: &Periods, onnx: &mut Vec<u8>) -> Result<Verdict> {
+        let contender = |onnx| match kind {
+            Kind::Placement => Contender {
+                placement: Some(onnx),
+                migration: None,
+            },
+            Kind::Migration => Contender {
+                placement: Some(&setup.placement),
+                migration: Some(onnx),
+            },
+        };
+        eprintln!("Replaying the held-back period.");
+        let verdict = periods.judge(contender(&onnx[..]), contender(&setup.current), self.margin)?;
+        model::add_property(onnx, VERDICT_KEY, serde_json::to_string(&verdict)?);
+        Ok(verdict)
+    }
+
+    /// Says what the verdict is, and acts on it.
+    pub fn conclude(&self, kind: Kind, setup: &Setup, verdict: &Verdict, onnx: Vec<u8>) -> Result<(), Failure> {
+        println!(
+            "On the held-back period, {} to {}, the objective (lower is better) is {:.4} for the candidate, \
+             {:.4} for the current model and {:.4} for the analytic policy.",
+            verdict.held_back_from, verdict.held_back_to, verdict.candidate, verdict.current, verdict.analytic
+        );
+        let margin = 100.0 * verdict.margin;
+        if !verdict.passed {
+            println!("Gate failed: the candidate does not beat both by {margin}%, so it is not promoted.");
+            return Ok(());
+        }
+        println!("Gate passed: the candidate beats both by more than {margin}%.");
+        block_on(async {
+            let (Some(shelf), Some(store)) = (self.shelf(kind)?, &self.store) else {
+                return Ok(());
+            };
+            kind.vet(&onnx, Engine::Auto)?;
+            let digest = shelf.add(onnx.into()).await?;
+            if self.promote {
+                let promoted = shelf.promote(&digest, setup.head.as_ref()).await;
+                promoted.map_err(|cause| anyhow!("stored {digest}, but {cause:#}"))?;
+                println!("Promoted {digest} in {store}.");
+            } else {
+                println!("Stored it without promoting it. To do that: trimtab model promote {digest} --store {store}");
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Start {
+    fn of(kind: Kind, onnx: &[u8]) -> Result<Option<Self>> {
+        Ok(kind.layers(onnx)?.map(|(layers, reward)| Self {
+            digest: Digest::of(onnx),
+            layers,
+            reward,
+        }))
+    }
+}

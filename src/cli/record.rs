@@ -1,0 +1,155 @@
+//! `trimtab record`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::train::progress_bar;
+use super::{Failure, block_on, load_config, stop_signal};
+use crate::live::config::Config;
+use crate::live::recorder::past::Pull;
+use crate::live::recorder::{Observer, Recorder};
+use crate::live::{self, BaseUrl, telemetry};
+use crate::store::bucket::{Bucket, Location};
+use crate::store::recording::{Frame, Limits, Size, Source, Writer, civil};
+
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// Record a cluster's nodes, pods, placements and use, live or from Prometheus, for `simulate` and `train`
+///
+/// It only reads, and trimtab need not be installed. The cluster is that of KUBECONFIG or of the
+/// pod's account. S3 takes its keys, region and endpoint from the usual AWS_* variables.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder or s3://BUCKET/PREFIX. What it holds already is added to
+    #[arg(long, short, value_name = "PATH", aliases = ["output", "to"])]
+    out: Location,
+    /// Pull this much of the past from Prometheus, such as 7d, instead of sampling live
+    #[arg(long, value_name = "TIME", value_parser = between(Duration::from_secs(1), 3650 * DAY))]
+    since: Option<Duration>,
+    /// Stop sampling after this long [default: at Ctrl-C or SIGTERM]
+    #[arg(long, value_name = "TIME", alias = "for", conflicts_with = "since", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// Between records [default: 1m; with --since 5m, or less for a period below a day]
+    #[arg(long, value_name = "TIME", alias = "step", value_parser = between(Duration::from_millis(10), DAY))]
+    interval: Option<Duration>,
+    /// Take the use from this Prometheus [default: as in --config; live, metrics-server]
+    #[arg(long, value_name = "URL", alias = "prometheus-url", value_parser = |text: &str| BaseUrl::try_from(text.to_owned()))]
+    prometheus: Option<BaseUrl>,
+    /// With --since: go by kube-state-metrics alone, and ask no cluster for constraints
+    #[arg(long, requires = "since")]
+    no_cluster: bool,
+    /// Start a new file after this much recorded time [default: 1h; with --since 24h]
+    #[arg(long, value_name = "TIME", value_parser = between(Duration::from_millis(10), 3650 * DAY))]
+    rotate_every: Option<Duration>,
+    /// Delete the recording's oldest files to stay within this size, such as 2Gi [default: delete nothing]
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
+    /// The config file of `serve`, for its sections `usage` and `prometheus`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn between(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
+    move |text| {
+        let duration = humantime::parse_duration(text)?;
+        let [from, to] = [least, most].map(|end| match end.as_secs() / DAY.as_secs() {
+            0 => humantime::format_duration(end).to_string(),
+            days => format!("{days}d"),
+        });
+        ensure!((least..=most).contains(&duration), "it must be from {from} to {to}");
+        Ok(duration)
+    }
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let mut config = load_config(args.config.as_deref())?;
+    if let Some(url) = &args.prometheus {
+        config.measure_by_prometheus(url.clone());
+    }
+    telemetry::start_logging(&telemetry::Settings::for_terminal());
+    block_on(async {
+        let intervals = match args.since {
+            Some(since) => args.pull(&config, since).await?,
+            None => args.sample(config).await?,
+        };
+        println!("Recorded {intervals} intervals in {}.", args.out);
+        Ok(())
+    })
+}
+
+impl Args {
+    fn limits(&self, rotate_every: Duration) -> Limits {
+        Limits {
+            rotate_every: self.rotate_every.unwrap_or(rotate_every),
+            max_size: self.max_size,
+        }
+    }
+
+    async fn sample(&self, mut config: Config) -> Result<usize, Failure> {
+        let interval = self.interval.unwrap_or(config.recording.interval);
+        config.usage.interval = config.usage.interval.min(interval);
+        config.usage.backfill = Duration::ZERO;
+        let client = live::connect(None).await.map_err(Failure::input)?;
+        let bucket = Bucket::create(&self.out).map_err(Failure::input)?;
+        let observer = Observer::start(client, &config, true).await?;
+        let signal = stop_signal()?;
+        let stop = async {
+            tokio::select! {
+                () = signal => {}
+                () = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)) => {}
+            }
+        };
+        eprintln!("Recording to {} every {}.", self.out, humantime::format_duration(interval));
+        let recorder = Recorder::new(bucket, interval, self.limits(HOUR));
+        Ok(recorder.run_until(&observer, stop).await?)
+    }
+
+    async fn pull(&self, config: &Config, since: Duration) -> Result<usize, Failure> {
+        let step = self.interval.unwrap_or(Duration::from_secs(match since {
+            long if long >= DAY => 300,
+            long if long >= HOUR => 60,
+            _ => 15,
+        }));
+        let prepare = || {
+            ensure!(step.subsec_nanos() == 0, "with --since, --interval must be whole seconds");
+            let prometheus = config.prometheus()?;
+            let prometheus = prometheus.context("--since needs --prometheus URL, or prometheus.url in --config")?;
+            Ok((prometheus, Bucket::create(&self.out)?))
+        };
+        let (prometheus, bucket) = prepare().map_err(Failure::input)?;
+        let pull = Pull {
+            prometheus,
+            config,
+            present: self.present(config).await?,
+            since,
+            step,
+        };
+        let mut writer = Writer::new(bucket, Source::Prometheus, step, self.limits(DAY));
+        let bar = progress_bar(since.as_secs() as usize);
+        let pulled = pull.run(&mut writer, |covered| bar.inc(covered.as_secs())).await?;
+        drop(bar);
+        pulled.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        let first = pulled.first.ok_or_else(|| {
+            Failure::input(anyhow!(
+                "Prometheus has no use of any known node in that period; it needs node-exporter's series, or usage.queries in --config"
+            ))
+        })?;
+        eprintln!("The first interval that Prometheus had is at {}.", civil(first));
+        Ok(pulled.intervals)
+    }
+
+    async fn present(&self, config: &Config) -> Result<Frame> {
+        if self.no_cluster {
+            return Ok(Frame::default());
+        }
+        let Ok(client) = live::connect(None).await else {
+            eprintln!("warning: KUBECONFIG names no cluster, so there is only kube-state-metrics to go by");
+            return Ok(Frame::default());
+        };
+        let observer = Observer::start(client, config, false).await;
+        Ok(observer.context("cannot ask the cluster for constraints; --no-cluster does without")?.frame())
+    }
+}

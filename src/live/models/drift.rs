@@ -1,0 +1,43 @@
+//! How far the cluster has left what the placement model was trained on.
+//!
+//! It looks at every node's own state and not at requests, so it costs the scheduler nothing and
+//! also speaks in a cluster where no pod is being placed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::gauge;
+
+use crate::decide::features::{self, FEATURE_COUNT, Features};
+use crate::decide::value::{NodeState, Surroundings};
+use crate::live::insight::Insight;
+use crate::live::state::{State, now};
+
+pub async fn watch_drift(insight: Arc<Insight>, interval: Duration) {
+    loop {
+        let (ranges, rows) = (insight.model.lock().ranges.clone(), rows(&insight.state));
+        let (mut nodes, mut by_feature) = (0, [0; FEATURE_COUNT]);
+        for (row, ranges) in rows.iter().zip(ranges.iter().cycle()) {
+            let strays = ranges.strays(row).inspect(|&feature| by_feature[feature] += 1);
+            nodes += u32::from(strays.count() > 0);
+        }
+        let share = |count: u32| f64::from(count) / rows.len().max(1) as f64;
+        gauge!("trimtab_model_drift").set(share(nodes));
+        for (feature, count) in by_feature.into_iter().enumerate() {
+            gauge!("trimtab_model_feature_drift", "feature" => feature.to_string()).set(share(count));
+        }
+        tokio::time::sleep(interval).await;
+    }
+}
+
+/// The features of each measured node.
+fn rows(state: &State) -> Vec<Features> {
+    let (cluster, now) = (state.cluster(), now());
+    let Some(surroundings) = Surroundings::of(&cluster, now) else {
+        return Vec::new();
+    };
+    let measured = cluster.nodes().filter(|(_, node)| cluster.is_measured(node, now));
+    let states: Vec<_> = measured.map(|(_, node)| NodeState::of(&cluster, node, now)).collect();
+    drop(cluster);
+    states.iter().map(|state| features::encode(state, &surroundings)).collect()
+}

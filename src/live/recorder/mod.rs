@@ -1,0 +1,219 @@
+//! Records the cluster as it runs: inside `serve`, and for `trimtab record`.
+
+mod inventory;
+pub mod past;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kube::Client;
+use metrics::counter;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+use super::config::{self, Config};
+use super::rebalancer::catalog;
+use super::sources::Sources;
+use super::state::{State, now};
+use super::telemetry::Complaint;
+use super::within_deadline;
+use crate::cluster::{Reading, Timestamp};
+use crate::store::bucket::{Bucket, Location};
+use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer};
+
+/// The cluster's lock is let go after copying so many nodes and their pods.
+const NODES_AT_A_TIME: usize = 32;
+const LISTING_DEADLINE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    /// Nothing is recorded without it.
+    pub path: Option<Location>,
+    #[serde(deserialize_with = "config::period")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "config::period")]
+    pub rotate_every: Duration,
+    pub max_size: Size,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            path: None,
+            interval: Duration::from_secs(60),
+            rotate_every: Duration::from_secs(3600),
+            max_size: Size(1 << 30),
+        }
+    }
+}
+
+impl Settings {
+    pub fn recorder(&self) -> Result<Option<Recorder>> {
+        let limits = Limits {
+            rotate_every: self.rotate_every,
+            max_size: Some(self.max_size),
+        };
+        let open = |path| Bucket::create(path).context("recording.path");
+        let bucket = self.path.as_ref().map(open).transpose()?;
+        Ok(bucket.map(|bucket| Recorder::new(bucket, self.interval, limits)))
+    }
+}
+
+pub struct Recorder {
+    /// Shared with the thread that encodes.
+    writer: Arc<tokio::sync::Mutex<Writer>>,
+    interval: Duration,
+    /// Of the last frame.
+    last: Option<Timestamp>,
+}
+
+impl Recorder {
+    pub fn new(bucket: Bucket, interval: Duration, limits: Limits) -> Self {
+        let writer = Writer::new(bucket, Source::Live, interval, limits);
+        Self {
+            writer: Arc::new(writer.into()),
+            interval,
+            last: None,
+        }
+    }
+
+    /// For `serve`, where only the leader records, and no failure is fatal.
+    pub async fn run(mut self, state: Arc<State>, stale_after: Duration, leads: impl Fn() -> bool) {
+        let mut complaint = Complaint::default();
+        loop {
+            let at = self.next_interval().await;
+            if !leads() || !state.waiting_for().is_empty() {
+                continue;
+            }
+            let written = self.record(&state, at, stale_after).await;
+            let outcome = if written.is_ok() { "ok" } else { "failed" };
+            counter!("trimtab_recording_writes_total", "outcome" => outcome).increment(1);
+            if let Err(cause) = written {
+                complaint.warn(format!("cannot record: {cause:#}"));
+            }
+        }
+    }
+
+    /// Records until `stop` resolves, and gives the number of intervals. It gives up if the first
+    /// cannot be written, and after that tries again.
+    pub async fn run_until(
+        mut self,
+        observer: &Observer,
+        stop: impl Future<Output = ()>,
+    ) -> Result<usize> {
+        let (mut stop, mut count) = (std::pin::pin!(stop), 0);
+        let (state, mut complaint) = (&observer.sources.state, Complaint::default());
+        loop {
+            let at = tokio::select! {
+                biased;
+                () = &mut stop, if count > 0 => break,
+                at = self.next_interval() => at,
+            };
+            match self.record(state, at, observer.stale_after).await {
+                Err(cause) if count == 0 => return Err(cause),
+                Err(cause) => complaint.warn(format!("will try again: {cause:#}")),
+                Ok(()) => {}
+            }
+            count += 1;
+        }
+        self.writer.lock().await.flush().await?;
+        Ok(count)
+    }
+
+    /// Intervals are aligned to the clock, so that each falls within one step of a replay.
+    async fn next_interval(&mut self) -> Timestamp {
+        let length = self.interval.as_millis() as i64;
+        loop {
+            let now = now();
+            let start = Timestamp::from_millis(now.millis() - now.millis().rem_euclid(length));
+            if self.last.replace(start) != Some(start) {
+                return start;
+            }
+            tokio::time::sleep((start + self.interval).since(now)).await;
+        }
+    }
+
+    async fn record(&self, state: &Arc<State>, at: Timestamp, stale_after: Duration) -> Result<()> {
+        let (mut writer, state) = (self.writer.clone().lock_owned().await, state.clone());
+        let rotated = writer.rotate_for(at).await;
+        let encode = move || writer.push(&capture(&state, at, stale_after)).map(|()| writer);
+        let mut writer = tokio::task::spawn_blocking(encode).await??;
+        writer.flush().await.and(rotated)
+    }
+}
+
+/// Copies the cluster in pieces, so that a scheduling request never waits for long.
+fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
+    let (sample, oldest) = (state.latest_sample.load_full().unwrap_or_default(), now() - stale_after);
+    let fresh = |reading: &Reading| (reading.at >= oldest).then_some(reading.usage);
+    let of_nodes: FxHashMap<_, _> = sample.nodes.iter().copied().collect();
+    let of_pods: FxHashMap<_, _> = sample.pods.iter().copied().collect();
+
+    let mut frame = Frame {
+        at,
+        ..Frame::default()
+    };
+    frame.facts = Fact::all_in(&state.cluster().catalog);
+    let mut names: Vec<_> = state.cluster().nodes().map(|(_, it)| it.spec().name.clone()).collect();
+    names.sort();
+    for names in names.chunks(NODES_AT_A_TIME) {
+        let cluster = state.cluster();
+        for id in names.iter().filter_map(|name| cluster.node_id(name)) {
+            let (node, used) = (cluster.node(id), of_nodes.get(&id).and_then(fresh));
+            frame.nodes.push((Arc::new(node.spec().clone()), used));
+            frame.pods.extend(node.pods().iter().map(|id| {
+                let spec = cluster.pod(*id).spec();
+                let placed = Placed {
+                    name: spec.name.clone(),
+                    node: node.spec().name.clone(),
+                    template: spec.template.clone(),
+                };
+                (placed, of_pods.get(id).and_then(fresh))
+            }));
+        }
+        drop(cluster);
+        // The lock is not fair, so whoever waits for it needs a moment to take it.
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    frame
+}
+
+/// A look at a cluster in which trimtab need not be installed. It only lists and watches.
+pub struct Observer {
+    sources: Sources,
+    stale_after: Duration,
+}
+
+impl Observer {
+    /// Returns once the nodes and pods are known; and `with_usage`, once they have been measured.
+    pub async fn start(client: Client, config: &Config, with_usage: bool) -> Result<Self> {
+        within_deadline(async { Ok(client.apiserver_version().await?) })
+            .await
+            .context("cannot reach the cluster")?;
+        let mut sources = Sources::observe(client, config);
+        catalog::watch(&mut sources.watches());
+        if with_usage {
+            sources.poll(config, config.prometheus()?.as_ref());
+        }
+        let (state, deadline) = (&sources.state, now() + LISTING_DEADLINE);
+        while let [what, ..] = state.waiting_for()[..] {
+            if now() > deadline {
+                bail!("gave up waiting for {what}; may this account list and watch them?");
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        if let Some(cause) = state.fault("usage") {
+            bail!("there is no use to record: {cause}");
+        }
+        Ok(Self {
+            sources,
+            stale_after: config.usage.stale_after,
+        })
+    }
+
+    pub fn frame(&self) -> Frame {
+        capture(&self.sources.state, now(), self.stale_after)
+    }
+}

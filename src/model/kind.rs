@@ -1,0 +1,114 @@
+//! The kinds of model that a server can swap, for code that handles them as bytes.
+
+use std::path::Path;
+
+use prost::Message;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use super::file::{self, Contract};
+use super::{
+    Engine, Layer, LoadError, MIGRATION, MigrationNetwork, Network, PLACEMENT, QNetwork, SHIPPED,
+    SHIPPED_MIGRATION, proto, read_bounded,
+};
+use crate::decide::objective::Weights;
+
+/// Features are of either sign, and mostly small.
+const TRIAL_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
+const TRIAL_ROWS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Kind {
+    Placement,
+    Migration,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Placement, Self::Migration];
+
+    fn contract(self) -> Contract {
+        match self {
+            Self::Placement => PLACEMENT,
+            Self::Migration => MIGRATION,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.contract().kind
+    }
+
+    /// The kind that a file claims to be.
+    pub fn of(onnx: &[u8]) -> Option<Self> {
+        let claimed = property(onnx, file::KIND_KEY)?;
+        Self::ALL.into_iter().find(|kind| kind.name() == claimed)
+    }
+
+    /// Without a path, the model that is embedded in the binary.
+    pub fn read(self, path: Option<&Path>) -> Result<Vec<u8>, LoadError> {
+        match (path, self) {
+            (Some(path), _) => read_bounded(path).map_err(|cause| cause.in_file(path)),
+            (None, Self::Placement) => Ok(SHIPPED.to_vec()),
+            (None, Self::Migration) => Ok(SHIPPED_MIGRATION.to_vec()),
+        }
+    }
+
+    /// More than loading asks, since this model would replace one that works: every output must be
+    /// finite over a wide spread of inputs, in batches of one row and of many.
+    pub fn vet(self, onnx: &[u8], engine: Engine) -> Result<(), LoadError> {
+        let contract = self.contract();
+        let mut network = Network::from_onnx(contract, onnx, engine)?;
+        let rng = &mut Pcg64::seed_from_u64(0);
+        for (scale, rows) in TRIAL_SCALES.map(|it| (it, TRIAL_ROWS)).into_iter().chain([(1.0, 1)]) {
+            let values = (0..rows * contract.inputs).map(|_| rng.random_range(-scale..scale));
+            let outputs = network.run(&values.collect::<Vec<_>>());
+            if !outputs.map_err(LoadError::Run)?.iter().all(|it| it.is_finite()) {
+                return Err(LoadError::NotFinite);
+            }
+        }
+        super::Ranges::stated_in(onnx, contract.inputs).map(drop)
+    }
+
+    /// What training goes on from. `None` for a graph that trimtab did not export.
+    pub fn layers(self, onnx: &[u8]) -> Result<Option<(Vec<Layer>, Weights)>, LoadError> {
+        let (graph, reward) = self.contract().check(onnx)?;
+        Ok(file::dense_layers(&graph).map(|layers| (layers, reward)))
+    }
+}
+
+impl LoadError {
+    pub fn in_file(self, path: &Path) -> Self {
+        Self::InFile {
+            path: path.to_owned(),
+            cause: Box::new(self),
+        }
+    }
+}
+
+impl QNetwork {
+    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        Network::from_onnx(PLACEMENT, onnx, engine).map(Self)
+    }
+}
+
+impl MigrationNetwork {
+    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        Network::from_onnx(MIGRATION, onnx, engine).map(Self)
+    }
+}
+
+/// A value of the file's metadata.
+pub fn property(onnx: &[u8], key: &str) -> Option<String> {
+    let properties = proto::Model::decode(onnx).ok()?.metadata_props;
+    let found = properties.into_iter().find(|property| property.key == key);
+    found.map(|property| property.value)
+}
+
+/// Protocol buffers merge what follows a message into it.
+pub fn add_property(onnx: &mut Vec<u8>, key: &str, value: String) {
+    let key = key.to_owned();
+    let addition = proto::Model {
+        metadata_props: vec![proto::Property { key, value }],
+        ..Default::default()
+    };
+    onnx.extend(addition.encode_to_vec());
+}

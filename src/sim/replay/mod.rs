@@ -1,0 +1,182 @@
+//! Replays a recording: its nodes and pods come and go as they did, and use what they did, but a
+//! policy decides where the pods run.
+
+mod play;
+mod referee;
+pub mod report;
+mod spare;
+pub mod study;
+#[cfg(test)]
+pub mod tests;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::network::Network;
+use super::scenario::Scenario;
+use super::world::{Pod, World};
+use crate::cluster::{Cluster, Name, NodeId, NodeSpec, Timestamp, Usage};
+use crate::decide::place;
+use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::record::Record;
+use crate::decide::rebalance::settings::{Limits, Settings};
+use crate::store::recording::{Life, NodeStep, Timeline};
+pub use play::Replay;
+
+/// How long the pods that a replay starts with are taken to have run.
+const FIRST_PODS_AGE: Duration = Duration::from_secs(24 * 3600);
+
+/// What the team's config says may happen.
+pub struct Terms {
+    pub rules: Settings,
+    pub placement: place::Settings,
+    pub schedulers: Vec<Name>,
+}
+
+pub struct Recording {
+    pub timeline: Timeline,
+    pub terms: Terms,
+    /// What each node uses beyond its pods. It is one figure for the whole recording, the median:
+    /// the remainder of each step would make the replay match the recording by definition.
+    backgrounds: Vec<Usage>,
+}
+
+/// The part of a recording that a world replays.
+#[derive(Clone)]
+pub struct Window<'a> {
+    pub recording: &'a Recording,
+    /// The timeline's step at which the world begins.
+    first: usize,
+    /// Of each of the world's pods.
+    pub lives: Vec<&'a Life>,
+}
+
+impl Recording {
+    pub fn new(timeline: Timeline, terms: Terms) -> Self {
+        let mut tenants = vec![Vec::new(); timeline.nodes.len()];
+        for life in &timeline.lives {
+            tenants[life.node].push(life);
+        }
+        let background = |(node, tenants): (usize, Vec<&Life>)| {
+            let steps = timeline.steps.iter();
+            let mut rest: Vec<_> = steps.map(|step| step.node(node)?.used).collect();
+            for life in tenants {
+                for (rest, &own) in rest[life.first..].iter_mut().zip(&life.usage) {
+                    *rest = rest.map(|rest| rest.saturating_sub(own));
+                }
+            }
+            let median = |part: fn(&Usage) -> f32| {
+                let mut values: Vec<_> = rest.iter().flatten().map(part).collect();
+                values.sort_by(f32::total_cmp);
+                values.get(values.len() / 2).copied().unwrap_or(0.0)
+            };
+            Usage {
+                cpu: median(|usage| usage.cpu),
+                memory: median(|usage| usage.memory),
+            }
+        };
+        Self {
+            backgrounds: tenants.into_iter().enumerate().map(background).collect(),
+            timeline,
+            terms,
+        }
+    }
+
+    pub fn steps(&self) -> usize {
+        self.timeline.steps.len()
+    }
+
+    /// Policies watch the real placements for up to `watched` steps, and take over for `scored`.
+    pub fn world(&self, watched: usize, scored: Range<usize>, seed: u64) -> World<'_> {
+        let (timeline, first) = (&self.timeline, scored.start.saturating_sub(watched));
+        let lives = timeline.lives.iter();
+        let lives: Vec<_> = lives
+            .filter(|life| life.first < scored.end && life.end() > first)
+            .collect();
+        World {
+            scenario: Scenario {
+                seeds: 1,
+                objective: self.terms.placement.objective,
+                nodes: timeline.nodes.len(),
+                moves_per_step: self.terms.rules.limits.in_flight,
+                step: timeline.step,
+                history: timeline.step * (scored.start - first) as u32,
+                scored: timeline.step * scored.len() as u32,
+                ..Scenario::bursty()
+            },
+            seed,
+            nodes: timeline.nodes.iter().map(|it| it.allocatable.into()).collect(),
+            speeds: timeline.nodes.iter().map(|node| node.speed).collect(),
+            pods: lives.iter().map(|life| Pod::recorded(life, first..scored.end)).collect(),
+            network: Network::default(),
+            restarts: Vec::new(),
+            recorded: Some(Window {
+                recording: self,
+                first,
+                lives,
+            }),
+        }
+    }
+}
+
+impl<'a> Window<'a> {
+    /// `None` if the node did not exist at the world's `step`.
+    fn node(&self, step: usize, node: usize) -> Option<&'a NodeStep> {
+        self.recording.timeline.steps[self.first + step].node(node)
+    }
+
+    /// A node that does not exist takes no pods, and is in no zone.
+    fn absent(&self, node: usize) -> NodeSpec {
+        let spec = &self.recording.timeline.nodes[node];
+        NodeSpec {
+            schedulable: false,
+            speed: spec.speed,
+            ..NodeSpec::new(spec.name.clone(), spec.allocatable)
+        }
+    }
+
+    /// How many pods run in a step of the recording, on average.
+    pub fn mean_pods(&self) -> f64 {
+        let lives = self.recording.timeline.lives.iter();
+        lives.map(|life| life.usage.len()).sum::<usize>() as f64 / self.recording.steps() as f64
+    }
+
+    /// With no pods, and every node absent.
+    pub fn empty_cluster(&self) -> (Cluster, Vec<NodeId>) {
+        let (mut cluster, timeline) = (Cluster::default(), &self.recording.timeline);
+        cluster.catalog = timeline.catalog.clone();
+        let nodes = (0..timeline.nodes.len()).map(|node| cluster.apply_node(self.absent(node)));
+        let nodes = nodes.collect();
+        (cluster, nodes)
+    }
+
+    /// The team's rules, but as in any simulation one sample sustains a move, and moves take no time.
+    pub fn gate(&self) -> Gate {
+        let Terms {
+            rules, schedulers, ..
+        } = &self.recording.terms;
+        let limits = Limits {
+            in_flight_per_node: rules.limits.in_flight,
+            in_flight_per_namespace: rules.limits.in_flight,
+            ..rules.limits.clone()
+        };
+        Gate {
+            settings: Settings {
+                sustain: Duration::ZERO,
+                limits,
+                ..rules.clone()
+            },
+            record: Record::default(),
+            in_flight: Vec::new(),
+            steerable: schedulers.iter().cloned().collect(),
+            closed: None,
+            now: Timestamp::default() - FIRST_PODS_AGE,
+        }
+    }
+
+    /// A DaemonSet's or a static pod, which comes and goes with its node.
+    fn is_of_its_node(&self, pod: usize) -> bool {
+        let template = &self.lives[pod].template;
+        template.mobility.fixture && matches!(&*template.workload.kind, "DaemonSet" | "Pod")
+    }
+}

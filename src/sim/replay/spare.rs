@@ -1,0 +1,159 @@
+//! How many of a recording's nodes the cluster could have done without.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::{Recording, Replay, Window};
+use crate::cluster::{Name, Profile, Usage};
+use crate::decide::value::NodeState;
+use crate::sim::policy::Stock;
+use crate::sim::simulation::Play;
+use crate::sim::world::World;
+use crate::store::recording::civil;
+
+/// Besides the peaks.
+const MOMENTS: usize = 24;
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+/// At the tightest of the moments that were tried.
+#[derive(Serialize)]
+pub struct Spare {
+    pub count: usize,
+    pub of: usize,
+    pub at: jiff::Timestamp,
+    pub nodes: Vec<Name>,
+}
+
+pub fn spare_nodes(recording: &Recording) -> Option<Spare> {
+    let at = |&step: &usize| {
+        let world = recording.world(0, step..step + 1, 0);
+        let nodes = Consolidation::new(&world, world.recorded.as_ref()?).run();
+        let step = &recording.timeline.steps[step];
+        Some(Spare {
+            count: nodes.len(),
+            of: (0..world.nodes.len()).filter_map(|node| step.node(node)).count(),
+            at: civil(step.at),
+            nodes,
+        })
+    };
+    let moments = moments(recording);
+    let tried = moments.par_iter().filter_map(at);
+    tried.min_by_key(|spare| (spare.count, spare.at))
+}
+
+/// Steps at even distances, and those with the least room by CPU and memory, in use and requested.
+fn moments(recording: &Recording) -> BTreeSet<usize> {
+    let timeline = &recording.timeline;
+    let amounts = |used: Usage, requested: Usage| [used.cpu, used.memory, requested.cpu, requested.memory].map(f64::from);
+    let mut room = vec![[0.0; 4]; timeline.steps.len()];
+    let mut add = |step: usize, amounts: [f64; 4], sign: f64| {
+        (0..4).for_each(|part| room[step][part] += sign * amounts[part]);
+    };
+    for (index, step) in timeline.steps.iter().enumerate() {
+        for node in (0..timeline.nodes.len()).filter_map(|node| step.node(node)) {
+            let allocatable = node.spec.allocatable.into();
+            add(index, amounts(allocatable, allocatable), 1.0);
+        }
+    }
+    for life in &timeline.lives {
+        for (step, &used) in (life.first..).zip(&life.usage) {
+            add(step, amounts(used, life.template.requests.into()), -1.0);
+        }
+    }
+    let steps = 0..room.len();
+    let tightest = |part: usize| steps.clone().min_by(|&a, &b| room[a][part].total_cmp(&room[b][part]));
+    let even = steps.clone().step_by(room.len().div_ceil(MOMENTS));
+    even.chain((0..4).filter_map(tightest)).collect()
+}
+
+/// Empties one node after another, the least requested first.
+struct Consolidation<'a> {
+    world: &'a World<'a>,
+    window: &'a Window<'a>,
+    replay: Replay<'a>,
+    used: Vec<Usage>,
+    tenants: Vec<Vec<usize>>,
+}
+
+impl<'a> Consolidation<'a> {
+    fn new(world: &'a World, window: &'a Window) -> Self {
+        let replay = Replay::new(world, window, &mut Stock);
+        let mut tenants = vec![Vec::new(); world.nodes.len()];
+        for &pod in replay.living.iter().filter(|&&pod| !window.is_of_its_node(pod)) {
+            tenants[replay.homes()[pod]].push(pod);
+        }
+        Self {
+            world,
+            window,
+            used: replay.node_usage(),
+            replay,
+            tenants,
+        }
+    }
+
+    fn run(mut self) -> Vec<Name> {
+        let referee = &self.replay.referee;
+        let mut kept: Vec<_> = (0..self.used.len())
+            .filter(|&node| referee.node(node).spec().schedulable)
+            .filter(|&node| referee.node(node).spec().labels.get(CONTROL_PLANE).is_none())
+            .collect();
+        kept.sort_by_key(|&node| Reverse(referee.node(node).requested().millicores));
+        let mut spare = Vec::new();
+        for at in (0..kept.len()).rev() {
+            let node = kept.remove(at);
+            if !kept.is_empty() && self.remove(node, &kept) {
+                spare.push(self.window.absent(node).name);
+            } else {
+                kept.insert(at, node);
+            }
+        }
+        spare.sort();
+        spare
+    }
+
+    /// Changes nothing unless every pod finds a place among `others`.
+    fn remove(&mut self, node: usize, others: &[usize]) -> bool {
+        let referee = &mut self.replay.referee;
+        let (spec, mut pods) = (referee.node(node).spec().clone(), self.tenants[node].clone());
+        if spec.do_not_disrupt || pods.iter().any(|&pod| referee.is_anchored(pod)) {
+            return false;
+        }
+        pods.sort_by_key(|&pod| Reverse(self.world.pods[pod].request.millicores));
+        referee.describe(self.window.absent(node));
+        pods.iter().for_each(|&pod| referee.stop(pod));
+
+        let (mut used, mut targets) = (self.used.clone(), Vec::new());
+        let (ceilings, capacities) = (&self.window.recording.terms.placement, self.world.capacities());
+        for &pod in &pods {
+            let own = self.world.pods[pod].usage(0);
+            let stays_cool = |&other: &usize| {
+                let state = NodeState {
+                    load: Profile::steady(used[other]),
+                    capacity: capacities[other],
+                    speed: self.world.speeds[other],
+                };
+                ceilings.overload(&state.with(&Profile::steady(own))).is_none()
+            };
+            let feasible = referee.feasible(pod, others.iter().copied().filter(stays_cool), 1);
+            let Some(&[target]) = feasible.as_deref() else {
+                referee.describe(spec);
+                for &pod in &pods {
+                    referee.stop(pod);
+                    referee.start(pod, node);
+                }
+                return false;
+            };
+            referee.start(pod, target);
+            used[target] += own;
+            targets.push(target);
+        }
+        self.used = used;
+        for (pod, target) in pods.into_iter().zip(targets) {
+            self.tenants[target].push(pod);
+        }
+        true
+    }
+}

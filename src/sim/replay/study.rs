@@ -1,0 +1,188 @@
+//! Replays a whole recording as it was and under each policy, and sets the runs against each other.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::spare::{Spare, spare_nodes};
+use super::{Recording, Replay, Window};
+use crate::decide::rebalance::refusal::Refusal;
+use crate::sim::figures::{Figures, HOT_ABOVE};
+use crate::sim::lineup::{Lineup, PolicyName};
+use crate::sim::log;
+use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
+use crate::sim::world::World;
+use crate::store::inert;
+use crate::store::recording::civil;
+
+#[derive(Serialize)]
+pub struct Study {
+    pub recording: String,
+    pub from: jiff::Timestamp,
+    pub to: jiff::Timestamp,
+    pub step_seconds: u64,
+    /// Without the time in which nothing was recorded.
+    pub hours: f64,
+    pub nodes: usize,
+    pub pods: usize,
+    pub seeds: u64,
+    pub fidelity: Fidelity,
+    pub mobility: Mobility,
+    pub removable_nodes: Spare,
+    /// The recorded placements come first.
+    pub results: Vec<Outcome>,
+    pub warnings: Vec<String>,
+}
+
+/// The replay of the real placements against the nodes' own readings. Errors are shares of a node.
+#[derive(Serialize)]
+pub struct Fidelity {
+    pub mean_error: f64,
+    pub p95_error: f64,
+    pub recorded_hot_node_hours: f64,
+    pub replayed_hot_node_hours: f64,
+    /// The pods' CPU use over the nodes'. The rest cannot be moved.
+    pub explained_by_pods: f64,
+}
+
+/// Of the pods at the recording's end.
+#[derive(Serialize)]
+pub struct Mobility {
+    pub movable: usize,
+    pub unmovable: BTreeMap<String, usize>,
+}
+
+/// One policy's means over the seeds.
+#[derive(Serialize)]
+pub struct Outcome {
+    pub policy: PolicyName,
+    pub hot_node_hours: f64,
+    pub hot_node_hours_avoided: f64,
+    pub moves: f64,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Of the first seed's run.
+    #[serde(skip)]
+    pub snapshots: Vec<Vec<f32>>,
+}
+
+pub struct Plan<'a> {
+    pub name: String,
+    pub policies: Vec<PolicyName>,
+    pub seeds: u64,
+    pub lineup: Lineup<'a>,
+    pub log_to: Option<&'a Path>,
+}
+
+/// `done` is called after each run.
+pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Result<Study> {
+    let (timeline, whole) = (&recording.timeline, 0..recording.steps());
+    let hours_a_step = timeline.step.as_secs_f64() / 3600.0;
+    let hot_hours = |loads: &[Vec<f32>]| {
+        hours_a_step * loads.iter().flatten().filter(|&&load| load > HOT_ABOVE).count() as f64
+    };
+    let play = |policy, seed| {
+        let world = recording.world(0, whole.clone(), seed);
+        let run = plan.lineup.run(policy, &world, None)?;
+        if let (Some(folder), Some(window), 0) = (plan.log_to, &world.recorded, seed) {
+            write_log(folder, policy, window, &run)?;
+        }
+        anyhow::Ok(run)
+    };
+    let real = play(PolicyName::Recorded, 0)?;
+    let baseline = hot_hours(&real.snapshots);
+    let outcome = |policy, runs: &[Run]| {
+        let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
+        let hot_node_hours = mean(&|run| hot_hours(&run.snapshots));
+        let loads = &runs[0].snapshots;
+        Outcome {
+            policy,
+            hot_node_hours,
+            hot_node_hours_avoided: baseline - hot_node_hours,
+            moves: mean(&|run| run.placements.iter().filter(|it| it.cause == Cause::Move).count() as f64),
+            figures: Figures::mean(&runs.iter().map(|run| run.figures).collect::<Vec<_>>()),
+            snapshots: loads.iter().step_by(loads.len().div_ceil(SNAPSHOTS)).cloned().collect(),
+        }
+    };
+    let under = |&policy: &PolicyName| {
+        let runs = (0..plan.seeds).map(|seed| play(policy, seed).inspect(|_| done()));
+        Ok(outcome(policy, &runs.collect::<Result<Vec<_>>>()?))
+    };
+    let others = plan.policies.par_iter().filter(|&&it| it != PolicyName::Recorded);
+    let mut results: Vec<_> = others.map(under).collect::<Result<_>>()?;
+    results.insert(0, outcome(PolicyName::Recorded, std::slice::from_ref(&real)));
+
+    let last = recording.world(0, whole.end - 1..whole.end, 0);
+    Ok(Study {
+        recording: plan.name,
+        from: civil(timeline.steps[0].at),
+        to: civil(timeline.steps[whole.end - 1].at + timeline.step),
+        step_seconds: timeline.step.as_secs(),
+        hours: hours_a_step * whole.len() as f64,
+        nodes: timeline.nodes.len(),
+        pods: timeline.lives.len(),
+        seeds: plan.seeds,
+        fidelity: fidelity(recording, &real.snapshots, &last, hours_a_step),
+        mobility: mobility(&last),
+        removable_nodes: spare_nodes(recording).context("the recording is empty")?,
+        results,
+        warnings: timeline.warnings.clone(),
+    })
+}
+
+fn fidelity(recording: &Recording, replayed: &[Vec<f32>], world: &World, hours: f64) -> Fidelity {
+    let (capacities, mut pairs) = (world.capacities(), Vec::new());
+    let (mut of_nodes, mut of_pods) = (0.0, 0.0);
+    for (step, loads) in recording.timeline.steps.iter().zip(replayed) {
+        for (node, (&load, capacity)) in loads.iter().zip(&capacities).enumerate() {
+            if let Some(used) = step.node(node).and_then(|node| node.used) {
+                pairs.push([used.cpu / capacity.cpu, load]);
+                of_nodes += f64::from(used.cpu);
+                of_pods += f64::from(load * capacity.cpu - recording.backgrounds[node].cpu);
+            }
+        }
+    }
+    let mut errors: Vec<_> = pairs.iter().map(|[a, b]| f64::from((a - b).abs())).collect();
+    errors.sort_by(f64::total_cmp);
+    let hot_hours = |side: usize| hours * pairs.iter().filter(|it| it[side] > HOT_ABOVE).count() as f64;
+    Fidelity {
+        mean_error: errors.iter().sum::<f64>() / errors.len() as f64,
+        p95_error: errors[errors.len() * 95 / 100],
+        recorded_hot_node_hours: hot_hours(0),
+        replayed_hot_node_hours: hot_hours(1),
+        explained_by_pods: (of_pods / of_nodes.max(f64::EPSILON)).max(0.0),
+    }
+}
+
+fn mobility(world: &World) -> Mobility {
+    let mut refusals = Vec::<Option<Refusal>>::new();
+    if let Some(window) = &world.recorded {
+        let replay = Replay::as_recorded(world, window);
+        refusals.extend(replay.living.iter().map(|&pod| replay.referee.refusal(pod)));
+    }
+    let mut unmovable = BTreeMap::new();
+    for refusal in refusals.iter().flatten() {
+        *unmovable.entry(refusal.name()).or_default() += 1;
+    }
+    Mobility {
+        movable: refusals.iter().filter(|refusal| refusal.is_none()).count(),
+        unmovable,
+    }
+}
+
+fn write_log(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot write {}", folder.display()))?;
+    let timeline = &window.recording.timeline;
+    let rows = run.placements.iter().map(|placement| {
+        (
+            civil(timeline.steps[placement.step].at),
+            inert(&window.lives[placement.pod].name.to_string()).into_owned(),
+            inert(&timeline.nodes[placement.node].name),
+            placement.cause,
+        )
+    });
+    log::write(folder, &format!("placements-{policy}"), "time,pod,node,cause", rows)
+}
