@@ -39,7 +39,6 @@ pub struct Flags {
 }
 
 /// Everything that can be read and checked before training.
-#[derive(Default)]
 pub struct Setup {
     pub start: Option<Start>,
     /// The Q-network that a migration policy moves by.
@@ -57,7 +56,8 @@ pub struct Start {
 
 fn vetted(kind: Kind, path: &Path) -> Result<Vec<u8>> {
     let onnx = kind.read(Some(path).filter(|&path| path != "shipped" || path.exists()))?;
-    kind.vet(&onnx, Engine::Auto).map_err(|cause| cause.in_file(path))?;
+    kind.vet(&onnx, Engine::Auto)
+        .map_err(|cause| cause.in_file(path))?;
     Ok(onnx)
 }
 
@@ -78,7 +78,11 @@ impl Flags {
             anyhow::Ok((onnx, head))
         };
         let set_up = async {
-            let from = self.from.as_deref().map(|path| vetted(kind, path)).transpose()?;
+            let from = self
+                .from
+                .as_deref()
+                .map(|path| vetted(kind, path))
+                .transpose()?;
             let (mut incumbent, head) = current(kind).await?;
             let start = match &from {
                 Some(onnx) => Some(Start::of(kind, onnx)?.context(
@@ -116,7 +120,10 @@ impl Flags {
         // A model only ever balances; under `pack` it does so among fewer nodes.
         terms.placement.objective = Objective::Balance;
         let periods = Periods::new(self.source.read(location, None, terms)?, self.hold_back);
-        periods.with_context(|| location.to_string()).map(Some).map_err(Failure::input)
+        periods
+            .with_context(|| location.to_string())
+            .map(Some)
+            .map_err(Failure::input)
     }
 
     fn shelf(&self, kind: Kind) -> Result<Option<Shelf>> {
@@ -125,7 +132,13 @@ impl Flags {
     }
 
     /// Writes the verdict into the candidate, so that it cannot be promoted later by a slip.
-    pub fn judge(&self, kind: Kind, setup: &Setup, periods: &Periods, onnx: &mut Vec<u8>) -> Result<Verdict> {
+    pub fn judge(
+        &self,
+        kind: Kind,
+        setup: &Setup,
+        periods: &Periods,
+        onnx: &mut Vec<u8>,
+    ) -> Result<Verdict> {
         let contender = |onnx| match kind {
             Kind::Placement => Contender {
                 placement: Some(onnx),
@@ -137,21 +150,34 @@ impl Flags {
             },
         };
         eprintln!("Replaying the held-back period.");
-        let verdict = periods.judge(contender(&onnx[..]), contender(&setup.current), self.margin)?;
+        let verdict =
+            periods.judge(contender(&onnx[..]), contender(&setup.current), self.margin)?;
         model::add_property(onnx, VERDICT_KEY, serde_json::to_string(&verdict)?);
         Ok(verdict)
     }
 
     /// Says what the verdict is, and acts on it.
-    pub fn conclude(&self, kind: Kind, setup: &Setup, verdict: &Verdict, onnx: Vec<u8>) -> Result<(), Failure> {
+    pub fn conclude(
+        &self,
+        kind: Kind,
+        setup: &Setup,
+        verdict: &Verdict,
+        onnx: Vec<u8>,
+    ) -> Result<(), Failure> {
         println!(
             "On the held-back period, {} to {}, the objective (lower is better) is {:.4} for the candidate, \
              {:.4} for the current model and {:.4} for the analytic policy.",
-            verdict.held_back_from, verdict.held_back_to, verdict.candidate, verdict.current, verdict.analytic
+            verdict.held_back_from,
+            verdict.held_back_to,
+            verdict.candidate,
+            verdict.current,
+            verdict.analytic
         );
         let margin = 100.0 * verdict.margin;
         if !verdict.passed {
-            println!("Gate failed: the candidate does not beat both by {margin}%, so it is not promoted.");
+            println!(
+                "Gate failed: the candidate does not beat both by {margin}%, so it is not promoted."
+            );
             return Ok(());
         }
         println!("Gate passed: the candidate beats both by more than {margin}%.");
@@ -166,10 +192,23 @@ impl Flags {
                 promoted.map_err(|cause| anyhow!("stored {digest}, but {cause:#}"))?;
                 println!("Promoted {digest} in {store}.");
             } else {
-                println!("Stored it without promoting it. To do that: trimtab model promote {digest} --store {store}");
+                println!(
+                    "Stored it without promoting it. To do that: trimtab model promote {digest} --store {store}"
+                );
             }
             Ok(())
         })
+    }
+}
+
+impl Setup {
+    pub fn layers(&self) -> Option<&[Layer]> {
+        self.start.as_ref().map(|start| &start.layers[..])
+    }
+
+    /// Whether the file holds the current model.
+    pub fn is_read_from(&self, path: &Path) -> bool {
+        path.is_file() && std::fs::read(path).is_ok_and(|onnx| onnx == self.current)
     }
 }
 

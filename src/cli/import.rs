@@ -69,11 +69,19 @@ impl Files {
         let out = self.out.as_deref().filter(|&out| out != Path::new("-"));
         if let Some(out) = out.and_then(|out| out.canonicalize().ok()) {
             let is_out = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == out);
-            ensure!(!files.iter().any(is_out), "{} is one of the inputs", out.display());
+            ensure!(
+                !files.iter().any(is_out),
+                "{} is one of the inputs",
+                out.display()
+            );
         }
         let sizes = files.iter().filter_map(|file| file.metadata().ok());
         let bytes = sizes.map(|file| file.len()).sum();
-        eprintln!("Reading {} in {} files.", indicatif::BinaryBytes(bytes), files.len());
+        eprintln!(
+            "Reading {} in {} files.",
+            indicatif::BinaryBytes(bytes),
+            files.len()
+        );
 
         let write = |out: &mut dyn Write| {
             let tally = with_progress(bytes, |bar| import::import(format, &files, out, bar))?;

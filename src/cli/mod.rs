@@ -3,8 +3,14 @@
 mod demo;
 mod doctor;
 mod explain;
+mod fine_tune;
+mod import;
+mod model;
+mod output;
 mod pause;
 mod place;
+mod record;
+mod replay;
 mod serve;
 mod simulate;
 mod train;
@@ -37,12 +43,16 @@ enum Command {
     Drain(pause::DrainArgs),
     Explain(explain::Args),
     Doctor(doctor::Args),
-    /// Compare placement policies on a usage trace or on generated load
+    /// Compare placement policies on a usage trace, on generated load, or on a recording of your cluster
     Simulate(simulate::Args),
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
     Tune(simulate::Setting),
-    /// Train a model in the simulator
+    /// Train a model in the simulator, or fine-tune one on a recording of your cluster
     Train(train::Args),
+    Record(record::Args),
+    Import(import::Args),
+    #[command(alias = "models")]
+    Model(model::Args),
 }
 
 /// Why a subcommand gave up, which decides the exit status.
@@ -77,6 +87,9 @@ pub fn run() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Tune(args) => simulate::tune(args),
         Command::Train(args) => train::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Model(args) => model::run(args),
     };
     let (error, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
@@ -92,7 +105,7 @@ fn load_config(path: Option<&Path>) -> Result<Config, Failure> {
         .map_err(Failure::input)
 }
 
-fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     crate::live::install_crypto();
     tokio::runtime::Runtime::new()?.block_on(work)
 }

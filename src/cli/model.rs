@@ -86,7 +86,8 @@ impl Store {
             _ => bail!("several versions start with {version}; give more digits"),
         };
         let onnx = self.open(*kind)?.fetch(digest).await?;
-        kind.vet(&onnx, Engine::Auto).with_context(|| digest.to_string())?;
+        kind.vet(&onnx, Engine::Auto)
+            .with_context(|| digest.to_string())?;
         Ok((*kind, onnx.into()))
     }
 
@@ -104,7 +105,10 @@ impl Store {
         );
         let (digest, shelf) = (self.add(kind, onnx).await?, self.open(kind)?);
         shelf.promote(&digest, shelf.head().await?.as_ref()).await?;
-        Ok(format!("Promoted {digest}: it is the current {} model.\n", kind.name()))
+        Ok(format!(
+            "Promoted {digest}: it is the current {} model.\n",
+            kind.name()
+        ))
     }
 
     async fn list(&self, as_json: bool) -> Result<String> {
@@ -115,11 +119,21 @@ impl Store {
             let (versions, log) = (shelf.versions().await?, shelf.log().await?);
             let current = log.last().and_then(|head| head.digest.as_ref());
             for version in &versions {
-                let state = if Some(version) == current { "current" } else { "stored" };
+                let state = if Some(version) == current {
+                    "current"
+                } else {
+                    "stored"
+                };
                 writeln!(text, "{name}\t{version}\t{state}")?;
             }
             for entry in &log {
-                writeln!(history, "{name}\t{}\t{:?}\t{}", entry.at, entry.action, describe(entry.digest.as_ref()))?;
+                writeln!(
+                    history,
+                    "{name}\t{}\t{:?}\t{}",
+                    entry.at,
+                    entry.action,
+                    describe(entry.digest.as_ref())
+                )?;
             }
             all[name] = json!({"current": current, "versions": versions, "log": log});
         }
@@ -139,7 +153,8 @@ fn read(file: &Path) -> Result<(Kind, Vec<u8>)> {
     let onnx = Kind::Placement.read(Some(file))?;
     // One of no known kind is refused with the reason.
     let kind = Kind::of(&onnx).unwrap_or(Kind::Placement);
-    kind.vet(&onnx, Engine::Auto).map_err(|cause| anyhow!(cause.in_file(file)))?;
+    kind.vet(&onnx, Engine::Auto)
+        .map_err(|cause| anyhow!(cause.in_file(file)))?;
     Ok((kind, onnx))
 }
 
@@ -148,17 +163,32 @@ impl Action {
         match self {
             Self::Check { file } => {
                 let (kind, onnx) = read(&file)?;
-                let engines = if kind.layers(&onnx)?.is_some() { "either engine" } else { "ONNX Runtime only" };
-                Ok(format!("{} is a valid {} model, for {engines}.\n", Digest::of(&onnx), kind.name()))
+                let engines = if kind.layers(&onnx)?.is_some() {
+                    "either engine"
+                } else {
+                    "ONNX Runtime only"
+                };
+                Ok(format!(
+                    "{} is a valid {} model, for {engines}.\n",
+                    Digest::of(&onnx),
+                    kind.name()
+                ))
             }
             Self::Add { file, store } => {
                 let (kind, onnx) = read(&file)?;
                 Ok(format!("{}\n", store.add(kind, onnx).await?))
             }
-            Self::Promote { version, store, force } => store.promote(&version, force).await,
+            Self::Promote {
+                version,
+                store,
+                force,
+            } => store.promote(&version, force).await,
             Self::Rollback { store, kind } => {
                 let current = describe(store.open(kind)?.roll_back().await?.as_ref());
-                Ok(format!("Rolled back: the current {} model is {current}.\n", kind.name()))
+                Ok(format!(
+                    "Rolled back: the current {} model is {current}.\n",
+                    kind.name()
+                ))
             }
             Self::List { store, json } => store.list(json).await,
         }
@@ -166,5 +196,7 @@ impl Action {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    print_columns(&block_on(async { args.action.perform().await.map_err(Failure::input) })?)
+    print_columns(&block_on(async {
+        args.action.perform().await.map_err(Failure::input)
+    })?)
 }

@@ -59,7 +59,10 @@ pub fn between(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Durat
             0 => humantime::format_duration(end).to_string(),
             days => format!("{days}d"),
         });
-        ensure!((least..=most).contains(&duration), "it must be from {from} to {to}");
+        ensure!(
+            (least..=most).contains(&duration),
+            "it must be from {from} to {to}"
+        );
         Ok(duration)
     }
 }
@@ -102,7 +105,11 @@ impl Args {
                 () = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)) => {}
             }
         };
-        eprintln!("Recording to {} every {}.", self.out, humantime::format_duration(interval));
+        eprintln!(
+            "Recording to {} every {}.",
+            self.out,
+            humantime::format_duration(interval)
+        );
         let recorder = Recorder::new(bucket, interval, self.limits(HOUR));
         Ok(recorder.run_until(&observer, stop).await?)
     }
@@ -114,9 +121,13 @@ impl Args {
             _ => 15,
         }));
         let prepare = || {
-            ensure!(step.subsec_nanos() == 0, "with --since, --interval must be whole seconds");
+            ensure!(
+                step.subsec_nanos() == 0,
+                "with --since, --interval must be whole seconds"
+            );
             let prometheus = config.prometheus()?;
-            let prometheus = prometheus.context("--since needs --prometheus URL, or prometheus.url in --config")?;
+            let prometheus = prometheus
+                .context("--since needs --prometheus URL, or prometheus.url in --config")?;
             Ok((prometheus, Bucket::create(&self.out)?))
         };
         let (prometheus, bucket) = prepare().map_err(Failure::input)?;
@@ -129,15 +140,23 @@ impl Args {
         };
         let mut writer = Writer::new(bucket, Source::Prometheus, step, self.limits(DAY));
         let bar = progress_bar(since.as_secs() as usize);
-        let pulled = pull.run(&mut writer, |covered| bar.inc(covered.as_secs())).await?;
+        let pulled = pull
+            .run(&mut writer, |covered| bar.inc(covered.as_secs()))
+            .await?;
         drop(bar);
-        pulled.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        pulled
+            .warnings
+            .iter()
+            .for_each(|warning| eprintln!("warning: {warning}"));
         let first = pulled.first.ok_or_else(|| {
             Failure::input(anyhow!(
                 "Prometheus has no use of any known node in that period; it needs node-exporter's series, or usage.queries in --config"
             ))
         })?;
-        eprintln!("The first interval that Prometheus had is at {}.", civil(first));
+        eprintln!(
+            "The first interval that Prometheus had is at {}.",
+            civil(first)
+        );
         Ok(pulled.intervals)
     }
 
@@ -146,10 +165,14 @@ impl Args {
             return Ok(Frame::default());
         }
         let Ok(client) = live::connect(None).await else {
-            eprintln!("warning: KUBECONFIG names no cluster, so there is only kube-state-metrics to go by");
+            eprintln!(
+                "warning: KUBECONFIG names no cluster, so there is only kube-state-metrics to go by"
+            );
             return Ok(Frame::default());
         };
         let observer = Observer::start(client, config, false).await;
-        Ok(observer.context("cannot ask the cluster for constraints; --no-cluster does without")?.frame())
+        Ok(observer
+            .context("cannot ask the cluster for constraints; --no-cluster does without")?
+            .frame())
     }
 }

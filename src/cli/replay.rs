@@ -36,15 +36,26 @@ impl Source {
         })
     }
 
-    pub fn read(&self, location: &Location, step: Option<Duration>, terms: Terms) -> Result<Recording, Failure> {
+    pub fn read(
+        &self,
+        location: &Location,
+        step: Option<Duration>,
+        terms: Terms,
+    ) -> Result<Recording, Failure> {
         let read = async {
             let whole = |step: Duration| step.subsec_nanos() == 0 && step <= DAY;
-            ensure!(step.is_none_or(whole), "--step must be whole seconds, up to a day");
+            ensure!(
+                step.is_none_or(whole),
+                "--step must be whole seconds, up to a day"
+            );
             let last = self.last;
             recording::read(location, Selection { step, last }).await
         };
         let timeline = block_on(async { read.await.map_err(Failure::input) })?;
-        timeline.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        timeline
+            .warnings
+            .iter()
+            .for_each(|warning| eprintln!("warning: {warning}"));
         Ok(Recording::new(timeline, terms))
     }
 }

@@ -7,25 +7,42 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Failure;
 use super::train::{check_writable, progress_bar};
+use super::{Failure, replay};
+use crate::decide::objective::Objective;
 use crate::model::Engine;
 use crate::sim::STEP;
 use crate::sim::compare::compare;
 use crate::sim::generator::Generator;
 use crate::sim::lineup::{Lineup, PolicyName, Tuning};
 use crate::sim::network::Sources;
+use crate::sim::replay::study::{Plan, Study, study};
 use crate::sim::report::Report;
-use crate::sim::scenario::Scenario;
+use crate::sim::scenario::{Base, Scenario};
 use crate::sim::tune;
 use crate::sim::world::World;
+use crate::store::bucket::Location;
 use crate::store::network::{RoundTrips, Traffic};
 use crate::store::trace::Trace;
 
+/// The policies that a recording is replayed under, unless others are named.
+const REPLAYED: [PolicyName; 7] = [
+    PolicyName::Default,
+    PolicyName::Descheduler,
+    PolicyName::Trimaran,
+    PolicyName::Koordinator,
+    PolicyName::Greedy,
+    PolicyName::Trimtab,
+    PolicyName::TrimtabPpo,
+];
+
 #[derive(clap::Args)]
+#[command(mut_arg("recording", |flag| flag.conflicts_with_all(["scenario", "trace", "latency", "graph", "watched", "interval"])))]
 pub struct Args {
     #[command(flatten)]
     setting: Setting,
+    #[command(flatten)]
+    source: replay::Source,
     /// The Q-network of the learned policies [default: the shipped one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
@@ -66,7 +83,7 @@ pub struct Setting {
     /// [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     policy: Vec<PolicyName>,
-    /// How many clusters to draw and average over [default: 8, or 2 for large]
+    /// How many clusters to draw and average over [default: 8; 2 for large; 1 for a recording]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000))]
     seeds: Option<u64>,
     /// 0 compares placement alone [default: the scenario's]
@@ -75,7 +92,7 @@ pub struct Setting {
     /// How much history the policies see before they act [default: all, a day]
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     watched: Option<Duration>,
-    /// Between samples [default: 5m]
+    /// Between samples [default: 5m; less for a short recording]
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     step: Option<Duration>,
     /// Between rounds of moves [default: every step]
@@ -111,6 +128,14 @@ fn describe(what: &str, flag: &str, path: Option<&PathBuf>) -> String {
 }
 
 impl Setting {
+    fn tuning(&self, base: Base) -> Result<Tuning> {
+        let Some(path) = &self.tuned else {
+            return Ok(Tuning::stored(base)?);
+        };
+        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+        read().with_context(|| path.display().to_string())
+    }
+
     fn read(&self) -> Result<Inputs> {
         let named = Scenario::named(&self.scenario)?;
         let scenario = Scenario {
@@ -133,13 +158,7 @@ impl Setting {
         if let Some(path) = &self.graph {
             sources.traffic = Traffic::read(path)?;
         }
-        let tuned = match &self.tuned {
-            Some(path) => {
-                let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
-                read().with_context(|| path.display().to_string())?
-            }
-            None => Tuning::stored(scenario.base)?,
-        };
+        let tuned = self.tuning(scenario.base)?;
         let trace = match &self.trace {
             Some(path) => Trace::read(path, scenario.step)?,
             None => {
@@ -182,29 +201,78 @@ impl Inputs {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let report = simulate(&args).map_err(Failure::input)?;
-    if let Some(path) = &args.report {
-        fs::write(path, report.html()?).with_context(|| path.display().to_string())?;
+    let page = args.report.as_deref();
+    page.map(check_writable)
+        .transpose()
+        .map_err(Failure::input)?;
+    match &args.source.recording {
+        Some(location) => args.print(&replay(&args, location)?, Study::text, Study::html),
+        None => args.print(
+            &simulate(&args).map_err(Failure::input)?,
+            Report::text,
+            Report::html,
+        ),
     }
-    let text = if args.json {
-        serde_json::to_string_pretty(&report)? + "\n"
-    } else {
-        report.text()?
+}
+
+type Render<T> = fn(&T) -> Result<String, std::fmt::Error>;
+
+impl Args {
+    fn print<T: serde::Serialize>(
+        &self,
+        report: &T,
+        text: Render<T>,
+        html: Render<T>,
+    ) -> Result<(), Failure> {
+        if let Some(path) = &self.report {
+            fs::write(path, html(report)?).with_context(|| path.display().to_string())?;
+        }
+        let text = if self.json {
+            serde_json::to_string_pretty(report)? + "\n"
+        } else {
+            text(report)?
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+
+    fn lineup(&self, tuned: Tuning) -> Lineup<'_> {
+        Lineup {
+            tuned,
+            model: self.model.as_deref(),
+            migration_model: self.migration_model.as_deref(),
+            engine: self.engine,
+            payback: self.payback,
+        }
+    }
+}
+
+fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
+    let (setting, mut terms) = (&args.setting, args.source.terms()?);
+    let moves = &mut terms.rules.limits.in_flight;
+    *moves = setting.moves_per_step.unwrap_or(*moves);
+    let base = match terms.placement.objective {
+        Objective::Balance => Base::Bursty,
+        Objective::Pack => Base::Pack,
     };
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    let plan = Plan {
+        name: location.to_string(),
+        policies: match &setting.policy[..] {
+            [] => REPLAYED.into(),
+            named => named.into(),
+        },
+        seeds: setting.seeds.unwrap_or(1),
+        lineup: args.lineup(setting.tuning(base).map_err(Failure::input)?),
+        log_to: args.log.as_deref(),
+    };
+    let recording = args.source.read(location, setting.step, terms)?;
+    let bar = progress_bar(plan.seeds as usize * plan.policies.len());
+    study(&recording, plan, || bar.inc(1)).map_err(Failure::input)
 }
 
 fn simulate(args: &Args) -> Result<Report> {
-    args.report.as_deref().map(check_writable).transpose()?;
     let setting = &args.setting;
     let inputs = setting.read()?;
-    let lineup = Lineup {
-        tuned: inputs.tuned,
-        model: args.model.as_deref(),
-        migration_model: args.migration_model.as_deref(),
-        engine: args.engine,
-        payback: args.payback,
-    };
+    let lineup = args.lineup(inputs.tuned);
     let seeds = inputs.scenario.seeds;
     let bar = progress_bar(seeds as usize * inputs.policies.len());
     let results = compare(

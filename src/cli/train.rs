@@ -1,6 +1,7 @@
 //! `trimtab train`: trains a model and writes it as ONNX.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -9,8 +10,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::Failure;
+use super::fine_tune::{self, Setup};
+use super::output::replace_file;
+use crate::decide::objective::Weights;
 use crate::decide::value::ValueModel;
-use crate::model::{Engine, MigrationNetwork, QNetwork};
+use crate::model::{Engine, Kind, MigrationNetwork, QNetwork};
 use crate::sim::STEP;
 use crate::store::trace::Trace;
 use crate::train::curriculum::{Curriculum, Examination};
@@ -25,17 +29,25 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Model {
     /// Train the Q-network that places pods and prices moves, by DQN
+    #[command(
+        mut_arg("steps", gentler("4000")),
+        mut_arg("episodes", gentler("24")),
+        mut_arg("learning_rate", gentler("0.0003"))
+    )]
     Placement {
         #[command(flatten)]
         course: Course,
         #[command(flatten)]
         settings: dqn::Hyperparameters,
+        /// Also write the range of each feature during training here, as JSON
+        #[arg(long, value_name = "FILE")]
+        ranges: Option<PathBuf>,
     },
     /// Train the policy that decides whether a pod migrates or stays, by PPO
     Migration {
         #[command(flatten)]
         course: Course,
-        /// The Q-network that picks targets; its reward is used [default: the shipped one]
+        /// The Q-network that picks targets; its reward is used [default: the current one]
         #[arg(long, value_name = "FILE")]
         model: Option<PathBuf>,
         #[command(flatten)]
@@ -48,7 +60,7 @@ struct Course {
     /// Usage to learn from, beside generated load; may be repeated
     #[arg(long, value_name = "FILE")]
     trace: Vec<PathBuf>,
-    /// Where to write the model [default: placement.onnx or migration.onnx]
+    /// Where to write the model [default: placement.onnx or migration.onnx; with --store, nowhere else]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Also write the learning curve here, as CSV
@@ -56,13 +68,29 @@ struct Course {
     curve: Option<PathBuf>,
     #[command(flatten)]
     examination: Examination,
+    #[command(flatten)]
+    tuning: fine_tune::Flags,
+}
+
+/// Gives a flag another default for fine-tuning, which should keep most of what a model knows.
+fn gentler(value: &'static str) -> impl Fn(clap::Arg) -> clap::Arg {
+    move |flag| {
+        let help = format!(
+            "{} [fine-tuning: {value}]",
+            flag.get_help().cloned().unwrap_or_default()
+        );
+        let given = |other| (other, clap::builder::ArgPredicate::IsPresent, value);
+        flag.default_value_ifs(["from", "recording"].map(given))
+            .help(help)
+    }
 }
 
 /// What differs between the models.
 struct Job<'a, S> {
-    kind: &'static str,
-    /// The policy that training starts from.
+    kind: Kind,
+    /// The policy that training starts from, unless it is given a model.
     start: &'static str,
+    setup: &'a Setup,
     settings: &'a S,
     seed: u64,
     steps: usize,
@@ -70,33 +98,70 @@ struct Job<'a, S> {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     match args.model {
-        Model::Placement { course, settings } => course.take(
-            Job {
-                kind: "placement",
-                start: "greedy",
-                settings: &settings,
-                seed: settings.seed,
-                steps: settings.steps,
-            },
-            |curriculum, report| Ok(dqn::train(&settings, curriculum, report)?),
-            |trained, provenance| QNetwork::export(&trained.layers, settings.reward(), provenance),
-        ),
+        Model::Placement {
+            course,
+            mut settings,
+            ranges,
+        } => {
+            ranges
+                .as_deref()
+                .map(check_writable)
+                .transpose()
+                .map_err(Failure::input)?;
+            let setup = course.tuning.set_up(Kind::Placement, None)?;
+            if let Some(start) = &setup.start {
+                let hidden = start.layers.iter().skip(1);
+                settings.hidden = hidden.map(|layer| layer.inputs()).collect();
+                if settings.reward() == Weights::default() {
+                    let reward = start.reward;
+                    (settings.alpha, settings.beta, settings.delta) =
+                        (reward.imbalance, reward.migration, reward.delay);
+                }
+            }
+            course.take(
+                Job {
+                    kind: Kind::Placement,
+                    start: "greedy",
+                    setup: &setup,
+                    settings: &settings,
+                    seed: settings.seed,
+                    steps: settings.steps,
+                },
+                |curriculum, report| {
+                    let trained = dqn::train(&settings, curriculum, setup.layers(), report)?;
+                    if let Some(path) = &ranges {
+                        fs::write(path, serde_json::to_string(&trained.ranges)? + "\n")?;
+                    }
+                    Ok(trained)
+                },
+                |trained, provenance| {
+                    QNetwork::export(&trained.layers, settings.reward(), provenance)
+                },
+            )
+        }
         Model::Migration {
             course,
             model,
             settings,
         } => {
-            let load = || QNetwork::load(model.as_deref(), Engine::Auto);
+            if let Some(path) = &model {
+                QNetwork::load(Some(path), Engine::Auto).map_err(Failure::input)?;
+            }
+            let setup = course.tuning.set_up(Kind::Migration, model.as_deref())?;
+            let load = || QNetwork::from_onnx(&setup.placement, Engine::Auto);
             let reward = load().map_err(Failure::input)?.weights();
             course.take(
                 Job {
-                    kind: "migration",
+                    kind: Kind::Migration,
                     start: "the Q-network",
+                    setup: &setup,
                     settings: &settings,
                     seed: settings.seed,
                     steps: settings.steps,
                 },
-                |curriculum, report| ppo::train(&settings, curriculum, load, report),
+                |curriculum, report| {
+                    ppo::train(&settings, curriculum, setup.layers(), load, report)
+                },
                 |trained, provenance| MigrationNetwork::export(&trained.layers, reward, provenance),
             )
         }
@@ -104,25 +169,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 impl Course {
-    fn take(
-        &self,
-        Job {
-            kind,
-            start,
-            settings,
-            seed,
-            steps,
-        }: Job<impl Serialize>,
-        train: impl FnOnce(&Curriculum, &mut dyn FnMut(Progress)) -> anyhow::Result<Trained>,
-        export: impl FnOnce(&Trained, &str) -> Vec<u8>,
-    ) -> Result<(), Failure> {
-        let out = self
-            .out
-            .clone()
-            .unwrap_or_else(|| format!("{kind}.onnx").into());
-        for path in self.curve.iter().chain([&out]) {
-            check_writable(path).map_err(Failure::input)?;
-        }
+    /// With the names of its data.
+    fn curriculum(&self, seed: u64) -> Result<(Curriculum, Vec<String>), Failure> {
         let mut curriculum = Curriculum::generated(seed, self.examination);
         let mut data = vec!["generated load".to_owned()];
         for path in &self.trace {
@@ -133,6 +181,40 @@ impl Course {
                 .map_err(Failure::input)?;
             data.extend(path.file_name().map(|name| name.display().to_string()));
         }
+        curriculum.recording = self.tuning.periods()?;
+        data.extend(
+            self.tuning
+                .source
+                .recording
+                .iter()
+                .map(|it| format!("recording {it}")),
+        );
+        Ok((curriculum, data))
+    }
+
+    fn take(
+        &self,
+        job: Job<impl Serialize>,
+        train: impl FnOnce(&Curriculum, &mut dyn FnMut(Progress)) -> anyhow::Result<Trained>,
+        export: impl FnOnce(&Trained, &str) -> Vec<u8>,
+    ) -> Result<(), Failure> {
+        let Job {
+            kind, setup, steps, ..
+        } = job;
+        let start = setup
+            .start
+            .as_ref()
+            .map_or(job.start, |_| "the starting model");
+        let by_default = self
+            .tuning
+            .store
+            .is_none()
+            .then(|| format!("{}.onnx", kind.name()).into());
+        let out = self.out.clone().or(by_default);
+        for path in self.curve.iter().chain(&out) {
+            check_writable(path).map_err(Failure::input)?;
+        }
+        let (curriculum, data) = self.curriculum(job.seed)?;
 
         let bar = progress_bar(steps);
         let trained = train(&curriculum, &mut |progress| match progress {
@@ -146,16 +228,24 @@ impl Course {
         })?;
         drop(bar);
 
-        let provenance = serde_json::json!({
-            "trainer": format!("trimtab {} train {kind}", env!("CARGO_PKG_VERSION")),
+        let mut provenance = serde_json::json!({
+            "trainer": format!("trimtab {} train {}", env!("CARGO_PKG_VERSION"), kind.name()),
             "data": data,
-            "hyperparameters": settings,
+            "hyperparameters": job.settings,
             "examination": self.examination,
             "checkpoint": trained.best,
             "curve": trained.curve,
         });
-        fs::write(&out, export(&trained, &provenance.to_string()))
-            .with_context(|| out.display().to_string())?;
+        if let Some(start) = &setup.start {
+            provenance["from"] = start.digest.to_string().into();
+        }
+        let mut onnx = export(&trained, &provenance.to_string());
+        if let (Some(ranges), Some(_)) = (&trained.ranges, &setup.start) {
+            ranges.state_in(&mut onnx)?;
+        }
+        let judge = |periods| self.tuning.judge(kind, setup, periods, &mut onnx);
+        let verdict = curriculum.recording.as_ref().map(judge).transpose()?;
+
         if let Some(path) = &self.curve {
             let mut curve = csv::Writer::from_path(path)?;
             trained
@@ -164,13 +254,20 @@ impl Course {
                 .try_for_each(|score| curve.serialize(score))?;
             curve.flush()?;
         }
-        println!(
-            "Wrote {}: step {}, with a held-back cost {:.3} of {start}'s.",
-            out.display(),
-            trained.best.step,
-            trained.best.relative_cost
-        );
-        Ok(())
+        let failed = verdict.as_ref().is_some_and(|verdict| !verdict.passed);
+        // The file that it started from may be the one in service.
+        if let Some(out) = out.filter(|out| !(failed && setup.is_read_from(out))) {
+            replace_file(&out, |file| Ok(file.write_all(&onnx)?))?;
+            println!(
+                "Wrote {}: step {}, with a held-back cost {:.3} of {start}'s.",
+                out.display(),
+                trained.best.step,
+                trained.best.relative_cost
+            );
+        }
+        verdict.map_or(Ok(()), |verdict| {
+            self.tuning.conclude(kind, setup, &verdict, onnx)
+        })
     }
 }
 

@@ -4,7 +4,7 @@ pub mod features;
 pub mod objective;
 mod pack;
 pub mod place;
-mod preference;
+pub mod preference;
 pub mod price;
 pub mod rebalance;
 #[cfg(test)]

@@ -28,7 +28,7 @@ impl Default for Settings {
     }
 }
 
-pub fn routes(insight: Insight, metrics: PrometheusHandle) -> Router {
+pub fn routes(insight: Arc<Insight>, metrics: PrometheusHandle) -> Router {
     // Scrapes have a queue of their own, so that people cannot crowd them out.
     let (scrapes, people) = (Arc::new(Pace::default()), Arc::new(Pace::default()));
     let render = async move |State(insight): Shared| {
@@ -61,7 +61,7 @@ pub fn routes(insight: Insight, metrics: PrometheusHandle) -> Router {
             get(render).layer(from_fn_with_state(scrapes, paced)),
         )
         .merge(for_people.route_layer(from_fn_with_state(people, paced)))
-        .with_state(Arc::new(insight))
+        .with_state(insight)
 }
 
 type Shared = State<Arc<Insight>>;

@@ -10,8 +10,8 @@ use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    admin, extender, lease, models, network, prometheus, rebalancer, second_scheduler, telemetry,
-    usage, webhook,
+    admin, extender, lease, models, network, prometheus, rebalancer, recorder, second_scheduler,
+    telemetry, usage, webhook,
 };
 use crate::cluster::{self, Topology};
 use crate::decide::objective::Objective;
@@ -44,6 +44,8 @@ pub struct Config {
     pub leader_election: lease::Settings,
     #[serde(deserialize_with = "section")]
     pub model: models::Settings,
+    #[serde(deserialize_with = "section")]
+    pub recording: recorder::Settings,
     pub second_scheduler: Option<second_scheduler::Settings>,
     pub webhook: Option<webhook::Settings>,
     #[serde(deserialize_with = "section")]
@@ -137,6 +139,11 @@ impl Config {
         self.uses_prometheus()
             .then(|| prometheus::Prometheus::new(&self.prometheus))
             .transpose()
+    }
+
+    pub fn measure_by_prometheus(&mut self, url: prometheus::BaseUrl) {
+        self.usage.source = usage::SourceKind::Prometheus;
+        self.prometheus.url = Some(url);
     }
 
     fn uses_prometheus(&self) -> bool {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kube::Client;
-use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -18,11 +17,12 @@ use super::lease::Election;
 use super::port::Port;
 use super::prometheus::Prometheus;
 use super::rebalancer::Rebalancer;
+use super::recorder::Recorder;
 use super::remote::Address;
 use super::sources::Sources;
 use super::state::{State, now};
 use super::webhook::Webhook;
-use super::{admin, within_deadline};
+use super::{admin, models, within_deadline};
 
 /// Well inside a pod's default grace period of 30 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
@@ -30,6 +30,7 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Server {
     config: Arc<Config>,
     prometheus: Option<Prometheus>,
+    recorder: Option<Recorder>,
     extender: Port,
     admin: Port,
     webhook: Option<Port>,
@@ -38,8 +39,10 @@ pub struct Server {
 impl Server {
     /// Does everything that a wrong setting can make fail.
     pub fn prepare(config: Config) -> Result<Self> {
+        config.model.check_store()?;
         Ok(Self {
             prometheus: config.prometheus()?,
+            recorder: config.recording.recorder()?,
             extender: Port::open("extender", config.extender.listen, config.extender.tls())?,
             admin: Port::open("admin", config.admin.listen, None)?,
             webhook: config
@@ -73,7 +76,7 @@ impl Server {
                 "loaded the model"
             ),
         }
-        gauge!("trimtab_model_info", "model" => model.name.clone(), "engine" => model.engine.clone()).set(1);
+        model.publish(true);
 
         let mut sources = Sources::watch(client.clone(), &config);
         sources.poll(&config, prometheus.as_ref());
@@ -103,7 +106,17 @@ impl Server {
             extender.clone(),
             rebalancer,
         );
+        let insight = Arc::new(insight);
         let mut tasks = sources.tasks;
+        tasks.spawn(models::watch_drift(insight.clone(), config.usage.interval));
+        if let Some(store) = config.model.store.clone() {
+            tasks.spawn(models::follow(store, config.clone(), insight.clone()));
+        }
+        if let Some(recorder) = self.recorder {
+            let election = election.clone();
+            let leads = move || election.is_leader();
+            tasks.spawn(recorder.run(state.clone(), config.usage.stale_after, leads));
+        }
         tasks.spawn(keep_house(state.clone(), extender.clone(), metrics.clone()));
 
         info!(extender = %self.extender.address()?, admin = %self.admin.address()?, "serving");

@@ -41,6 +41,18 @@ pub struct Sources {
 
 impl Sources {
     pub fn watch(client: Client, config: &Config) -> Self {
+        let mut sources = Self::observe(client, config);
+        let mut watches = sources.watches();
+        control::watch(&mut watches);
+        steering::start(&mut watches, config.rebalancer.scheduler_names.clone());
+        if let Some(settings) = &config.second_scheduler {
+            second_scheduler::watch(&mut watches, settings);
+        }
+        sources
+    }
+
+    /// Only nodes, pods and namespaces, and none of trimtab's own objects.
+    pub fn observe(client: Client, config: &Config) -> Self {
         let (mut tasks, state) = (
             JoinSet::new(),
             Arc::new(State::new(Cluster::new(config.cluster_settings()))),
@@ -68,11 +80,6 @@ impl Sources {
                 Ok(())
             },
         );
-        control::watch(&mut watches);
-        steering::start(&mut watches, config.rebalancer.scheduler_names.clone());
-        if let Some(settings) = &config.second_scheduler {
-            second_scheduler::watch(&mut watches, settings);
-        }
         Self {
             tasks,
             state,

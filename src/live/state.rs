@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arc_swap::ArcSwapOption;
 use metrics::counter;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::control::Control;
 use super::steering::Steering;
-use crate::cluster::{Cluster, Timestamp};
+use crate::cluster::{Cluster, Sample, Timestamp};
 
 pub fn now() -> Timestamp {
     timestamp(jiff::Timestamp::now())
@@ -27,6 +28,8 @@ pub struct State {
     pub unlisted: Mutex<BTreeSet<&'static str>>,
     /// Why each metric source's last poll failed, if it did.
     faults: Mutex<BTreeMap<&'static str, String>>,
+    /// As the source gave it, for the recorder.
+    pub latest_sample: ArcSwapOption<Sample>,
     pub second_scheduler_until: Mutex<Option<Timestamp>>,
     pub control: Mutex<Control>,
     pub steering: Mutex<Steering>,

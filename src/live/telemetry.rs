@@ -97,6 +97,26 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "trimtab_model_info",
         "1 for the model in use and its engine, which is `none` if it failed to load."
     );
+    describe_counter!(
+        "trimtab_model_swaps_total",
+        "Versions from the model store, by kind and outcome: swapped or refused."
+    );
+    describe_gauge!(
+        "trimtab_model_refused",
+        "1 while the version that the store or the pin names is refused, by kind."
+    );
+    describe_gauge!(
+        "trimtab_model_drift",
+        "The share of measured nodes with a feature outside the model's training range."
+    );
+    describe_gauge!(
+        "trimtab_model_feature_drift",
+        "The same for each feature, by its index."
+    );
+    describe_counter!(
+        "trimtab_recording_writes_total",
+        "Intervals that the leader has recorded, by outcome."
+    );
     describe_gauge!(
         "trimtab_migration_policy_info",
         "1 for the policy that decides moves: dqn or ppo."

@@ -58,10 +58,18 @@ impl Kind {
         let contract = self.contract();
         let mut network = Network::from_onnx(contract, onnx, engine)?;
         let rng = &mut Pcg64::seed_from_u64(0);
-        for (scale, rows) in TRIAL_SCALES.map(|it| (it, TRIAL_ROWS)).into_iter().chain([(1.0, 1)]) {
+        for (scale, rows) in TRIAL_SCALES
+            .map(|it| (it, TRIAL_ROWS))
+            .into_iter()
+            .chain([(1.0, 1)])
+        {
             let values = (0..rows * contract.inputs).map(|_| rng.random_range(-scale..scale));
             let outputs = network.run(&values.collect::<Vec<_>>());
-            if !outputs.map_err(LoadError::Run)?.iter().all(|it| it.is_finite()) {
+            if !outputs
+                .map_err(LoadError::Run)?
+                .iter()
+                .all(|it| it.is_finite())
+            {
                 return Err(LoadError::NotFinite);
             }
         }

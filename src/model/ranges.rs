@@ -76,10 +76,20 @@ mod tests {
     #[test]
     fn a_model_is_held_to_the_ranges_that_it_states_or_else_the_shipped_ones() {
         let mut onnx = Kind::Placement.read(None).unwrap();
-        let strays = |onnx: &[u8], level| Ranges::of_placement(onnx).strays(&[level; FEATURE_COUNT]).count();
-        assert_eq!((strays(&onnx, 0.02), strays(&onnx, 1e4)), (0, FEATURE_COUNT));
+        let strays = |onnx: &[u8], level| {
+            Ranges::of_placement(onnx)
+                .strays(&[level; FEATURE_COUNT])
+                .count()
+        };
+        assert_eq!(
+            (strays(&onnx, 0.02), strays(&onnx, 1e4)),
+            (0, FEATURE_COUNT)
+        );
         let seen = [[0.005; FEATURE_COUNT], [0.01; FEATURE_COUNT]];
         Ranges::of(seen.iter()).state_in(&mut onnx).unwrap();
-        assert_eq!((strays(&onnx, 0.0), strays(&onnx, 0.02)), (0, FEATURE_COUNT));
+        assert_eq!(
+            (strays(&onnx, 0.0), strays(&onnx, 0.02)),
+            (0, FEATURE_COUNT)
+        );
     }
 }

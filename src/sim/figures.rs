@@ -6,7 +6,9 @@ use super::scenario::DAY;
 use super::simulation::{Cause, Placement};
 use super::world::World;
 use crate::cluster::Usage;
-use crate::decide::objective::{COST_OF_A_MOVE_A_NODE_A_DAY, Objective, Weights, slowdown, tier_factor};
+use crate::decide::objective::{
+    COST_OF_A_MOVE_A_NODE_A_DAY, Objective, Weights, slowdown, tier_factor,
+};
 
 pub const HOT_ABOVE: f32 = 0.9;
 const MEMORY_PRESSURE_ABOVE: f32 = 0.95;
@@ -66,9 +68,18 @@ impl Figures {
 
     /// The mean of the scored steps, with the cost of the moves. `nodes` and `pods` are how many
     /// there were on average.
-    pub fn of_run(world: &World, scored: &[Self], placements: &[Placement], (nodes, pods): (f64, f64)) -> Self {
+    pub fn of_run(
+        world: &World,
+        scored: &[Self],
+        placements: &[Placement],
+        (nodes, pods): (f64, f64),
+    ) -> Self {
         let days = world.scenario.step.div_duration_f64(DAY) * scored.len() as f64;
-        let moves = || placements.iter().filter(|placement| placement.cause == Cause::Move);
+        let moves = || {
+            placements
+                .iter()
+                .filter(|placement| placement.cause == Cause::Move)
+        };
         let weighted_moves: f64 = moves()
             .map(|placement| f64::from(tier_factor(world.pods[placement.pod].tier)))
             .sum();

@@ -165,7 +165,9 @@ impl Lineup<'_> {
                 Box::new(Replay::as_recorded(world, window)).play_out(&mut Stock)
             }
             P::Default
-                if world.scenario.objective == Objective::Pack && !world.scenario.autoscaler && world.recorded.is_none() =>
+                if world.scenario.objective == Objective::Pack
+                    && !world.scenario.autoscaler
+                    && world.recorded.is_none() =>
             {
                 smallest_fixed_cluster(world)
             }

@@ -136,7 +136,10 @@ impl Report {
         let mut out = page_with_table(&self.scenario, &escape(&self.summary()), &self.cells())?;
         out.push_str("<h2>Objective against moves</h2><p>Lower and further left is better. The objective is on a log scale.");
         self.scatter(&mut out)?;
-        heat_maps(&mut out, self.results.iter().map(|it| (it.policy, &it.snapshots[..])))?;
+        heat_maps(
+            &mut out,
+            self.results.iter().map(|it| (it.policy, &it.snapshots[..])),
+        )?;
         Ok(out)
     }
 
@@ -192,58 +195,65 @@ impl Report {
 /// The first column to the left, and the others to the right.
 pub(super) fn aligned(rows: &[Vec<String>]) -> Result<String, fmt::Error> {
     let mut out = String::new();
-        let width = |column: usize| {
-            rows.iter()
-                .map(|row| row[column].chars().count())
-                .max()
-                .unwrap_or(0)
-        };
-        for row in rows {
-            write!(out, "{:<1$}", row[0], width(0))?;
-            for (column, cell) in row.iter().enumerate().skip(1) {
-                write!(out, "  {cell:>0$}", width(column))?;
-            }
-            out.push('\n');
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    for row in rows {
+        write!(out, "{:<1$}", row[0], width(0))?;
+        for (column, cell) in row.iter().enumerate().skip(1) {
+            write!(out, "  {cell:>0$}", width(column))?;
         }
-Ok(out)
+        out.push('\n');
+    }
+    Ok(out)
 }
 
 /// The start of a page, which `heat_maps` ends. `introduction` is HTML.
-pub(super) fn page_with_table(subject: &str, introduction: &str, rows: &[Vec<String>]) -> Result<String, fmt::Error> {
+pub(super) fn page_with_table(
+    subject: &str,
+    introduction: &str,
+    rows: &[Vec<String>],
+) -> Result<String, fmt::Error> {
     let title = escape(&format!("trimtab: {subject}"));
-        let mut out = format!(
-            "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
+    let mut out = format!(
+        "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
              <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1><p>{introduction}<p>{PEERS_NOTE}\n<div class=wide><table>"
-        );
-        for (index, row) in rows.iter().enumerate() {
-            let tag = if index == 0 { "th" } else { "td" };
-            write!(out, "\n<tr class={}>", family(&row[0]))?;
-            row.iter()
-                .try_for_each(|cell| match cell.split_once(" ±") {
-                    Some((mean, margin)) => write!(out, "<{tag}>{mean} <small>±{margin}</small>"),
-                    None => write!(out, "<{tag}>{cell}"),
-                })?;
-        }
-Ok(out + "</table></div>\n")
+    );
+    for (index, row) in rows.iter().enumerate() {
+        let tag = if index == 0 { "th" } else { "td" };
+        write!(out, "\n<tr class={}>", family(&row[0]))?;
+        row.iter()
+            .try_for_each(|cell| match cell.split_once(" ±") {
+                Some((mean, margin)) => write!(out, "<{tag}>{mean} <small>±{margin}</small>"),
+                None => write!(out, "<{tag}>{cell}"),
+            })?;
+    }
+    Ok(out + "</table></div>\n")
 }
 
-pub(super) fn heat_maps<'a>(out: &mut String, runs: impl Iterator<Item = (PolicyName, &'a [Vec<f32>])>) -> fmt::Result {
-        out.push_str("\n<h2>Node load</h2><p>The first seed: a row a node, and time from left to right. CPU use: ");
-        for (tenth, shade) in SHADES.iter().enumerate() {
-            write!(
-                out,
-                "<span class=key style='border-color:{shade}'>{}%</span>",
-                10 * tenth
-            )?;
-        }
-        out.push_str(" and above.<div class=maps>");
-        for (policy, snapshots) in runs {
-            write!(out, "\n<figure><figcaption>{policy}</figcaption>")?;
-            heat_map(out, snapshots)?;
-            out.push_str("</figure>");
-        }
-        out.push_str("</div></html>\n");
-Ok(())
+pub(super) fn heat_maps<'a>(
+    out: &mut String,
+    runs: impl Iterator<Item = (PolicyName, &'a [Vec<f32>])>,
+) -> fmt::Result {
+    out.push_str("\n<h2>Node load</h2><p>The first seed: a row a node, and time from left to right. CPU use: ");
+    for (tenth, shade) in SHADES.iter().enumerate() {
+        write!(
+            out,
+            "<span class=key style='border-color:{shade}'>{}%</span>",
+            10 * tenth
+        )?;
+    }
+    out.push_str(" and above.<div class=maps>");
+    for (policy, snapshots) in runs {
+        write!(out, "\n<figure><figcaption>{policy}</figcaption>")?;
+        heat_map(out, snapshots)?;
+        out.push_str("</figure>");
+    }
+    out.push_str("</div></html>\n");
+    Ok(())
 }
 
 fn family(policy: &str) -> &'static str {

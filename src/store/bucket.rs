@@ -193,7 +193,11 @@ impl Bucket {
         result.map_err(|cause| {
             let cause = anyhow::Error::from(cause);
             let (all, root) = (cause.to_string(), cause.root_cause().to_string());
-            let more = if all.contains(&root) { String::new() } else { format!(": {root}") };
+            let more = if all.contains(&root) {
+                String::new()
+            } else {
+                format!(": {root}")
+            };
             anyhow::anyhow!("cannot {verb} {}: {all}{more}", self.describe(name))
         })
     }
@@ -261,7 +265,14 @@ mod tests {
         assert_eq!(read("my models").unwrap(), "my models");
         assert_eq!(read("file:///data").unwrap(), "/data");
         assert_eq!(read("s3://team/a/b/").unwrap(), "s3://team/a/b");
-        for wrong in ["", "s3://", "s3://a/../b", "s3://key@a", "gs://a", "https://a"] {
+        for wrong in [
+            "",
+            "s3://",
+            "s3://a/../b",
+            "s3://key@a",
+            "gs://a",
+            "https://a",
+        ] {
             assert!(read(wrong).is_err(), "{wrong}");
         }
     }

@@ -148,6 +148,14 @@ impl Shelf {
         }
     }
 
+    /// The entry whose state a rollback of this one would restore.
+    pub async fn before(&self, entry: &Entry) -> Result<Option<Entry>> {
+        match entry.back_to {
+            Some(number) => self.entry(number).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// Oldest first.
     pub async fn log(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
@@ -176,10 +184,8 @@ impl Shelf {
                 self.kind, self.bucket.location
             )
         })?;
-        let (digest, back_to) = match head.back_to {
-            Some(number) => self.entry(number).await.map(|to| (to.digest, to.back_to))?,
-            None => (None, None),
-        };
+        let before = self.before(&head).await?;
+        let (digest, back_to) = before.map_or((None, None), |it| (it.digest, it.back_to));
         self.append(Some(&head), Action::Rollback, digest.clone(), back_to)
             .await?;
         Ok(digest)

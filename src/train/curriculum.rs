@@ -92,9 +92,10 @@ impl Curriculum {
 
     pub fn training_world(&self, lesson: Lesson, rng: &mut Pcg64) -> World<'_> {
         if let Some(periods) = &self.recording
- && rng.random_bool(RECORDED_SHARE) {
- return periods.training_world(rng);
- }
+            && rng.random_bool(RECORDED_SHARE)
+        {
+            return periods.training_world(rng);
+        }
         // A trace can be too idle for the cluster drawn; generated load never is.
         loop {
             let traces = if rng.random_bool(RECORDED_SHARE) {
@@ -136,8 +137,8 @@ impl Curriculum {
     /// The same worlds on every call. A trace with too few series to hold any back gives none.
     pub fn held_back_worlds(&self, lesson: Lesson) -> Vec<World<'_>> {
         if let Some(periods) = &self.recording {
- return periods.choosing_worlds(self.examination.held_back_worlds);
- }
+            return periods.choosing_worlds(self.examination.held_back_worlds);
+        }
         let seeds = 0..self.examination.held_back_worlds;
         let worlds = |trace| {
             seeds

@@ -13,7 +13,9 @@ use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
 use super::episode::Episode;
-use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within};
+use super::{
+    Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
+};
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
@@ -134,8 +136,9 @@ pub fn train(
     }
     let seen = replay.transitions.iter().map(|it| &it.from.features);
     Ok(Trained {
- ranges: Some(Ranges::of(seen)),
- ..selection.trained })
+        ranges: Some(Ranges::of(seen)),
+        ..selection.trained
+    })
 }
 
 /// A node's state. Costs here are those above an evenly loaded cluster's, which no placement changes.
@@ -203,15 +206,19 @@ pub(super) struct Learner {
 
 impl Learner {
     /// Without layers to `start` from, its first policy is the analytic one.
-    pub fn new(settings: &Hyperparameters, start: Option<&[Layer]>, rng: &mut Pcg64) -> Result<Self> {
+    pub fn new(
+        settings: &Hyperparameters,
+        start: Option<&[Layer]>,
+        rng: &mut Pcg64,
+    ) -> Result<Self> {
         let mut widths = [&[FEATURE_COUNT], &settings.hidden[..], &[1]].concat();
         widths.retain(|&width| width > 0);
         let mut variables = Vec::new();
         let online = Value {
             residual: match start {
- Some(layers) => trainable(layers, &mut variables)?,
- None => fresh_network(&widths, &mut variables, rng)?,
-},
+                Some(layers) => trainable(layers, &mut variables)?,
+                None => fresh_network(&widths, &mut variables, rng)?,
+            },
             baseline: fresh_network(&[CONTEXT_COUNT, 16, 1], &mut variables, rng)?,
         };
         let parameters = ParamsAdamW {

@@ -77,8 +77,11 @@ impl Periods {
         let longest = longest.clamp(EPISODE_STEPS.0, EPISODE_STEPS.1);
         let length = (self.teaching.len() / 2).min(longest);
         let start = rng.random_range(1..=self.teaching.end - length);
-        self.recording
-            .world(longest.min(STEPS_PER_DAY), start..start + length, rng.random())
+        self.recording.world(
+            longest.min(STEPS_PER_DAY),
+            start..start + length,
+            rng.random(),
+        )
     }
 
     pub(super) fn choosing_worlds(&self, count: u64) -> Vec<World<'_>> {
@@ -118,9 +121,15 @@ impl Periods {
 
 impl Contender<'_> {
     fn cost(self, world: &World) -> Result<f64> {
-        let network = self.placement.map(|it| QNetwork::from_onnx(it, Engine::Auto));
-        let valuer = network.transpose()?.map_or_else(Valuer::analytic, Valuer::learned);
-        let policy = self.migration.map(|it| MigrationNetwork::from_onnx(it, Engine::Auto));
+        let network = self
+            .placement
+            .map(|it| QNetwork::from_onnx(it, Engine::Auto));
+        let valuer = network
+            .transpose()?
+            .map_or_else(Valuer::analytic, Valuer::learned);
+        let policy = self
+            .migration
+            .map(|it| MigrationNetwork::from_onnx(it, Engine::Auto));
         let planner = policy.transpose()?.map(Planner::with_policy);
         let controller = Controller::new(world, valuer).with_planner(planner.unwrap_or_default());
         Ok(checked(world, controller)?.figures.objective)

@@ -136,7 +136,9 @@ fn column(values: impl Iterator<Item = f32>) -> Result<Tensor> {
 }
 
 /// Parses a flag's number.
-pub fn within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
+pub fn within<T>(
+    range: RangeInclusive<T>,
+) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
 where
     T: std::str::FromStr + std::fmt::Display + PartialOrd + Clone,
 {

@@ -15,7 +15,9 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
-use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within};
+use super::{
+    Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
+};
 use crate::decide::objective::{Weights, tier_factor};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::{FEATURE_COUNT, MigrationPolicy, Proposal};
@@ -131,12 +133,16 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub fn new(settings: &Hyperparameters, start: Option<&[Layer]>, rng: &mut Pcg64) -> Result<Self> {
+    pub fn new(
+        settings: &Hyperparameters,
+        start: Option<&[Layer]>,
+        rng: &mut Pcg64,
+    ) -> Result<Self> {
         let mut variables = Vec::new();
         let actor = match start {
- Some(layers) => trainable(layers, &mut variables)?,
- None => fresh_network(&WIDTHS, &mut variables, rng)?,
-};
+            Some(layers) => trainable(layers, &mut variables)?,
+            None => fresh_network(&WIDTHS, &mut variables, rng)?,
+        };
         let critic = fresh_network(&WIDTHS, &mut variables, rng)?;
         let parameters = ParamsAdamW {
             lr: settings.learning_rate,

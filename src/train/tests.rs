@@ -25,7 +25,7 @@ fn parsed<T: clap::Args>(flags: &str) -> T {
 fn learner(flags: &str) -> Learner {
     Learner::new(
         &parsed::<Hyperparameters>(flags),
- None,
+        None,
         &mut Pcg64::seed_from_u64(0),
     )
     .unwrap()

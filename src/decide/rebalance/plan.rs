@@ -48,6 +48,10 @@ impl Planner {
         }
     }
 
+    pub fn set_policy(&mut self, policy: impl MigrationPolicy + 'static) {
+        self.policy = Some(Box::new(policy));
+    }
+
     /// After a break in planning, no move has been worthwhile all along.
     pub fn forget(&mut self) {
         self.worthwhile_since.clear();

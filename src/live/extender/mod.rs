@@ -42,7 +42,7 @@ pub struct Extender {
     placement: place::Settings,
     mode: Mode,
     scope: Scope,
-    valuer: Mutex<Valuer>,
+    pub valuer: Mutex<Valuer>,
     decisions: Mutex<FxHashMap<Uid, Decision>>,
     /// Newest first.
     placements: Mutex<VecDeque<Placement>>,

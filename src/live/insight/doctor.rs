@@ -192,6 +192,13 @@ fn crds(state: &State, config: &Config) -> Finding {
 
 fn model_in_use(model: &InUse) -> Finding {
     match &model.fault {
+        None if let Some(cause) = &model.refusal => Check("model").warn(
+            format!(
+                "{} stays in use, since this was refused: {cause}",
+                model.name
+            ),
+            "run `trimtab model rollback`, or promote or pin a sound version",
+        ),
         None => Check("model").ok(format!(
             "{}, run by the {} engine",
             model.name, model.engine

@@ -20,13 +20,14 @@ use super::models::InUse;
 use super::rebalancer::Rebalancer;
 use super::state::State;
 use crate::cluster::{Node, Timestamp, Usage};
+use crate::decide::rebalance::plan::Planner;
 use crate::decide::value::Valuer;
 
 pub struct Insight {
     pub state: Arc<State>,
     client: Client,
     config: Arc<Config>,
-    model: InUse,
+    pub model: Mutex<InUse>,
     /// Its own, so that an explanation never holds up the extender.
     valuer: Mutex<Valuer>,
     extender: Arc<Extender>,
@@ -47,7 +48,7 @@ impl Insight {
             state,
             client,
             config,
-            model,
+            model: Mutex::new(model),
             valuer,
             extender,
             rebalancer,
@@ -55,7 +56,17 @@ impl Insight {
     }
 
     pub async fn examine(&self) -> doctor::Report {
-        doctor::examine(&self.state, &self.client, &self.config, &self.model).await
+        let model = self.model.lock().clone();
+        doctor::examine(&self.state, &self.client, &self.config, &model).await
+    }
+
+    /// Every holder of the placement model.
+    pub fn valuers(&self) -> [&Mutex<Valuer>; 3] {
+        [&self.extender.valuer, &self.rebalancer.valuer, &self.valuer]
+    }
+
+    pub fn planner(&self) -> &Mutex<Planner> {
+        &self.rebalancer.planner
     }
 }
 

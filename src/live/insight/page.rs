@@ -25,6 +25,7 @@ impl Insight {
         } else {
             "a follower"
         };
+        let model = self.model.lock().clone();
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -37,7 +38,7 @@ impl Insight {
                 }
                 body {
                     h1 { "trimtab" }
-                    p.quiet { (self.config.modes()) "; model: " (self.model.name) " (" (self.model.engine) "); this replica is " (role) }
+                    p.quiet { (self.config.modes()) "; model: " (model.name) " (" (model.engine) "); this replica is " (role) }
                     @if control.paused { p.alert { "Paused. Run " code { "trimtab resume" } " to go on." } }
                     @if let Some(reason) = &control.breaker { p.alert { "The breaker has halted moves: " (reason) } }
                     (self.nodes(now))

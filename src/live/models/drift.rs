@@ -18,13 +18,16 @@ pub async fn watch_drift(insight: Arc<Insight>, interval: Duration) {
         let (ranges, rows) = (insight.model.lock().ranges.clone(), rows(&insight.state));
         let (mut nodes, mut by_feature) = (0, [0; FEATURE_COUNT]);
         for (row, ranges) in rows.iter().zip(ranges.iter().cycle()) {
-            let strays = ranges.strays(row).inspect(|&feature| by_feature[feature] += 1);
+            let strays = ranges
+                .strays(row)
+                .inspect(|&feature| by_feature[feature] += 1);
             nodes += u32::from(strays.count() > 0);
         }
         let share = |count: u32| f64::from(count) / rows.len().max(1) as f64;
         gauge!("trimtab_model_drift").set(share(nodes));
         for (feature, count) in by_feature.into_iter().enumerate() {
-            gauge!("trimtab_model_feature_drift", "feature" => feature.to_string()).set(share(count));
+            gauge!("trimtab_model_feature_drift", "feature" => feature.to_string())
+                .set(share(count));
         }
         tokio::time::sleep(interval).await;
     }
@@ -36,8 +39,15 @@ fn rows(state: &State) -> Vec<Features> {
     let Some(surroundings) = Surroundings::of(&cluster, now) else {
         return Vec::new();
     };
-    let measured = cluster.nodes().filter(|(_, node)| cluster.is_measured(node, now));
-    let states: Vec<_> = measured.map(|(_, node)| NodeState::of(&cluster, node, now)).collect();
+    let measured = cluster
+        .nodes()
+        .filter(|(_, node)| cluster.is_measured(node, now));
+    let states: Vec<_> = measured
+        .map(|(_, node)| NodeState::of(&cluster, node, now))
+        .collect();
     drop(cluster);
-    states.iter().map(|state| features::encode(state, &surroundings)).collect()
+    states
+        .iter()
+        .map(|state| features::encode(state, &surroundings))
+        .collect()
 }

@@ -35,7 +35,11 @@ struct Follower {
     refusal: Option<String>,
 }
 
-pub fn follow(store: Location, config: Arc<Config>, insight: Arc<Insight>) -> impl Future<Output = ()> {
+pub fn follow(
+    store: Location,
+    config: Arc<Config>,
+    insight: Arc<Insight>,
+) -> impl Future<Output = ()> {
     insight.state.wait_for(FIRST_POLL);
     let is_used = |&kind: &Kind| kind == Kind::Placement || config.rebalancer.policy == Policy::Ppo;
     let follower = |kind| Follower {
@@ -45,7 +49,11 @@ pub fn follow(store: Location, config: Arc<Config>, insight: Arc<Insight>) -> im
         running: None,
         refusal: None,
     };
-    let mut followers: Vec<_> = Kind::ALL.into_iter().filter(is_used).map(follower).collect();
+    let mut followers: Vec<_> = Kind::ALL
+        .into_iter()
+        .filter(is_used)
+        .map(follower)
+        .collect();
     async move {
         let state = &insight.state;
         let polls = async {
@@ -101,7 +109,9 @@ impl Follower {
             return Ok(None);
         }
         let (kind, settings) = (self.kind, &self.config.model);
-        let name = wanted.as_ref().map_or_else(|| settings.own_name(kind), Digest::to_string);
+        let name = wanted
+            .as_ref()
+            .map_or_else(|| settings.own_name(kind), Digest::to_string);
         let own = settings.own(kind);
         let onnx = match &wanted {
             Some(digest) if !own.as_ref().is_ok_and(|own| Digest::of(own) == *digest) => {
@@ -137,11 +147,18 @@ impl Follower {
     }
 
     fn count(&self, outcome: &'static str) {
-        counter!("trimtab_model_swaps_total", "kind" => self.kind.name(), "outcome" => outcome).increment(1);
+        counter!("trimtab_model_swaps_total", "kind" => self.kind.name(), "outcome" => outcome)
+            .increment(1);
     }
 }
 
-fn swap(kind: Kind, onnx: &[u8], name: String, settings: &Settings, insight: &Insight) -> Result<()> {
+fn swap(
+    kind: Kind,
+    onnx: &[u8],
+    name: String,
+    settings: &Settings,
+    insight: &Insight,
+) -> Result<()> {
     kind.vet(onnx, settings.engine)?;
     match kind {
         Kind::Placement => {

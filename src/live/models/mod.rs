@@ -117,7 +117,10 @@ impl Settings {
         let onnx = kind.read(self.path(kind))?;
         if let (Some(pin), None) = (self.pin(kind), &self.store) {
             let (found, name) = (Digest::of(&onnx), self.own_name(kind));
-            ensure!(found == *pin, "{name}: its checksum is {found}, but the config pins {pin}");
+            ensure!(
+                found == *pin,
+                "{name}: its checksum is {found}, but the config pins {pin}"
+            );
         }
         Ok(onnx)
     }

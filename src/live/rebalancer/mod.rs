@@ -2,7 +2,7 @@
 
 mod actuator;
 mod admission;
-mod catalog;
+pub mod catalog;
 mod driver;
 mod events;
 mod facts;
@@ -55,8 +55,8 @@ pub struct Rebalancer {
     config: Arc<Config>,
     election: Arc<Election>,
     /// Its own, so that planning never holds up the extender.
-    valuer: Mutex<Valuer>,
-    planner: Mutex<Planner>,
+    pub valuer: Mutex<Valuer>,
+    pub planner: Mutex<Planner>,
     prometheus: Option<Prometheus>,
     state: Arc<State>,
     client: Client,

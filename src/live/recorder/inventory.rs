@@ -66,7 +66,10 @@ pub struct Inventory {
 }
 
 pub fn pod_of(series: &Series) -> Option<ObjectName> {
-    Some(ObjectName::new(series.label("namespace")?, series.label("pod")?))
+    Some(ObjectName::new(
+        series.label("namespace")?,
+        series.label("pod")?,
+    ))
 }
 
 /// A pod's name without what its controllers added: `web` of `web-5d8f7c9b64-x2x9k` and of `web-0`.
@@ -93,14 +96,21 @@ impl Inventory {
     pub fn new(present: &Frame) -> Self {
         let mut inventory = Self::default();
         for (spec, _) in &present.nodes {
-            inventory.present_nodes.insert(spec.name.clone(), spec.clone());
-            let addresses = spec.addresses.iter().map(|it| (it.clone(), spec.name.clone()));
+            inventory
+                .present_nodes
+                .insert(spec.name.clone(), spec.clone());
+            let addresses = spec
+                .addresses
+                .iter()
+                .map(|it| (it.clone(), spec.name.clone()));
             inventory.aliases.extend(addresses);
         }
         for (pod, _) in &present.pods {
             inventory.present_pods.insert(pod.name.clone(), pod.clone());
             if &*pod.template.workload.kind != "Pod" {
-                inventory.families.insert(family(&pod.name), pod.template.clone());
+                inventory
+                    .families
+                    .insert(family(&pod.name), pod.template.clone());
             }
         }
         inventory
@@ -110,7 +120,11 @@ impl Inventory {
         for series in &objects.allocatable {
             if let (Some(name), Some(amount)) = (series.label("node"), series.amount()) {
                 let unsized_node = || Arc::new(NodeSpec::new(name, Resources::default()));
-                let spec = Arc::make_mut(self.past_nodes.entry(name.into()).or_insert_with(unsized_node));
+                let spec = Arc::make_mut(
+                    self.past_nodes
+                        .entry(name.into())
+                        .or_insert_with(unsized_node),
+                );
                 set_amount(&mut spec.allocatable, series, amount);
                 if series.label("resource") == Some("pods") {
                     spec.most_pods = amount as u64;
@@ -119,7 +133,8 @@ impl Inventory {
         }
         for series in &objects.aliases {
             let pair = |alias, name| series.label(alias).zip(series.label(name));
-            if let Some((alias, name)) = pair("internal_ip", "node").or(pair("instance", "nodename"))
+            if let Some((alias, name)) =
+                pair("internal_ip", "node").or(pair("instance", "nodename"))
                 && let Some(node) = self.node(name)
             {
                 self.aliases.insert(alias.into(), node.name.clone());
@@ -128,27 +143,45 @@ impl Inventory {
         self.sightings.clear();
         for (series, pod) in objects.pods.iter().filter_map(|it| Some((it, pod_of(it)?))) {
             let sighting = self.sightings.entry(pod).or_default();
-            let owner = series.label("created_by_kind").zip(series.label("created_by_name"));
+            let owner = series
+                .label("created_by_kind")
+                .zip(series.label("created_by_name"));
             let owner = owner.filter(|&(kind, _)| kind != "<none>");
             sighting.owner = owner.map(|(kind, name)| (kind.into(), name.into()));
             let host = series.points().next().zip(series.label("node"));
-            sighting.hosts.extend(host.map(|((from, _), node)| (from, node.into())));
+            sighting
+                .hosts
+                .extend(host.map(|((from, _), node)| (from, node.into())));
             sighting.hosts.sort();
             sighting.requests.get_or_insert_default();
         }
-        for (series, pod) in objects.requests.iter().filter_map(|it| Some((it, pod_of(it)?))) {
-            let requests = self.sightings.entry(pod).or_default().requests.get_or_insert_default();
+        for (series, pod) in objects
+            .requests
+            .iter()
+            .filter_map(|it| Some((it, pod_of(it)?)))
+        {
+            let requests = self
+                .sightings
+                .entry(pod)
+                .or_default()
+                .requests
+                .get_or_insert_default();
             set_amount(requests, series, series.amount().unwrap_or(0.0));
         }
     }
 
     pub fn node(&self, name: &str) -> Option<Arc<NodeSpec>> {
-        self.present_nodes.get(name).or(self.past_nodes.get(name)).cloned()
+        self.present_nodes
+            .get(name)
+            .or(self.past_nodes.get(name))
+            .cloned()
     }
 
     /// By its name or one of its addresses, with or without a port.
     fn find(&self, label: &str) -> Option<Name> {
-        let host = label.rsplit_once(':').map(|(host, _)| host.trim_matches(['[', ']']));
+        let host = label
+            .rsplit_once(':')
+            .map(|(host, _)| host.trim_matches(['[', ']']));
         [Some(label), host].into_iter().flatten().find_map(|name| {
             let named = self.node(name).map(|node| node.name.clone());
             named.or_else(|| self.aliases.get(name).cloned())
@@ -156,7 +189,9 @@ impl Inventory {
     }
 
     pub fn node_of(&mut self, series: &Series) -> Option<Name> {
-        let mut labels = ["node", "instance"].into_iter().filter_map(|it| series.label(it));
+        let mut labels = ["node", "instance"]
+            .into_iter()
+            .filter_map(|it| series.label(it));
         let found = labels.clone().find_map(|label| self.find(label));
         if found.is_none() {
             self.unknown_nodes.extend(labels.next().map(String::from));
@@ -168,7 +203,10 @@ impl Inventory {
     pub fn host_of(&mut self, pod: &ObjectName, series: &Series, at: Timestamp) -> Option<Name> {
         let sighted = || {
             let hosts = &self.sightings.get(pod)?.hosts;
-            let host = hosts.iter().rfind(|(from, _)| *from <= at).or(hosts.first());
+            let host = hosts
+                .iter()
+                .rfind(|(from, _)| *from <= at)
+                .or(hosts.first());
             host.map(|(_, node)| &**node)
         };
         let present = || self.present_pods.get(pod).map(|pod| &*pod.node);
@@ -196,7 +234,8 @@ impl Inventory {
             };
         }
         self.unconstrained.insert(pod.clone());
-        self.without_requests.extend(requests.is_none().then(|| pod.clone()));
+        self.without_requests
+            .extend(requests.is_none().then(|| pod.clone()));
         let owner = sighting.and_then(|sighting| sighting.owner.as_ref());
         let (kind, name) = match owner.map(|(kind, name)| (&**kind, &**name)) {
             None | Some(("Node", _)) => ("Pod", pod.name()),
@@ -210,7 +249,8 @@ impl Inventory {
         };
         let mut template = Template::new(workload, requests.unwrap_or_default());
         template.mobility.scheduler = "default-scheduler".into();
-        template.mobility.fixture = owner.is_some_and(|(kind, _)| matches!(&**kind, "DaemonSet" | "Node"));
+        template.mobility.fixture =
+            owner.is_some_and(|(kind, _)| matches!(&**kind, "DaemonSet" | "Node"));
         Arc::new(template)
     }
 
@@ -221,12 +261,23 @@ impl Inventory {
         );
         let counts = [
             (self.unknown_nodes.len(), &*unknown),
-            (self.unplaced.len(), "pods are left out, because their nodes are unknown"),
-            (self.unconstrained.len(), "pods have no spec and no sibling in the cluster, so they are recorded without constraints"),
-            (self.without_requests.len(), "of those are recorded without requests or owners, which kube-state-metrics would have"),
+            (
+                self.unplaced.len(),
+                "pods are left out, because their nodes are unknown",
+            ),
+            (
+                self.unconstrained.len(),
+                "pods have no spec and no sibling in the cluster, so they are recorded without constraints",
+            ),
+            (
+                self.without_requests.len(),
+                "of those are recorded without requests or owners, which kube-state-metrics would have",
+            ),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-        counts.map(|(count, what)| format!("{count} {what}")).collect()
+        counts
+            .map(|(count, what)| format!("{count} {what}"))
+            .collect()
     }
 }
 

@@ -138,7 +138,11 @@ impl Recorder {
     async fn record(&self, state: &Arc<State>, at: Timestamp, stale_after: Duration) -> Result<()> {
         let (mut writer, state) = (self.writer.clone().lock_owned().await, state.clone());
         let rotated = writer.rotate_for(at).await;
-        let encode = move || writer.push(&capture(&state, at, stale_after)).map(|()| writer);
+        let encode = move || {
+            writer
+                .push(&capture(&state, at, stale_after))
+                .map(|()| writer)
+        };
         let mut writer = tokio::task::spawn_blocking(encode).await??;
         writer.flush().await.and(rotated)
     }
@@ -146,7 +150,10 @@ impl Recorder {
 
 /// Copies the cluster in pieces, so that a scheduling request never waits for long.
 fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
-    let (sample, oldest) = (state.latest_sample.load_full().unwrap_or_default(), now() - stale_after);
+    let (sample, oldest) = (
+        state.latest_sample.load_full().unwrap_or_default(),
+        now() - stale_after,
+    );
     let fresh = |reading: &Reading| (reading.at >= oldest).then_some(reading.usage);
     let of_nodes: FxHashMap<_, _> = sample.nodes.iter().copied().collect();
     let of_pods: FxHashMap<_, _> = sample.pods.iter().copied().collect();
@@ -156,7 +163,11 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
         ..Frame::default()
     };
     frame.facts = Fact::all_in(&state.cluster().catalog);
-    let mut names: Vec<_> = state.cluster().nodes().map(|(_, it)| it.spec().name.clone()).collect();
+    let mut names: Vec<_> = state
+        .cluster()
+        .nodes()
+        .map(|(_, it)| it.spec().name.clone())
+        .collect();
     names.sort();
     for names in names.chunks(NODES_AT_A_TIME) {
         let cluster = state.cluster();

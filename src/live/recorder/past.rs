@@ -47,7 +47,9 @@ impl Pull<'_> {
     pub async fn run(self, writer: &mut Writer, progress: impl Fn(Duration)) -> Result<Pulled> {
         // Aligned, so that two pulls agree where they overlap.
         let aligned = |at: Timestamp| {
-            Timestamp::from_millis(at.millis() - at.millis().rem_euclid(self.step.as_millis() as i64))
+            Timestamp::from_millis(
+                at.millis() - at.millis().rem_euclid(self.step.as_millis() as i64),
+            )
         };
         let last = aligned(now());
         let mut start = last - self.step * (self.since.as_secs() / self.step.as_secs()) as u32;
@@ -60,7 +62,11 @@ impl Pull<'_> {
                 Ok(page) => page,
                 // Servers word their limits on samples, series and time in many ways.
                 Err(cause) if length > 1 => {
-                    debug!(length, cause = format!("{cause:#}"), "asking for half as much");
+                    debug!(
+                        length,
+                        cause = format!("{cause:#}"),
+                        "asking for half as much"
+                    );
                     longest = length / 2;
                     length = longest;
                     continue;
@@ -70,7 +76,11 @@ impl Pull<'_> {
             let series = page.pods[0].len().max(page.objects.requests.len());
             // An empty page says nothing about how large the next will be.
             let fitting = (POINTS_A_PAGE / series.max(1)) as u32;
-            let most = if page.nodes[0].is_empty() { 8 * FIRST_PAGE } else { 2 * length };
+            let most = if page.nodes[0].is_empty() {
+                8 * FIRST_PAGE
+            } else {
+                2 * length
+            };
             length = fitting.min(most).clamp(1, longest);
             for mut frame in page.frames(&mut inventory) {
                 frame.facts.clone_from(&self.present.facts);
@@ -162,7 +172,8 @@ impl Page {
                         && let Some(node) = inventory.host_of(&pod, series, at)
                     {
                         moment.nodes.entry(node.clone()).or_default();
-                        moment.pods.entry((node, pod.clone())).or_default().0[half] = Some(value as f32);
+                        moment.pods.entry((node, pod.clone())).or_default().0[half] =
+                            Some(value as f32);
                     }
                 }
             }
@@ -171,14 +182,27 @@ impl Page {
         let mut templates = FxHashMap::default();
         let frame = |(at, moment): (Timestamp, Moment)| {
             let nodes = moment.nodes.iter();
-            let nodes = nodes.filter_map(|(name, used)| Some((inventory.node(name)?, used.whole())));
+            let nodes =
+                nodes.filter_map(|(name, used)| Some((inventory.node(name)?, used.whole())));
             let nodes = nodes.collect();
             // A rate lingers for minutes after its pod has gone, and its memory does not.
-            let pods = moment.pods.into_iter().filter(|(_, used)| used.0[1].is_some());
+            let pods = moment
+                .pods
+                .into_iter()
+                .filter(|(_, used)| used.0[1].is_some());
             let pods = pods.map(|((node, name), used)| {
-                let template = templates.entry(name.clone()).or_insert_with(|| inventory.template(&name));
+                let template = templates
+                    .entry(name.clone())
+                    .or_insert_with(|| inventory.template(&name));
                 let template = template.clone();
-                (Placed { name, node, template }, used.whole())
+                (
+                    Placed {
+                        name,
+                        node,
+                        template,
+                    },
+                    used.whole(),
+                )
             });
             Frame {
                 at,

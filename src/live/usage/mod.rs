@@ -31,7 +31,7 @@ pub struct Settings {
     #[serde(with = "humantime_serde")]
     pub backfill: Duration,
     #[serde(deserialize_with = "config::section")]
-    queries: prometheus::Queries,
+    pub queries: prometheus::Queries,
 }
 
 impl Default for Settings {
@@ -98,6 +98,7 @@ pub fn poll(
             if let Some(sample) = state.note_poll("usage", sample) {
                 sampled = true;
                 observe(&state, &sample, now());
+                state.latest_sample.store(Some(Arc::new(sample)));
             }
             state.arrived(FIRST_POLL);
         }

@@ -23,11 +23,11 @@ const BACKFILL_DEADLINE: Duration = Duration::from_secs(120);
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Queries {
-    node_cpu: String,
-    node_memory: String,
+    pub node_cpu: String,
+    pub node_memory: String,
     node_sample_time: String,
-    pod_cpu: String,
-    pod_memory: String,
+    pub pod_cpu: String,
+    pub pod_memory: String,
 }
 
 impl Default for Queries {

@@ -83,10 +83,7 @@ impl<'a> View<'a> {
 
     /// The nodes above the `hot` line in either resource, fullest first, and those below `cold` in both.
     fn classify(&self, hot: Usage, cold: Usage) -> (Vec<usize>, Vec<usize>) {
-        let nodes = || {
-            (0..self.capacities.len())
-                .filter(|&node| self.exists(node))
-        };
+        let nodes = || (0..self.capacities.len()).filter(|&node| self.exists(node));
         let fullness = |node: usize| self.load(node).cpu + self.load(node).memory;
         let mut sources: Vec<_> = nodes()
             .filter(|&node| !within(self.load(node), hot))

@@ -21,7 +21,10 @@ impl Random {
         let (pods, scenario) = (world.pods.len(), &world.scenario);
         let round = scenario.interval.unwrap_or(scenario.step);
         // A recording's pods do not all run at once.
-        let running = world.recorded.as_ref().map_or(pods as f64, Window::mean_pods);
+        let running = world
+            .recorded
+            .as_ref()
+            .map_or(pods as f64, Window::mean_pods);
         Self {
             rng: Pcg64::seed_from_u64(world.seed.rotate_left(32)),
             pods,

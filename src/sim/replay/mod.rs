@@ -105,9 +105,16 @@ impl Recording {
                 ..Scenario::bursty()
             },
             seed,
-            nodes: timeline.nodes.iter().map(|it| it.allocatable.into()).collect(),
+            nodes: timeline
+                .nodes
+                .iter()
+                .map(|it| it.allocatable.into())
+                .collect(),
             speeds: timeline.nodes.iter().map(|node| node.speed).collect(),
-            pods: lives.iter().map(|life| Pod::recorded(life, first..scored.end)).collect(),
+            pods: lives
+                .iter()
+                .map(|life| Pod::recorded(life, first..scored.end))
+                .collect(),
             network: Network::default(),
             restarts: Vec::new(),
             recorded: Some(Window {

@@ -92,7 +92,9 @@ impl<'a> Replay<'a> {
             }
         }
         let stranded = self.living.iter().copied();
-        let stranded: Vec<_> = stranded.filter(|&pod| !self.has_node(self.homes[pod])).collect();
+        let stranded: Vec<_> = stranded
+            .filter(|&pod| !self.has_node(self.homes[pod]))
+            .collect();
         for pod in stranded {
             self.place(pod, Cause::Drain, policy);
         }
@@ -179,7 +181,11 @@ impl<'a> Replay<'a> {
 
     fn score(&mut self, used: &[Usage]) {
         let mut occupied = vec![false; used.len()];
-        for &pod in self.living.iter().filter(|&&pod| !self.window.is_of_its_node(pod)) {
+        for &pod in self
+            .living
+            .iter()
+            .filter(|&&pod| !self.window.is_of_its_node(pod))
+        {
             occupied[self.homes[pod]] = true;
         }
         let in_use = occupied.iter().filter(|&&occupied| occupied).count();
@@ -188,10 +194,15 @@ impl<'a> Replay<'a> {
             .filter(|&node| self.has_node(node) && (all_count || occupied[node]))
             .map(|node| (self.capacities[node], used[node]))
             .unzip();
-        self.scored.push(Figures::of_step(&capacities, &counted, in_use));
+        self.scored
+            .push(Figures::of_step(&capacities, &counted, in_use));
         self.pod_steps += self.living.len();
         let loads = used.iter().zip(&self.capacities);
-        self.loads.push(loads.map(|(used, capacity)| used.cpu / capacity.cpu).collect());
+        self.loads.push(
+            loads
+                .map(|(used, capacity)| used.cpu / capacity.cpu)
+                .collect(),
+        );
     }
 }
 
@@ -235,7 +246,13 @@ impl Play for Replay<'_> {
 
     fn finish(self: Box<Self>) -> Run {
         let steps = self.scored.len().max(1) as f64;
-        let present = |step| (0..self.specs.len()).filter(move |&node| self.window.node(step, node).is_some());
+        let window = self.window;
+        let nodes = 0..self.specs.len();
+        let present = |step| {
+            nodes
+                .clone()
+                .filter_map(move |node| window.node(step, node))
+        };
         let scored = self.world.scenario.history_steps()..self.step;
         let size = (
             scored.flat_map(present).count() as f64 / steps,

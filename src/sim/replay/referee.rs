@@ -88,7 +88,8 @@ impl<'a> Referee<'a> {
         if admitted {
             let (life, gate) = (self.window.lives[pod], &mut self.gate);
             let cooldown = gate.settings.cooldown;
-            gate.record.begin(&life.name, &life.template.workload, cooldown, gate.now);
+            gate.record
+                .begin(&life.name, &life.template.workload, cooldown, gate.now);
             gate.record.end(&life.name, Verdict::Worked, gate.now);
         }
         admitted
@@ -98,7 +99,11 @@ impl<'a> Referee<'a> {
     pub fn is_anchored(&self, pod: usize) -> bool {
         let spec = self.spec(pod);
         spec.template.mobility.consent.protected_for == std::time::Duration::MAX
-            || self.cluster.catalog.budgets_of(&spec).any(|it| it.forbids_all)
+            || self
+                .cluster
+                .catalog
+                .budgets_of(&spec)
+                .any(|it| it.forbids_all)
     }
 
     /// The first `enough` of `nodes` that a pod which is not running may go to. `None` if only its
@@ -114,14 +119,24 @@ impl<'a> Referee<'a> {
         if self.window.is_of_its_node(pod) || progress.is_some_and(|progress| progress.pinned) {
             return None;
         }
-        let id = self.cluster.apply_pod(self.spec(pod), NOWHERE, self.gate.now);
+        let id = self
+            .cluster
+            .apply_pod(self.spec(pod), NOWHERE, self.gate.now);
         let repellers: Vec<_> = self.repellers.iter().copied().collect();
-        let fit = Fit::new(&self.cluster, self.cluster.pod(id), Strategy::Evict, &repellers);
+        let fit = Fit::new(
+            &self.cluster,
+            self.cluster.pod(id),
+            Strategy::Evict,
+            &repellers,
+        );
         let feasible = fit.ok().map(|fit| {
             let takes = |&index: &usize| {
                 let node = self.node(index);
                 (node.requested() + template.requests).fits_in(node.spec().allocatable)
-                    && matches!(fit.check(self.nodes[index]), Ok(()) | Err(Refusal::Preference))
+                    && matches!(
+                        fit.check(self.nodes[index]),
+                        Ok(()) | Err(Refusal::Preference)
+                    )
             };
             nodes.filter(takes).take(enough).collect()
         });
@@ -151,7 +166,8 @@ impl<'a> Referee<'a> {
                 node.requested() + template.requests,
                 node.spec().allocatable,
             );
-            let liking = 2.0 * affinity / most[0] - 3.0 * reluctance / most[1] - 2.0 * crowding / most[2];
+            let liking =
+                2.0 * affinity / most[0] - 3.0 * reluctance / most[1] - 2.0 * crowding / most[2];
             fit + 100.0 * f64::from(liking)
         };
         nodes.iter().zip(traits).map(points).collect()
@@ -159,7 +175,12 @@ impl<'a> Referee<'a> {
 
     fn spec(&self, pod: usize) -> PodSpec {
         let life = self.window.lives[pod];
-        PodSpec::running(uid(pod), life.name.clone(), self.gate.now, life.template.clone())
+        PodSpec::running(
+            uid(pod),
+            life.name.clone(),
+            self.gate.now,
+            life.template.clone(),
+        )
     }
 }
 

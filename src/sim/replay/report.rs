@@ -38,7 +38,10 @@ impl Study {
 
     fn findings(&self) -> Vec<String> {
         let (fit, spare) = (&self.fidelity, &self.removable_nodes);
-        let own = self.results.iter().find(|it| it.policy == PolicyName::Trimtab);
+        let own = self
+            .results
+            .iter()
+            .find(|it| it.policy == PolicyName::Trimtab);
         let gain = own.or(self.results.get(1)).map(|result| {
             format!(
                 "{} would have avoided {} of {} hot node-hours (CPU above 90%), with {:.0} moves.",
@@ -48,7 +51,12 @@ impl Study {
                 result.moves
             )
         });
-        let mut names: Vec<_> = spare.nodes.iter().take(MOST_NAMED).map(|it| &**it).collect();
+        let mut names: Vec<_> = spare
+            .nodes
+            .iter()
+            .take(MOST_NAMED)
+            .map(|it| &**it)
+            .collect();
         names.extend((spare.count > MOST_NAMED).then_some("…"));
         let removable = match spare.count {
             0 => format!(
@@ -63,10 +71,15 @@ impl Study {
             ),
         };
         let unmovable = self.mobility.unmovable.iter();
-        let reasons: Vec<_> = unmovable.map(|(why, count)| format!("{count} {why}")).collect();
+        let reasons: Vec<_> = unmovable
+            .map(|(why, count)| format!("{count} {why}"))
+            .collect();
         let mut mobility = format!("{} of the last pods may move", self.mobility.movable);
         if !reasons.is_empty() {
-            mobility += &format!("; these may not, unless --config allows it: {}", reasons.join(", "));
+            mobility += &format!(
+                "; these may not, unless --config allows it: {}",
+                reasons.join(", ")
+            );
         }
         let fidelity = format!(
             "The replay of the real placements matches the recorded node load to {:.1} points of CPU on average, \
@@ -79,11 +92,22 @@ impl Study {
             100.0 * fit.explained_by_pods
         );
         let doubts = [
-            (fit.mean_error > POOR_FIT, "That is a poor match: much of the load is not from recorded pods, so trust these figures little."),
-            (self.hours < SHORT_HOURS, "The recording is short. A day or more gives figures to go by."),
+            (
+                fit.mean_error > POOR_FIT,
+                "That is a poor match: much of the load is not from recorded pods, so trust these figures little.",
+            ),
+            (
+                self.hours < SHORT_HOURS,
+                "The recording is short. A day or more gives figures to go by.",
+            ),
         ];
-        let doubts = doubts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());
-        let findings = gain.into_iter().chain([removable, mobility + ".", fidelity]);
+        let doubts = doubts
+            .into_iter()
+            .filter(|it| it.0)
+            .map(|it| it.1.to_owned());
+        let findings = gain
+            .into_iter()
+            .chain([removable, mobility + ".", fidelity]);
         findings.chain(doubts).collect()
     }
 
@@ -105,20 +129,33 @@ impl Study {
             ]
         };
         let header = header.split(',').map(String::from).collect();
-        [header].into_iter().chain(self.results.iter().map(row)).collect()
+        [header]
+            .into_iter()
+            .chain(self.results.iter().map(row))
+            .collect()
     }
 
     pub fn text(&self) -> Result<String, fmt::Error> {
         let (table, findings) = (aligned(&self.cells())?, self.findings().join("\n"));
-        Ok(format!("{}\n\n{table}\n{findings}\n\n{PEERS_NOTE}\n", self.summary()))
+        Ok(format!(
+            "{}\n\n{table}\n{findings}\n\n{PEERS_NOTE}\n",
+            self.summary()
+        ))
     }
 
     pub fn html(&self) -> Result<String, fmt::Error> {
         let mut paragraphs = vec![self.summary()];
-        paragraphs.extend(self.findings().into_iter().chain(self.warnings.iter().cloned()));
+        paragraphs.extend(
+            self.findings()
+                .into_iter()
+                .chain(self.warnings.iter().cloned()),
+        );
         let paragraphs: Vec<_> = paragraphs.iter().map(|text| escape(text)).collect();
         let mut out = page_with_table(&self.recording, &paragraphs.join("<p>"), &self.cells())?;
-        heat_maps(&mut out, self.results.iter().map(|it| (it.policy, &it.snapshots[..])))?;
+        heat_maps(
+            &mut out,
+            self.results.iter().map(|it| (it.policy, &it.snapshots[..])),
+        )?;
         Ok(out)
     }
 }

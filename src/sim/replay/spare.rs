@@ -34,7 +34,9 @@ pub fn spare_nodes(recording: &Recording) -> Option<Spare> {
         let step = &recording.timeline.steps[step];
         Some(Spare {
             count: nodes.len(),
-            of: (0..world.nodes.len()).filter_map(|node| step.node(node)).count(),
+            of: (0..world.nodes.len())
+                .filter_map(|node| step.node(node))
+                .count(),
             at: civil(step.at),
             nodes,
         })
@@ -47,7 +49,9 @@ pub fn spare_nodes(recording: &Recording) -> Option<Spare> {
 /// Steps at even distances, and those with the least room by CPU and memory, in use and requested.
 fn moments(recording: &Recording) -> BTreeSet<usize> {
     let timeline = &recording.timeline;
-    let amounts = |used: Usage, requested: Usage| [used.cpu, used.memory, requested.cpu, requested.memory].map(f64::from);
+    let amounts = |used: Usage, requested: Usage| {
+        [used.cpu, used.memory, requested.cpu, requested.memory].map(f64::from)
+    };
     let mut room = vec![[0.0; 4]; timeline.steps.len()];
     let mut add = |step: usize, amounts: [f64; 4], sign: f64| {
         (0..4).for_each(|part| room[step][part] += sign * amounts[part]);
@@ -64,7 +68,11 @@ fn moments(recording: &Recording) -> BTreeSet<usize> {
         }
     }
     let steps = 0..room.len();
-    let tightest = |part: usize| steps.clone().min_by(|&a, &b| room[a][part].total_cmp(&room[b][part]));
+    let tightest = |part: usize| {
+        steps
+            .clone()
+            .min_by(|&a, &b| room[a][part].total_cmp(&room[b][part]))
+    };
     let even = steps.clone().step_by(room.len().div_ceil(MOMENTS));
     even.chain((0..4).filter_map(tightest)).collect()
 }
@@ -82,7 +90,11 @@ impl<'a> Consolidation<'a> {
     fn new(world: &'a World, window: &'a Window) -> Self {
         let replay = Replay::new(world, window, &mut Stock);
         let mut tenants = vec![Vec::new(); world.nodes.len()];
-        for &pod in replay.living.iter().filter(|&&pod| !window.is_of_its_node(pod)) {
+        for &pod in replay
+            .living
+            .iter()
+            .filter(|&&pod| !window.is_of_its_node(pod))
+        {
             tenants[replay.homes()[pod]].push(pod);
         }
         Self {
@@ -98,7 +110,14 @@ impl<'a> Consolidation<'a> {
         let referee = &self.replay.referee;
         let mut kept: Vec<_> = (0..self.used.len())
             .filter(|&node| referee.node(node).spec().schedulable)
-            .filter(|&node| referee.node(node).spec().labels.get(CONTROL_PLANE).is_none())
+            .filter(|&node| {
+                referee
+                    .node(node)
+                    .spec()
+                    .labels
+                    .get(CONTROL_PLANE)
+                    .is_none()
+            })
             .collect();
         kept.sort_by_key(|&node| Reverse(referee.node(node).requested().millicores));
         let mut spare = Vec::new();
@@ -117,7 +136,10 @@ impl<'a> Consolidation<'a> {
     /// Changes nothing unless every pod finds a place among `others`.
     fn remove(&mut self, node: usize, others: &[usize]) -> bool {
         let referee = &mut self.replay.referee;
-        let (spec, mut pods) = (referee.node(node).spec().clone(), self.tenants[node].clone());
+        let (spec, mut pods) = (
+            referee.node(node).spec().clone(),
+            self.tenants[node].clone(),
+        );
         if spec.do_not_disrupt || pods.iter().any(|&pod| referee.is_anchored(pod)) {
             return false;
         }
@@ -126,7 +148,10 @@ impl<'a> Consolidation<'a> {
         pods.iter().for_each(|&pod| referee.stop(pod));
 
         let (mut used, mut targets) = (self.used.clone(), Vec::new());
-        let (ceilings, capacities) = (&self.window.recording.terms.placement, self.world.capacities());
+        let (ceilings, capacities) = (
+            &self.window.recording.terms.placement,
+            self.world.capacities(),
+        );
         for &pod in &pods {
             let own = self.world.pods[pod].usage(0);
             let stays_cool = |&other: &usize| {
@@ -135,7 +160,9 @@ impl<'a> Consolidation<'a> {
                     capacity: capacities[other],
                     speed: self.world.speeds[other],
                 };
-                ceilings.overload(&state.with(&Profile::steady(own))).is_none()
+                ceilings
+                    .overload(&state.with(&Profile::steady(own)))
+                    .is_none()
             };
             let feasible = referee.feasible(pod, others.iter().copied().filter(stays_cool), 1);
             let Some(&[target]) = feasible.as_deref() else {

@@ -82,7 +82,12 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
     let (timeline, whole) = (&recording.timeline, 0..recording.steps());
     let hours_a_step = timeline.step.as_secs_f64() / 3600.0;
     let hot_hours = |loads: &[Vec<f32>]| {
-        hours_a_step * loads.iter().flatten().filter(|&&load| load > HOT_ABOVE).count() as f64
+        hours_a_step
+            * loads
+                .iter()
+                .flatten()
+                .filter(|&&load| load > HOT_ABOVE)
+                .count() as f64
     };
     let play = |policy, seed| {
         let world = recording.world(0, whole.clone(), seed);
@@ -102,18 +107,33 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
             policy,
             hot_node_hours,
             hot_node_hours_avoided: baseline - hot_node_hours,
-            moves: mean(&|run| run.placements.iter().filter(|it| it.cause == Cause::Move).count() as f64),
+            moves: mean(&|run| {
+                run.placements
+                    .iter()
+                    .filter(|it| it.cause == Cause::Move)
+                    .count() as f64
+            }),
             figures: Figures::mean(&runs.iter().map(|run| run.figures).collect::<Vec<_>>()),
-            snapshots: loads.iter().step_by(loads.len().div_ceil(SNAPSHOTS)).cloned().collect(),
+            snapshots: loads
+                .iter()
+                .step_by(loads.len().div_ceil(SNAPSHOTS))
+                .cloned()
+                .collect(),
         }
     };
     let under = |&policy: &PolicyName| {
         let runs = (0..plan.seeds).map(|seed| play(policy, seed).inspect(|_| done()));
         Ok(outcome(policy, &runs.collect::<Result<Vec<_>>>()?))
     };
-    let others = plan.policies.par_iter().filter(|&&it| it != PolicyName::Recorded);
+    let others = plan
+        .policies
+        .par_iter()
+        .filter(|&&it| it != PolicyName::Recorded);
     let mut results: Vec<_> = others.map(under).collect::<Result<_>>()?;
-    results.insert(0, outcome(PolicyName::Recorded, std::slice::from_ref(&real)));
+    results.insert(
+        0,
+        outcome(PolicyName::Recorded, std::slice::from_ref(&real)),
+    );
 
     let last = recording.world(0, whole.end - 1..whole.end, 0);
     Ok(Study {
@@ -145,9 +165,13 @@ fn fidelity(recording: &Recording, replayed: &[Vec<f32>], world: &World, hours: 
             }
         }
     }
-    let mut errors: Vec<_> = pairs.iter().map(|[a, b]| f64::from((a - b).abs())).collect();
+    let mut errors: Vec<_> = pairs
+        .iter()
+        .map(|[a, b]| f64::from((a - b).abs()))
+        .collect();
     errors.sort_by(f64::total_cmp);
-    let hot_hours = |side: usize| hours * pairs.iter().filter(|it| it[side] > HOT_ABOVE).count() as f64;
+    let hot_hours =
+        |side: usize| hours * pairs.iter().filter(|it| it[side] > HOT_ABOVE).count() as f64;
     Fidelity {
         mean_error: errors.iter().sum::<f64>() / errors.len() as f64,
         p95_error: errors[errors.len() * 95 / 100],
@@ -174,7 +198,8 @@ fn mobility(world: &World) -> Mobility {
 }
 
 fn write_log(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot write {}", folder.display()))?;
+    std::fs::create_dir_all(folder)
+        .with_context(|| format!("cannot write {}", folder.display()))?;
     let timeline = &window.recording.timeline;
     let rows = run.placements.iter().map(|placement| {
         (
@@ -184,5 +209,10 @@ fn write_log(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> R
             placement.cause,
         )
     });
-    log::write(folder, &format!("placements-{policy}"), "time,pod,node,cause", rows)
+    log::write(
+        folder,
+        &format!("placements-{policy}"),
+        "time,pod,node,cause",
+        rows,
+    )
 }

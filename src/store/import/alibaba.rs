@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, Skip, find, positive, table_of};
+use super::{
+    Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, Skip, find, positive, table_of,
+};
 
 const USAGE: &str = "container_usage";
 const META: &str = "container_meta";
@@ -45,7 +47,11 @@ impl Format for Alibaba {
             let holds = |input: &&Input| {
                 table_of(&input.path, &TABLES).or(input.named.then_some(USAGE)) == Some(table)
             };
-            inputs.iter().filter(holds).map(|it| it.path.clone()).collect()
+            inputs
+                .iter()
+                .filter(holds)
+                .map(|it| it.path.clone())
+                .collect()
         };
         let (usage, mut meta) = (holding(&inputs, USAGE), holding(&inputs, META));
         let Some(first) = usage.first() else {
@@ -81,7 +87,10 @@ impl Format for Alibaba {
         }
         if self.table == META {
             let percent = |column| cells.amount(column, "the request is missing or not a number");
-            let request = (percent(5)? / 100.0, percent(7)? / 100.0 * self.machine_memory);
+            let request = (
+                percent(5)? / 100.0,
+                percent(7)? / 100.0 * self.machine_memory,
+            );
             self.requests.insert(id.to_owned(), request);
             return Ok(None);
         }

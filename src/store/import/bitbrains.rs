@@ -43,8 +43,14 @@ impl Format for Bitbrains {
         let place = |title: &str| (0..width).find(|&at| cells.text(at).eq_ignore_ascii_case(title));
         if place(COLUMNS[0]).is_some() {
             let places = COLUMNS.map(place);
-            self.header = places.iter().all(Option::is_some).then(|| (width, places.map(Option::unwrap_or_default)));
-            return self.header.map(|_| None).ok_or("a header that lacks a column");
+            self.header = places
+                .iter()
+                .all(Option::is_some)
+                .then(|| (width, places.map(Option::unwrap_or_default)));
+            return self
+                .header
+                .map(|_| None)
+                .ok_or("a header that lacks a column");
         }
         let (expected, [time, cores, percent, provisioned, memory]) =
             self.header.ok_or("no Bitbrains header above it")?;

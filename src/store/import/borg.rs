@@ -43,7 +43,10 @@ impl Format for Borg {
                 _ => {}
             }
         }
-        ensure!(!usage.is_empty(), "found no {USAGE} file, which holds the use");
+        ensure!(
+            !usage.is_empty(),
+            "found no {USAGE} file, which holds the use"
+        );
         Ok([events, usage].concat())
     }
 
@@ -53,7 +56,11 @@ impl Format for Borg {
 
     fn convert(&mut self, cells: Cells) -> Result<Option<Row>, Skip> {
         // Version 2.1 added a twentieth column.
-        let cells = cells.headless(if self.reading_events { &[13] } else { &[19, 20] })?;
+        let cells = cells.headless(if self.reading_events {
+            &[13]
+        } else {
+            &[19, 20]
+        })?;
         let task = cells.text(2).parse().ok().zip(cells.text(3).parse().ok());
         let task: (u64, u32) = task.ok_or("no job id or task index")?;
         if self.reading_events {
@@ -62,7 +69,8 @@ impl Format for Borg {
             }
             return Ok(None);
         }
-        let sized = |cpu: f64, memory: f64| (cpu * self.machine_cores, memory * self.machine_memory);
+        let sized =
+            |cpu: f64, memory: f64| (cpu * self.machine_cores, memory * self.machine_memory);
         let (cpu, memory) = sized(cells.amount(5, NO_CPU)?, cells.amount(6, NO_MEMORY)?);
         let request = self.requests.get(&task);
         Ok(Some(Row {

@@ -99,9 +99,15 @@ pub struct Tally {
 /// The files at these paths and in their folders.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<Input>> {
     fn walk(path: &Path, named: bool, found: &mut Vec<Input>) -> Result<()> {
-        let about = path.metadata().with_context(|| path.display().to_string())?;
+        let about = path
+            .metadata()
+            .with_context(|| path.display().to_string())?;
         if !about.is_dir() {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            let name = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
             if named || (!name.starts_with('.') && name.trim_end_matches(".gz").ends_with(".csv")) {
                 let path = path.to_owned();
                 found.push(Input { path, named });
@@ -109,12 +115,16 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<Input>> {
             return Ok(());
         }
         let entries = fs::read_dir(path).with_context(|| path.display().to_string())?;
-        let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        let mut paths = entries
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>>>()?;
         paths.sort();
         paths.iter().try_for_each(|path| walk(path, false, found))
     }
     let mut found = Vec::new();
-    paths.iter().try_for_each(|path| walk(path, true, &mut found))?;
+    paths
+        .iter()
+        .try_for_each(|path| walk(path, true, &mut found))?;
     Ok(found)
 }
 
@@ -146,10 +156,18 @@ pub fn import<F: Format>(
             // None of the formats quotes, and a stray quote must not swallow the rows after it.
             .quoting(false)
             .delimiter(F::SEPARATOR)
-            .from_reader(decode(BufReader::new(bytes)).with_context(name)?.take(LONGEST_ROW));
+            .from_reader(
+                decode(BufReader::new(bytes))
+                    .with_context(name)?
+                    .take(LONGEST_ROW),
+            );
         format.begin(file);
         while rows.read_byte_record(&mut record).with_context(name)? {
-            ensure!(rows.get_ref().limit() > 0, "{}: a row is longer than 1 MiB", name());
+            ensure!(
+                rows.get_ref().limit() > 0,
+                "{}: a row is longer than 1 MiB",
+                name()
+            );
             rows.get_mut().set_limit(LONGEST_ROW);
             if record.as_slice().trim_ascii().is_empty() {
                 continue;
@@ -192,7 +210,9 @@ impl Row {
     fn write(&self, out: &mut csv::Writer<impl Write>) -> csv::Result<()> {
         let cores = |cores: f64| ((cores * 1e6).round() / 1e6).to_string();
         let bytes = |bytes: f64| (bytes.round() as u64).to_string();
-        let request = self.request.map(|(cpu, memory)| (cores(cpu), bytes(memory)));
+        let request = self
+            .request
+            .map(|(cpu, memory)| (cores(cpu), bytes(memory)));
         let (cpu_request, memory_request) = request.unwrap_or_default();
         out.write_record([
             &*self.timestamp.to_string(),

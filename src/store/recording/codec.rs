@@ -122,7 +122,8 @@ impl Decoder {
             self.nodes.insert(id, Arc::new(spec));
         }
         for template in record.templates {
-            self.templates.insert(template.id, Arc::new(template.into()));
+            self.templates
+                .insert(template.id, Arc::new(template.into()));
         }
         for pod in record.pods {
             let placed = Placed {

@@ -40,10 +40,13 @@ pub enum Fact {
 
 impl Fact {
     pub fn all_in(catalog: &Catalog) -> Vec<Self> {
-        let namespaces = catalog.namespaces.iter().map(|(name, labels)| Self::Namespace {
-            name: name.clone(),
-            labels: labels.clone(),
-        });
+        let namespaces = catalog
+            .namespaces
+            .iter()
+            .map(|(name, labels)| Self::Namespace {
+                name: name.clone(),
+                labels: labels.clone(),
+            });
         let budgets = catalog.budgets.iter().flat_map(|(namespace, budgets)| {
             budgets.iter().map(|(name, budget)| Self::Budget {
                 name: ObjectName::new(namespace, name),
@@ -61,12 +64,15 @@ impl Fact {
             name: name.clone(),
             nodes: nodes.clone(),
         });
-        let workloads = catalog.progress.iter().map(|(key, progress)| Self::Workload {
-            kind: key.kind.clone(),
-            name: key.name.clone(),
-            pinned: progress.pinned,
-            may_overlap: progress.may_overlap,
-        });
+        let workloads = catalog
+            .progress
+            .iter()
+            .map(|(key, progress)| Self::Workload {
+                kind: key.kind.clone(),
+                name: key.name.clone(),
+                pinned: progress.pinned,
+                may_overlap: progress.may_overlap,
+            });
         let all = namespaces.chain(budgets).chain(claims).chain(volumes);
         all.chain(workloads).collect()
     }
@@ -94,7 +100,9 @@ impl Fact {
                 forbids_all,
             } => {
                 let budgets = catalog.budgets.entry(name.namespace().into()).or_default();
-                let before = budgets.get(name.name()).map_or(0, |it| it.disruptions_allowed);
+                let before = budgets
+                    .get(name.name())
+                    .map_or(0, |it| it.disruptions_allowed);
                 let budget = Budget {
                     pods,
                     disruptions_allowed: disruptions_allowed.max(before),
@@ -119,7 +127,9 @@ impl Fact {
                     pinned,
                     may_overlap,
                 };
-                catalog.progress.insert(WorkloadKey { kind, name }, progress);
+                catalog
+                    .progress
+                    .insert(WorkloadKey { kind, name }, progress);
             }
         }
     }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
 pub use fact::Fact;
 pub use reader::{Selection, read};
-pub use timeline::{Life, Timeline};
+pub use timeline::{Life, NodeStep, Timeline};
 pub use wire::Source;
 pub use writer::{Limits, Size, Writer};
 

@@ -60,14 +60,18 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
 
     let step = selection.step.unwrap_or_else(|| step_for(span, interval));
     let mut builder = Builder::new(step, from);
-    let mut contents = futures::stream::iter(&names).map(&fetch).buffered(READ_AHEAD);
+    let mut contents = futures::stream::iter(&names)
+        .map(&fetch)
+        .buffered(READ_AHEAD);
     while let Some(fetched) = contents.next().await {
         let (file, Some(content)) = fetched? else {
             continue;
         };
         let torn = frames(&content, |frame, interval| builder.add(frame, interval));
         if let Some(line) = torn.with_context(|| file.clone())? {
-            builder.warn(format!("{file} is cut short at line {line}; the lines before it are used"));
+            builder.warn(format!(
+                "{file} is cut short at line {line}; the lines before it are used"
+            ));
         }
     }
     builder.finish().with_context(|| location.to_string())
@@ -91,9 +95,8 @@ async fn segments(location: &Location) -> Result<(Bucket, Vec<String>)> {
     }
     let bucket = Bucket::open(location)?;
     let entries = bucket.list("").await?.into_iter();
-    let is_segment = |name: &String| {
-        !name.starts_with('.') && name.trim_end_matches(".gz").ends_with(".jsonl")
-    };
+    let is_segment =
+        |name: &String| !name.starts_with('.') && name.trim_end_matches(".gz").ends_with(".jsonl");
     let names: Vec<_> = entries.map(|entry| entry.name).filter(is_segment).collect();
     ensure!(
         !names.is_empty(),
@@ -111,7 +114,11 @@ pub(super) fn frames(
     let (mut decoder, mut interval, mut line) = (Decoder::default(), None, Vec::new());
     for number in 1.. {
         line.clear();
-        match text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        match text
+            .by_ref()
+            .take(LONGEST_LINE)
+            .read_until(b'\n', &mut line)
+        {
             Ok(0) => break,
             Ok(length) if length as u64 == LONGEST_LINE => {
                 bail!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)

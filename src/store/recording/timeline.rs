@@ -136,7 +136,11 @@ impl Builder {
         if self.from.is_some_and(|from| frame.at < from) {
             return Ok(());
         }
-        if self.open.as_ref().is_some_and(|open| frame.at <= open.last.at) {
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| frame.at <= open.last.at)
+        {
             self.repeated += 1;
             return Ok(());
         }
@@ -146,7 +150,10 @@ impl Builder {
             number((frame.at + interval).millis() - 1),
         );
         let frame = Arc::new(frame);
-        let first = self.open.as_ref().map_or(first, |open| first.max(open.number));
+        let first = self
+            .open
+            .as_ref()
+            .map_or(first, |open| first.max(open.number));
         for number in first..=last.max(first) {
             if let Some(done) = self.open.take_if(|open| open.number < number) {
                 self.close(done)?;
@@ -172,24 +179,31 @@ impl Builder {
     fn close(&mut self, open: Open) -> Result<()> {
         let timeline = &mut self.timeline;
         let mut nodes = vec![None; timeline.nodes.len()];
-        let has_room = |spec: &NodeSpec| spec.allocatable.millicores > 0 && spec.allocatable.bytes > 0;
+        let has_room =
+            |spec: &NodeSpec| spec.allocatable.millicores > 0 && spec.allocatable.bytes > 0;
         let listed = || open.last.nodes.iter().filter(|(spec, _)| has_room(spec));
         if !listed().any(|(spec, _)| open.nodes.contains_key(&spec.name)) {
             return Ok(());
         }
         for (spec, _) in listed() {
-            let index = *self.node_indices.entry(spec.name.clone()).or_insert_with(|| {
-                timeline.nodes.push(spec.clone());
-                nodes.push(None);
-                nodes.len() - 1
-            });
+            let index = *self
+                .node_indices
+                .entry(spec.name.clone())
+                .or_insert_with(|| {
+                    timeline.nodes.push(spec.clone());
+                    nodes.push(None);
+                    nodes.len() - 1
+                });
             // Each segment describes a node anew. One copy lets a replay see at a glance that it is the same.
             if timeline.nodes[index] != *spec {
                 timeline.nodes[index] = spec.clone();
             }
             nodes[index] = Some(NodeStep {
                 spec: timeline.nodes[index].clone(),
-                used: open.nodes.get(&spec.name).map(|mean| mean.at_speed(spec.speed)),
+                used: open
+                    .nodes
+                    .get(&spec.name)
+                    .map(|mean| mean.at_speed(spec.speed)),
             });
         }
 
@@ -199,7 +213,11 @@ impl Builder {
             let Some(node) = node.filter(|&node| nodes[node].is_some()) else {
                 continue;
             };
-            ensure!(!self.living.contains_key(&key), "pod {} is listed twice", pod.name);
+            ensure!(
+                !self.living.contains_key(&key),
+                "pod {} is listed twice",
+                pod.name
+            );
             let index = before.remove(&key).unwrap_or_else(|| {
                 timeline.lives.push(Life {
                     name: pod.name.clone(),
@@ -232,7 +250,9 @@ impl Builder {
         self.open.take().map(|open| self.close(open)).transpose()?;
         if self.repeated > 0 {
             let count = self.repeated;
-            self.warn(format!("skipped {count} intervals that are no later than one before them"));
+            self.warn(format!(
+                "skipped {count} intervals that are no later than one before them"
+            ));
         }
         let mut timeline = self.timeline;
         ensure!(
@@ -246,7 +266,11 @@ impl Builder {
         };
         for life in &timeline.lives {
             let workload = life.template.workload.clone();
-            timeline.catalog.progress.entry(workload).or_insert(unremarkable);
+            timeline
+                .catalog
+                .progress
+                .entry(workload)
+                .or_insert(unremarkable);
         }
         Ok(timeline)
     }

@@ -32,7 +32,10 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self> {
         let bytes = parse_quantity(text).unwrap_or(0.0);
-        ensure!(bytes >= 1024.0, "expected a size from 1Ki on, such as 500Mi or 2Gi");
+        ensure!(
+            bytes >= 1024.0,
+            "expected a size from 1Ki on, such as 500Mi or 2Gi"
+        );
         Ok(Self(bytes as u64))
     }
 }
