@@ -128,3 +128,11 @@ fn print_columns(text: &str) -> Result<(), Failure> {
     columns.write_all(text.as_bytes())?;
     Ok(columns.flush()?)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_of_every_subcommand_fit_together() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -7,7 +7,7 @@ pub mod report;
 mod spare;
 pub mod study;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
 use std::ops::Range;
 use std::time::Duration;

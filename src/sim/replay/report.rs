@@ -77,7 +77,7 @@ impl Study {
         let mut mobility = format!("{} of the last pods may move", self.mobility.movable);
         if !reasons.is_empty() {
             mobility += &format!(
-                "; these may not, unless --config allows it: {}",
+                "; these may not (--config sets the rules): {}",
                 reasons.join(", ")
             );
         }

@@ -1,1 +1,274 @@
+use std::sync::Arc;
 
+use super::study::{Outcome, Plan, Study, study};
+use super::*;
+use crate::cluster::{
+    Effect, ObjectName, PodTerm, Resources, Selector, Taint, Template, Test, WorkloadKey,
+};
+use crate::sim::STEP;
+use crate::sim::lineup::{Lineup, PolicyName as P};
+use crate::sim::simulation::Cause;
+use crate::store::recording::{Frame, Placed};
+
+const STEPS: usize = 24;
+const MOVERS: [P; 5] = [
+    P::Descheduler,
+    P::Koordinator,
+    P::Greedy,
+    P::Trimtab,
+    P::TrimtabPpo,
+];
+
+struct Resident {
+    template: Template,
+    node: usize,
+    steps: Range<usize>,
+    cores: fn(usize) -> f32,
+}
+
+/// Nodes of ten cores, named by their numbers, for two hours.
+struct Scene {
+    nodes: Vec<(NodeSpec, Range<usize>)>,
+    pods: Vec<Resident>,
+    /// What node 0 uses besides its pods.
+    daemons: fn(usize) -> f32,
+}
+
+fn cores(cores: u64) -> Resources {
+    Resources {
+        millicores: cores * 1000,
+        bytes: cores << 30,
+    }
+}
+
+fn on_host(host: &str) -> Selector {
+    Selector(vec![("host".into(), Test::In(vec![host.into()]))])
+}
+
+impl Scene {
+    /// Four replicas take node 0 to 98%, while two nodes idle.
+    fn crowded() -> Self {
+        let node = |name: &str| NodeSpec {
+            labels: [("host", name)].into_iter().collect(),
+            ..NodeSpec::new(name, cores(10))
+        };
+        let mut scene = Self {
+            nodes: ["0", "1", "2"].map(|name| (node(name), 0..STEPS)).into(),
+            pods: Vec::new(),
+            daemons: |_| 0.2,
+        };
+        for _ in 0..4 {
+            scene.add("web", 0).cores = |_| 2.4;
+        }
+        scene
+    }
+
+    fn add(&mut self, workload: &str, node: usize) -> &mut Resident {
+        let key = WorkloadKey {
+            kind: "Deployment".into(),
+            name: ObjectName::new("shop", workload),
+        };
+        let mut template = Template::new(key, cores(1));
+        template.labels = [("app", workload)].into_iter().collect();
+        self.pods.push(Resident {
+            template,
+            node,
+            steps: 0..STEPS,
+            cores: |_| 0.1,
+        });
+        self.pods.last_mut().unwrap()
+    }
+
+    fn with(mut self, change: impl Fn(&mut Resident)) -> Self {
+        self.pods.iter_mut().for_each(change);
+        self
+    }
+
+    fn frame(&self, step: usize) -> Frame {
+        let usage = |cpu| Some(Usage { cpu, memory: 1e8 });
+        let pods = || {
+            self.pods
+                .iter()
+                .enumerate()
+                .filter(|(_, pod)| pod.steps.contains(&step))
+        };
+        let node = |(index, (spec, steps)): (usize, &(NodeSpec, Range<usize>))| {
+            let own = pods()
+                .filter(|(_, pod)| pod.node == index)
+                .map(|(_, pod)| (pod.cores)(step));
+            let daemons = if index == 0 {
+                (self.daemons)(step)
+            } else {
+                0.2
+            };
+            steps
+                .contains(&step)
+                .then(|| (Arc::new(spec.clone()), usage(daemons + own.sum::<f32>())))
+        };
+        let pod = |(index, pod): (usize, &Resident)| {
+            let placed = Placed {
+                name: ObjectName::new("shop", &index.to_string()),
+                node: pod.node.to_string().into(),
+                template: Arc::new(pod.template.clone()),
+            };
+            (placed, usage((pod.cores)(step)))
+        };
+        Frame {
+            at: Timestamp::default() + STEP * step as u32,
+            nodes: self.nodes.iter().enumerate().filter_map(node).collect(),
+            pods: pods().map(pod).collect(),
+            facts: Vec::new(),
+        }
+    }
+
+    fn recording(&self) -> Recording {
+        let terms = Terms {
+            rules: Settings::default(),
+            placement: place::Settings::default(),
+            schedulers: vec![Name::default()],
+        };
+        Recording::new(
+            Timeline::of((0..STEPS).map(|step| self.frame(step)), STEP),
+            terms,
+        )
+    }
+
+    fn study(&self, policies: &[P]) -> Study {
+        let plan = Plan {
+            name: "<scene>".into(),
+            policies: policies.into(),
+            seeds: 1,
+            lineup: Lineup::default(),
+            log_to: None,
+        };
+        study(&self.recording(), plan, || ()).unwrap()
+    }
+
+    /// Each placement after the first step, as its pod, node and cause.
+    fn placements(&self, policy: P) -> Vec<(usize, usize, Cause)> {
+        let recording = self.recording();
+        let run = Lineup::default().run(policy, &recording.world(0, 0..STEPS, 0), None);
+        let later = run.unwrap().placements.into_iter().filter(|it| it.step > 0);
+        later.map(|it| (it.pod, it.node, it.cause)).collect()
+    }
+}
+
+#[test]
+fn one_move_ends_a_hot_spell_that_lasted_the_whole_recording() {
+    let study = Scene::crowded().study(&[P::Default, P::Trimtab]);
+    let [recorded, default, trimtab]: &[Outcome; 3] = study.results[..].try_into().unwrap();
+    assert_eq!((recorded.hot_node_hours, recorded.moves), (2.0, 0.0));
+    assert_eq!((default.hot_node_hours_avoided, default.moves), (0.0, 0.0));
+    // It has to see one step first, and the cooldown allows at most four moves.
+    assert!((trimtab.hot_node_hours_avoided - 23.0 / 12.0).abs() < 1e-9);
+    assert!((1.0..=4.0).contains(&trimtab.moves), "{}", trimtab.moves);
+    assert!(study.fidelity.mean_error < 1e-6 && study.mobility.movable == 4);
+    let page = study.html().unwrap();
+    assert!(page.contains("would have avoided 1.9 of 2.0") && !page.contains("<scene>"));
+}
+
+#[test]
+fn load_that_pods_do_not_explain_shows_as_a_poor_match() {
+    let mut scene = Scene::crowded().with(|pod| pod.cores = |_| 0.5);
+    scene.daemons = |step| if step % 4 == 0 { 8.0 } else { 0.5 };
+    let study = scene.study(&[]);
+    let fit = &study.fidelity;
+    assert!(
+        (fit.mean_error - 0.75 / 4.0 / 3.0).abs() < 1e-6,
+        "{}",
+        fit.mean_error
+    );
+    assert_eq!(
+        (fit.recorded_hot_node_hours, fit.replayed_hot_node_hours),
+        (0.5, 0.0)
+    );
+    assert!(study.text().unwrap().contains("poor match"));
+}
+
+#[test]
+fn no_policy_moves_what_may_not_move_or_breaks_a_constraint() {
+    let opted_out =
+        Scene::crowded().with(|pod| pod.template.mobility.consent.protected_for = Duration::MAX);
+    let selecting = Scene::crowded().with(|pod| pod.template.rules.node_selector = on_host("0"));
+    let mut tainted = Scene::crowded();
+    let taint = Taint {
+        key: "team".into(),
+        value: "other".into(),
+        effect: Effect::NoSchedule,
+    };
+    tainted.nodes[1].0.taints.push(taint);
+    for policy in MOVERS {
+        assert_eq!(opted_out.placements(policy), [], "{policy}");
+        assert!(
+            selecting.placements(policy).iter().all(|it| it.1 == 0),
+            "{policy}"
+        );
+        let moves = tainted.placements(policy);
+        assert!(
+            !moves.is_empty() && moves.iter().all(|it| it.1 != 1),
+            "{policy}: {moves:?}"
+        );
+    }
+}
+
+#[test]
+fn a_new_pod_goes_where_the_policy_and_its_rules_say() {
+    let mut scene = Scene::crowded().with(|pod| pod.template.mobility.fixture = true);
+    // By requests node 0 is the emptiest, and the cool node that has more room is barred.
+    scene.add("db", 1).template.requests = cores(6);
+    scene.add("cache", 2).template.requests = cores(8);
+    let late = scene.add("late", 0);
+    late.steps = 5..20;
+    late.template.rules.apart.push(PodTerm {
+        labels: Some(Selector(vec![("app".into(), Test::In(vec!["db".into()]))])),
+        namespaces: vec!["shop".into()],
+        topology_key: "host".into(),
+        ..PodTerm::default()
+    });
+    assert_eq!(scene.placements(P::Recorded), [(6, 0, Cause::Start)]);
+    assert_eq!(scene.placements(P::Default), [(6, 0, Cause::Start)]);
+    assert_eq!(scene.placements(P::Trimtab), [(6, 2, Cause::Start)]);
+}
+
+#[test]
+fn pods_use_a_node_only_while_it_existed() {
+    let mut scene = Scene::crowded();
+    scene.nodes.truncate(2);
+    scene.nodes[1].1 = 3..6;
+    let placements = scene.placements(P::Trimtab);
+    let ends: Vec<_> = placements.iter().map(|it| (it.1, it.2)).collect();
+    assert_eq!(ends, [(1, Cause::Move), (0, Cause::Drain)]);
+    let avoided = scene.study(&[P::Trimtab]).results[1].hot_node_hours_avoided;
+    assert!((avoided - 2.0 / 12.0).abs() < 1e-9, "{avoided}");
+}
+
+#[test]
+fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
+    let spare = |change: fn(&mut Resident)| {
+        let mut scene = Scene::crowded();
+        scene.pods.clear();
+        (0..3).for_each(|node| _ = scene.add("web", node));
+        let mut scene = scene.with(change);
+        for node in 0..3 {
+            let agent = &mut scene.add("agent", node).template;
+            (agent.workload.kind, agent.mobility.fixture) = ("DaemonSet".into(), true);
+        }
+        scene.study(&[]).removable_nodes.count
+    };
+    assert_eq!(spare(|_| ()), 2);
+    assert_eq!(spare(|pod| pod.template.requests = cores(4)), 1);
+    assert_eq!(
+        spare(|pod| pod.template.requests = cores(5)),
+        0,
+        "idle, but requested"
+    );
+    assert_eq!(
+        spare(|pod| pod.cores = |step| if step == 7 { 5.0 } else { 0.1 }),
+        0
+    );
+    assert_eq!(
+        spare(|pod| pod.template.rules.node_selector = on_host(&pod.node.to_string())),
+        0
+    );
+    assert_eq!(spare(|pod| pod.template.rules.opaque = pod.node > 0), 1);
+}

@@ -27,6 +27,7 @@ const MACHINE_CORES: f64 = 96.0;
 const MEMORY_SHARE_PER_CORE: f64 = 1.0 / 256.0;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Alibaba {
     /// The trace gives memory as a share of a machine, whose size it keeps secret
     #[arg(long, value_name = "BYTES", default_value = "512Gi", value_parser = positive)]

@@ -19,6 +19,7 @@ const TABLES: [&str; 6] = [
 ];
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Borg {
     /// The trace gives use as a share of its largest machine, whose size it keeps secret
     #[arg(long, value_name = "CORES", default_value = "32", value_parser = positive)]

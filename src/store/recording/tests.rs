@@ -1,1 +1,211 @@
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
+use super::codec::Encoder;
+use super::reader::frames;
+use super::*;
+use crate::cluster::{Resources, WorkloadKey};
+use crate::store::bucket::{Bucket, Location};
+
+/// Written when version 1 was released. It must stay readable, so never change it.
+const VERSION_1: &str = include_str!("version-1.jsonl");
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn frames_of(segment: &[u8]) -> anyhow::Result<(Vec<Frame>, Option<u64>)> {
+    let mut all = Vec::new();
+    let torn = frames(segment, |frame, _| {
+        all.push(frame);
+        Ok(())
+    })?;
+    Ok((all, torn))
+}
+
+/// One node, and one pod that uses as many cores as it is minutes late.
+fn frame(minute: u32) -> Frame {
+    let (name, room) = (
+        ObjectName::new("shop", "web"),
+        Resources {
+            millicores: 8000,
+            bytes: 1 << 34,
+        },
+    );
+    let workload = WorkloadKey {
+        kind: "Deployment".into(),
+        name: name.clone(),
+    };
+    let usage = Some(Usage {
+        cpu: minute as f32,
+        memory: 1024.0,
+    });
+    let pod = Placed {
+        name,
+        node: "a".into(),
+        template: Arc::new(Template::new(workload, Resources::default())),
+    };
+    Frame {
+        at: Timestamp::default() + minute * MINUTE,
+        nodes: vec![(Arc::new(NodeSpec::new("a", room)), usage)],
+        pods: vec![(pod, usage)],
+        facts: Vec::new(),
+    }
+}
+
+async fn write(
+    folder: &Path,
+    minutes: impl IntoIterator<Item = u32>,
+    rotate: u32,
+    cap: Option<u64>,
+) {
+    let limits = Limits {
+        rotate_every: rotate * MINUTE,
+        max_size: cap.map(Size),
+    };
+    let bucket = Bucket::open(&Location::Local(folder.into())).unwrap();
+    let mut writer = Writer::new(bucket, Source::Live, MINUTE, limits);
+    for frame in minutes.into_iter().map(frame) {
+        writer.rotate_for(frame.at).await.unwrap();
+        writer.push(&frame).unwrap();
+        writer.flush().await.unwrap();
+        let size: usize = files(folder).iter().map(Vec::len).sum();
+        assert!(cap.is_none_or(|cap| size as u64 <= cap), "{size} bytes");
+    }
+}
+
+fn files(folder: &Path) -> Vec<Vec<u8>> {
+    let entries = fs::read_dir(folder).unwrap();
+    entries
+        .map(|entry| fs::read(entry.unwrap().path()).unwrap())
+        .collect()
+}
+
+async fn timeline(folder: &Path, step: u32, last: Option<u32>) -> Timeline {
+    let selection = Selection {
+        step: Some(step * MINUTE),
+        last: last.map(|last| last * MINUTE),
+    };
+    read(&Location::Local(folder.into()), selection)
+        .await
+        .unwrap()
+}
+
+fn cores(timeline: &Timeline) -> Vec<f32> {
+    assert_eq!(timeline.lives.len(), 1);
+    timeline.lives[0]
+        .usage
+        .iter()
+        .map(|usage| usage.cpu)
+        .collect()
+}
+
+#[test]
+fn version_1_is_read_and_written_as_it_was_released() {
+    let (frames, torn) = frames_of(VERSION_1.as_bytes()).unwrap();
+    assert_eq!((frames.len(), torn), (2, None));
+    let (pod, used) = &frames[0].pods[0];
+    assert_eq!((&*pod.node, pod.template.requests.millicores), ("a", 500));
+    assert_eq!(used.unwrap().cpu, 1.25);
+    let [a, b] = [0, 1].map(|node| &frames[0].nodes[node].0);
+    let rules = &pod.template.rules;
+    assert!(rules.selects(a) && rules.may_run_despite_taints(a) && !rules.selects(b));
+
+    // Were a key renamed, it would be skipped in silence and be missing here.
+    let mut encoder = Encoder::default();
+    for (frame, line) in frames.iter().zip(VERSION_1.lines().skip(1)) {
+        let written = serde_json::to_string(&encoder.encode(frame)).unwrap();
+        let [written, released] =
+            [&*written, line].map(|it| it.parse::<serde_json::Value>().unwrap());
+        assert_eq!(written, released);
+    }
+    let from_windows = format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n\r\n"));
+    assert_eq!(frames_of(from_windows.as_bytes()).unwrap().0, frames);
+}
+
+#[test]
+fn a_file_that_cannot_be_trusted_is_refused_with_line_and_cause() {
+    for (from, to, cause) in [
+        (
+            "\"version\":1",
+            "\"version\":2",
+            "line 1: the recording has format version 2",
+        ),
+        ("trimtab-recording", "other", "line 1: not a recording"),
+        ("\"nodeUse\"", "nodeUse", "line 2: key must be a string"),
+        (
+            "\"template\":0",
+            "\"template\":7",
+            "line 2: nothing before it in the file describes template 7",
+        ),
+        ("1.25", "-1.25", "line 2: the CPU use of pod 0"),
+    ] {
+        let refusal = frames_of(VERSION_1.replacen(from, to, 1).as_bytes()).unwrap_err();
+        assert!(refusal.to_string().starts_with(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_segment_cut_at_any_byte_keeps_every_interval_before_the_cut() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), 0..3, 60, None).await;
+    let [packed] = files(folder.path()).try_into().unwrap();
+    let ends: Vec<_> = (1..packed.len())
+        .filter(|&at| packed[at..].starts_with(&packed[..10]))
+        .collect();
+    assert_eq!(
+        ends.len(),
+        3,
+        "a member for the header and for each interval"
+    );
+    let whole: Vec<_> = (0..3).map(frame).collect();
+    for cut in 0..packed.len() {
+        let (frames, torn) = frames_of(&packed[..cut]).unwrap();
+        let intact = ends.iter().skip(1).filter(|&&end| end <= cut).count();
+        assert!(
+            frames.len() >= intact && whole.starts_with(&frames),
+            "cut at {cut}"
+        );
+        assert_eq!(
+            torn.is_none(),
+            cut == 0 || ends.contains(&cut),
+            "cut at {cut}"
+        );
+    }
+    let padded = [&packed[..], &[0; 99]].concat();
+    assert_eq!(frames_of(&padded).unwrap(), (whole, Some(5)));
+    let (frames, torn) = frames_of(&VERSION_1.as_bytes()[..VERSION_1.len() - 9]).unwrap();
+    assert_eq!((frames.len(), torn), (1, Some(3)));
+}
+
+#[tokio::test]
+async fn segments_rotate_and_only_the_oldest_of_them_yield_to_the_cap() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), 0..10, 4, None).await;
+    assert_eq!(files(folder.path()).len(), 3);
+    assert_eq!(cores(&timeline(folder.path(), 5, None).await), [2.0, 7.0]);
+
+    let mine = folder.path().join("0-mine.jsonl.gz");
+    fs::write(&mine, "").unwrap();
+    write(folder.path(), 10..60, 60, Some(4096)).await;
+    let kept = cores(&timeline(folder.path(), 1, None).await);
+    assert!((10..40).contains(&kept.len()) && mine.exists(), "{kept:?}");
+    assert!(
+        kept.iter()
+            .rev()
+            .zip((0..60_u8).rev())
+            .all(|(&a, b)| a == f32::from(b))
+    );
+}
+
+#[tokio::test]
+async fn overlaps_count_once_and_gaps_not_at_all() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), 0..4, 60, None).await;
+    write(folder.path(), [2, 3, 4, 90], 60, None).await;
+    let whole = timeline(folder.path(), 1, None).await;
+    assert_eq!(cores(&whole), [0.0, 1.0, 2.0, 3.0, 4.0, 90.0]);
+    assert!(whole.warnings[0].contains("skipped 2 intervals"));
+    assert_eq!(
+        cores(&timeline(folder.path(), 1, Some(87)).await),
+        [4.0, 90.0]
+    );
+}

@@ -49,6 +49,15 @@ pub struct Life {
     pub usage: Vec<Usage>,
 }
 
+#[cfg(test)]
+impl Timeline {
+    pub fn of(frames: impl Iterator<Item = Frame>, step: Duration) -> Self {
+        let mut builder = Builder::new(step, None);
+        frames.for_each(|frame| builder.add(frame, step).unwrap());
+        builder.finish().unwrap()
+    }
+}
+
 impl Step {
     pub fn node(&self, index: usize) -> Option<&NodeStep> {
         self.nodes.get(index)?.as_ref()
