@@ -183,6 +183,10 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "Pods seen by the webhook: mutated, skipped or scheduler_down."
     );
     describe_counter!(
+        "trimtab_connections_closed_total",
+        "Connections closed at a limit, by port and reason: crowded, memory or silent."
+    );
+    describe_counter!(
         "trimtab_certificate_reloads_total",
         "Attempts to load changed certificates, by outcome."
     );

@@ -4,17 +4,19 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State as Shared};
+use axum::extract::State as Shared;
+use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Pod;
 use metrics::counter;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::convert::{self, text};
-use super::port::TlsFiles;
+use super::port::{self, TlsFiles};
 use super::scope::Scope;
 use super::state::State;
 use crate::cluster::Name;
@@ -58,8 +60,7 @@ struct Request {
     namespace: String,
     #[serde(default)]
     operation: String,
-    #[serde(default)]
-    object: Value,
+    object: Option<Box<RawValue>>,
 }
 
 pub struct Webhook {
@@ -74,12 +75,13 @@ impl Webhook {
     pub fn routes(self) -> Router {
         Router::new()
             .route("/mutate", post(mutate))
-            .layer(DefaultBodyLimit::max(LARGEST_BODY))
             .with_state(Arc::new(self))
     }
 
     fn concerns(&self, request: Request) -> Option<()> {
-        let mut pod: Pod = serde_json::from_value(request.object).ok()?;
+        let object = request.object?;
+        port::check_pod_bulk(object.get().as_bytes()).ok()?;
+        let mut pod: Pod = serde_json::from_str(object.get()).ok()?;
         let spec = pod.spec.as_ref()?;
         let open = request.operation == "CREATE"
             && !["kube-system", &self.own_namespace].contains(&request.namespace.as_str())
@@ -92,28 +94,40 @@ impl Webhook {
             catalog.namespaces.get(pod.name.namespace())?.get(OPT_IN.0) == Some(OPT_IN.1);
         (opted_in && self.scope.covers(catalog, &pod)).then_some(())
     }
+
+    /// The answer to an AdmissionReview.
+    pub fn review(&self, body: &[u8]) -> serde_json::Result<Value> {
+        let Review { request } = serde_json::from_slice(body)?;
+        let mut response = json!({"uid": request.uid, "allowed": true});
+        let outcome = match self.concerns(request) {
+            None => "skipped",
+            // A pause may be the start of an uninstall.
+            Some(()) if self.state.control.lock().paused => "skipped",
+            Some(()) if !self.state.second_scheduler_is_up() => "scheduler_down",
+            Some(()) => {
+                let patch =
+                    json!([{"op": "add", "path": "/spec/schedulerName", "value": self.scheduler}]);
+                response["patchType"] = json!("JSONPatch");
+                response["patch"] = json!(ByteString(patch.to_string().into_bytes()));
+                "mutated"
+            }
+        };
+        counter!("trimtab_webhook_requests_total", "outcome" => outcome).increment(1);
+        Ok(
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+        )
+    }
 }
 
 async fn mutate(
     Shared(webhook): Shared<Arc<Webhook>>,
-    Json(Review { request }): Json<Review>,
-) -> Json<Value> {
-    let mut response = json!({"uid": request.uid, "allowed": true});
-    let outcome = match webhook.concerns(request) {
-        None => "skipped",
-        // A pause may be the start of an uninstall.
-        Some(()) if webhook.state.control.lock().paused => "skipped",
-        Some(()) if !webhook.state.second_scheduler_is_up() => "scheduler_down",
-        Some(()) => {
-            let patch =
-                json!([{"op": "add", "path": "/spec/schedulerName", "value": webhook.scheduler}]);
-            response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(ByteString(patch.to_string().into_bytes()));
-            "mutated"
-        }
-    };
-    counter!("trimtab_webhook_requests_total", "outcome" => outcome).increment(1);
-    Json(
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-    )
+    request: axum::extract::Request,
+) -> Result<Json<Value>, (StatusCode, String)> {
+    let body = port::read_body(request, LARGEST_BODY)
+        .await
+        .map_err(|cause| (cause.status(), cause.to_string()))?;
+    webhook.review(&body).map(Json).map_err(|cause| {
+        let message = format!("malformed AdmissionReview: {cause}");
+        (StatusCode::BAD_REQUEST, port::abridged(message))
+    })
 }

@@ -3,22 +3,28 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::body::{Bytes, HttpBody};
-use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use anyhow::{Context, Result, ensure};
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use metrics::{counter, gauge, histogram};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use tracing::warn;
 
 use super::Extender;
-use super::protocol::Outcome;
+use super::protocol::{MOST_NODES, Outcome};
+use crate::live::port::{self, Unread};
 use crate::live::state::now;
 
 /// Room for 5,000 whole nodes of 26 KiB each.
 const LARGEST_BODY: usize = 128 << 20;
-const BODY_DEADLINE: Duration = Duration::from_secs(30);
+/// A flood of bad requests must not become a flood of logs. The metric counts them all.
+const LOG_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Verb {
@@ -38,7 +44,7 @@ impl Verb {
 }
 
 pub(super) enum Refusal {
-    TooLarge,
+    Unread(Unread),
     /// No scheduler would have sent this.
     Malformed(anyhow::Error),
     /// Well-formed, but it cannot be done.
@@ -53,11 +59,9 @@ impl Extender {
                 post(move |State(extender), request| handle(extender, verb, request)),
             )
         };
-        let router = [Verb::Filter, Verb::Prioritize, Verb::Bind]
+        [Verb::Filter, Verb::Prioritize, Verb::Bind]
             .into_iter()
-            .fold(Router::new(), route);
-        router
-            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .fold(Router::new(), route)
             .with_state(self)
     }
 }
@@ -66,7 +70,10 @@ async fn handle(extender: Arc<Extender>, verb: Verb, request: Request) -> Respon
     let started = Instant::now();
     gauge!("trimtab_last_call_timestamp_seconds").set(now().millis() as f64 / 1000.0);
     let answer = async {
-        let body = read_body(request).await?;
+        let body = port::read_body(request, LARGEST_BODY)
+            .await
+            .map_err(Refusal::Unread)?;
+        check_bulk(&body).map_err(Refusal::Malformed)?;
         match verb {
             Verb::Filter => extender.filter(&body),
             Verb::Prioritize => extender.prioritize(&body),
@@ -87,35 +94,49 @@ async fn handle(extender: Arc<Extender>, verb: Verb, request: Request) -> Respon
     response
 }
 
-async fn read_body(request: Request) -> Result<Bytes, Refusal> {
-    if request.body().size_hint().lower() > LARGEST_BODY as u64 {
-        return Err(Refusal::TooLarge);
+/// Refuses, without building any of it, a request that would swell when it is parsed.
+fn check_bulk(body: &[u8]) -> Result<()> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Outline<'a> {
+        #[serde(borrow)]
+        pod: Option<&'a RawValue>,
+        nodes: Option<NodeList>,
+        node_names: Option<Vec<IgnoredAny>>,
     }
-    match tokio::time::timeout(BODY_DEADLINE, Bytes::from_request(request, &())).await {
-        Ok(Ok(body)) => Ok(body),
-        Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-            Err(Refusal::TooLarge)
-        }
-        Ok(Err(rejection)) => Err(Refusal::Malformed(rejection.into())),
-        Err(_) => Err(Refusal::Malformed(anyhow::anyhow!(
-            "the body did not arrive within {BODY_DEADLINE:?}"
-        ))),
+    #[derive(Deserialize)]
+    struct NodeList {
+        items: Option<Vec<IgnoredAny>>,
     }
+    // The usual request is modest even if all of it were the pod.
+    if port::check_pod_bulk(body).is_ok() {
+        return Ok(());
+    }
+    let outline: Outline = serde_json::from_slice(body).context("malformed request")?;
+    let lists = [
+        outline.node_names,
+        outline.nodes.and_then(|list| list.items),
+    ];
+    for offered in lists.iter().flatten().map(Vec::len) {
+        ensure!(
+            offered <= MOST_NODES,
+            "the request offers {offered} nodes; the limit is {MOST_NODES}"
+        );
+    }
+    outline
+        .pod
+        .map_or(Ok(()), |pod| port::check_pod_bulk(pod.get().as_bytes()))
 }
 
 fn refuse(verb: Verb, refusal: Refusal) -> (&'static str, Response) {
+    static LAST_LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
+
     let (outcome, status, error) = match (refusal, verb) {
-        (Refusal::TooLarge, _) => {
+        (Refusal::Unread(cause @ Unread::TooLarge(_)), _) => {
             let advice = "set nodeCacheCapable: true so that the scheduler sends only names";
-            (
-                "too_large",
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!(
-                    "the body is over the limit of {} MiB; {advice}",
-                    LARGEST_BODY >> 20
-                ),
-            )
+            ("too_large", cause.status(), format!("{cause}; {advice}"))
         }
+        (Refusal::Unread(cause), _) => ("malformed", cause.status(), cause.to_string()),
         (Refusal::Malformed(cause), _) => {
             ("malformed", StatusCode::BAD_REQUEST, format!("{cause:#}"))
         }
@@ -125,6 +146,11 @@ fn refuse(verb: Verb, refusal: Refusal) -> (&'static str, Response) {
         }
         (Refusal::Failed(cause), _) => ("failed", StatusCode::OK, format!("{cause:#}")),
     };
-    warn!(verb = verb.name(), cause = error, "refused a request");
+    let error = port::abridged(error);
+    let mut last_logged = LAST_LOGGED.lock();
+    if last_logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+        *last_logged = Some(Instant::now());
+        warn!(verb = verb.name(), cause = error, "refused a request");
+    }
     (outcome, (status, Json(Outcome { error })).into_response())
 }

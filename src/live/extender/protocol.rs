@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 /// Ten times the largest cluster that Kubernetes supports.
-const MOST_NODES: usize = 50_000;
+pub const MOST_NODES: usize = 50_000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

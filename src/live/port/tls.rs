@@ -1,27 +1,21 @@
-//! A listening port, with TLS whose certificates are read again when their files change.
+//! TLS whose certificates are read again when their files change.
 
-use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::Router;
-use axum_server::Handle;
-use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use metrics::counter;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use tokio_util::sync::CancellationToken;
-use tracing::{error, info};
+use tracing::info;
 
-use super::crypto;
-use super::telemetry::Complaint;
+use crate::live::crypto;
+use crate::live::telemetry::Complaint;
 
-const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(30);
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
@@ -87,15 +81,28 @@ impl Pems {
     }
 }
 
-struct Tls {
+pub struct Tls {
     files: TlsFiles,
     in_use: Pems,
     config: RustlsConfig,
 }
 
 impl Tls {
+    pub fn load(files: TlsFiles) -> Result<Self> {
+        let in_use = files.read()?;
+        Ok(Self {
+            config: RustlsConfig::from_config(in_use.config()?),
+            in_use,
+            files,
+        })
+    }
+
+    pub fn acceptor(&self) -> RustlsAcceptor {
+        RustlsAcceptor::new(self.config.clone())
+    }
+
     /// Files that do not fit together, as in the middle of a rotation, leave the old ones in use.
-    async fn follow_files(mut self) {
+    pub async fn follow_files(mut self) {
         let mut complaint = Complaint::default();
         loop {
             tokio::time::sleep(RELOAD_EVERY).await;
@@ -122,63 +129,5 @@ impl Tls {
             self.in_use = pems;
         }
         Ok(changed)
-    }
-}
-
-pub struct Port {
-    listener: TcpListener,
-    tls: Option<Tls>,
-}
-
-impl Port {
-    /// `section` is the config's, for errors.
-    pub fn open(section: &str, address: SocketAddr, tls: Option<TlsFiles>) -> Result<Self> {
-        let load = |files: TlsFiles| {
-            let in_use = files.read()?;
-            anyhow::Ok(Tls {
-                config: RustlsConfig::from_config(in_use.config()?),
-                in_use,
-                files,
-            })
-        };
-        let tls = tls.map(load).transpose().context(section.to_owned())?;
-        let listener = TcpListener::bind(address)
-            .with_context(|| format!("{section}.listen: cannot listen on {address}"))?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { listener, tls })
-    }
-
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.listener.local_addr()?)
-    }
-
-    /// Returns once `draining` is cancelled and the requests in progress are answered.
-    pub async fn serve(self, routes: Router, draining: CancellationToken) {
-        let handle = Handle::new();
-        let serving = async {
-            let server = axum_server::from_tcp(self.listener)?
-                .handle(handle.clone())
-                .first_request_timeout(FIRST_REQUEST_WITHIN);
-            let (service, plain) = (routes.into_make_service(), NoDelayAcceptor::new());
-            let Some(tls) = self.tls else {
-                return server.acceptor(plain).serve(service).await;
-            };
-            tokio::select! {
-                served = server.acceptor(RustlsAcceptor::new(tls.config.clone()).acceptor(plain)).serve(service) => served,
-                () = tls.follow_files() => Ok(()),
-            }
-        };
-        let drain = async {
-            draining.cancelled().await;
-            handle.graceful_shutdown(None);
-            std::future::pending().await
-        };
-        let served = tokio::select! {
-            served = serving => served,
-            never = drain => never,
-        };
-        if let Err(cause) = served {
-            error!(%cause, "a listener failed");
-        }
     }
 }
