@@ -8,6 +8,8 @@ mod cluster;
 mod decide;
 mod live;
 mod model;
+#[cfg(test)]
+mod properties;
 /// For this crate's own tests and benchmarks. It may change in any release.
 #[doc(hidden)]
 pub mod sandbox;

@@ -183,9 +183,9 @@ pub enum QuantityError {
 /// Reads a Kubernetes quantity in base units: `250m` is 0.25 and `1Ki` is 1024.
 pub fn parse_quantity(text: &str) -> Result<f64, QuantityError> {
     let shown = || text.chars().take(LONGEST_QUANTITY).collect();
-    // The parser would read a bare suffix as zero.
-    let has_number = text
-        .trim_start_matches(['+', '-', '.'])
+    // The parser would read a bare suffix as zero, and two minus signs as none.
+    let has_number = (text.strip_prefix(['+', '-']).unwrap_or(text))
+        .trim_start_matches('.')
         .starts_with(|c: char| c.is_ascii_digit());
     let value = (has_number && text.len() <= LONGEST_QUANTITY)
         .then(|| ParsedQuantity::try_from(text).ok()?.to_bytes_f64())

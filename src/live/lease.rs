@@ -44,8 +44,12 @@ pub struct Election {
     leads_until: Mutex<Option<Instant>>,
 }
 
-/// A Lease's version, and when it was first seen.
-type Sighting = Option<(Option<String>, Instant)>;
+/// The last that was seen of a rival's hold on the Lease.
+struct Sighting {
+    version: Option<String>,
+    first_seen: Instant,
+    lasts: Duration,
+}
 
 /// Whether any trimtab has ever led in the client's namespace.
 pub async fn has_run(client: Client) -> Result<bool> {
@@ -174,9 +178,15 @@ impl Election {
         self.duration / 8
     }
 
+    /// How long a renewal that has worked makes this replica the leader.
+    fn term(&self) -> Duration {
+        self.duration * 2 / 3
+    }
+
     /// Takes or renews the Lease, unless another replica holds it.
-    async fn claim(&self, sighting: &mut Sighting) -> Result<bool> {
+    async fn claim(&self, sighting: &mut Option<Sighting>) -> Result<bool> {
         let began = Instant::now();
+        let deadline = self.leads_until.lock().unwrap_or(began + self.term());
         let existing = self.api.get_opt(NAME).await?;
         let metadata = ObjectMeta {
             name: Some(NAME.into()),
@@ -191,17 +201,24 @@ impl Election {
         let now = Some(MicroTime(jiff::Timestamp::now()));
 
         if holder != self.identity {
-            let version = &lease.metadata.resource_version;
-            let unchanged = sighting.take().filter(|(seen, _)| seen == version);
-            let (_, since) =
-                sighting.insert(unchanged.unwrap_or((version.clone(), Instant::now())));
-            let theirs = Duration::from_secs(
-                spec.lease_duration_seconds
-                    .unwrap_or(0)
-                    .unsigned_abs()
-                    .into(),
-            );
-            if !holder.is_empty() && since.elapsed() < theirs {
+            let version = lease.metadata.resource_version.clone();
+            if sighting.as_ref().is_none_or(|seen| seen.version != version) {
+                let seconds = spec.lease_duration_seconds.filter(|_| !holder.is_empty());
+                let lasts = match (&existing, &sighting) {
+                    // Its holder may not know yet that it was deleted.
+                    (None, Some(seen)) => seen.lasts,
+                    _ => Duration::from_secs(seconds.unwrap_or(0).unsigned_abs().into()),
+                };
+                *sighting = Some(Sighting {
+                    version,
+                    first_seen: Instant::now(),
+                    lasts,
+                });
+            }
+            if sighting
+                .as_ref()
+                .is_some_and(|seen| seen.first_seen.elapsed() < seen.lasts)
+            {
                 return Ok(false);
             }
             spec.holder_identity = Some(self.identity.clone());
@@ -225,12 +242,16 @@ impl Election {
             .get_or_insert_default()
             .insert(ADMIN.into(), admin);
 
+        // The process may have been suspended since it began.
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
         let written = match existing {
             Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await,
             None => self.api.create(&PostParams::default(), &lease).await,
         };
         written?;
-        *self.leads_until.lock() = Some(began + self.duration * 2 / 3);
+        *self.leads_until.lock() = Some(began + self.term());
         Ok(true)
     }
 }

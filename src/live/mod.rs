@@ -14,7 +14,10 @@ mod models;
 mod network;
 mod port;
 mod prometheus;
+#[cfg(test)]
+mod properties;
 mod rebalancer;
+mod reconnect;
 mod remote;
 mod scope;
 mod second_scheduler;
@@ -40,6 +43,7 @@ pub use drain::drain;
 pub use insight::doctor::Verdict;
 pub use kube::Client;
 pub use lease::{has_run, homes};
+pub use reconnect::Reconnect;
 pub use remote::ask;
 pub use server::Server;
 pub use sources::connect;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::config;
 use super::prometheus::{NodeFinder, Prometheus, Series, When};
-use super::state::{State, now};
+use super::state::State;
 use super::watch::Synced;
 use crate::cluster::{Flow, ObjectName, Peer, RoundTrip};
 
@@ -68,9 +68,7 @@ async fn update_round_trips(
     settings: &Settings,
     state: &State,
 ) -> Result<()> {
-    let series = prometheus
-        .query(&settings.latency_query, When::At(now()))
-        .await?;
+    let series = prometheus.query(&settings.latency_query, When::Now).await?;
     let nodes = NodeFinder::new(&state.cluster());
     let round_trip = |series: &Series| {
         Some(RoundTrip {
@@ -90,9 +88,7 @@ async fn update_round_trips(
 }
 
 async fn update_flows(prometheus: &Prometheus, settings: &Settings, state: &State) -> Result<()> {
-    let series = prometheus
-        .query(&settings.traffic_query, When::At(now()))
-        .await?;
+    let series = prometheus.query(&settings.traffic_query, When::Now).await?;
     let flow = |series: &Series| {
         let workload = |namespace, name| {
             Some(ObjectName::new(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Certificate, Url};
+use reqwest::{Certificate, StatusCode, Url};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use tracing::warn;
@@ -15,6 +15,8 @@ use crate::cluster::{Cluster, Name, NodeId, Timestamp};
 
 /// The Service that the Prometheus Operator creates, in the namespace that its guides use.
 const OPERATOR_URL: &str = "http://prometheus-operated.monitoring.svc:9090";
+/// Several times an hour of one series for each of 150,000 pods.
+const LARGEST_REPLY: usize = 256 << 20;
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -101,6 +103,8 @@ struct Data {
 
 #[derive(Clone, Copy)]
 pub enum When {
+    /// By Prometheus's own clock.
+    Now,
     At(Timestamp),
     Range {
         start: Timestamp,
@@ -145,6 +149,7 @@ impl Prometheus {
     pub async fn query(&self, query: &str, when: When) -> Result<Vec<Series>> {
         let seconds = |time: Timestamp| (time.millis() as f64 / 1000.0).to_string();
         let (endpoint, mut form) = match when {
+            When::Now => ("query", Vec::new()),
             When::At(time) => ("query", vec![("time", seconds(time))]),
             When::Range { start, end, step } => (
                 "query_range",
@@ -167,23 +172,32 @@ impl Prometheus {
             request = request.bearer_auth(token);
         }
         // The URL may hold a secret, and errors show on the admin port.
-        let response = request.send().await.map_err(reqwest::Error::without_url)?;
-        let status = response.status();
-        let reply: Reply = response
-            .json()
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response
+            .chunk()
             .await
-            .map_err(reqwest::Error::without_url)
-            .with_context(|| format!("Prometheus answered {status} with no list of series"))?;
-        for warning in reply.warnings {
-            warn!(query, warning, "Prometheus warns");
+            .map_err(reqwest::Error::without_url)?
+        {
+            ensure!(
+                body.len() + chunk.len() <= LARGEST_REPLY,
+                "Prometheus's answer is over the limit of {} MiB",
+                LARGEST_REPLY >> 20
+            );
+            body.extend_from_slice(&chunk);
         }
-        match reply.data {
-            Some(data) if status.is_success() => Ok(data.result),
-            _ => bail!(
-                "Prometheus answered {status}: {}",
-                reply.error.unwrap_or_default()
-            ),
-        }
+        read_reply(query, response.status(), &body)
+    }
+
+    /// The time by its clock. Asked about ours, one that is ahead would pass old samples off as new.
+    pub async fn clock(&self) -> Result<Timestamp> {
+        let series = self.query("vector(1)", When::Now).await?;
+        let (at, _) = series
+            .iter()
+            .flat_map(Series::points)
+            .next()
+            .context("Prometheus gave no value for vector(1)")?;
+        Ok(at)
     }
 
     /// Read for each request, because projected tokens rotate.
@@ -198,6 +212,21 @@ impl Prometheus {
             .map(read)
             .transpose()?
             .map(|token| token.trim().to_owned()))
+    }
+}
+
+pub fn read_reply(query: &str, status: StatusCode, body: &[u8]) -> Result<Vec<Series>> {
+    let reply: Reply = serde_json::from_slice(body)
+        .with_context(|| format!("Prometheus answered {status} with no list of series"))?;
+    for warning in reply.warnings {
+        warn!(query, warning, "Prometheus warns");
+    }
+    match reply.data {
+        Some(data) if status.is_success() => Ok(data.result),
+        _ => bail!(
+            "Prometheus answered {status}: {}",
+            reply.error.unwrap_or_default()
+        ),
     }
 }
 

@@ -33,23 +33,36 @@ impl Default for Settings {
 
 /// When a Lease that has just been seen runs out. A clock that is ahead cannot prolong that.
 pub fn expiry(lease: &Lease) -> Option<Timestamp> {
+    let (renewed, duration) = renewal(lease)?;
+    Some(renewed.min(now()) + duration)
+}
+
+fn renewal(lease: &Lease) -> Option<(Timestamp, Duration)> {
     let spec = lease
         .spec
         .as_ref()
         .filter(|spec| !text(&spec.holder_identity).is_empty())?;
     let duration = Duration::from_secs(spec.lease_duration_seconds?.try_into().ok()?);
-    Some(timestamp(spec.renew_time.as_ref()?.0).min(now()) + duration)
+    Some((timestamp(spec.renew_time.as_ref()?.0), duration))
 }
 
 pub fn watch(watches: &mut Watches, settings: &Settings) {
     let leases = Api::<Lease>::namespaced(watches.client.clone(), &settings.lease_namespace);
+    let mut last = None;
     watches.follow(
         LEASE,
         leases,
         &format!("metadata.name={}", settings.lease_name),
         Awaited::UntilTried,
-        |state, change| {
-            *state.second_scheduler_until.lock() = change.object.as_ref().and_then(expiry);
+        move |state, change| {
+            let seen = change.object.as_ref().and_then(renewal);
+            let until = &mut *state.second_scheduler_until.lock();
+            match (std::mem::replace(&mut last, seen), seen) {
+                (before, _) if before == seen => {}
+                // It was renewed before our eyes, whatever its holder's clock says.
+                (Some(_), Some((_, duration))) => *until = Some(now() + duration),
+                _ => *until = change.object.as_ref().and_then(expiry),
+            }
             Ok(())
         },
     );

@@ -140,7 +140,14 @@ impl Server {
             warn!("gave up on requests in progress");
         }
         tasks.shutdown().await;
-        if let Err(cause) = within_deadline(election.resign()).await {
+        // A replacement that goes unreported would trip the breaker.
+        let hand_over = async {
+            if let Err(cause) = super::steering::report(&client, &state).await {
+                warn!(%cause, "cannot report the scheduler's last calls");
+            }
+            election.resign().await
+        };
+        if let Err(cause) = within_deadline(hand_over).await {
             warn!(%cause, "cannot hand over the lead; it will expire");
         }
         Ok(())

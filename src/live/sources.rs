@@ -28,6 +28,8 @@ pub async fn connect(namespace: Option<String>) -> Result<Client> {
     }
     // A write that is retried for minutes would act on a stale decision.
     config.default_retry = false;
+    config.read_timeout = Some(super::reconnect::LONGEST_SILENCE);
+    config.reset_reader_on_write = true;
     Ok(Client::try_from(config)?)
 }
 

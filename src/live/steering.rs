@@ -144,7 +144,8 @@ pub fn start(watches: &mut Watches, schedulers: Vec<Name>) {
     });
 }
 
-async fn report(client: &Client, state: &State) -> Result<()> {
+/// Tells the other replicas what the scheduler has asked this one.
+pub async fn report(client: &Client, state: &State) -> Result<()> {
     let (claims, callers) = {
         let steering = state.steering.lock();
         (steering.unreported_claims(), steering.new_callers.clone())

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::convert;
+use super::reconnect::{self, Reconnect};
 use super::state::{State, now};
 use super::telemetry::Complaint;
 use crate::cluster::{ObjectName, Uid, Unbound};
@@ -84,8 +85,8 @@ impl Watches<'_> {
         let state = self.state.clone();
         state.wait_for(what);
         state.unlisted.lock().insert(what);
-        let mut events = watcher::watcher(api, watcher::Config::default().fields(fields))
-            .default_backoff()
+        let mut events = watcher::watcher(api, reconnect::watch_config().fields(fields))
+            .backoff(Reconnect::default())
             .boxed();
         self.tasks.spawn(async move {
             let (mut listed, mut complaint, mut known) =

@@ -1,7 +1,7 @@
 //! Credentials of service accounts, to run a program with the rights that its pod would have.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -21,12 +21,23 @@ impl Sandbox {
             .await
             .with_context(|| format!("getting a token for {namespace}/{account}"))?;
 
-        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(self.kubeconfig())?)?;
-        kubeconfig["users"] =
-            json!([{"name": account, "user": {"token": issued["status"]["token"]}}]);
-        let context = &mut kubeconfig["contexts"][0]["context"];
-        context["user"] = json!(account);
-        context["namespace"] = json!(namespace);
+        self.edit_kubeconfig(self.kubeconfig(), |kubeconfig| {
+            kubeconfig["users"] =
+                json!([{"name": account, "user": {"token": issued["status"]["token"]}}]);
+            let context = &mut kubeconfig["contexts"][0]["context"];
+            context["user"] = json!(account);
+            context["namespace"] = json!(namespace);
+        })
+    }
+
+    /// Writes a changed copy of one of the sandbox's kubeconfigs.
+    pub(super) fn edit_kubeconfig(
+        &self,
+        original: &Path,
+        edit: impl FnOnce(&mut Value),
+    ) -> Result<PathBuf> {
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(original)?)?;
+        edit(&mut kubeconfig);
         write_file(
             &self.scratch.folder("account")?,
             "kubeconfig",

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use axum::http::Request;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
@@ -13,7 +14,7 @@ use super::port::Port;
 use super::process::Process;
 use super::scratch::{Scratch, write_file};
 use super::tls::{Identity, random_token};
-use super::tools;
+use super::{audit, tools};
 
 /// Without the node lifecycle controller, nodes stay Ready and need no heartbeat.
 const CONTROLLERS: &[&str] = &[
@@ -38,8 +39,11 @@ const CONTROLLERS: &[&str] = &[
 
 pub(super) struct ControlPlane {
     controller_manager: Process,
-    _api_server: Process,
+    api_server: Process,
     _etcd: Process,
+    api_port: Port,
+    /// To start the API server again.
+    api_flags: Vec<String>,
     kubeconfig: PathBuf,
     client_config: Config,
     client: Client,
@@ -49,7 +53,6 @@ impl ControlPlane {
     /// Returns when the API server is ready. The controllers are still starting.
     pub async fn start(scratch: &Scratch, identity: &Identity) -> Result<Self> {
         let folder = scratch.path();
-        let http = identity.http_client()?;
         let token = random_token()?;
 
         let (etcd, etcd_addr) = spawn_etcd(folder)?;
@@ -60,8 +63,9 @@ impl ControlPlane {
         })
         .await?;
 
-        let (api_server, api_addr) = spawn_api_server(folder, identity, etcd_addr, &token)?;
-        let kubeconfig = write_kubeconfig(folder, identity, api_addr, &token)?;
+        let api_port = Port::reserve()?;
+        let api_flags = api_server_flags(folder, identity, api_port.addr(), etcd_addr, &token)?;
+        let kubeconfig = write_kubeconfig(folder, identity, api_port.addr(), &token)?;
         let mut client_config = Config::from_custom_kubeconfig(
             Kubeconfig::read_from(&kubeconfig)?,
             &KubeConfigOptions::default(),
@@ -71,24 +75,14 @@ impl ControlPlane {
         client_config.default_retry = false;
         let client = Client::try_from(client_config.clone())?;
 
-        let namespaces = Api::<Namespace>::all(client.clone());
-        api_server
-            .wait_ready(async || {
-                let readyz = http.get(format!("https://{api_addr}/readyz"));
-                readyz
-                    .bearer_auth(&token)
-                    .send()
-                    .await?
-                    .error_for_status()?;
-                namespaces.get("kube-system").await?;
-                Ok(true)
-            })
-            .await?;
+        let api_server = start_api_server(folder, &api_flags, &client).await?;
 
         Ok(Self {
             controller_manager: spawn_controller_manager(folder, &kubeconfig)?,
-            _api_server: api_server,
+            api_server,
             _etcd: etcd,
+            api_port,
+            api_flags,
             kubeconfig,
             client_config,
             client,
@@ -101,6 +95,20 @@ impl ControlPlane {
         self.controller_manager
             .wait_ready(async || Ok(accounts.get_opt("default").await?.is_some()))
             .await
+    }
+
+    pub fn kill_api_server(&mut self) {
+        self.api_server.kill();
+    }
+
+    pub async fn restart_api_server(&mut self, folder: &Path) -> Result<()> {
+        self.kill_api_server();
+        self.api_server = start_api_server(folder, &self.api_flags, &self.client).await?;
+        Ok(())
+    }
+
+    pub fn api_addr(&self) -> SocketAddr {
+        self.api_port.addr()
     }
 
     pub fn client(&self) -> Client {
@@ -142,39 +150,58 @@ fn spawn_etcd(folder: &Path) -> Result<(Process, SocketAddr)> {
     Ok((process, addr))
 }
 
-fn spawn_api_server(
+async fn start_api_server(folder: &Path, flags: &[String], client: &Client) -> Result<Process> {
+    let mut command = tools::command("kube-apiserver")?;
+    command.args(flags);
+    let process = Process::spawn("kube-apiserver", command, folder, Vec::new())?;
+    let namespaces = Api::<Namespace>::all(client.clone());
+    process
+        .wait_ready(async || {
+            client
+                .request_text(Request::get("/readyz").body(Vec::new())?)
+                .await?;
+            namespaces.get("kube-system").await?;
+            Ok(true)
+        })
+        .await?;
+    Ok(process)
+}
+
+fn api_server_flags(
     folder: &Path,
     identity: &Identity,
+    addr: SocketAddr,
     etcd: SocketAddr,
     token: &str,
-) -> Result<(Process, SocketAddr)> {
-    let port = Port::reserve()?;
-    let addr = port.addr();
-    let admin = format!("{token},admin,admin,system:masters\n");
-    let tokens = write_file(folder, "tokens.csv", &admin)?;
+) -> Result<Vec<String>> {
+    let users = format!("{token},admin,admin,system:masters\n{}", audit::user(token));
+    let tokens = write_file(folder, "tokens.csv", &users)?;
     let (public_key, signing_key) = (identity.cert_file.display(), identity.key_file.display());
-    let mut command = tools::command("kube-apiserver")?;
-    command.args(identity.serving_flags(addr.port())).args([
+    let mut flags = Vec::from(identity.serving_flags(addr.port()));
+    flags.extend(audit::flags(folder)?);
+    flags.extend([
         format!("--etcd-servers=http://{etcd}"),
         format!("--token-auth-file={}", tokens.display()),
         format!("--service-account-issuer=https://{addr}"),
         format!("--service-account-key-file={public_key}"),
         format!("--service-account-signing-key-file={signing_key}"),
     ]);
-    command.args([
-        "--authorization-mode=RBAC",
-        "--advertise-address=127.0.0.1",
-        // Endpoints may not be on loopback.
-        "--endpoint-reconciler-type=none",
-        // These two keep a webhook call or `kubectl logs` from leaving the machine.
-        "--service-cluster-ip-range=127.255.0.0/16",
-        "--kubelet-preferred-address-types=InternalIP",
-        // It taints new nodes as not ready, and no controller would undo that.
-        "--disable-admission-plugins=TaintNodesByCondition",
-        "--allow-privileged",
-    ]);
-    let process = Process::spawn("kube-apiserver", command, folder, vec![port])?;
-    Ok((process, addr))
+    flags.extend(
+        [
+            "--authorization-mode=RBAC",
+            "--advertise-address=127.0.0.1",
+            // Endpoints may not be on loopback.
+            "--endpoint-reconciler-type=none",
+            // These two keep a webhook call or `kubectl logs` from leaving the machine.
+            "--service-cluster-ip-range=127.255.0.0/16",
+            "--kubelet-preferred-address-types=InternalIP",
+            // It taints new nodes as not ready, and no controller would undo that.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--allow-privileged",
+        ]
+        .map(String::from),
+    );
+    Ok(flags)
 }
 
 fn spawn_controller_manager(folder: &Path, kubeconfig: &Path) -> Result<Process> {

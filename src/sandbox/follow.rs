@@ -10,6 +10,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use crate::live::Reconnect;
+
 pub(super) enum Change<K> {
     Applied(K),
     Removed { uid: String },
@@ -24,7 +26,7 @@ pub(super) async fn follow<K>(
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let events = watcher::watcher(Api::<K>::all(client.clone()), config);
-    let mut events = events.default_backoff().boxed();
+    let mut events = events.backoff(Reconnect::default()).boxed();
     let (mut present, mut unconfirmed) = (HashSet::new(), HashSet::new());
     while let Some(event) = events.next().await {
         match event {

@@ -35,7 +35,17 @@ struct State {
     frozen: Option<Snapshot>,
     hidden: BTreeSet<String>,
     backdating: Duration,
-    api_fails: bool,
+    postdating: Duration,
+    api_faults: ApiFaults,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct ApiFaults {
+    pub fails: bool,
+    pub fails_for_pods: bool,
+    pub stalls: bool,
+    /// By node.
+    pub cpu_texts: BTreeMap<String, String>,
 }
 
 type Series = dyn Fn(&str, Duration) -> Option<Usage> + Send;
@@ -126,13 +136,46 @@ impl Load {
         self.0.lock().backdating = by;
     }
 
-    /// While `fails`, the metrics API answers 503.
-    pub fn fail_api(&self, fails: bool) {
-        self.0.lock().api_fails = fails;
+    /// Makes them this much newer.
+    pub fn postdate(&self, by: Duration) {
+        self.0.lock().postdating = by;
     }
 
-    pub(super) fn api_fails(&self) -> bool {
-        self.0.lock().api_fails
+    /// While `fails`, the metrics API answers 503.
+    pub fn fail_api(&self, fails: bool) {
+        self.0.lock().api_faults.fails = fails;
+    }
+
+    /// Until [`Self::mend`], the metrics API answers 503 for pods alone.
+    pub fn fail_api_for_pods(&self) {
+        self.0.lock().api_faults.fails_for_pods = true;
+    }
+
+    /// Until [`Self::mend`], the metrics API keeps its callers waiting.
+    pub fn stall_api(&self) {
+        self.0.lock().api_faults.stalls = true;
+    }
+
+    /// Until [`Self::mend`], the metrics API gives this text as a node's CPU use.
+    pub fn misreport(&self, node: &str, cpu: &str) {
+        self.0
+            .lock()
+            .api_faults
+            .cpu_texts
+            .insert(node.into(), cpu.into());
+    }
+
+    /// Ends every fault in how the load is reported.
+    pub fn mend(&self) {
+        let mut state = self.0.lock();
+        state.frozen = None;
+        state.hidden.clear();
+        (state.backdating, state.postdating) = Default::default();
+        state.api_faults = ApiFaults::default();
+    }
+
+    pub(super) fn api_faults(&self) -> ApiFaults {
+        self.0.lock().api_faults.clone()
     }
 
     /// The load as the metric sources see it.
@@ -142,7 +185,7 @@ impl Load {
         let shown = |node: &str| !state.hidden.contains(node);
         snapshot.nodes.retain(|(node, _)| shown(&node.name));
         snapshot.pods.retain(|(pod, _)| shown(&pod.node));
-        snapshot.taken = earlier(snapshot.taken, state.backdating);
+        snapshot.taken = earlier(snapshot.taken + state.postdating, state.backdating);
         snapshot
     }
 

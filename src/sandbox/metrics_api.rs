@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::extract::{Path, Query, State};
@@ -20,7 +21,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::background::Background;
-use super::load::{NodeFacts, PodFacts, Snapshot};
+use super::load::{ApiFaults, NodeFacts, PodFacts, Snapshot};
 use super::process::START_TIMEOUT;
 use super::tls::Identity;
 use super::{Load, Usage, wait_until};
@@ -184,10 +185,17 @@ async fn nodes(
     Path(target): Path<Target>,
     Query(selectors): Query<Selectors>,
 ) -> Result<Json<Value>, Refusal> {
-    let (snapshot, labels) = (sample(&load)?, selectors.labels()?);
+    let faults = faults(&load).await;
+    let (snapshot, labels) = (sample(&load, faults.fails)?, selectors.labels()?);
     let items = (snapshot.nodes.iter())
         .filter(|(node, _)| target.covers("", &node.name) && has_labels(&node.labels, &labels))
-        .map(|(node, usage)| node_metrics(node, *usage, snapshot.taken));
+        .map(|(node, usage)| {
+            let mut item = node_metrics(node, *usage, snapshot.taken);
+            if let Some(text) = faults.cpu_texts.get(&node.name) {
+                item["usage"]["cpu"] = json!(text);
+            }
+            item
+        });
     target.answer("NodeMetrics", items.collect())
 }
 
@@ -196,7 +204,9 @@ async fn pods(
     Path(target): Path<Target>,
     Query(selectors): Query<Selectors>,
 ) -> Result<Json<Value>, Refusal> {
-    let (snapshot, labels) = (sample(&load)?, selectors.labels()?);
+    let faults = faults(&load).await;
+    let snapshot = sample(&load, faults.fails || faults.fails_for_pods)?;
+    let labels = selectors.labels()?;
     let items = (snapshot.pods.iter())
         .filter(|(pod, _)| target.covers(&pod.namespace, &pod.name))
         .filter(|(pod, _)| has_labels(&pod.labels, &labels))
@@ -204,8 +214,16 @@ async fn pods(
     target.answer("PodMetrics", items.collect())
 }
 
-fn sample(load: &Load) -> Result<Snapshot, Refusal> {
-    if load.api_fails() {
+/// Returns once the API is not made to stall.
+async fn faults(load: &Load) -> ApiFaults {
+    while load.api_faults().stalls {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    load.api_faults()
+}
+
+fn sample(load: &Load, fails: bool) -> Result<Snapshot, Refusal> {
+    if fails {
         let message = "the server is currently unable to handle the request";
         return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, message.into()));
     }

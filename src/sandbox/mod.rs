@@ -7,7 +7,9 @@
 //! The futures here borrow through async closures, so run them together with `join!`, not `spawn`.
 
 mod account;
+mod audit;
 mod background;
+mod cable;
 mod control_plane;
 mod exporter;
 mod follow;
@@ -31,6 +33,7 @@ mod workload;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::AtomicU32;
@@ -46,6 +49,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+pub use audit::Write;
+pub use cable::Cable;
 pub use load::Load;
 pub use node::NodeSpec;
 pub use port::Port;
@@ -111,6 +116,22 @@ impl Sandbox {
     /// A cluster administrator's kubeconfig, with the namespace `default`.
     pub fn kubeconfig(&self) -> &Path {
         self.control_plane.kubeconfig()
+    }
+
+    pub fn api_addr(&self) -> SocketAddr {
+        self.control_plane.api_addr()
+    }
+
+    /// Sends SIGKILL to the API server and waits for the end.
+    pub fn kill_api_server(&mut self) {
+        self.control_plane.kill_api_server();
+    }
+
+    /// Kills the API server if it still runs, and returns once another is ready on the same port.
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.control_plane
+            .restart_api_server(self.scratch.path())
+            .await
     }
 
     /// The temporary folder that holds every program's log.

@@ -5,6 +5,7 @@
 mod bad_input;
 mod degraded;
 mod demo;
+mod faults;
 mod install;
 mod layers;
 mod migration;

@@ -113,11 +113,16 @@ pub async fn scores(trimtab: &Trimtab, workload: &Workload, nodes: &[&str]) -> R
         .collect()
 }
 
-/// Runs trimtab under the account that the chart makes for these settings, in `default`.
-pub async fn start_with_shipped_rights(sandbox: &Sandbox, settings: &str) -> Result<Trimtab> {
+/// Makes the chart's account for these settings, in `default`, and gives its kubeconfig.
+pub async fn grant_shipped_rights(sandbox: &Sandbox, settings: &str) -> Result<std::path::PathBuf> {
     // Tests ask for Surge move by move. The chart ignores this outside active mode.
     let values = json!({"attach": "control-plane", "rbac": {"surge": true}, "config": chart::settings(settings)?});
-    let kubeconfig = chart::grant(sandbox, &values).await?;
+    chart::grant(sandbox, &values).await
+}
+
+/// Runs trimtab under the account that the chart makes for these settings, in `default`.
+pub async fn start_with_shipped_rights(sandbox: &Sandbox, settings: &str) -> Result<Trimtab> {
+    let kubeconfig = grant_shipped_rights(sandbox, settings).await?;
     sandbox
         .start_trimtab_with_env(
             binary(),

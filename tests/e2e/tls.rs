@@ -11,7 +11,7 @@ use trimtab::sandbox::{Workload, wait_until};
 use crate::stage::*;
 
 /// Writes a new CA and a server's certificate, and returns an identity that the CA vouches for.
-fn issue(folder: &Path) -> Result<Identity> {
+pub fn issue(folder: &Path) -> Result<Identity> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority
@@ -34,7 +34,7 @@ fn issue(folder: &Path) -> Result<Identity> {
 }
 
 /// Trusts the CA that is in the folder now.
-fn client(folder: &Path, identity: Option<&Identity>) -> Result<Client> {
+pub fn client(folder: &Path, identity: Option<&Identity>) -> Result<Client> {
     let authority = Certificate::from_pem(&std::fs::read(folder.join("ca.crt"))?)?;
     let builder = Client::builder()
         .no_proxy()

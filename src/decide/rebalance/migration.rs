@@ -51,6 +51,13 @@ pub enum OldPod {
     Gone,
 }
 
+impl OldPod {
+    /// A detached pod may be given back while its eviction is under way, and is then the only one.
+    pub fn is_evicted_only_if_unchanged(self) -> bool {
+        matches!(self, Self::Detached(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Detached {
     /// Its Deployment has all the available pods that it wants, without this one.

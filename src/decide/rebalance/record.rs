@@ -67,7 +67,7 @@ impl Record {
             self.moves[index].at = now;
             match verdict {
                 Verdict::Worked => self.misses_in_a_row = 0,
-                Verdict::Missed => self.misses_in_a_row += 1,
+                Verdict::Missed => self.misses_in_a_row = self.misses_in_a_row.saturating_add(1),
                 Verdict::Refused => {}
             }
         }

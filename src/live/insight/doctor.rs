@@ -8,10 +8,11 @@ use anyhow::Result;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 
-use super::{ago, rights};
+use super::{ago, clock, rights, schema};
 use crate::cluster::{Cluster, Timestamp};
 use crate::live::config::Config;
 use crate::live::control::Control;
+use crate::live::migration::PodMigration;
 use crate::live::models::InUse;
 use crate::live::rebalancer::Mode;
 use crate::live::state::{State, now};
@@ -76,16 +77,19 @@ impl Check {
 }
 
 pub async fn examine(state: &State, client: &Client, config: &Config, model: &InUse) -> Report {
-    let (version, lacking) = tokio::join!(
+    let (version, clock, outdated, lacking) = tokio::join!(
         kubernetes_version(client),
+        clock::check(client),
+        within_deadline(schema::missing::<PodMigration>(client)),
         within_deadline(rights::missing(client, config))
     );
     let control = state.control.lock().clone();
     let mut findings = vec![
         version,
+        clock,
         permissions(lacking),
         watches(state),
-        crds(state, config),
+        crds(state, config, outdated),
         model_in_use(model),
     ];
     {
@@ -172,21 +176,23 @@ fn watches(state: &State) -> Finding {
     }
 }
 
-fn crds(state: &State, config: &Config) -> Finding {
+fn crds(state: &State, config: &Config, outdated: Result<Vec<String>>) -> Finding {
     let (check, remedy) = (Check("CRDs"), "kubectl apply -f manifests/crds");
-    match (
-        state.unlisted.lock().contains(MIGRATIONS),
-        config.rebalancer.mode,
-    ) {
-        (false, _) => check.ok("PodMigration is served"),
-        (true, Mode::Active) => check.fail(
-            "PodMigrations cannot be listed, so nothing can move",
-            remedy,
+    let trouble = match (outdated, state.unlisted.lock().contains(MIGRATIONS)) {
+        (Ok(lacking), _) if !lacking.is_empty() => format!(
+            "the PodMigration CRD is older than this trimtab and lacks {}",
+            lacking.join(", ")
         ),
-        (true, _) => check.warn(
-            "PodMigrations cannot be listed; only active mode needs them",
-            remedy,
-        ),
+        (_, true) => "PodMigrations cannot be listed".to_owned(),
+        (Ok(_), false) => return check.ok("PodMigration is served"),
+        (Err(cause), false) => {
+            let detail = format!("PodMigration is served, but its schema is unknown: {cause:#}");
+            return check.warn(detail, remedy);
+        }
+    };
+    match config.rebalancer.mode {
+        Mode::Active => check.fail(format!("{trouble}, so nothing can move"), remedy),
+        _ => check.warn(format!("{trouble}; only active mode needs them"), remedy),
     }
 }
 

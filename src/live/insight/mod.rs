@@ -1,11 +1,13 @@
 //! What trimtab tells people about itself: gauges, explanations, a diagnosis and a status page.
 
+mod clock;
 pub mod doctor;
 mod explain;
 mod gauges;
 mod pace;
 mod page;
 mod rights;
+mod schema;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -11,6 +11,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{Rebalancer, recreate};
+use crate::decide::rebalance::migration::OldPod;
 use crate::live::convert::{MIGRATION_LABEL, TEMPLATE_HASH, text};
 
 /// On a detached pod: its ReplicaSet's name.
@@ -55,10 +56,12 @@ impl Rebalancer {
 }
 
 impl Actuator<'_> {
-    pub async fn evict(&self, pod: &Pod) -> Result<Answer<()>> {
+    pub async fn evict(&self, pod: &Pod, old: OldPod) -> Result<Answer<()>> {
         let preconditions = Some(Preconditions {
             uid: pod.uid(),
-            resource_version: None,
+            resource_version: pod
+                .resource_version()
+                .filter(|_| old.is_evicted_only_if_unchanged()),
         });
         let params = EvictParams {
             delete_options: Some(DeleteParams {

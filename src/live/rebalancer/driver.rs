@@ -8,7 +8,7 @@ use tracing::info;
 use super::actuator::Answer;
 use super::{Leader, recreate, surge};
 use crate::decide::rebalance::gate::Strategy;
-use crate::decide::rebalance::migration::{self, Command, Outcome, Phase};
+use crate::decide::rebalance::migration::{self, Command, OldPod, Outcome, Phase};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::convert::MIGRATION_LABEL;
 
@@ -53,7 +53,8 @@ impl Leader {
                 Command::Reattach => return actuator.reattach(pod?).await,
                 Command::Evict => {
                     let none_before = self.not_evicted.remove(&plan.pod_uid);
-                    let Answer::Refused(why) = actuator.evict(pod?).await? else {
+                    let Answer::Refused(why) = actuator.evict(pod?, findings.facts.old).await?
+                    else {
                         return Ok(());
                     };
                     (
@@ -227,9 +228,15 @@ impl Leader {
                 continue;
             };
             let paused = self.app.switchboard.read().await?.paused;
-            match migration::tidy(surge::standing(&self.app.client, &pod).await?, paused) {
+            let standing = surge::standing(&self.app, &pod).await?;
+            match migration::tidy(standing, paused) {
                 Command::Reattach => self.app.actuator().reattach(&pod).await?,
-                Command::Evict => drop(self.app.actuator().evict(&pod).await?),
+                Command::Evict => drop(
+                    self.app
+                        .actuator()
+                        .evict(&pod, OldPod::Detached(standing))
+                        .await?,
+                ),
                 _ => continue,
             }
             info!(pod = %name, "tidying a pod that an unfinished Surge left behind");

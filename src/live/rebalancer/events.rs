@@ -1,11 +1,14 @@
 //! Kubernetes Events, written in the background so that no move waits for one.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::live::lease::Election;
 use crate::live::telemetry::Complaint;
 use crate::live::within_deadline;
 
@@ -16,15 +19,17 @@ const LONGEST_NOTE: usize = 1024;
 pub struct Events(mpsc::Sender<(Event, ObjectReference)>);
 
 impl Events {
-    pub fn start(tasks: &mut JoinSet<()>, client: Client) -> Self {
+    pub fn start(tasks: &mut JoinSet<()>, client: Client, election: Arc<Election>) -> Self {
         let (sender, mut backlog) = mpsc::channel(BACKLOG);
         let recorder = Recorder::new(client, Reporter::from("trimtab"));
         tasks.spawn(async move {
             let mut complaint = Complaint::default();
             while let Some((event, about)) = backlog.recv().await {
-                if let Err(cause) =
-                    within_deadline(async { Ok(recorder.publish(&event, &about).await?) }).await
-                {
+                let write = async {
+                    election.still_leading()?;
+                    Ok(recorder.publish(&event, &about).await?)
+                };
+                if let Err(cause) = within_deadline(write).await {
                     complaint.warn(format!("cannot write an Event: {cause:#}"));
                 }
             }

@@ -1,5 +1,7 @@
 //! Finds out what is true of a move now: of its pod from the API server, of the rest from the watches.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
@@ -7,7 +9,9 @@ use kube::{Api, ResourceExt};
 use super::{Leader, recreate, surge};
 use crate::cluster::{self, Cluster, NodeId, PodId, Uid};
 use crate::decide::rebalance::gate::Strategy;
-use crate::decide::rebalance::migration::{Facts, Landing, OldPod, Phase, Replacement};
+use crate::decide::rebalance::migration::{
+    Facts, Landing, OldPod, Phase, Replacement, STALE_AFTER,
+};
 use crate::live::convert::{self, MIGRATION_LABEL};
 use crate::live::migration::{self, Plan, PodMigration, STEERED, micro_time};
 use crate::live::state::{now, timestamp};
@@ -63,7 +67,32 @@ pub fn arrival(cluster: &Cluster, migration: &PodMigration) -> Option<Arrival> {
 }
 
 impl Leader {
-    pub(super) async fn find_out(&self, migration: &PodMigration, plan: &Plan) -> Result<Findings> {
+    /// The stored stamp may be by another replica's clock. So it can make a plan too old to begin,
+    /// but cannot end a wait that protects a pod.
+    fn time_in_phase(&mut self, migration: &PodMigration, old: OldPod) -> Duration {
+        let (phase, watched) = (migration.phase(), self.stopwatches.in_phase(migration));
+        if old != OldPod::Running || phase == Phase::RollingBack {
+            return watched;
+        }
+        let stamp = migration.phase_since().unwrap_or_default();
+        let longest = watched.max(now().since(stamp)).max(stamp.since(now()));
+        let published =
+            self.app.state.steering.lock().migrations().any(|seen| {
+                seen.metadata.uid == migration.metadata.uid && seen.phase().is_in_flight()
+            });
+        // While its own watch does not show the plan, this replica could not steer by it.
+        if published || longest > self.app.config.rebalancer.timing().notice + STALE_AFTER {
+            longest
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    pub(super) async fn find_out(
+        &mut self,
+        migration: &PodMigration,
+        plan: &Plan,
+    ) -> Result<Findings> {
         let client = &self.app.client;
         let pods = Api::<Pod>::namespaced(client.clone(), migration.namespace_name());
         let (named, control) = tokio::try_join!(
@@ -78,7 +107,7 @@ impl Leader {
             None => OldPod::Gone,
             Some(pod) if pod.metadata.deletion_timestamp.is_some() => OldPod::Terminating,
             Some(pod) if pod.labels().contains_key(MIGRATION_LABEL) => {
-                OldPod::Detached(surge::standing(client, pod).await?)
+                OldPod::Detached(surge::standing(&self.app, pod).await?)
             }
             Some(_) => OldPod::Running,
         };
@@ -125,11 +154,10 @@ impl Leader {
                 _ if *node == plan.source => Landing::Source,
                 _ => Landing::Elsewhere,
             }),
-            bound_for: found
-                .bound
-                .as_ref()
-                .map(|bound| now().since(timestamp(bound.0)))
-                .unwrap_or_default(),
+            bound_for: match found.node {
+                Some(_) => self.stopwatches.since_bound(migration, &found.name),
+                None => Duration::ZERO,
+            },
             ready: *ready,
             seen: migration.annotations().contains_key(STEERED),
         });
@@ -141,22 +169,25 @@ impl Leader {
             if old == OldPod::Running && phase != Phase::RollingBack && halt.is_none() {
                 objection = self.objection(migration, plan);
                 if objection.is_none() && phase != Phase::Planned {
-                    objection = self.unwell_siblings(pod, plan).await?;
+                    objection = self.last_look(pod, plan).await?;
                 }
             }
         }
+        let in_phase_for = self.time_in_phase(migration, old);
         let (gate, workload) = (self.gate(Some(migration)), migration.workload(plan));
         let cluster = self.app.state.cluster();
         let facts = Facts {
             strategy: plan.strategy,
             phase,
-            in_phase_for: now().since(migration.phase_since().unwrap_or_default()),
+            in_phase_for,
             old,
             surely_not_evicted: self.not_evicted.contains(&plan.pod_uid),
             replacement,
             // Only an owner that reports its progress can tell a full set of pods from a short one.
             workload_settled: cluster.catalog.progress.contains_key(&workload)
-                && gate.is_settled(&cluster, &workload),
+                && gate.is_settled(&cluster, &workload)
+                // A watch that still shows the old pod is behind, and would not show the new one.
+                && cluster.pod_id(&Uid(plan.pod_uid.as_str().into())).is_none(),
             halt,
             objection,
         };

@@ -1,17 +1,26 @@
-//! What the API server says of a pod and its siblings just before it is touched. A watch can stall.
+//! What the API server says of a pod, its siblings and its two nodes just before it is touched. A watch can stall.
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
-use super::Leader;
-use crate::cluster::PodSpec;
+use super::{Leader, Rebalancer};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::convert;
 use crate::live::migration::Plan;
 use crate::live::state::now;
+
+impl Rebalancer {
+    /// The pods of a deleted node go on saying that they are Ready for a minute or so.
+    pub(super) fn serves(&self, pod: &Pod) -> bool {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        pod.metadata.deletion_timestamp.is_none()
+            && convert::ready_at(pod).is_some()
+            && node.is_some_and(|node| self.state.cluster().node_id(node).is_some())
+    }
+}
 
 impl Leader {
     pub(super) fn opt_out(&self, pod: &Pod) -> Result<Option<Refusal>> {
@@ -24,8 +33,30 @@ impl Leader {
         Ok((by_node || spec.is_protected(now())).then_some(Refusal::OptedOut))
     }
 
+    pub(super) async fn last_look(&self, pod: &Pod, plan: &Plan) -> Result<Option<Refusal>> {
+        let (nodes, siblings) =
+            tokio::try_join!(self.unfit_nodes(plan), self.unwell_siblings(pod, plan))?;
+        Ok(nodes.or(siblings))
+    }
+
+    async fn unfit_nodes(&self, plan: &Plan) -> Result<Option<Refusal>> {
+        let nodes = Api::<Node>::all(self.app.client.clone());
+        let (Some(source), Some(target)) =
+            tokio::try_join!(nodes.get_opt(&plan.source), nodes.get_opt(&plan.target))?
+        else {
+            return Ok(Some(Refusal::NodeUnavailable));
+        };
+        let (source, target) = (convert::node(&source)?, convert::node(&target)?);
+        let available = target.schedulable && !target.is_leaving() && !source.is_leaving();
+        Ok(if source.do_not_disrupt {
+            Some(Refusal::OptedOut)
+        } else {
+            (!available).then_some(Refusal::NodeUnavailable)
+        })
+    }
+
     /// Objects unless the workload has as many pods as when the plan was made, and all of them serve.
-    pub(super) async fn unwell_siblings(&self, pod: &Pod, plan: &Plan) -> Result<Option<Refusal>> {
+    async fn unwell_siblings(&self, pod: &Pod, plan: &Plan) -> Result<Option<Refusal>> {
         if plan.strategy == Strategy::Recreate {
             return Ok(None);
         }
@@ -51,13 +82,12 @@ impl Leader {
         let listed = Api::<Pod>::namespaced(self.app.client.clone(), workload.name.namespace())
             .list(&selection)
             .await?;
-        let siblings = listed
+        let siblings: Vec<_> = listed
             .iter()
             .filter(|other| convert::workload(&other.metadata) == workload)
-            .map(convert::pod)
-            .collect::<Result<Vec<_>>>()?;
-        let well =
-            siblings.len() == plan.replicas as usize && siblings.iter().all(PodSpec::is_serving);
+            .collect();
+        let well = siblings.len() == plan.replicas as usize
+            && siblings.iter().all(|sibling| self.app.serves(sibling));
         Ok((!well).then_some(Refusal::WorkloadUnsettled))
     }
 }

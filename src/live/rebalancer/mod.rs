@@ -12,6 +12,7 @@ mod recreate;
 mod review;
 mod settings;
 mod status;
+mod stopwatch;
 mod surge;
 mod window;
 
@@ -28,6 +29,7 @@ use tracing::{info, warn};
 use self::events::Events;
 use self::planning::Planned;
 pub use self::settings::{Mode, Policy, Settings};
+use self::stopwatch::Stopwatches;
 use super::config::Config;
 use super::control::{Control, Switchboard};
 use super::lease::Election;
@@ -76,6 +78,7 @@ struct Leader {
     not_evicted: FxHashSet<String>,
     /// Moves that are not worth another try just yet.
     put_off: FxHashMap<ObjectName, Instant>,
+    stopwatches: Stopwatches,
 }
 
 impl Rebalancer {
@@ -93,12 +96,12 @@ impl Rebalancer {
         let app = Arc::new(Self {
             valuer: Mutex::new(config.model.load().0),
             planner: Mutex::new(config.model.load_planner(config.rebalancer.policy)),
+            events: Events::start(watches.tasks, client.clone(), election.clone()),
             config,
             election,
             prometheus,
             state: watches.state.clone(),
             switchboard: Switchboard::new(client.clone()),
-            events: Events::start(watches.tasks, client.clone()),
             client,
             last_plan: Mutex::default(),
         });
@@ -201,6 +204,7 @@ async fn lead(app: Arc<Rebalancer>) {
         planning: planning::Memory::default(),
         not_evicted: FxHashSet::default(),
         put_off: FxHashMap::default(),
+        stopwatches: Stopwatches::default(),
     };
     let mut next_round = Instant::now();
     loop {
@@ -225,6 +229,7 @@ impl Leader {
             within_deadline(self.list_open()).await?;
         }
         self.put_off.retain(|_, until| Instant::now() < *until);
+        self.stopwatches.keep_only(&self.open);
         self.not_evicted.retain(|uid| {
             self.open.iter().any(|open| {
                 open.plan_in_flight()

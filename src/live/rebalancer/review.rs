@@ -114,7 +114,7 @@ impl Leader {
             uid: migration.uid(),
             resource_version: None,
         });
-        self.api_of(migration)
+        self.api_of(migration)?
             .delete_opt(&migration.name_any(), &params)
             .await?;
         Ok(())

@@ -23,8 +23,13 @@ impl Status {
 }
 
 impl Leader {
-    pub(super) fn api_of(&self, migration: &PodMigration) -> Api<PodMigration> {
-        Api::namespaced(self.app.client.clone(), migration.namespace_name())
+    /// For a write that follows at once.
+    pub(super) fn api_of(&self, migration: &PodMigration) -> Result<Api<PodMigration>> {
+        self.app.election.still_leading()?;
+        Ok(Api::namespaced(
+            self.app.client.clone(),
+            migration.namespace_name(),
+        ))
     }
 
     pub(super) async fn update(
@@ -49,9 +54,8 @@ impl Leader {
             return Ok(migration);
         }
         migration.status = Some(status.clone());
-        self.app.election.still_leading()?;
         let written = self
-            .api_of(&migration)
+            .api_of(&migration)?
             .replace_status(&migration.name_any(), &PostParams::default(), &migration)
             .await?;
         if let (Some(reason), Some(message)) = (&status.reason, &status.message)
@@ -95,6 +99,7 @@ impl Leader {
         };
         let breaker = match migration.plan() {
             Some(plan) if outcome == Outcome::Unseen => {
+                self.app.election.still_leading()?;
                 self.app
                     .switchboard
                     .set_calling(&plan.scheduler, false)
@@ -160,7 +165,7 @@ impl Leader {
         metadata["resourceVersion"] = json!(migration.resource_version());
         let patch = Patch::Merge(json!({"metadata": metadata}));
         self.open[index] = self
-            .api_of(migration)
+            .api_of(migration)?
             .patch(&migration.name_any(), &PatchParams::default(), &patch)
             .await?;
         Ok(())

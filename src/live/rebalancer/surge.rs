@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
+use super::Rebalancer;
 use super::actuator::{Answer, DETACHED_FROM};
 use crate::cluster::{Selector, parse_quantity};
 use crate::decide::rebalance::migration::Detached;
@@ -122,7 +123,8 @@ fn exhausted<'a>(quota: &'a ResourceQuota, pod: &Pod) -> Result<Option<&'a str>>
     Ok(None)
 }
 
-pub async fn standing(client: &Client, pod: &Pod) -> Result<Detached> {
+pub async fn standing(app: &Rebalancer, pod: &Pod) -> Result<Detached> {
+    let client = &app.client;
     let stranded = Detached {
         superfluous: false,
         wanted_back: false,
@@ -174,8 +176,7 @@ pub async fn standing(client: &Client, pod: &Pod) -> Result<Detached> {
         .list(&ListParams::default().labels_from(&selector))
         .await?;
     let serving = |other: &&Pod| {
-        other.metadata.deletion_timestamp.is_none()
-            && convert::ready_at(other).is_some()
+        app.serves(other)
             && !other.labels().contains_key(MIGRATION_LABEL)
             && convert::workload(&other.metadata) == convert::workload(&pod.metadata)
     };

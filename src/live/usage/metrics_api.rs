@@ -8,8 +8,9 @@ use kube::Client;
 use kube::api::ListParams;
 use serde::Deserialize;
 
+use super::stamp::stamped;
 use crate::cluster::{ObjectName, Reading, Sample, Usage, parse_quantity};
-use crate::live::state::{State, timestamp};
+use crate::live::state::{State, now, timestamp};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -65,10 +66,7 @@ impl Item {
                 sum += part;
                 sum
             })?;
-        Some(Reading {
-            at: timestamp(self.timestamp.as_ref()?.0),
-            usage,
-        })
+        Some(stamped(timestamp(self.timestamp.as_ref()?.0), usage, now()))
     }
 }
 

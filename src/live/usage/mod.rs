@@ -1,7 +1,8 @@
 //! Polls a source for what nodes and pods use, and feeds it to the cluster state.
 
-mod metrics_api;
+pub(super) mod metrics_api;
 mod prometheus;
+mod stamp;
 
 use std::sync::Arc;
 use std::time::Duration;

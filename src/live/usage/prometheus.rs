@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::Settings;
+use super::stamp::stamped;
 use crate::cluster::{NodeId, ObjectName, Reading, Sample, Timestamp, Usage};
 use crate::live::prometheus::{NodeFinder, Prometheus, Series, When, from_seconds};
 use crate::live::state::{State, now};
@@ -51,7 +52,7 @@ struct Moment {
 }
 
 pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -> Result<Sample> {
-    let at = now();
+    let at = prometheus.clock().await?;
     let nodes = NodeFinder::new(&state.cluster());
     let moment = moments(prometheus, queries, state, &nodes, When::At(at))
         .await?
@@ -72,10 +73,9 @@ pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -
             }),
         );
     }
-    let reading = |node: NodeId, usage| Reading {
-        at: sampled_at.get(&node).copied().unwrap_or(at),
-        usage,
-    };
+    let arrived = now();
+    let reading =
+        |node: NodeId, usage| stamped(sampled_at.get(&node).copied().unwrap_or(at), usage, arrived);
 
     let cluster = state.cluster();
     let pods = moment.pods.into_iter().filter_map(|(name, node, usage)| {

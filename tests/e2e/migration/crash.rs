@@ -154,10 +154,6 @@ async fn survives(replicas: Option<usize>, moments: &[Moment]) -> Result<()> {
     Ok(())
 }
 
-fn opted_in(name: &str) -> Workload {
-    service(name, "100m").annotation("trimtab.dev/migrate", "true")
-}
-
 const EVICTION: [Moment; 4] = [
     Entering("Planned"),
     Entering("Evicting"),

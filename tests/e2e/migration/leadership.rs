@@ -3,9 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use k8s_openapi::api::coordination::v1::Lease;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
-use tokio_util::sync::CancellationToken;
 use trimtab::sandbox::{PrometheusSpec, find_program};
 
 use super::*;
@@ -211,31 +209,7 @@ async fn misses_in_a_row_and_a_workload_that_suffers_trip_the_breaker() -> Resul
 #[tokio::test]
 async fn a_leader_that_is_cut_off_stands_down_before_another_takes_over() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(sandbox.kubeconfig())?)?;
-    let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
-    let upstream = server.as_str().unwrap().replace("https://", "");
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    *server = json!(format!("https://{}", listener.local_addr()?));
-    let path = sandbox.dir().join("through-a-cable");
-    std::fs::write(&path, kubeconfig.to_string())?;
-
-    // Once cut, it keeps connections open and passes nothing on, as a lost network does.
-    let cut = CancellationToken::new();
-    let cable = cut.clone();
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let (mut far, cut) = (TcpStream::connect(&upstream).await.unwrap(), cable.clone());
-            tokio::spawn(async move {
-                if cut
-                    .run_until_cancelled(tokio::io::copy_bidirectional(&mut near, &mut far))
-                    .await
-                    .is_none()
-                {
-                    std::future::pending::<()>().await;
-                }
-            });
-        }
-    });
+    let (cable, path) = sandbox.through_a_cable(sandbox.kubeconfig()).await?;
     let settings = "{leaderElection: {leaseDuration: 4s}, rebalancer: {mode: 'off'}}";
     let first = sandbox
         .start_trimtab_with_env(binary(), settings, &[("KUBECONFIG", path.as_os_str())])
@@ -254,7 +228,7 @@ async fn a_leader_that_is_cut_off_stands_down_before_another_takes_over() -> Res
     };
     let before = holder().await?;
 
-    cut.cancel();
+    cable.cut();
     wait_until("the Lease changes hands", PATIENCE, async || {
         Ok(holder().await? != before)
     })

@@ -24,7 +24,7 @@ use trimtab::sandbox::{Sandbox, Workload, wait_until};
 use crate::stage::*;
 
 /// Active and quick, with `more` in place of the same keys of `rebalancer`.
-fn settings(more: Value) -> String {
+pub fn settings(more: Value) -> String {
     let mut rebalancer = json!({"mode": "active", "interval": "500ms", "sustain": "1s", "minPodAge": "0s", "cooldown": "0s", "notice": "500ms"});
     rebalancer
         .as_object_mut()
@@ -34,24 +34,28 @@ fn settings(more: Value) -> String {
 }
 
 /// Only hand-written moves happen.
-fn by_hand(mut more: Value) -> String {
+pub fn by_hand(mut more: Value) -> String {
     more["sustain"] = json!("24h");
     settings(more)
 }
 
 /// Pods that have run for an hour, and request little of what they use.
-fn service(name: &str, cpu: &str) -> Workload {
+pub fn service(name: &str, cpu: &str) -> Workload {
     small(name).uses(cpu, "64Mi").started_ago("1h")
 }
 
+pub fn opted_in(name: &str) -> Workload {
+    service(name, "100m").annotation("trimtab.dev/migrate", "true")
+}
+
 /// One node named `source`, so that whatever is deployed next runs there.
-async fn one_node(settings: &str) -> Result<Stage> {
+pub async fn one_node(settings: &str) -> Result<Stage> {
     let sandbox = cluster(&[("source", 0.0)]).await?;
     sandbox.install_crds().await?;
     Stage::start(sandbox, settings).await
 }
 
-fn migrations(sandbox: &Sandbox) -> Api<DynamicObject> {
+pub fn migrations(sandbox: &Sandbox) -> Api<DynamicObject> {
     Api::default_namespaced_with(sandbox.client(), &migration_kind())
 }
 
@@ -71,7 +75,7 @@ fn is_final(status: &Value) -> bool {
 
 impl Stage {
     /// Adds nodes whose daemons use these cores, and waits until trimtab has measured them.
-    async fn grow(&self, nodes: &[(&str, f64)]) -> Result<()> {
+    pub async fn grow(&self, nodes: &[(&str, f64)]) -> Result<()> {
         set_cores(&self.sandbox, nodes);
         self.sandbox
             .add_nodes(nodes.iter().map(|(name, _)| node(name)))
@@ -79,7 +83,7 @@ impl Stage {
         next_sample(&self.trimtab).await
     }
 
-    async fn first_pod(&self, app: &str) -> Result<Pod> {
+    pub async fn first_pod(&self, app: &str) -> Result<Pod> {
         self.pods(app)
             .await?
             .into_iter()
@@ -87,18 +91,18 @@ impl Stage {
             .with_context(|| format!("{app} has no pod"))
     }
 
-    async fn request(&self, name: &str, spec: Value) -> Result<()> {
+    pub async fn request(&self, name: &str, spec: Value) -> Result<()> {
         self.sandbox.apply(json!({"apiVersion": "trimtab.dev/v1alpha1", "kind": "PodMigration", "metadata": {"name": name}, "spec": spec})).await
     }
 
     /// Asks for a workload's first pod to be moved, with `spec` beside the pod's name.
-    async fn request_for(&self, name: &str, app: &str, mut spec: Value) -> Result<Pod> {
+    pub async fn request_for(&self, name: &str, app: &str, mut spec: Value) -> Result<Pod> {
         let pod = self.first_pod(app).await?;
         spec["podName"] = json!(pod.name_any());
         self.request(name, spec).await.map(|()| pod)
     }
 
-    async fn status_when(&self, name: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub async fn status_when(&self, name: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut status = Value::Null;
         let description = format!("PodMigration {name} gets there");
         let waited = wait_until(&description, PATIENCE, async || {
@@ -114,26 +118,26 @@ impl Stage {
         Ok(status)
     }
 
-    async fn phase(&self, name: &str, phase: &str) -> Result<Value> {
+    pub async fn phase(&self, name: &str, phase: &str) -> Result<Value> {
         self.status_when(name, |status| status["phase"] == phase)
             .await
     }
 
     /// The reason with which a move ends.
-    async fn outcome(&self, name: &str) -> Result<String> {
+    pub async fn outcome(&self, name: &str) -> Result<String> {
         Ok(self.status_when(name, is_final).await?["reason"]
             .as_str()
             .context("no reason")?
             .to_owned())
     }
 
-    async fn try_move(&self, name: &str, app: &str, spec: Value) -> Result<String> {
+    pub async fn try_move(&self, name: &str, app: &str, spec: Value) -> Result<String> {
         self.request_for(name, app, spec).await?;
         self.outcome(name).await
     }
 
     /// The status of every PodMigration, in any namespace.
-    async fn statuses(&self) -> Result<Vec<Value>> {
+    pub async fn statuses(&self) -> Result<Vec<Value>> {
         let all = Api::<DynamicObject>::all_with(self.sandbox.client(), &migration_kind())
             .list(&ListParams::default())
             .await?;
@@ -159,7 +163,7 @@ impl Stage {
     }
 
     /// Waits until the planner has had this many more rounds.
-    async fn rounds(&self, count: u32) -> Result<()> {
+    pub async fn rounds(&self, count: u32) -> Result<()> {
         let before = self.trimtab.metric(PLANS).await?;
         wait_for_metric(&self.trimtab, PLANS, |plans| {
             plans >= before + f64::from(count)
@@ -168,7 +172,7 @@ impl Stage {
     }
 
     /// Waits until a workload has one pod, Ready, in its ReplicaSet if it has one, and returns it.
-    async fn sole_pod(&self, app: &str) -> Result<Pod> {
+    pub async fn sole_pod(&self, app: &str) -> Result<Pod> {
         wait_until(&format!("{app} has one whole pod"), PATIENCE, async || {
             let pods = self.pods(app).await?;
             ensure!(pods.len() == 1, "it has {}", pods.len());
@@ -214,7 +218,7 @@ async fn deny(sandbox: &Sandbox, expression: &str, trial: &str) -> Result<()> {
 
 const PLANS: &str = "trimtab_plan_duration_seconds_count";
 
-fn is_serving(pod: &Pod) -> bool {
+pub fn is_serving(pod: &Pod) -> bool {
     let mut conditions = pod
         .status
         .iter()
@@ -223,7 +227,7 @@ fn is_serving(pod: &Pod) -> bool {
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-fn node_of(pod: &Pod) -> &str {
+pub fn node_of(pod: &Pod) -> &str {
     pod.spec
         .as_ref()
         .and_then(|spec| spec.node_name.as_deref())
@@ -231,10 +235,10 @@ fn node_of(pod: &Pod) -> &str {
 }
 
 /// The fewest serving pods that each workload has had at any moment, from a watch that misses none.
-struct LowWater(Arc<Mutex<BTreeMap<String, usize>>>);
+pub struct LowWater(Arc<Mutex<BTreeMap<String, usize>>>);
 
 impl LowWater {
-    async fn start(sandbox: &Sandbox) -> Self {
+    pub async fn start(sandbox: &Sandbox) -> Self {
         let marks = Arc::new(Mutex::new(BTreeMap::new()));
         let mut events = watcher(Api::<Pod>::all(sandbox.client()), Default::default())
             .default_backoff()
@@ -275,7 +279,7 @@ impl LowWater {
         Self(marks)
     }
 
-    fn of(&self, app: &str) -> usize {
+    pub fn of(&self, app: &str) -> usize {
         self.0.lock()[app]
     }
 }

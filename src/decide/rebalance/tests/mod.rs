@@ -1,3 +1,4 @@
+mod faults;
 mod fit;
 mod gate;
 mod migration;

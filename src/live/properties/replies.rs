@@ -1,0 +1,134 @@
+//! The answers of the metric sources, and what is stored in ConfigMaps.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+
+use super::*;
+use crate::cluster::{ObjectName, WorkloadKey};
+use crate::decide::rebalance::record::{Record, Verdict};
+use crate::live::control::Switchboard;
+use crate::live::prometheus::read_reply;
+use crate::live::usage::metrics_api;
+
+#[test]
+fn an_amount_from_prometheus_is_finite_and_not_negative() {
+    let result = json!([
+        {"metric": {"node": "a"}, "value": [1_704_067_200.5, "1.5"]},
+        {"metric": {}, "values": [[1_704_067_200, "2"], [1_704_067_500, "3"]]},
+    ]);
+    let replies =
+        warped(json!({"status": "success", "warnings": ["partial"], "data": {"result": result}}));
+    for_all_accepted(
+        1000,
+        replies,
+        |body| read_reply("up", StatusCode::OK, body).ok(),
+        |body, all| {
+            assert!(
+                all.iter()
+                    .filter_map(|series| series.amount())
+                    .all(|amount| (0.0..=f64::MAX).contains(&amount))
+            );
+            assert!(read_reply("up", StatusCode::BAD_GATEWAY, body).is_err());
+        },
+    );
+}
+
+#[test]
+fn no_reply_of_the_metrics_api_makes_a_load_absurd_or_stops_its_averages() {
+    let (taken, usage) = (
+        jiff::Timestamp::now(),
+        json!({"cpu": "1500000000n", "memory": "4Gi"}),
+    );
+    let replies = warped(json!({"items": [
+        {"metadata": {"name": "cool"}, "timestamp": format!("{taken:.0}"), "usage": usage},
+        {"metadata": {"name": "web", "namespace": "shop"}, "timestamp": format!("{taken:.0}"), "containers": [{"usage": usage}]},
+    ]}));
+    let observed = |body: &Vec<u8>| {
+        let state = state();
+        let sample =
+            block_on(async { metrics_api::sample(&client_that_is_told(body), &state).await })
+                .ok()?;
+        state.cluster().observe(&sample, now());
+        Some(state)
+    };
+    for_all_accepted(1000, replies, observed, |_, state| {
+        let mut cluster = state.cluster();
+        let id = cluster.node_id("cool").unwrap();
+        let load = cluster.node(id).load();
+        assert!(
+            [load.latest, load.mean_10m, load.peak]
+                .iter()
+                .all(|cores| (0.0..=160.0).contains(cores))
+        );
+        assert!(load.memory >= 0.0 && load.memory.is_finite());
+
+        let (at, usage) = (
+            now() + Duration::from_secs(7200),
+            Usage {
+                cpu: 9.0,
+                memory: 1e9,
+            },
+        );
+        cluster.observe(
+            &Sample {
+                nodes: vec![(id, Reading { at, usage })],
+                pods: Vec::new(),
+            },
+            at,
+        );
+        assert!(cluster.node(id).load().mean_10m > 5.0);
+    });
+}
+
+fn with_stored<T>(data: Value, read: impl AsyncFn(Switchboard) -> T) -> T {
+    let map = json!({"metadata": {"name": "trimtab-state"}, "data": data}).to_string();
+    block_on(async { read(Switchboard::new(client_that_is_told(map.as_bytes()))).await })
+}
+
+#[test]
+fn a_stored_record_is_refused_or_still_holds_the_next_move_back() {
+    let workload = WorkloadKey {
+        kind: "Deployment".into(),
+        name: ObjectName::new("shop", "web"),
+    };
+    let (cooldown, at) = (
+        Duration::from_secs(1800),
+        crate::cluster::Timestamp::from_secs(1_704_067_200),
+    );
+    let miss = |record: &mut Record, name| {
+        let name = ObjectName::new("shop", name);
+        record.begin(&name, &workload, cooldown, at);
+        record.end(&name, Verdict::Missed, at)
+    };
+    let mut record = Record::default();
+    miss(&mut record, "earlier");
+    let read = |json: &Vec<u8>| {
+        with_stored(
+            json!({"moves": String::from_utf8_lossy(json)}),
+            async |board| board.record().await.ok(),
+        )
+    };
+    for_all_accepted(1000, warped(json!(record)), read, |_, mut record| {
+        assert!(miss(&mut record, "next") > 0);
+        assert!(record.is_cooling_down(&workload, cooldown, at) && record.in_last_hour(at) > 0);
+        assert_eq!(read(&serde_json::to_vec(&record).unwrap()), Some(record));
+    });
+}
+
+#[test]
+fn whatever_their_values_the_breaker_and_the_schedulers_count_by_their_keys() {
+    for_all(
+        200,
+        (proptest::option::of(awkward_text()), awkward_text()),
+        |(breaker, called)| {
+            let mut data = json!({"scheduler.trimtab": called});
+            breaker
+                .iter()
+                .for_each(|reason| data["breaker"] = json!(reason));
+            let control = with_stored(data, async |board| board.read().await.unwrap());
+            assert_eq!(control.breaker, breaker);
+            assert!(control.schedulers.contains_key("trimtab"));
+        },
+    );
+}

@@ -1,0 +1,159 @@
+//! Traces, latency matrices, traffic graphs and models.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::*;
+use crate::decide::features::FEATURE_COUNT;
+use crate::decide::objective::Weights;
+use crate::decide::value::ValueModel;
+use crate::model::{Engine, Layer, QNetwork};
+use crate::store::network::{RoundTrips, Traffic};
+use crate::store::trace::Trace;
+
+const STEP: Duration = Duration::from_secs(300);
+const TRACE: &str = "timestamp,workload,cpu,memory
+1704067200,api,0.25,536870912
+1704067500,api,1125m,1Gi
+2024-01-01T00:10:00Z,\"db\",2,1024
+";
+
+/// Every refusal has to name the file.
+fn read<T, E: std::fmt::Display>(
+    bytes: &[u8],
+    reader: impl Fn(&Path) -> Result<T, E>,
+) -> Option<T> {
+    let mut file = tempfile::Builder::new().prefix("input").tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    let names_it = |cause: &E| {
+        assert!(
+            cause
+                .to_string()
+                .starts_with(&*file.path().to_string_lossy()),
+            "{cause}"
+        )
+    };
+    reader(file.path()).inspect_err(names_it).ok()
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_trace_reads_back_whatever_its_order_separator_and_line_ends() {
+    let rows = vec(0..64_000_u16, 1..20).prop_flat_map(|millicores| {
+        Just(millicores.into_iter().enumerate().collect::<Vec<_>>()).prop_shuffle()
+    });
+    let style = (
+        select(&[",", ";", "\t", "|"]),
+        select(&["\n", "\r\n", "\r"]),
+        any::<bool>(),
+    );
+    for_all(
+        200,
+        (rows, style),
+        |(mut rows, (separator, line_end, zipped))| {
+            let lines = rows
+                .iter()
+                .map(|(step, millicores)| format!("{},web,{millicores}m,1Mi\n", step * 300));
+            let text = format!(
+                "timestamp,workload,cpu,memory\n{}",
+                lines.collect::<String>()
+            );
+            let text = text.replace(',', separator).replace('\n', line_end);
+            let bytes = if zipped { gzip(&text) } else { text.into() };
+            let trace = read(&bytes, |path| Trace::read(path, STEP)).unwrap();
+            rows.sort();
+            let found = trace.series[0]
+                .usage
+                .iter()
+                .map(|usage| (usage.cpu * 1000.0).round() as u16);
+            assert_eq!(found.enumerate().collect::<Vec<_>>(), rows);
+        },
+    );
+}
+
+#[test]
+fn a_damaged_trace_is_refused_or_has_only_usable_values() {
+    for_all_accepted(
+        600,
+        prop_oneof![4 => damaged(TRACE), 1 => damaged(gzip(TRACE))],
+        |bytes| read(bytes, |path| Trace::read(path, STEP)),
+        |_, trace| {
+            assert!(!trace.series.is_empty());
+            for series in trace.series {
+                assert!(!series.workload.is_empty() && !series.usage.is_empty());
+                let mut values = series
+                    .usage
+                    .iter()
+                    .flat_map(|usage| [usage.cpu, usage.memory]);
+                assert!(values.all(|value| value.is_finite() && value >= 0.0));
+            }
+        },
+    );
+}
+
+#[test]
+fn a_damaged_latency_matrix_is_refused_or_is_square_and_in_range() {
+    for_all_accepted(
+        1000,
+        damaged("0 1.5 20.25\n1.5 0 300.125\n20.25 300.125 0\n"),
+        |bytes| read(bytes, RoundTrips::read),
+        |_, RoundTrips(rows)| {
+            assert!(!rows.is_empty() && rows.iter().all(|row| row.len() == rows.len()));
+            assert!(
+                rows.iter()
+                    .flatten()
+                    .all(|millis| (0.0..=60_000.0).contains(millis))
+            );
+        },
+    );
+}
+
+#[test]
+fn a_warped_traffic_graph_is_refused_or_has_traffic() {
+    let edge = |traffic: f64| json!({"Service1": "a", "Service2": "b", "Traffic": traffic});
+    for_all_accepted(
+        1000,
+        warped(json!({"TrafficList": [edge(0.5), edge(0.0)]})),
+        |bytes| read(bytes, Traffic::read),
+        |_, Traffic(weights)| {
+            let total: f32 = weights.iter().sum();
+            assert!(
+                total > 0.0 && total.is_finite() && weights.iter().all(|weight| *weight >= 0.0)
+            );
+        },
+    );
+}
+
+#[test]
+fn a_damaged_model_is_refused_or_gives_a_value_for_each_row() {
+    // So small that most of the damage hits its structure, not its weights.
+    let layer = |inputs: usize| Layer {
+        weights: vec![0.5; inputs],
+        bias: vec![0.1],
+    };
+    let onnx = QNetwork::export(
+        &[layer(FEATURE_COUNT), layer(1)],
+        Weights::default(),
+        "test",
+    );
+    for engine in [Engine::BuiltIn, Engine::OnnxRuntime] {
+        for_all_accepted(
+            600,
+            damaged(onnx.clone()),
+            |bytes| read(bytes, |path| QNetwork::load(Some(path), engine)),
+            |_, mut model| {
+                let values = model.residuals(&[[0.5; FEATURE_COUNT]; 3]).unwrap();
+                assert!(values.len() == 3 && values.iter().all(|value| value.is_finite()));
+            },
+        );
+    }
+}

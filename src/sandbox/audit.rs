@@ -1,0 +1,89 @@
+//! The API server's own record of what some clients asked it to write. Other clients cost nothing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Sandbox;
+use super::scratch::write_file;
+
+const USER: &str = "audited";
+const LOG: &str = "audit.log";
+
+/// A request to write, whether or not it worked.
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// The label given to [`Sandbox::audited_kubeconfig`].
+    pub by: String,
+    pub received: Timestamp,
+    /// Such as `leases` or `pods/eviction`.
+    pub resource: String,
+    pub succeeded: bool,
+}
+
+/// The line of the token file for the user whose requests are recorded.
+pub(super) fn user(admin_token: &str) -> String {
+    format!("{admin_token}-{USER},{USER},{USER},system:masters\n")
+}
+
+pub(super) fn flags(folder: &Path) -> Result<[String; 2]> {
+    let policy = json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [{"level": "Metadata", "users": [USER], "verbs": ["create", "update", "patch", "delete"]}],
+    });
+    let policy = write_file(folder, "audit-policy.yaml", &policy.to_string())?;
+    Ok([
+        format!("--audit-policy-file={}", policy.display()),
+        format!("--audit-log-path={}", folder.join(LOG).display()),
+    ])
+}
+
+impl Sandbox {
+    /// A kubeconfig with the rights of a service account in `default`, whose writes bear `label`.
+    pub fn audited_kubeconfig(&self, account: &str, label: &str) -> Result<PathBuf> {
+        self.edit_kubeconfig(self.kubeconfig(), |kubeconfig| {
+            let user = &mut kubeconfig["users"][0]["user"];
+            *user = json!({
+                "token": format!("{}-{USER}", user["token"].as_str().unwrap_or_default()),
+                "as": format!("system:serviceaccount:default:{account}"),
+                "as-groups": [label],
+            });
+        })
+    }
+
+    /// In the order of their arrival.
+    pub fn audited_writes(&self) -> Result<Vec<Write>> {
+        let log = std::fs::read_to_string(self.dir().join(LOG))?;
+        // The last line may be half written.
+        let lines = log
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
+        let mut writes = lines
+            .map(|line| parse(line).with_context(|| format!("reading {line}")))
+            .collect::<Result<Vec<_>>>()?;
+        writes.sort_by_key(|write| write.received);
+        Ok(writes)
+    }
+}
+
+fn parse(line: &str) -> Result<Write> {
+    let event: Value = serde_json::from_str(line)?;
+    let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
+    let resource = ["/objectRef/resource", "/objectRef/subresource"].map(text);
+    Ok(Write {
+        by: text("/impersonatedUser/groups/0")
+            .unwrap_or_default()
+            .into(),
+        received: text("/requestReceivedTimestamp")
+            .context("no time")?
+            .parse()?,
+        resource: Vec::from_iter(resource.into_iter().flatten()).join("/"),
+        succeeded: event["responseStatus"]["code"]
+            .as_u64()
+            .is_some_and(|code| code < 300),
+    })
+}

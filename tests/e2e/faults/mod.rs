@@ -1,0 +1,123 @@
+//! The failures of docs/reliability.md: pods are still scheduled, nothing unsafe is evicted, and
+//! trimtab recovers with no restart.
+
+mod api_server;
+mod clocks;
+mod metrics;
+mod nodes;
+mod ports;
+mod replicas;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+use trimtab::sandbox::{Cable, Sandbox, SchedulerSpec, Trimtab, wait_until};
+
+use crate::migration::*;
+use crate::stage::*;
+
+const FRESH: &str = r#"trimtab_nodes{metrics="fresh"}"#;
+const LEADS: &str = "trimtab_leader";
+const UNMEASURED_PODS: &str = r#"trimtab_unmovable_pods{reason="StaleMetrics"}"#;
+
+async fn wait_for_value(trimtab: &Trimtab, selector: &str, wanted: f64) -> Result<()> {
+    wait_for_metric(trimtab, selector, |value| value == wanted).await
+}
+
+/// One node named `source`, the CRDs, and the chart's account for these settings.
+async fn prepared(settings: &str) -> Result<Sandbox> {
+    let sandbox = cluster(&[("source", 0.0)]).await?;
+    sandbox.install_crds().await?;
+    grant_shipped_rights(&sandbox, settings).await?;
+    Ok(sandbox)
+}
+
+/// A trimtab whose writes are recorded under `name`, and its cable to the API server.
+async fn replica(sandbox: &Sandbox, name: &str, settings: &str) -> Result<(Trimtab, Cable)> {
+    let audited = sandbox.audited_kubeconfig("trimtab", name)?;
+    let (cable, kubeconfig) = sandbox.through_a_cable(&audited).await?;
+    let env = [("KUBECONFIG", kubeconfig.as_os_str())];
+    Ok((
+        sandbox
+            .start_trimtab_with_env(binary(), settings, &env)
+            .await?,
+        cable,
+    ))
+}
+
+async fn delete_node(sandbox: &Sandbox, name: &str) -> Result<()> {
+    Api::<Node>::all(sandbox.client())
+        .delete(name, &Default::default())
+        .await?;
+    Ok(())
+}
+
+/// One of the findings of the server's doctor.
+async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
+    let http = reqwest::Client::builder().no_proxy().build()?;
+    let url = format!("http://{}/doctor", trimtab.admin_addr());
+    let report: Value = http.get(url).send().await?.json().await?;
+    let mut findings = report["findings"].as_array().into_iter().flatten();
+    findings
+        .find(|finding| finding["check"] == check)
+        .cloned()
+        .with_context(|| report.to_string())
+}
+
+impl Stage {
+    /// As `start`, around a trimtab that already runs, which the scheduler reaches at `extender`.
+    async fn around(
+        sandbox: Sandbox,
+        trimtab: Trimtab,
+        extender: std::net::SocketAddr,
+    ) -> Result<Self> {
+        let scheduler = sandbox
+            .start_scheduler(SchedulerSpec::default_scheduler(extender))
+            .await?;
+        Ok(Self {
+            scheduler,
+            trimtab,
+            sandbox,
+        })
+    }
+
+    /// Takes a lone replica's move to where the old pod is detached and the new one is not Ready
+    /// until readiness is released. Returns the old pod.
+    async fn surge_halfway(&self, app: &str, target: &str) -> Result<Pod> {
+        self.sandbox.hold_readiness(true);
+        let old = self
+            .request_for(app, app, json!({"targetNode": target}))
+            .await?;
+        self.status_when(app, |status| !status["replacement"].is_null())
+            .await?;
+        Ok(old)
+    }
+
+    async fn still_serves(&self, old: &Pod) -> Result<bool> {
+        let pods = Api::<Pod>::default_namespaced(self.sandbox.client());
+        Ok(pods
+            .get_opt(&old.name_any())
+            .await?
+            .is_some_and(|pod| is_serving(&pod)))
+    }
+
+    /// Deploys pods until the model has placed one. On a busy machine the scheduler's call can time out.
+    async fn wait_until_steered(&self, prefix: &str) -> Result<()> {
+        let mut attempt = 0;
+        wait_until("the model places a pod", PATIENCE, async || {
+            attempt += 1;
+            let app = format!("{prefix}-{attempt}");
+            self.deploy(small(&app), 1).await?;
+            let decision = self.decisions(&app).await?.concat();
+            ensure!(
+                decision.contains("policy=model"),
+                "the last has {decision:?}"
+            );
+            Ok(true)
+        })
+        .await
+    }
+}

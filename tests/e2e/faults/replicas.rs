@@ -1,0 +1,196 @@
+//! The leader is paused, cut off, killed and replaced, each time with an eviction about to fall due.
+//! The API server's audit log is the witness that only one replica ever acts.
+
+use std::cell::Cell;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use trimtab::sandbox::Write;
+
+use super::*;
+
+const MOVES: [&str; 4] = ["paused", "cut-off", "killed", "updated"];
+/// Two thirds of the tests' `leaseDuration`.
+const TERM: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
+
+/// Two replicas behind a Service. The scheduler calls the stage's.
+struct Pair {
+    other: Trimtab,
+    /// To the API server: the stage's replica's, then the other's.
+    cables: [Cable; 2],
+    service: Cable,
+    stage: Stage,
+}
+
+impl Pair {
+    async fn start(settings: &str) -> Result<Self> {
+        let sandbox = prepared(settings).await?;
+        let ((first, first_cable), (other, other_cable)) = tokio::try_join!(
+            replica(&sandbox, "a", settings),
+            replica(&sandbox, "b", settings)
+        )?;
+        let service = Cable::to(first.extender_addr()).await?;
+        let stage = Stage::around(sandbox, first, service.addr()).await?;
+        Ok(Self {
+            other,
+            cables: [first_cable, other_cable],
+            service,
+            stage,
+        })
+    }
+
+    fn swap(&mut self) {
+        std::mem::swap(&mut self.stage.trimtab, &mut self.other);
+        self.cables.reverse();
+        self.service.plug_into(self.stage.trimtab.extender_addr());
+    }
+
+    /// Takes a move halfway, and arranges that `other` is the leader.
+    async fn begin(&mut self, app: &str) -> Result<()> {
+        self.stage.surge_halfway(app, "target").await?;
+        let mut other_leads = false;
+        wait_until("one replica leads", PATIENCE, async || {
+            other_leads = self.other.metric(LEADS).await? == 1.0;
+            Ok(other_leads || self.stage.trimtab.metric(LEADS).await? == 1.0)
+        })
+        .await?;
+        if !other_leads {
+            self.swap();
+            self.service.reset();
+        }
+        Ok(())
+    }
+
+    async fn finish(&self, app: &str) -> Result<()> {
+        self.stage.sandbox.hold_readiness(false);
+        assert_eq!(self.stage.outcome(app).await?, "Landed");
+        Ok(())
+    }
+
+    /// Replaces each replica as a Deployment would: a new one is Ready before an old one is stopped.
+    async fn roll(&mut self, settings: &str) -> Result<()> {
+        for name in ["c", "d"] {
+            let (new, cable) = replica(&self.stage.sandbox, name, settings).await?;
+            let mut old = std::mem::replace(&mut self.other, new);
+            let _old_cable = std::mem::replace(&mut self.cables[1], cable);
+            self.swap();
+            assert!(old.terminate().await?.success());
+            self.stage.sandbox.hold_readiness(false);
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn whatever_befalls_the_leader_there_are_never_two_actors() -> Result<()> {
+    let settings = by_hand(json!({}));
+    let mut pair = Pair::start(&settings).await?;
+    for app in MOVES {
+        pair.stage.deploy(opted_in(app), 1).await?;
+    }
+    pair.stage.grow(&[("target", 0.0)]).await?;
+    next_sample(&pair.other).await?;
+    let low_water = LowWater::start(&pair.stage.sandbox).await;
+
+    // Even with the Lease deleted, the follower waits out the sleeper's term.
+    pair.begin("paused").await?;
+    pair.other.suspend()?;
+    let leases = Api::<Lease>::default_namespaced(pair.stage.sandbox.client());
+    leases.delete("trimtab", &Default::default()).await?;
+    wait_for_value(&pair.stage.trimtab, LEADS, 1.0).await?;
+    // Now both hang, so the first to wake finds an eviction due and nobody else to make it.
+    pair.stage.trimtab.suspend()?;
+    pair.stage.sandbox.hold_readiness(false);
+    pair.stage.deploy(small("while-hung"), 1).await?;
+    assert_eq!(pair.stage.decisions("while-hung").await?, [""]);
+    let woken = jiff::Timestamp::now();
+    pair.other.resume()?;
+    pair.finish("paused").await?;
+    let writes = pair.stage.sandbox.audited_writes()?;
+    let first = writes.iter().find(|write| write.received > woken).unwrap();
+    assert!(
+        first.resource == "leases" && first.received.duration_since(woken) > TERM,
+        "{first:?}"
+    );
+    pair.stage.trimtab.resume()?;
+    pair.stage.wait_until_steered("awake").await?;
+
+    pair.begin("cut-off").await?;
+    pair.cables[1].cut();
+    pair.finish("cut-off").await?;
+    pair.stage.wait_until_steered("while-cut-off").await?;
+    pair.cables[1].reset();
+    let pods = pair.stage.sandbox.placements("app").await?.len();
+    wait_for_value(&pair.other, "trimtab_pods", pods as f64).await?;
+
+    pair.begin("killed").await?;
+    pair.other.kill();
+    pair.finish("killed").await?;
+    pair.other.restart().await?;
+    // Nobody has resigned so far, so each new holder had to wait.
+    let mut renewals = pair.stage.sandbox.audited_writes()?;
+    renewals.retain(is_renewal);
+    let takeovers = renewals.windows(2).filter(|two| two[0].by != two[1].by);
+    let gaps: Vec<_> = takeovers
+        .map(|two| two[1].received.duration_since(two[0].received))
+        .collect();
+    assert!(
+        gaps.len() >= 4 && gaps.iter().all(|gap| *gap > TERM),
+        "{gaps:?}"
+    );
+
+    pair.begin("updated").await?;
+    let (rolled, client) = (Cell::new(false), pair.stage.sandbox.client());
+    let stream_of_pods = async {
+        let mut count = 0;
+        while count < 20 || (count < 100 && !rolled.get()) {
+            let pod = small(&format!("load-{count}"))
+                .label("load", "true")
+                .pod()?;
+            Api::default_namespaced(client.clone())
+                .create(&Default::default(), &pod)
+                .await?;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            count += 1;
+        }
+        Ok(count)
+    };
+    let update = async { pair.roll(&settings).await.map(|()| rolled.set(true)) };
+    let (count, ()) = tokio::try_join!(stream_of_pods, update)?;
+    pair.stage.sandbox.wait_for_ready("load", count).await?;
+    pair.finish("updated").await?;
+    pair.stage.wait_until_steered("updated").await?;
+
+    assert_eq!(MOVES.map(|app| low_water.of(app)), [1; 4]);
+    assert_eq!(
+        pair.stage.trimtab.metric("trimtab_breaker_tripped").await?,
+        0.0
+    );
+    let writes = pair.stage.sandbox.audited_writes()?;
+    assert_one_actor(&writes);
+    let evictions = writes
+        .iter()
+        .filter(|write| write.resource == "pods/eviction");
+    assert_eq!(
+        evictions.filter(|write| write.succeeded).count(),
+        MOVES.len()
+    );
+    Ok(())
+}
+
+fn is_renewal(write: &Write) -> bool {
+    write.resource == "leases" && write.succeeded
+}
+
+/// Any replica may bind, and may report what it steered. All else is for the last to write the Lease.
+fn assert_one_actor(writes: &[Write]) {
+    let mut holder = None;
+    for write in writes {
+        if is_renewal(write) {
+            holder = Some(&write.by);
+        } else if ["pods", "pods/eviction", "podmigrations/status", "events"]
+            .contains(&&*write.resource)
+        {
+            assert_eq!(Some(&write.by), holder, "{write:?}");
+        }
+    }
+}
