@@ -3,6 +3,8 @@
 #   control-plane     on every control-plane node, where the cluster's scheduler calls it on loopback
 #   service           behind a Service, where the cluster's scheduler calls it with a client certificate
 attach: second-scheduler
+# Has the scheduler call prioritize alone, without filter and bind.
+prioritizeOnly: false
 
 image:
   # Required: where you pushed the image that the Dockerfile builds.

@@ -3,23 +3,56 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Labels, Name, NodeTerm, ObjectName, PodSpec, PodTerm, Selector, Timestamp, Uid, WorkloadKey,
+    Labels, Map, Name, NodeTerm, ObjectName, PodSpec, PodTerm, Selector, Timestamp, Uid,
+    WorkloadKey,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    pub namespaces: FxHashMap<Name, Labels>,
+    pub namespaces: Map<Name, Labels>,
     /// By namespace, then by name.
-    pub budgets: FxHashMap<Name, FxHashMap<Name, Budget>>,
-    pub claims: FxHashMap<ObjectName, Claim>,
+    pub budgets: Map<Name, FxHashMap<Name, Budget>>,
+    pub claims: Map<ObjectName, Claim>,
     /// For each PersistentVolume, the nodes that can reach it; `None` if all can.
-    pub volumes: FxHashMap<Name, Option<Vec<NodeTerm>>>,
+    pub volumes: Map<Name, Option<Vec<NodeTerm>>>,
     /// Deployments, StatefulSets, and ReplicaSets that stand alone.
-    pub progress: FxHashMap<WorkloadKey, Progress>,
+    pub progress: Map<WorkloadKey, Progress>,
     /// When its HorizontalPodAutoscaler last scaled a workload; far in the future if it wants to now.
-    pub scalings: FxHashMap<WorkloadKey, Timestamp>,
-    /// Pods that wait for a node.
-    pub unbound: FxHashMap<Uid, Unbound>,
+    pub scalings: Map<WorkloadKey, Timestamp>,
+    pub unbound: Waiting,
+}
+
+/// Pods that wait for a node.
+#[derive(Clone, Debug, Default)]
+pub struct Waiting {
+    pods: Map<Uid, Unbound>,
+    by_workload: Map<WorkloadKey, usize>,
+}
+
+impl Waiting {
+    pub fn insert(&mut self, uid: Uid, pod: Unbound) {
+        self.remove(&uid);
+        *self.by_workload.entry(pod.workload.clone()).or_default() += 1;
+        self.pods.insert(uid, pod);
+    }
+
+    pub fn remove(&mut self, uid: &Uid) {
+        let Some(pod) = self.pods.remove(uid) else {
+            return;
+        };
+        match self.by_workload.get_mut(&pod.workload) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = self.by_workload.remove(&pod.workload),
+        }
+    }
+
+    pub fn any_of(&self, workload: &WorkloadKey) -> bool {
+        self.by_workload.contains_key(workload)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Unbound> {
+        self.pods.values()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -6,6 +6,16 @@ use super::*;
 
 pub const GIB: u64 = 1 << 30;
 
+/// Property tests that try the same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
 /// A cluster of 10-core nodes with a clock, so that one core reads as 10%.
 pub struct Fixture {
     pub cluster: Cluster,

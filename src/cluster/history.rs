@@ -41,6 +41,14 @@ pub struct Profile {
     pub memory_peak: f32,
 }
 
+/// The sums over a profile's rings, for those who need them more than once.
+#[derive(Clone, Copy, Debug)]
+pub struct Moments {
+    pub mean_1d: f32,
+    /// Of CPU use, between hours and within them.
+    pub variance: f32,
+}
+
 impl Profile {
     pub fn steady(usage: Usage) -> Self {
         let Usage { cpu, memory } = usage;
@@ -75,6 +83,13 @@ impl Profile {
 
     pub fn mean_1d(&self) -> f32 {
         mean(&self.hourly)
+    }
+
+    pub fn moments(&self) -> Moments {
+        Moments {
+            mean_1d: self.mean_1d(),
+            variance: self.daily_variance() + self.short_variance(),
+        }
     }
 
     /// Variance of CPU use between the hours of a day.

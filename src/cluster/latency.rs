@@ -1,11 +1,13 @@
 //! Round trips between nodes: measured where they exist, else typical figures by topology.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::{Cluster, NodeId, Peers};
+use super::{Cluster, Labels, NodeId, Peers};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -42,35 +44,50 @@ pub struct RoundTrip {
 /// Measured milliseconds, by source and then by target.
 pub(super) type Measured = FxHashMap<NodeId, FxHashMap<NodeId, f32>>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Place<'a> {
-    region: Option<&'a str>,
-    zone: Option<&'a str>,
+/// Hashes of a node's topology labels, so that no request compares their text. 0 without the label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Place {
+    region: u64,
+    zone: u64,
+}
+
+impl Topology {
+    pub(super) fn place(&self, labels: &Labels) -> Place {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let hash = |label| labels.get(label).map_or(0, |value| hasher.hash_one(value));
+        Place {
+            region: hash(&self.region_label),
+            zone: hash(&self.zone_label),
+        }
+    }
 }
 
 /// A pod's traffic summed by place, so that the cost for a candidate does not grow with its peers.
 pub struct Distances<'a> {
     cluster: &'a Cluster,
     peers: &'a Peers,
-    by_zone: FxHashMap<Place<'a>, f32>,
-    by_region: FxHashMap<Option<&'a str>, f32>,
+    by_zone: FxHashMap<Place, f32>,
+    by_region: FxHashMap<u64, f32>,
+    /// Milliseconds within a zone, within a region, and across regions.
+    typical: [f32; 3],
 }
 
 impl Cluster {
     /// Replaces all measurements. A pair measured in one direction only stands for both.
     pub fn set_round_trips(&mut self, round_trips: &[RoundTrip]) {
-        self.round_trips.clear();
+        let mut measured = Measured::default();
         for trip in round_trips.iter().filter(|trip| trip.from != trip.to) {
-            self.round_trips
+            measured
                 .entry(trip.from)
                 .or_default()
                 .insert(trip.to, trip.millis);
-            self.round_trips
+            measured
                 .entry(trip.to)
                 .or_default()
                 .entry(trip.from)
                 .or_insert(trip.millis);
         }
+        self.round_trips = Arc::new(measured);
     }
 
     pub fn measured_pairs(&self) -> usize {
@@ -82,26 +99,25 @@ impl Cluster {
     }
 
     pub fn distances<'a>(&'a self, peers: &'a Peers) -> Distances<'a> {
+        let topology = &self.settings.topology;
+        let typical = [
+            topology.same_zone,
+            topology.same_region,
+            topology.across_regions,
+        ];
         let mut distances = Distances {
+            typical: typical.map(|trip| trip.as_secs_f32() * 1000.0),
             cluster: self,
             peers,
             by_zone: FxHashMap::default(),
             by_region: FxHashMap::default(),
         };
         for (&node, part) in &peers.by_node {
-            let place = self.place(node);
+            let place = self.nodes[node].place;
             *distances.by_zone.entry(place).or_default() += part;
             *distances.by_region.entry(place.region).or_default() += part;
         }
         distances
-    }
-
-    fn place(&self, node: NodeId) -> Place<'_> {
-        let (labels, topology) = (&self.nodes[node].spec.labels, &self.settings.topology);
-        Place {
-            region: labels.get(&topology.region_label),
-            zone: labels.get(&topology.zone_label),
-        }
     }
 }
 
@@ -111,14 +127,8 @@ impl Distances<'_> {
         if self.peers.by_node.is_empty() {
             return 0.0;
         }
-        let topology = &self.cluster.settings.topology;
-        let [same_zone, same_region, across_regions] = [
-            topology.same_zone,
-            topology.same_region,
-            topology.across_regions,
-        ]
-        .map(|trip| trip.as_secs_f32() * 1000.0);
-        let here = self.cluster.place(node);
+        let [same_zone, same_region, across_regions] = self.typical;
+        let here = self.cluster.nodes[node].place;
         let on_node = self.peers.by_node.get(&node).copied().unwrap_or(0.0);
         let in_zone = self.by_zone.get(&here).copied().unwrap_or(0.0);
         let in_region = self.by_region.get(&here.region).copied().unwrap_or(0.0);
@@ -131,7 +141,7 @@ impl Distances<'_> {
                 let Some(real) = measured.get(&peer) else {
                     continue;
                 };
-                let assumed = match self.cluster.place(peer) {
+                let assumed = match self.cluster.nodes[peer].place {
                     there if there == here => same_zone,
                     there if there.region == here.region => same_region,
                     _ => across_regions,

@@ -1,9 +1,11 @@
 //! What pods, nodes and the whole cluster are taken to use, measured or not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::node::Occupancy;
 use super::pod::Coverage;
-use super::{Cluster, Node, NodeId, Pod, Profile, Resources, Template, Timestamp, Usage};
+use super::{Cluster, Node, NodeId, Pod, Profile, Template, Timestamp, Usage};
 
 /// For a pod that requests nothing. kube-scheduler assumes the same when it scores.
 const DEFAULT_USE: Usage = Usage {
@@ -113,8 +115,8 @@ impl Cluster {
     }
 
     pub fn is_measured(&self, node: &Node, now: Timestamp) -> bool {
-        self.sample_age(node, now)
-            .is_some_and(|age| age <= self.settings.stale_after)
+        node.sampled_at()
+            .is_some_and(|at| now <= at + self.settings.stale_after)
     }
 
     pub fn sample_age(&self, node: &Node, now: Timestamp) -> Option<Duration> {
@@ -161,8 +163,8 @@ impl Cluster {
     /// Brings a node's sums up to date once its pods have changed.
     pub(super) fn settle(&mut self, id: NodeId) {
         let pods = self.nodes[id].pods.iter();
-        self.nodes[id].requested = pods.fold(Resources::default(), |sum, &pod| {
-            sum + self.pods[pod].spec.template.requests
+        self.nodes[id].occupancy = pods.fold(Occupancy::default(), |sum, &pod| {
+            sum.with(&self.pods[pod].spec.template)
         });
         self.sum_load(id);
     }
@@ -171,7 +173,7 @@ impl Cluster {
     pub(super) fn sum_load(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if !node.listed && node.pods.is_empty() && node.reserved.is_empty() {
-            self.node_ids.remove(&node.spec.name);
+            Arc::make_mut(&mut self.node_ids).remove(&node.spec.name);
             self.nodes.remove(id);
             return;
         }

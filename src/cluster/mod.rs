@@ -1,8 +1,11 @@
 //! The cluster as trimtab knows it: compact nodes, pods and workloads, and their use over time.
 //!
 //! Watches or the simulator write it, and `decide` reads it. It does no I/O and owns no clock.
+//! A clone is cheap at any size: see `shared`.
 
 mod catalog;
+#[cfg(test)]
+pub mod events;
 #[cfg(test)]
 pub mod fixture;
 mod history;
@@ -15,19 +18,20 @@ mod node;
 mod observe;
 mod pod;
 mod rules;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod units;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
 
 pub use catalog::{Budget, Catalog, Claim, Progress, Unbound};
-pub use history::{History, Profile, Reading};
+pub use history::{History, Moments, Profile, Reading};
 pub use labels::{Labels, Selector, Test};
 pub use latency::{Distances, RoundTrip, Topology};
 pub use load::{Basis, Expected, Totals};
@@ -36,6 +40,7 @@ pub use node::{Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
 pub use rules::{Effect, HostPort, NodeTerm, PodTerm, Rules, Spread, Taint, Toleration};
+use shared::{Map, Slab};
 pub use units::{Name, ObjectName, Resources, Timestamp, Uid, Usage, parse_quantity};
 pub use workload::{Flow, Peers, WorkloadId};
 
@@ -62,14 +67,15 @@ impl Default for Settings {
 pub struct Cluster {
     pub catalog: Catalog,
     settings: Settings,
-    nodes: SlotMap<NodeId, Node>,
-    node_ids: FxHashMap<Name, NodeId>,
-    pods: SlotMap<PodId, Pod>,
-    pod_ids: FxHashMap<Uid, PodId>,
-    pods_by_name: FxHashMap<ObjectName, PodId>,
+    nodes: Slab<NodeId, Node>,
+    /// In one piece: every offered node is looked up here, and nodes seldom come or go.
+    node_ids: Arc<FxHashMap<Name, NodeId>>,
+    pods: Slab<PodId, Pod>,
+    pod_ids: Map<Uid, PodId>,
+    pods_by_name: Map<ObjectName, PodId>,
     workloads: workload::Workloads,
     ledger: FxHashMap<Uid, ledger::Reservation>,
-    round_trips: latency::Measured,
+    round_trips: Arc<latency::Measured>,
     totals: Totals,
 }
 
@@ -83,8 +89,10 @@ impl Cluster {
 
     pub fn apply_node(&mut self, spec: NodeSpec) -> NodeId {
         let id = self.node_entry(&spec.name);
-        self.nodes[id].spec = spec;
-        self.nodes[id].listed = true;
+        let node = &mut self.nodes[id];
+        node.place = self.settings.topology.place(&spec.labels);
+        node.spec = spec;
+        node.listed = true;
         id
     }
 
@@ -102,6 +110,8 @@ impl Cluster {
         self.catalog.unbound.remove(&spec.uid);
         let known = self.pod_ids.get(&spec.uid).copied();
         let node = match known {
+            // A relist repeats every pod.
+            Some(id) if self.pods[id].spec == spec => return id,
             Some(id) => self.pods[id].node,
             None => self.node_entry(node),
         };
@@ -197,6 +207,11 @@ impl Cluster {
         self.nodes.iter().filter(|(_, node)| node.listed)
     }
 
+    /// Those that only their pods vouch for too.
+    pub fn nodes_with_pods(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(|node| !node.pods.is_empty())
+    }
+
     pub fn pod_named(&self, name: &ObjectName) -> Option<PodId> {
         self.pods_by_name.get(name).copied()
     }
@@ -213,12 +228,41 @@ impl Cluster {
             .map(|&id| &self.pods[id])
     }
 
+    /// The pods that an affinity term or a spreading rule is about.
+    pub fn pods_matching<'a>(&'a self, term: &'a PodTerm) -> impl Iterator<Item = &'a Pod> {
+        let workloads: Vec<_> = if term.namespace_labels.is_some() {
+            self.workloads.all.values().collect()
+        } else {
+            let namespaces: BTreeSet<_> = term.namespaces.iter().collect();
+            namespaces
+                .into_iter()
+                .flat_map(|name| self.workloads.in_namespace(name))
+                .collect()
+        };
+        let mut last: Option<(&Pod, bool)> = None;
+        let pods = workloads.into_iter().flat_map(|workload| &workload.pods);
+        pods.map(|&id| &self.pods[id]).filter(move |&pod| {
+            let alike = last.filter(|(last, _)| last.shares_template_with(pod));
+            let judge = || (pod, self.catalog.term_matches(term, &pod.spec));
+            last.insert(alike.unwrap_or_else(judge)).1
+        })
+    }
+
+    /// All pods, one workload after another, so that those with one template mostly come in a row.
+    pub fn pods_by_workload(&self) -> impl Iterator<Item = (PodId, &Pod)> {
+        let workloads = self.workloads.all.values();
+        workloads
+            .flat_map(|workload| &workload.pods)
+            .map(|&id| (id, &self.pods[id]))
+    }
+
     pub fn pod(&self, id: PodId) -> &Pod {
         &self.pods[id]
     }
 
     pub fn pods(&self) -> impl ExactSizeIterator<Item = (PodId, &Pod)> {
-        self.pods.iter()
+        let mut pods = self.pods.iter();
+        (0..self.pods.len()).map(move |_| pods.next().expect("as many pods as were counted"))
     }
 
     /// How many pods of a workload each node has, those in flight included.
@@ -236,7 +280,7 @@ impl Cluster {
         }
         let name = Name::from(name);
         let id = self.nodes.insert(Node::unlisted(name.clone()));
-        self.node_ids.insert(name, id);
+        Arc::make_mut(&mut self.node_ids).insert(name, id);
         id
     }
 

@@ -1,8 +1,20 @@
 //! A node: what its object says, and what it has been seen to use.
 
-use super::{History, Labels, Name, PodId, Profile, Resources, Taint, Timestamp, Uid, Usage};
+use std::time::Duration;
+
+use super::latency::Place;
+use super::{
+    History, Labels, Name, PodId, Profile, Resources, Taint, Template, Timestamp, Uid, Usage,
+};
 
 slotmap::new_key_type! { pub struct NodeId; }
+
+impl NodeId {
+    /// A small number that no other node has at the same time.
+    pub fn slot(self) -> usize {
+        self.0.as_ffi() as u32 as usize
+    }
+}
 
 const LEAVING_TAINTS: [&str; 3] = [
     "karpenter.sh/disrupted",
@@ -58,9 +70,9 @@ pub struct Node {
     pub(super) spec: NodeSpec,
     /// False while only its pods vouch for it: the two watches run independently.
     pub(super) listed: bool,
+    pub(super) place: Place,
     pub(super) pods: Vec<PodId>,
-    /// The sum over `pods`.
-    pub(super) requested: Resources,
+    pub(super) occupancy: Occupancy,
     /// The ledger's pods for this node, with their expected use.
     pub(super) reserved: Vec<(Uid, Profile)>,
     /// Use that the pods' own readings do not explain, such as system daemons.
@@ -69,6 +81,27 @@ pub struct Node {
     /// Pods that are gone, but may still show in a sample taken before they went.
     pub(super) departures: Vec<Departure>,
     pub(super) load: Profile,
+}
+
+/// What a node's pods add up to, by their specs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Occupancy {
+    requested: Resources,
+    tenanted: bool,
+    anchored: bool,
+    repelling: bool,
+}
+
+impl Occupancy {
+    pub fn with(self, pod: &Template) -> Self {
+        let (mobility, tenant) = (&pod.mobility, !pod.mobility.fixture);
+        Self {
+            requested: self.requested + pod.requests,
+            tenanted: self.tenanted || tenant,
+            anchored: self.anchored || (tenant && mobility.consent.protected_for == Duration::MAX),
+            repelling: self.repelling || !pod.rules.apart.is_empty(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +124,8 @@ impl Node {
             spec: NodeSpec::new(name, Resources::default()),
             listed: false,
             pods: Vec::new(),
-            requested: Resources::default(),
+            place: Place::default(),
+            occupancy: Occupancy::default(),
             reserved: Vec::new(),
             unexplained: None,
             last_sample: None,
@@ -104,12 +138,36 @@ impl Node {
         &self.spec
     }
 
+    pub fn is_listed(&self) -> bool {
+        self.listed
+    }
+
     pub fn pods(&self) -> &[PodId] {
         &self.pods
     }
 
     pub fn requested(&self) -> Resources {
-        self.requested
+        self.occupancy.requested
+    }
+
+    /// Whether it has a pod that keeps a node autoscaler from removing it.
+    pub fn has_tenants(&self) -> bool {
+        self.occupancy.tenanted
+    }
+
+    /// Whether one of those has opted out of moves for good.
+    pub fn is_anchored(&self) -> bool {
+        self.occupancy.anchored
+    }
+
+    /// Whether one of its pods requires others to stay away.
+    pub fn has_repellers(&self) -> bool {
+        self.occupancy.repelling
+    }
+
+    /// Equal for the nodes of one zone.
+    pub fn place(&self) -> Place {
+        self.place
     }
 
     /// Allocatable memory, and CPU in reference cores. Never zero, so that it can divide.

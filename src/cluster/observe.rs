@@ -1,8 +1,11 @@
 //! Folds a round of metrics into the histories of pods, workloads and nodes.
 
+use std::collections::BTreeSet;
+use std::ops::DerefMut;
+
 use super::node::SampleTime;
 use super::pod::Coverage;
-use super::{Cluster, History, NodeId, PodId, Profile, Reading, Timestamp, Usage};
+use super::{Cluster, History, NodeId, PodId, Profile, Reading, Timestamp, Usage, WorkloadId};
 
 /// One poll of the usage source. CPU is in the cores of the node that it was measured on.
 #[derive(Debug, Default)]
@@ -22,44 +25,67 @@ fn is_old_news(stamp: Timestamp, last: Timestamp, now: Timestamp) -> bool {
 impl Cluster {
     /// Returns how many readings were refused as negative, absurd or not numbers.
     pub fn observe(&mut self, sample: &Sample, now: Timestamp) -> usize {
+        Self::observe_in_steps(self, sample, now, |_| {})
+    }
+
+    /// As `observe`, with a `pause` after each pod, workload and node, in which others may use the cluster.
+    pub fn observe_in_steps<C: DerefMut<Target = Self>>(
+        mut cluster: C,
+        sample: &Sample,
+        now: Timestamp,
+        mut pause: impl FnMut(&mut C),
+    ) -> usize {
         let mut refused = 0;
         for &(id, reading) in &sample.pods {
-            match self
-                .pods
-                .get(id)
-                .map(|pod| self.in_reference_cores(pod.node, reading))
-            {
-                Some(Some(reading)) => self.observe_pod(id, reading, now),
-                Some(None) => refused += 1,
-                None => {}
+            if let Some(node) = cluster.pods.get(id).map(|pod| pod.node) {
+                match cluster.in_reference_cores(node, reading) {
+                    Some(reading) => cluster.observe_pod(id, reading, now),
+                    None => refused += 1,
+                }
             }
+            pause(&mut cluster);
         }
+        for id in cluster.workloads.all.keys().collect::<Vec<_>>() {
+            cluster.average_workload(id);
+            pause(&mut cluster);
+        }
+        cluster.workloads.forget_old(now);
+
+        // A node is summed in the step that makes it count as measured.
+        let mut unsampled: BTreeSet<_> = cluster.nodes.keys().collect();
         for &(id, reading) in &sample.nodes {
-            match self
-                .nodes
-                .contains_key(id)
-                .then(|| self.in_reference_cores(id, reading))
-            {
-                Some(Some(reading)) => self.observe_node(id, reading, now),
-                Some(None) => refused += 1,
-                None => {}
+            pause(&mut cluster);
+            if !cluster.nodes.contains_key(id) {
+                continue;
+            }
+            match cluster.in_reference_cores(id, reading) {
+                Some(reading) => cluster.observe_node(id, reading, now),
+                None => refused += 1,
+            }
+            cluster.sum_load(id);
+            unsampled.remove(&id);
+        }
+        for id in unsampled {
+            pause(&mut cluster);
+            if cluster.nodes.contains_key(id) {
+                cluster.sum_load(id);
             }
         }
-        for workload in self.workloads.all.values_mut() {
-            let histories = workload
-                .pods
-                .iter()
-                .filter_map(|&id| self.pods[id].history.as_ref());
-            if let Some(typical) = History::average(histories) {
-                workload.typical = Some(typical);
-            }
-        }
-        self.workloads.forget_old(now);
-        for id in self.nodes.keys().collect::<Vec<_>>() {
-            self.sum_load(id);
-        }
-        self.tick(now);
+        cluster.tick(now);
         refused
+    }
+
+    fn average_workload(&mut self, id: WorkloadId) {
+        let pods = self
+            .workloads
+            .all
+            .get(id)
+            .into_iter()
+            .flat_map(|workload| &workload.pods);
+        let histories = pods.filter_map(|&id| self.pods[id].history.as_ref());
+        if let Some(typical) = History::average(histories) {
+            self.workloads.all[id].typical = Some(typical);
+        }
     }
 
     /// Replaces what is known of pods' use, for the simulator's clairvoyant yardstick.

@@ -153,6 +153,11 @@ impl Pod {
         self.node
     }
 
+    /// True of most replicas of one revision, and never of pods whose templates differ.
+    pub fn shares_template_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.spec.template, &other.spec.template)
+    }
+
     /// Whether it has readings of its own.
     pub fn is_measured(&self) -> bool {
         self.coverage.reading().is_some()

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::events::{Event, events};
 use super::fixture::*;
 use super::*;
 
@@ -212,5 +213,91 @@ proptest! {
         pods.iter().for_each(|pod| f.cluster.remove_pod(&pod.uid, f.now));
         ["a", "b"].iter().for_each(|name| f.cluster.remove_node(name));
         prop_assert_eq!((f.cluster.nodes.len(), f.cluster.workloads.all.len(), f.cluster.reservations()), (0, 0, 0));
+    }
+}
+
+/// Checks the ledger, and every sum and index, against the pods that they are about.
+fn audit(cluster: &Cluster) {
+    let reserved = |id| cluster.nodes[id].reserved.iter();
+    let mut counted = 0;
+    for (id, node) in cluster.nodes.iter() {
+        assert!(
+            node.listed || node.pods.len() + node.reserved.len() > 0,
+            "a node leaked"
+        );
+        assert_eq!(cluster.node_ids[&node.spec.name], id);
+        let pods = || node.pods.iter().map(|&pod| &cluster.pods[pod]);
+        assert!(pods().all(|pod| pod.node == id));
+        let occupancy = pods().fold(node::Occupancy::default(), |sum, pod| {
+            sum.with(&pod.spec.template)
+        });
+        assert_eq!(node.occupancy, occupancy);
+
+        let daemons = node
+            .unexplained
+            .map_or(0.0, |history| history.profile().latest);
+        let parts = pods()
+            .map(|pod| cluster.load_of(pod).latest)
+            .chain(reserved(id).map(|(_, expected)| expected.latest))
+            .chain([daemons]);
+        let parts: Vec<_> = parts.collect();
+        assert!(
+            parts.iter().all(|&cores| cores >= 0.0) && node.load.memory >= 0.0,
+            "{parts:?}"
+        );
+        assert!(
+            (node.load.latest - parts.iter().sum::<f32>()).abs() < 1e-3,
+            "{} is not the sum of {parts:?}",
+            node.load.latest
+        );
+        assert!(
+            reserved(id)
+                .all(|(uid, _)| cluster.ledger.contains_key(uid) && cluster.pod_id(uid).is_none()),
+            "a pod counts twice"
+        );
+        counted += node.pods.len() + node.reserved.len();
+    }
+    assert_eq!(counted, cluster.pods().len() + cluster.reservations());
+
+    let keys = ["w0", "w1"].map(|name| template(name, 0).workload);
+    let replicas = keys.iter().flat_map(|key| cluster.replicas(key).values());
+    assert_eq!(replicas.sum::<u32>() as usize, counted);
+    let everyone = PodTerm {
+        labels: Some(Selector::default()),
+        namespaces: vec!["ns".into()],
+        ..PodTerm::default()
+    };
+    assert_eq!(
+        cluster.pods_matching(&everyone).count(),
+        cluster.pods().len()
+    );
+    for key in &keys {
+        let unbound = &cluster.catalog.unbound;
+        assert_eq!(
+            unbound.any_of(key),
+            unbound.values().any(|pod| pod.workload == *key)
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn the_books_balance_after_every_event_and_end_empty(events in events()) {
+        let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
+        for event in &events {
+            event.happen(&mut f);
+            audit(&f.cluster);
+        }
+        let (snapshot, as_it_was) = (f.cluster.clone(), format!("{:?}", f.cluster));
+        f.wait(60);
+        prop_assert_eq!(f.cluster.reservations(), 0);
+
+        Event::endings().for_each(|event| event.happen(&mut f));
+        let cluster = &f.cluster;
+        let left = [cluster.nodes.len(), cluster.node_ids.len(), cluster.pod_ids.values().count(), cluster.pods_by_name.values().count(), cluster.catalog.unbound.values().count(), cluster.workloads.entries()];
+        prop_assert_eq!(left, [0; 6]);
+        prop_assert!(format!("{snapshot:?}") == as_it_was, "a clone changed");
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
 
-use super::{History, NodeId, ObjectName, Peer, PodId, Template, Timestamp, WorkloadKey};
+use super::{
+    History, Map, Name, NodeId, ObjectName, Peer, PodId, Slab, Template, Timestamp, WorkloadKey,
+};
 
 slotmap::new_key_type! { pub struct WorkloadId; }
 
@@ -46,20 +47,27 @@ pub struct Peers {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Workloads {
-    pub all: SlotMap<WorkloadId, Workload>,
-    by_key: FxHashMap<WorkloadKey, WorkloadId>,
-    by_alias: FxHashMap<ObjectName, Vec<WorkloadId>>,
+    pub all: Slab<WorkloadId, Workload>,
+    by_key: Map<WorkloadKey, WorkloadId>,
+    by_namespace: Map<Name, Vec<WorkloadId>>,
+    by_alias: Map<ObjectName, Vec<WorkloadId>>,
     /// Who names an alias in `talks_to`, and with what traffic.
-    callers: FxHashMap<ObjectName, Vec<(WorkloadId, f32)>>,
+    callers: Map<ObjectName, Vec<(WorkloadId, f32)>>,
+    declared_peers: usize,
     declared_traffic: f64,
     /// Each flow, under both of its ends.
-    flows: FxHashMap<ObjectName, Vec<Peer>>,
+    flows: Arc<FxHashMap<ObjectName, Vec<Peer>>>,
     measured_traffic: f64,
 }
 
 impl Workloads {
     pub fn get(&self, key: &WorkloadKey) -> Option<&Workload> {
         self.by_key.get(key).map(|&id| &self.all[id])
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Workload> + use<'_> {
+        let ids = self.by_namespace.get(namespace).into_iter().flatten();
+        ids.map(|&id| &self.all[id])
     }
 
     /// Counts one more replica on `node`, and swaps `template` for the shared copy if they are equal.
@@ -82,6 +90,11 @@ impl Workloads {
                     typical: None,
                     empty_since: None,
                 });
+                let namespace = template.workload.name.namespace();
+                self.by_namespace
+                    .entry(namespace.into())
+                    .or_default()
+                    .push(id);
                 self.index(id)
             }
         };
@@ -119,15 +132,16 @@ impl Workloads {
     }
 
     pub fn set_flows(&mut self, flows: Vec<Flow>) {
-        self.flows.clear();
+        let mut by_end = FxHashMap::<_, Vec<_>>::default();
         self.measured_traffic = flows.iter().map(|flow| f64::from(flow.to.traffic)).sum();
         for Flow { from, to } in flows {
-            self.flows.entry(to.name.clone()).or_default().push(Peer {
+            by_end.entry(to.name.clone()).or_default().push(Peer {
                 name: from.clone(),
                 traffic: to.traffic,
             });
-            self.flows.entry(from).or_default().push(to);
+            by_end.entry(from).or_default().push(to);
         }
+        self.flows = Arc::new(by_end);
     }
 
     pub fn locations(&self, key: &WorkloadKey) -> &BTreeMap<NodeId, u32> {
@@ -160,7 +174,7 @@ impl Workloads {
                 peer.traffic,
             );
         }
-        if !self.callers.is_empty() {
+        if self.declared_peers > 0 {
             for &(caller, amount) in template
                 .aliases()
                 .iter()
@@ -184,8 +198,21 @@ impl Workloads {
         peers
     }
 
+    /// Of workloads, and of every index of them.
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.all.len()
+            + self.by_key.values().count()
+            + self.by_namespace.values().count()
+            + self.by_alias.values().count()
+            + self.callers.values().count()
+            + self.declared_peers
+    }
+
     fn remove(&mut self, id: WorkloadId) {
         self.unindex(id);
+        let namespace = self.all[id].template.workload.name.namespace().into();
+        prune(&mut self.by_namespace, &namespace, |&listed| listed != id);
         self.all.remove(id);
     }
 
@@ -200,6 +227,7 @@ impl Workloads {
                 .entry(peer.name.clone())
                 .or_default()
                 .push((id, peer.traffic));
+            self.declared_peers += 1;
             self.declared_traffic += f64::from(peer.traffic);
         }
         id
@@ -213,14 +241,15 @@ impl Workloads {
         }
         for peer in &template.talks_to {
             prune(&mut self.callers, &peer.name, |&(listed, _)| listed != id);
+            self.declared_peers -= 1;
             self.declared_traffic -= f64::from(peer.traffic);
         }
     }
 }
 
-fn prune<T>(
-    index: &mut FxHashMap<ObjectName, Vec<T>>,
-    key: &ObjectName,
+fn prune<K: Clone + Eq + std::hash::Hash, T: Clone>(
+    index: &mut Map<K, Vec<T>>,
+    key: &K,
     keep: impl FnMut(&T) -> bool,
 ) {
     if let Some(entries) = index.get_mut(key) {

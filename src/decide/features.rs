@@ -6,7 +6,7 @@
 
 use super::objective::IMBALANCE_COST;
 use super::value::{NodeState, Surroundings};
-use crate::cluster::Profile;
+use crate::cluster::{Moments, Profile};
 
 pub const SCHEMA_VERSION: u32 = 2;
 pub const FEATURE_COUNT: usize = 18;
@@ -22,6 +22,14 @@ const TURBULENT_JITTER: f32 = 0.001;
 const MOVABLE_GAP: f32 = 0.15;
 
 pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
+    encode_with(node, node.load.moments(), surroundings)
+}
+
+pub(super) fn encode_with(
+    node: &NodeState,
+    moments: Moments,
+    surroundings: &Surroundings,
+) -> Features {
     let (load, cluster) = (&node.load, &surroundings.per_core);
     let per_core = 1.0 / node.capacity.cpu;
     let above_cluster = |part: fn(&Profile) -> f32| part(load) * per_core - part(cluster);
@@ -29,7 +37,7 @@ pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
     // How the gap would change if use went where each of these points.
     let rebound = above_cluster(|load| load.rebound);
     let hour = above_cluster(|load| load.mean_1h) - gap;
-    let day = above_cluster(Profile::mean_1d) - gap;
+    let day = moments.mean_1d * per_core - surroundings.per_core_1d - gap;
     let peak = above_cluster(|load| load.peak) - gap;
 
     let hours = load.hourly.iter().zip(&cluster.hourly);
@@ -38,7 +46,7 @@ pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
     let [jitter, swing] =
         [load.jitter, load.swing].map(|variance| variance.max(0.0) * per_core.powi(2));
     // The analytic cost has this variance in it, and the network may take it out again.
-    let variance = (load.daily_variance() + load.short_variance()) * per_core.powi(2);
+    let variance = moments.variance * per_core.powi(2);
 
     let latest = node.cpu();
     let added_risk = |mean, variance| overload(mean, variance) - overload(latest, 0.0);
@@ -59,7 +67,7 @@ pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
         IMBALANCE_COST * variance,
         added_risk(latest, variance),
         added_risk(latest + load.rebound * per_core, 2.0 * jitter),
-        added_risk(load.mean_1d() * per_core, swing / 4.0),
+        added_risk(moments.mean_1d * per_core, swing / 4.0),
         IMBALANCE_COST * gap.powi(2),
         IMBALANCE_COST
             * 2.0

@@ -1,12 +1,14 @@
 //! Decisions, as pure functions of a `Cluster`. The server and the simulator both run this code.
 
 pub mod features;
+mod memo;
 pub mod objective;
 mod pack;
 pub mod place;
 mod preference;
 pub mod price;
 pub mod rebalance;
+pub mod shortlist;
 #[cfg(test)]
 mod tests;
 pub mod value;

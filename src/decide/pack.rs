@@ -2,14 +2,12 @@
 //!
 //! The emptiest nodes are chosen, and then only get emptier, so the choice holds without being stored.
 
-use std::time::Duration;
-
 use slotmap::SecondaryMap;
 
 use super::objective::Objective;
 use super::place::Settings;
 use super::value::Surroundings;
-use crate::cluster::{Cluster, Node, NodeId, Pod, Resources, Timestamp, Usage};
+use crate::cluster::{Cluster, Node, NodeId, Resources, Timestamp, Usage};
 
 /// Pods do not pack perfectly, and a move needs room for its replacement.
 const MOST_REQUESTED: f32 = 0.85;
@@ -37,7 +35,7 @@ impl Spare {
             node.spec().schedulable && !node.spec().is_leaving() && cluster.is_measured(node, now)
         };
         let mut nodes: Vec<_> = cluster.nodes().filter(|(_, node)| usable(node)).collect();
-        nodes.sort_by_key(|&(id, node)| (node.pods().len(), id));
+        nodes.sort_by_cached_key(|&(id, node)| (node.pods().len(), id));
 
         let (mut capacity, mut allocatable) = (Usage::default(), Resources::default());
         for (_, node) in &nodes {
@@ -56,18 +54,12 @@ impl Spare {
                 capacity.saturating_sub(node.capacity()),
                 allocatable - node.spec().allocatable,
             );
-            let slack = if tenants(cluster, node).next().is_none() {
-                HYSTERESIS
-            } else {
-                1.0
-            };
+            let slack = if node.has_tenants() { 1.0 } else { HYSTERESIS };
             let suffices = busiest < slack * settings.pack_to.get() * left.cpu
                 && load.memory < slack * MOST_MEMORY * settings.memory_ceiling.get() * left.memory
                 && requested.cpu < slack * MOST_REQUESTED * Usage::from(room).cpu
                 && requested.memory < slack * MOST_REQUESTED * Usage::from(room).memory;
-            let anchored =
-                |pod: &Pod| pod.spec().template.mobility.consent.protected_for == Duration::MAX;
-            if suffices && !node.spec().do_not_disrupt && !tenants(cluster, node).any(anchored) {
+            if suffices && !node.spec().do_not_disrupt && !node.is_anchored() {
                 (capacity, allocatable) = (left, room);
                 chosen.push(id);
             }
@@ -91,10 +83,10 @@ impl Spare {
     /// Compares nodes with what the load will be once the spare ones are empty.
     pub fn set_aside(&self, mut surroundings: Surroundings) -> Surroundings {
         if !self.nodes.is_empty() {
-            let spread = surroundings.per_core;
-            surroundings
-                .per_core
-                .add_scaled(&spread, self.share / (1.0 - self.share));
+            let mut per_core = surroundings.per_core;
+            per_core.add_scaled(&surroundings.per_core, self.share / (1.0 - self.share));
+            surroundings =
+                Surroundings::new(per_core, surroundings.mean_capacity, surroundings.now);
         }
         surroundings
     }
@@ -103,10 +95,4 @@ impl Spare {
     pub fn worth_of_leaving(node: &Node) -> f32 {
         EMPTY_NODE_WORTH / node.pods().len().max(1) as f32
     }
-}
-
-/// The pods that keep a node autoscaler from removing the node.
-pub fn tenants<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator<Item = &'a Pod> {
-    let pods = node.pods().iter().map(|&id| cluster.pod(id));
-    pods.filter(|pod| !pod.spec().template.mobility.fixture)
 }

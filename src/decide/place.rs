@@ -9,7 +9,7 @@ use super::pack::Spare;
 use super::preference;
 use super::price::{self, Company};
 use super::value::{NodeState, Policy, Surroundings, Valuer};
-use crate::cluster::{Cluster, Expected, NodeId, Template, Timestamp};
+use crate::cluster::{Cluster, Expected, NodeId, Profile, Template, Timestamp, Usage};
 
 /// The top of the extender protocol's scale.
 pub const TOP_SCORE: u8 = 10;
@@ -58,6 +58,8 @@ pub struct Settings {
     pub replica_spread: Fraction,
     /// Under `Objective::Pack`, the CPU use to fill nodes to in the day's busiest hour.
     pub pack_to: Fraction,
+    /// How many of the best nodes a long reply names. 0 names them all.
+    pub shortlist: usize,
     /// A key of its own in the config file, since the rebalancer shares it.
     #[serde(skip)]
     pub objective: Objective,
@@ -71,6 +73,7 @@ impl Default for Settings {
             locality: Fraction(0.1),
             replica_spread: Fraction(0.25),
             pack_to: Fraction(0.65),
+            shortlist: 16,
             objective: Objective::default(),
         }
     }
@@ -78,12 +81,19 @@ impl Default for Settings {
 
 impl Settings {
     pub fn overload(&self, node: &NodeState) -> Option<Overload> {
-        if node.memory() > self.memory_ceiling.0 {
+        self.past_ceiling(Usage {
+            cpu: node.cpu(),
+            memory: node.memory(),
+        })
+    }
+
+    fn past_ceiling(&self, fullness: Usage) -> Option<Overload> {
+        if fullness.memory > self.memory_ceiling.0 {
             Some(Overload {
                 resource: "memory",
                 ceiling: self.memory_ceiling,
             })
-        } else if node.cpu() > self.cpu_ceiling.0 {
+        } else if fullness.cpu > self.cpu_ceiling.0 {
             Some(Overload {
                 resource: "CPU",
                 ceiling: self.cpu_ceiling,
@@ -167,7 +177,7 @@ impl Offer<'_> {
                 if !self.is_measured(id) {
                     return None;
                 }
-                let overload = self.settings.overload(&self.state(id).with(&expected));
+                let overload = self.settings.past_ceiling(self.fullness(id, &expected));
                 refuge |= favourite && overload.is_none();
                 overload
             });
@@ -183,31 +193,8 @@ impl Offer<'_> {
             return None;
         }
         let expected = self.cluster.expected_use(self.pod);
-        let mut candidates = Vec::with_capacity(self.nodes.len());
-        let states = self
-            .nodes
-            .iter()
-            .zip(self.favourites())
-            .flat_map(|(&node, favourite)| {
-                let without = self.state(node);
-                let with = without.with(&expected.profile);
-                let (measured, overloaded) = (
-                    self.is_measured(node),
-                    self.settings.overload(&with).is_some(),
-                );
-                candidates.push(Candidate {
-                    node,
-                    score: 0,
-                    q: 0.0,
-                    cpu: with.cpu(),
-                    memory: with.memory(),
-                    measured,
-                    overloaded,
-                    favourite,
-                });
-                [without, with]
-            });
-        let (costs, policy) = valuer.costs(states, &surroundings);
+        let states = self.nodes.iter().map(|&id| (id, self.state(id)));
+        let (costs, policy) = valuer.costs_around(&expected.profile, states, &surroundings);
 
         let full_load = price::cost_of_full_load(&expected.profile, &surroundings);
         let peers = self.cluster.peers(self.pod);
@@ -219,12 +206,22 @@ impl Offer<'_> {
             &valuer.weights(),
             self.settings,
         );
-        for (candidate, cost) in candidates.iter_mut().zip(costs.chunks_exact(2)) {
-            candidate.q = cost[0]
-                - cost[1]
-                - company.cost(candidate.node)
-                - spare.reluctance(candidate.node) * full_load;
-        }
+        let offered = self.nodes.iter().zip(self.favourites()).zip(costs);
+        let mut candidates: Vec<_> = offered
+            .map(|((&node, favourite), [without, with])| {
+                let fullness = self.fullness(node, &expected.profile);
+                Candidate {
+                    node,
+                    score: 0,
+                    q: without - with - company.cost(node) - spare.reluctance(node) * full_load,
+                    cpu: fullness.cpu,
+                    memory: fullness.memory,
+                    measured: self.is_measured(node),
+                    overloaded: self.settings.past_ceiling(fullness).is_some(),
+                    favourite,
+                }
+            })
+            .collect();
 
         // Preferences about other pods are not evaluated here, so any node might be the preferred one.
         let top = if self.pod.rules.prefers_by_pods() {
@@ -255,6 +252,22 @@ impl Offer<'_> {
 
     fn state(&self, id: NodeId) -> NodeState {
         NodeState::of(self.cluster, self.cluster.node(id), self.now)
+    }
+
+    /// The parts of a node that would be in use with the pod, without adding up a whole profile.
+    fn fullness(&self, id: NodeId, pod: &Profile) -> Usage {
+        let node = self.cluster.node(id);
+        let mut used = if self.is_measured(id) {
+            node.load().usage()
+        } else {
+            self.cluster.assumed_load(node).usage()
+        };
+        used += pod.usage();
+        let capacity = node.capacity();
+        Usage {
+            cpu: used.cpu / capacity.cpu,
+            memory: used.memory / capacity.memory,
+        }
     }
 
     fn is_measured(&self, id: NodeId) -> bool {

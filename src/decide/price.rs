@@ -25,8 +25,7 @@ pub fn cost_of_full_load(pod: &Profile, surroundings: &Surroundings) -> f32 {
 pub struct Company<'a> {
     distances: Distances<'a>,
     replicas: &'a BTreeMap<NodeId, u32>,
-    cost_per_ms: f32,
-    remoteness_cost: f32,
+    locality: Locality,
     cost_per_replica: f32,
 }
 
@@ -43,11 +42,7 @@ impl<'a> Company<'a> {
         Self {
             distances: cluster.distances(peers),
             replicas,
-            cost_per_ms: DISTANCE_OUTLASTS_LOAD
-                * weights.round_trip_cost(1.0)
-                * peers.cluster_share
-                * cluster.totals().nodes as f32,
-            remoteness_cost: settings.locality.get() * full_load,
+            locality: Locality::new(cluster, peers, full_load, weights, settings),
             cost_per_replica: settings.replica_spread.get() * full_load
                 / replicas.values().sum::<u32>().max(1) as f32,
         }
@@ -65,7 +60,34 @@ impl<'a> Company<'a> {
     }
 
     pub fn remoteness(&self, node: NodeId) -> f32 {
-        let millis = self.distances.from(node);
+        self.locality.cost(self.distances.from(node))
+    }
+}
+
+/// What distance from its peers costs one pod.
+pub struct Locality {
+    cost_per_ms: f32,
+    remoteness_cost: f32,
+}
+
+impl Locality {
+    pub fn new(
+        cluster: &Cluster,
+        peers: &Peers,
+        full_load: f32,
+        weights: &Weights,
+        settings: &Settings,
+    ) -> Self {
+        Self {
+            cost_per_ms: DISTANCE_OUTLASTS_LOAD
+                * weights.round_trip_cost(1.0)
+                * peers.cluster_share
+                * cluster.totals().nodes as f32,
+            remoteness_cost: settings.locality.get() * full_load,
+        }
+    }
+
+    pub fn cost(&self, millis: f32) -> f32 {
         // The objective's own term hardly notices a zone's millisecond; the second one does.
         self.cost_per_ms * millis + self.remoteness_cost * millis / (millis + NEARBY_MS)
     }

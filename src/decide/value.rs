@@ -1,8 +1,9 @@
 //! The value of a node: an analytic cost, corrected by a learned residual.
 
 use super::features::{self, Features};
+use super::memo::Memo;
 use super::objective::Weights;
-use crate::cluster::{Cluster, Node, Profile, Timestamp, Usage};
+use crate::cluster::{Cluster, Moments, Node, NodeId, Profile, Timestamp, Usage};
 
 /// Scores node states, one row each, in one call.
 pub trait ValueModel: Send {
@@ -20,7 +21,7 @@ pub trait ValueModel: Send {
 pub struct ModelError(pub String);
 
 /// A node as it is, or as it would be.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NodeState {
     pub load: Profile,
     pub capacity: Usage,
@@ -62,22 +63,29 @@ impl NodeState {
 pub struct Surroundings {
     /// The cluster's load on one core.
     pub per_core: Profile,
+    /// Its mean over a day.
+    pub(super) per_core_1d: f32,
     pub mean_capacity: Usage,
     pub now: Timestamp,
 }
 
 impl Surroundings {
+    pub(super) fn new(per_core: Profile, mean_capacity: Usage, now: Timestamp) -> Self {
+        Self {
+            per_core_1d: per_core.mean_1d(),
+            per_core,
+            mean_capacity,
+            now,
+        }
+    }
+
     /// `None` while no node has fresh metrics.
     pub fn of(cluster: &Cluster, now: Timestamp) -> Option<Self> {
         let totals = cluster.totals();
         (totals.nodes > 0).then(|| {
             let mut per_core = Profile::default();
             per_core.add_scaled(&totals.load, 1.0 / totals.capacity.cpu);
-            Self {
-                per_core,
-                mean_capacity: totals.mean_capacity(),
-                now,
-            }
+            Self::new(per_core, totals.mean_capacity(), now)
         })
     }
 }
@@ -123,6 +131,21 @@ impl Outlook {
         surroundings: &Surroundings,
         weights: &Weights,
     ) -> f32 {
+        self.weighted_cost_with(node, node.load.moments(), surroundings, weights)
+    }
+
+    /// The objective's expected value for one core of the node.
+    pub fn cost(self, node: &NodeState, surroundings: &Surroundings, weights: &Weights) -> f32 {
+        self.cost_with(node, node.load.moments(), surroundings, weights)
+    }
+
+    fn weighted_cost_with(
+        self,
+        node: &NodeState,
+        moments: Moments,
+        surroundings: &Surroundings,
+        weights: &Weights,
+    ) -> f32 {
         let (load, mean) = (&node.load, surroundings.mean_capacity);
         let expected = load
             .memory
@@ -132,16 +155,21 @@ impl Outlook {
         let lasting = load.memory.min(load.memory_1h) / node.capacity.memory;
         let memory_cost = MEMORY_COST * expected.powi(2)
             + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2);
-        node.capacity.cpu / mean.cpu * self.cost(node, surroundings, weights)
+        node.capacity.cpu / mean.cpu * self.cost_with(node, moments, surroundings, weights)
             + node.capacity.memory / mean.memory * memory_cost
     }
 
-    /// The objective's expected value for one core of the node.
-    pub fn cost(self, node: &NodeState, surroundings: &Surroundings, weights: &Weights) -> f32 {
+    fn cost_with(
+        self,
+        node: &NodeState,
+        moments: Moments,
+        surroundings: &Surroundings,
+        weights: &Weights,
+    ) -> f32 {
         let (load, cluster) = (&node.load, &surroundings.per_core);
         match self {
             Self::Latest { variance_weight } => {
-                let variance = variance_weight * (load.daily_variance() + load.short_variance());
+                let variance = variance_weight * moments.variance;
                 weights.expected_node_cost(
                     node.cpu(),
                     variance.sqrt() / node.capacity.cpu,
@@ -162,6 +190,7 @@ impl Outlook {
 pub struct Valuer {
     outlook: Outlook,
     model: Option<Box<dyn ValueModel>>,
+    memo: Memo,
 }
 
 impl Valuer {
@@ -172,14 +201,14 @@ impl Valuer {
     pub fn with_outlook(outlook: Outlook) -> Self {
         Self {
             outlook,
-            model: None,
+            ..Self::default()
         }
     }
 
     pub fn learned(model: impl ValueModel + 'static) -> Self {
         Self {
-            outlook: Outlook::default(),
             model: Some(Box::new(model)),
+            ..Self::default()
         }
     }
 
@@ -188,6 +217,28 @@ impl Valuer {
             .as_ref()
             .map(|model| model.weights())
             .unwrap_or_default()
+    }
+
+    /// Each node's cost without the pod and with it. Only those that have changed are worked out again.
+    pub fn costs_around(
+        &mut self,
+        pod: &Profile,
+        nodes: impl Iterator<Item = (NodeId, NodeState)> + Clone,
+        surroundings: &Surroundings,
+    ) -> (Vec<[f32; 2]>, Policy) {
+        let mut memo = std::mem::take(&mut self.memo);
+        let missing = memo.missing(pod, nodes.clone(), surroundings);
+        let (costs, policy) = self.costs(memo.states(&missing), surroundings);
+        if let Policy::Fallback(_) = policy {
+            // Learned and analytic costs must not be compared, so the memo is dropped.
+            let weights = self.weights();
+            let cost = |state| self.outlook.weighted_cost(&state, surroundings, &weights);
+            let costs = nodes.map(|(_, state)| [state, state.with(pod)].map(cost));
+            return (costs.collect(), policy);
+        }
+        let costs = memo.complete(missing, costs);
+        self.memo = memo;
+        (costs, policy)
     }
 
     /// The weighted cost of each state, with the model's residual.
@@ -204,13 +255,17 @@ impl Valuer {
             Vec::with_capacity(count),
             Vec::with_capacity(count),
         );
-        for state in states {
-            costs.push(self.outlook.weighted_cost(&state, surroundings, &weights));
+        states.for_each(|state| {
+            let moments = state.load.moments();
+            costs.push(
+                self.outlook
+                    .weighted_cost_with(&state, moments, surroundings, &weights),
+            );
             if self.model.is_some() {
                 sizes.push(state.capacity.cpu / mean.cpu);
-                rows.push(features::encode(&state, surroundings));
+                rows.push(features::encode_with(&state, moments, surroundings));
             }
-        }
+        });
         let Some(model) = &mut self.model else {
             return (costs, Policy::Analytic);
         };

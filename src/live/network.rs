@@ -71,7 +71,7 @@ async fn update_round_trips(
     let series = prometheus
         .query(&settings.latency_query, When::At(now()))
         .await?;
-    let nodes = NodeFinder::new(&state.cluster());
+    let nodes = NodeFinder::new(&state.snapshot());
     let round_trip = |series: &Series| {
         Some(RoundTrip {
             from: nodes.find(series.label(&settings.from_label)?)?,

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::config::Config;
-use super::extender::Extender;
+use super::extender::{Extender, Threads};
 use super::insight::Insight;
 use super::lease::Election;
 use super::port::Port;
@@ -108,7 +108,11 @@ impl Server {
 
         info!(extender = %self.extender.address()?, admin = %self.admin.address()?, "serving");
         let (mut callers, draining) = (JoinSet::new(), CancellationToken::new());
-        callers.spawn(self.extender.serve(extender.routes(), draining.clone()));
+        let threads = Threads::start()?;
+        callers.spawn_on(
+            self.extender.serve(extender.routes(), draining.clone()),
+            threads.handle(),
+        );
         if let (Some(port), Some(scheduler)) = (self.webhook, &config.second_scheduler) {
             let own_namespace = client.default_namespace().to_owned();
             let webhook = Webhook {

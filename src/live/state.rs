@@ -47,6 +47,11 @@ impl State {
         self.cluster.lock()
     }
 
+    /// For work that takes long, or changes things only to suppose them. Taking it costs next to nothing.
+    pub fn snapshot(&self) -> Cluster {
+        self.cluster().clone()
+    }
+
     /// Counts a request to a metric source, and logs and keeps why it failed.
     pub fn note_poll<T>(&self, subject: &'static str, result: anyhow::Result<T>) -> Option<T> {
         let outcome = if result.is_ok() { "ok" } else { "failed" };

@@ -19,7 +19,7 @@ use tracing::warn;
 use super::convert;
 use super::state::{State, now};
 use super::telemetry::Complaint;
-use crate::cluster::{ObjectName, Uid, Unbound};
+use crate::cluster::{ObjectName, PodSpec, Uid, Unbound};
 
 /// Resolves once nodes and pods have their first full list.
 pub type Synced = Shared<BoxFuture<'static, ()>>;
@@ -129,21 +129,21 @@ fn describe(error: watcher::Error) -> String {
 /// The objects seen so far, to find those that were deleted while the watch was down.
 #[derive(Default)]
 struct Known {
-    current: FxHashMap<ObjectName, Uid>,
-    /// Known before a relist, and not yet seen in it.
-    unconfirmed: FxHashMap<ObjectName, Uid>,
+    /// Each with the list that was last begun when it was seen.
+    objects: FxHashMap<ObjectName, (Uid, u32)>,
+    lists: u32,
 }
 
 impl Known {
     fn changes<K: Resource>(&mut self, event: Event<K>) -> Vec<Change<K>> {
-        let gone = |(name, uid)| Change {
+        let gone = |(name, (uid, _))| Change {
             name,
             uid,
             object: None,
         };
         match event {
             Event::Init => {
-                self.unconfirmed.extend(self.current.drain());
+                self.lists += 1;
                 Vec::new()
             }
             Event::InitApply(object) | Event::Apply(object) => {
@@ -151,30 +151,27 @@ impl Known {
                     convert::object_name(object.meta()),
                     convert::uid(object.meta()),
                 );
-                let before = self
-                    .current
-                    .insert(name.clone(), uid.clone())
-                    .or(self.unconfirmed.remove(&name));
-                let namesake = before
-                    .filter(|before| *before != uid)
-                    .map(|before| gone((name.clone(), before)));
+                let (name, uid, namesake) = match self.objects.remove_entry(&name) {
+                    // The strings first seen are those that the cluster shares.
+                    Some((name, (known, _))) if known == uid => (name, known, None),
+                    other => (name, uid, other.map(gone)),
+                };
+                self.objects.insert(name.clone(), (uid.clone(), self.lists));
+                let object = Some(object);
                 namesake
                     .into_iter()
-                    .chain([Change {
-                        name,
-                        uid,
-                        object: Some(object),
-                    }])
+                    .chain([Change { name, uid, object }])
                     .collect()
             }
             Event::Delete(object) => self
-                .current
+                .objects
                 .remove_entry(&convert::object_name(object.meta()))
                 .map(gone)
                 .into_iter()
                 .collect(),
-            Event::InitDone => std::mem::take(&mut self.unconfirmed)
-                .into_iter()
+            Event::InitDone => self
+                .objects
+                .extract_if(|_, (_, seen)| *seen != self.lists)
                 .map(gone)
                 .collect(),
         }
@@ -189,13 +186,17 @@ fn apply_node(state: &State, change: Change<Node>) -> Result<()> {
     Ok(())
 }
 
-fn apply_pod(state: &State, change: Change<Pod>) -> Result<()> {
-    let Some(pod) = change.object else {
+fn apply_pod(state: &State, change: Change<convert::LeanPod>) -> Result<()> {
+    let Some(pod) = change.object.map(Pod::from) else {
         state.cluster().remove_pod(&change.uid, now());
         return Ok(());
     };
     if let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
-        let spec = convert::pod(&pod)?;
+        let spec = PodSpec {
+            name: change.name,
+            uid: change.uid,
+            ..convert::pod(&pod)?
+        };
         state.cluster().apply_pod(spec, node, now());
     } else {
         let scheduler = pod

@@ -11,6 +11,7 @@ use super::{Process, Sandbox, tools};
 
 const DEFAULT_SCHEDULER: &str = include_str!("../../scheduler-config/default-scheduler.yaml");
 const SECOND_SCHEDULER: &str = include_str!("../../scheduler-config/second-scheduler.yaml");
+const PRIORITIZE_ONLY: &str = include_str!("../../scheduler-config/prioritize-only.yaml");
 const STOCK_SCHEDULER: &str = "\
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
@@ -52,6 +53,14 @@ impl SchedulerSpec {
     pub fn second_scheduler(extender: SocketAddr) -> Self {
         Self {
             template: SECOND_SCHEDULER,
+            ..Self::default_scheduler(extender)
+        }
+    }
+
+    /// `scheduler-config/prioritize-only.yaml`.
+    pub fn prioritize_only(extender: SocketAddr) -> Self {
+        Self {
+            template: PRIORITIZE_ONLY,
             ..Self::default_scheduler(extender)
         }
     }

@@ -19,6 +19,7 @@ use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::record::{Record, Verdict};
 use crate::decide::rebalance::settings::{Allow, Limits, Settings};
 use crate::decide::rebalance::steer;
+use crate::decide::shortlist;
 use crate::decide::value::{self, NodeState, Surroundings, Valuer};
 
 /// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
@@ -178,7 +179,12 @@ impl Controller {
 
     /// The extender's answer: a score from 0 to 10 for each offered node.
     pub fn prioritize(&mut self, pod: usize, nodes: &[usize]) -> Vec<u8> {
-        let Some(ranking) = self.with_offer(pod, nodes, |offer, valuer| offer.rank(valuer)) else {
+        let ranking = self.with_offer(pod, nodes, |offer, valuer| {
+            let mut ranking = offer.rank(valuer)?;
+            offer.shorten(&mut ranking);
+            Some(ranking)
+        });
+        let Some(ranking) = ranking else {
             return vec![0; nodes.len()];
         };
         self.fallbacks += usize::from(matches!(ranking.policy, value::Policy::Fallback(_)));
@@ -329,11 +335,15 @@ impl Policy for Controller {
             .steering
             .get(&pod)
             .map(|&ends| (self.new_spec(pod), ends));
-        let kept = self.with_offer(pod, nodes, |offer, _| match steered {
+        let kept = self.with_offer(pod, nodes, |offer, valuer| match steered {
             Some((spec, (source, target))) => {
                 steer::narrow(&offer, &spec, Some(source), Some(target))
             }
-            None => offer.filter().iter().map(Option::is_none).collect(),
+            None => offer
+                .sift(valuer)
+                .into_iter()
+                .map(shortlist::Verdict::passes)
+                .collect(),
         });
         nodes
             .iter()

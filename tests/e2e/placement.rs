@@ -200,3 +200,50 @@ async fn peers_attract_at_equal_load_and_a_pods_own_preferences_beat_load() -> R
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn short_replies_lead_the_scheduler_to_the_cool_nodes_with_three_verbs_or_one() -> Result<()>
+{
+    // Up to 200 nodes, the scheduler offers only 100.
+    let names: Vec<_> = (0..240).map(|index| format!("node-{index}")).collect();
+    let is_cool = |name: &String| name.ends_with('7');
+    let loads = names
+        .iter()
+        .map(|name| (&**name, if is_cool(name) { 1.0 } else { 4.0 }));
+    let settings = "{usage: {interval: 1s}, placement: {shortlist: 4}}";
+    let mut stage = Stage::start(cluster(&loads.collect::<Vec<_>>()).await?, settings).await?;
+
+    let placed = stage.deploy(small("three-verbs"), 10).await?;
+    assert!(placed.keys().all(is_cool), "{placed:?}");
+    for decision in stage.decisions("three-verbs").await? {
+        assert!(decision.contains(" candidates=4 "), "{decision}");
+    }
+
+    let one_verb = SchedulerSpec::prioritize_only(stage.trimtab.extender_addr());
+    stage.switch_scheduler(one_verb).await?;
+    let placed = stage.deploy(small("one-verb"), 10).await?;
+    assert!(placed.keys().all(is_cool), "{placed:?}");
+    assert_eq!(stage.decisions("one-verb").await?, [""; 10]);
+
+    let all: Vec<_> = names.iter().map(String::as_str).collect();
+    assert_eq!(
+        scores(&stage.trimtab, &small("asked"), &all).await?.len(),
+        4
+    );
+    assert_eq!(
+        scores(&stage.trimtab, &small("asked"), &all[..100])
+            .await?
+            .len(),
+        100
+    );
+
+    // A node that the watch has not shown yet cannot be judged, so it stays in the running.
+    let offered = [&all[..], &["new"]].concat();
+    let body = json!({"Pod": small("asked").pod()?, "NodeNames": offered});
+    let (_, reply) = post(&stage.trimtab, "filter", body.to_string()).await?;
+    assert_eq!(
+        (&reply["NodeNames"][4], &reply["FailedAndUnresolvableNodes"]),
+        (&json!("new"), &json!({}))
+    );
+    Ok(())
+}

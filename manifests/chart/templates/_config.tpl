@@ -57,9 +57,13 @@ extenders:
 {{- else }}
   - urlPrefix: http://127.0.0.1:{{ .Values.ports.extender }}
 {{- end }}
+{{- if .Values.prioritizeOnly }}
+    prioritizeVerb: prioritize
+{{- else }}
     filterVerb: filter
     prioritizeVerb: prioritize
     bindVerb: bind
+{{- end }}
     weight: 4
     nodeCacheCapable: true
     ignorable: true

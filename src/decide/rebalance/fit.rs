@@ -8,8 +8,7 @@ use rustc_hash::FxHashMap;
 use super::gate::Strategy;
 use super::refusal::Refusal;
 use crate::cluster::{
-    Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, PodTerm, Resources,
-    Rules, Spread,
+    Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, PodTerm, Rules, Spread,
 };
 use crate::decide::preference;
 
@@ -54,10 +53,12 @@ pub struct Fit<'a> {
 
 /// The pods that require others to stay away. Few do, and every `Fit` has to ask them all.
 pub fn repellers(cluster: &Cluster) -> impl Iterator<Item = PodId> {
-    cluster
-        .pods()
-        .filter(|(_, pod)| !pod.spec().template.rules.apart.is_empty())
-        .map(|(id, _)| id)
+    let nodes = cluster
+        .nodes_with_pods()
+        .filter(|node| node.has_repellers());
+    nodes
+        .flat_map(|node| node.pods().iter().copied())
+        .filter(|&id| !cluster.pod(id).spec().template.rules.apart.is_empty())
 }
 
 impl<'a> Fit<'a> {
@@ -69,7 +70,6 @@ impl<'a> Fit<'a> {
     ) -> Result<Self, Refusal> {
         let (pod, catalog) = (running.spec(), &cluster.catalog);
         let rules = &pod.template.rules;
-        let everyone = || cluster.pods().map(|(_, other)| other);
 
         let near = rules.near.iter().map(|term| {
             // The scheduler counts only pods that satisfy all the terms at once.
@@ -82,15 +82,16 @@ impl<'a> Fit<'a> {
                         .iter()
                         .all(|term| catalog.term_matches(term, other))
             };
-            Domains::count(cluster, &term.topology_key, everyone().filter(attracts))
-        });
-        let repelled = rules.apart.iter().map(|term| {
             Domains::count(
                 cluster,
                 &term.topology_key,
-                everyone().filter(|other| catalog.term_matches(term, other.spec())),
+                cluster.pods_matching(term).filter(attracts),
             )
         });
+        let repelled = rules
+            .apart
+            .iter()
+            .map(|term| Domains::count(cluster, &term.topology_key, cluster.pods_matching(term)));
         let repelling = repellers
             .iter()
             .map(|&id| cluster.pod(id))
@@ -191,12 +192,8 @@ impl<'a> Fit<'a> {
                 .find(|(name, _)| name == resource)
                 .map_or(0, |&(_, amount)| amount)
         };
-        let requested = all().fold(Resources::default(), |sum, template| {
-            sum + template.requests
-        });
         (node.pods().len() as u64) < spec.most_pods
-            && requested.millicores <= spec.allocatable.millicores
-            && requested.bytes <= spec.allocatable.bytes
+            && (node.requested() + own.requests).fits_in(spec.allocatable)
             && own.rules.extended.iter().all(|(resource, _)| {
                 all()
                     .map(|template| amount(&template.rules.extended, resource))
@@ -272,15 +269,13 @@ fn spread_limit<'a>(
             .labels
             .as_ref()
             .is_some_and(|labels| labels.tests("pod-template-hash"));
-    let matching = nodes()
-        .flat_map(Node::pods)
-        .map(|&id| cluster.pod(id))
-        .filter(|other| {
-            let other = other.spec();
-            !other.terminating
-                && (old_counts || other.uid != pod.uid)
-                && cluster.catalog.term_matches(&spread.pods, other)
-        });
+    let matching = cluster.pods_matching(&spread.pods).filter(|other| {
+        let (node, other) = (cluster.node(other.node()), other.spec());
+        !other.terminating
+            && (old_counts || other.uid != pod.uid)
+            && node.is_listed()
+            && counts(node.spec())
+    });
     let mut domains = Domains::count(cluster, key, matching);
     for value in nodes().filter_map(|node| node.spec().labels.get(key)) {
         domains.pods.entry(value).or_default();
@@ -313,11 +308,9 @@ impl<'a> Liking<'a> {
     pub fn new(cluster: &'a Cluster, pod: &'a PodSpec) -> Self {
         let rules = &pod.template.rules;
         let count = |term: &'a PodTerm| {
-            let others = cluster.pods().map(|(_, other)| other).filter(|other| {
+            let others = cluster.pods_matching(term).filter(|other| {
                 let other = other.spec();
-                other.uid != pod.uid
-                    && !other.terminating
-                    && cluster.catalog.term_matches(term, other)
+                other.uid != pod.uid && !other.terminating
             });
             Domains::count(cluster, &term.topology_key, others)
         };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Record;
 use super::refusal::Refusal;
 use super::settings::Settings;
-use crate::cluster::{Cluster, Name, NodeId, Pod, PodSpec, Timestamp, WorkloadKey};
+use crate::cluster::{Cluster, Name, NodeId, Pod, PodId, PodSpec, Timestamp, WorkloadKey};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Eq, Serialize)]
 pub enum Strategy {
@@ -35,6 +35,18 @@ pub struct Gate {
     /// Why nothing at all may move now.
     pub closed: Option<Refusal>,
     pub now: Timestamp,
+}
+
+/// What the gate finds alike for all the pods of one template.
+#[derive(Clone, Copy)]
+struct Standing {
+    /// By a budget that allows no disruption, ever.
+    forbidden: bool,
+    settled: bool,
+    strategy: Result<Strategy, Refusal>,
+    steerable: bool,
+    cooling_down: bool,
+    within_budget: bool,
 }
 
 fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
@@ -98,28 +110,85 @@ impl Gate {
         pod: &Pod,
         asked: Option<Strategy>,
     ) -> Result<Strategy, Refusal> {
-        let (settings, spec, node) = (&self.settings, pod.spec(), cluster.node(pod.node()));
-        let (template, namespace) = (&*spec.template, spec.name.namespace());
+        let (spec, key) = (pod.spec(), &pod.spec().template.workload);
+        let standing = self.standing(cluster, spec, asked, || self.is_settled(cluster, key))?;
+        self.judge(cluster, pod, standing)
+    }
+
+    /// `eligible` for every pod. What replicas have in common is worked out once.
+    pub fn eligibility<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+    ) -> impl Iterator<Item = (PodId, Result<Strategy, Refusal>)> {
+        let mut settled: Option<(&WorkloadKey, bool)> = None;
+        let mut last: Option<(&Pod, Result<Standing, Refusal>)> = None;
+        cluster.pods_by_workload().map(move |(id, pod)| {
+            let key = &pod.spec().template.workload;
+            let is_settled = || {
+                let known = settled.filter(|&(known, _)| known == key);
+                settled
+                    .insert(known.unwrap_or_else(|| (key, self.is_settled(cluster, key))))
+                    .1
+            };
+            let alike = last.filter(|(last, _)| last.shares_template_with(pod));
+            let (_, standing) = *last
+                .insert(alike.unwrap_or_else(|| {
+                    (pod, self.standing(cluster, pod.spec(), None, is_settled))
+                }));
+            (
+                id,
+                standing.and_then(|standing| self.judge(cluster, pod, standing)),
+            )
+        })
+    }
+
+    fn standing(
+        &self,
+        cluster: &Cluster,
+        pod: &PodSpec,
+        asked: Option<Strategy>,
+        is_settled: impl FnOnce() -> bool,
+    ) -> Result<Standing, Refusal> {
+        let (settings, catalog) = (&self.settings, &cluster.catalog);
+        let (template, namespace) = (&*pod.template, pod.name.namespace());
         let (mobility, key) = (&template.mobility, &template.workload);
-
-        let progress = cluster.catalog.progress.get(key);
-
         require(!mobility.fixture, Refusal::SystemPod)?;
         let selected = settings
             .excluded_namespaces
             .iter()
             .all(|excluded| **excluded != *namespace)
-            && cluster
-                .catalog
-                .namespace_matches(namespace, &settings.namespace_selector)
+            && catalog.namespace_matches(namespace, &settings.namespace_selector)
             && settings.pod_selector.matches(&template.labels);
         require(selected, Refusal::NotSelected)?;
-        let opted_out = spec.is_protected(self.now)
-            || node.spec().do_not_disrupt
-            || cluster
-                .catalog
-                .budgets_of(spec)
-                .any(|budget| budget.forbids_all);
+
+        let budgets: Vec<_> = catalog.budgets_of(pod).collect();
+        let strategy = self.strategy(cluster, pod, asked);
+        Ok(Standing {
+            forbidden: budgets.iter().any(|budget| budget.forbids_all),
+            settled: is_settled(),
+            strategy,
+            steerable: self.steerable.contains(&mobility.scheduler)
+                && catalog
+                    .progress
+                    .get(key)
+                    .is_none_or(|progress| !progress.pinned),
+            cooling_down: self
+                .record
+                .is_cooling_down(key, settings.cooldown, self.now),
+            // The API server refuses to evict under two budgets. Surge asks late, once the new pod counts.
+            within_budget: match budgets[..] {
+                [] => true,
+                [budget] => budget.disruptions_allowed > 0 || strategy == Ok(Strategy::Surge),
+                _ => false,
+            },
+        })
+    }
+
+    fn judge(&self, cluster: &Cluster, pod: &Pod, standing: Standing) -> Result<Strategy, Refusal> {
+        let (settings, spec, node) = (&self.settings, pod.spec(), cluster.node(pod.node()));
+        let mobility = &spec.template.mobility;
+        let opted_out =
+            spec.is_protected(self.now) || node.spec().do_not_disrupt || standing.forbidden;
         require(!opted_out, Refusal::OptedOut)?;
         require(
             !mobility.local_storage || mobility.consent.opted_in || settings.allow.local_storage,
@@ -127,31 +196,15 @@ impl Gate {
         )?;
         require(!spec.terminating, Refusal::PodGone)?;
         require(spec.is_serving(), Refusal::NotReady)?;
-        require(self.is_settled(cluster, key), Refusal::WorkloadUnsettled)?;
-        let strategy = self.strategy(cluster, spec, asked)?;
-
-        require(
-            self.steerable.contains(&mobility.scheduler)
-                && progress.is_none_or(|progress| !progress.pinned),
-            Refusal::NotSteerable,
-        )?;
+        require(standing.settled, Refusal::WorkloadUnsettled)?;
+        let strategy = standing.strategy?;
+        require(standing.steerable, Refusal::NotSteerable)?;
         require(
             spec.age(self.now) >= settings.min_pod_age,
             Refusal::TooYoung,
         )?;
-        require(
-            !self
-                .record
-                .is_cooling_down(key, settings.cooldown, self.now),
-            Refusal::Cooldown,
-        )?;
-        // The API server refuses to evict under two budgets. Surge asks late, once the new pod counts.
-        let within_budget = match cluster.catalog.budgets_of(spec).collect::<Vec<_>>()[..] {
-            [] => true,
-            [budget] => budget.disruptions_allowed > 0 || strategy == Strategy::Surge,
-            _ => false,
-        };
-        require(within_budget, Refusal::DisruptionBudget)?;
+        require(!standing.cooling_down, Refusal::Cooldown)?;
+        require(standing.within_budget, Refusal::DisruptionBudget)?;
         require(!node.spec().is_leaving(), Refusal::NodeUnavailable)?;
         require(
             pod.is_measured() && cluster.is_measured(node, self.now),
@@ -181,10 +234,7 @@ impl Gate {
         reported
             && controllers.all(|controller| Some(controller) == first)
             && cluster.pods_of(key).all(|pod| pod.spec().is_serving())
-            && !catalog
-                .unbound
-                .values()
-                .any(|waiting| waiting.workload == *key)
+            && !catalog.unbound.any_of(key)
             && !scaled_lately
     }
 

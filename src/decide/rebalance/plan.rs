@@ -117,9 +117,9 @@ fn survey(
     };
     let mut quotes_left = QUOTES_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
     let attempts = quotes_left.saturating_mul(ATTEMPTS_PER_QUOTE);
-    let prospects = prospects(cluster, gate, appraiser).into_iter();
-    let eligible =
-        prospects.filter_map(|id| Some((id, gate.eligible(cluster, cluster.pod(id), None).ok()?)));
+    let eligibility = gate.eligibility(cluster).collect();
+    let prospects = prospects(cluster, gate, &eligibility, appraiser).into_iter();
+    let eligible = prospects.filter_map(|id| Some((id, eligibility[id].ok()?)));
 
     let (mut quoted, mut strained) = (Vec::new(), BTreeSet::new());
     for (id, strategy) in eligible.take(attempts) {

@@ -1,26 +1,36 @@
 //! Which pods are worth a full quote. Two sieves keep a round's work in proportion to the cluster.
 
-use super::gate::Gate;
+use slotmap::SecondaryMap;
+
+use super::gate::{Gate, Strategy};
 use super::proposal::LEAST_RETURN;
 use super::quote::Appraiser;
 use super::refusal::Refusal;
 use crate::cluster::{Cluster, Node, NodeId, PodId, Profile, Usage};
-use crate::decide::pack::{self, Spare};
+use crate::decide::pack::Spare;
 
 /// The parts of an average node that are added to each one, to find the slope of its cost.
 const SMALL_PROBE: f32 = 0.02;
 const LARGE_PROBE: f32 = 0.2;
+/// Prospects that are valued at once, so that the model's memory does not grow with the cluster.
+const BATCH: usize = 1024;
+
+pub type Eligibility = SecondaryMap<PodId, Result<Strategy, Refusal>>;
 
 struct Prospect {
     pod: PodId,
     source: NodeId,
-    load: Profile,
     /// What it could gain by being next to its peers, less the cost of moving.
     head_start: f32,
 }
 
 /// Most promising first.
-pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> Vec<PodId> {
+pub fn prospects(
+    cluster: &Cluster,
+    gate: &Gate,
+    eligibility: &Eligibility,
+    appraiser: &mut Appraiser,
+) -> Vec<PodId> {
     let (spare, nodes): (Vec<_>, Vec<_>) = cluster
         .nodes()
         .filter(|(_, node)| cluster.is_measured(node, gate.now))
@@ -53,16 +63,16 @@ pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> V
     };
 
     // First, a generous bound from the slopes alone.
-    let mut sieved = Vec::new();
+    let (mut sieved, remoteness) = (Vec::new(), appraiser.remoteness_of_all(cluster));
     for (index, &(source, node)) in nodes.iter().enumerate() {
         // Overloaded nodes are always looked at, to learn whether the cluster is short of room.
         let overloaded = appraiser.is_overloaded(cluster, source);
-        for &id in node.pods() {
+        for &id in node.pods().iter().filter(|&&id| eligibility[id].is_ok()) {
             let pod = cluster.pod(id);
             let load = cluster.load_of(pod);
             let cores = load.latest.max(load.mean_1h).max(load.peak / 4.0);
             let cost = appraiser.cost(pod.spec(), &load, gate.settings.payback);
-            let remoteness = appraiser.remoteness(cluster, id, &load, source);
+            let remoteness = remoteness.get(id).copied().unwrap_or(0.0);
             let at_most = (cpu[index] - cpu[for_cpu]) * cores
                 + (memory[index] - memory[for_memory]) * load.memory
                 + remoteness;
@@ -70,7 +80,6 @@ pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> V
                 sieved.push(Prospect {
                     pod: id,
                     source,
-                    load,
                     head_start: remoteness - LEAST_RETURN * cost,
                 });
             }
@@ -79,12 +88,19 @@ pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> V
 
     // Then the true gain at the nodes that take load most cheaply, whether or not the pod fits there.
     let havens = [for_cpu, for_bulk, for_memory].map(|index| nodes[index].0);
-    let changes = sieved.iter().flat_map(|Prospect { source, load, .. }| {
-        [(*source, load, -1.0)]
-            .into_iter()
-            .chain(havens.map(|haven| (haven, load, 1.0)))
-    });
-    let rises = appraiser.rises(cluster, &changes.collect::<Vec<_>>());
+    let mut rises = Vec::new();
+    for batch in sieved.chunks(BATCH) {
+        let loads: Vec<_> = batch
+            .iter()
+            .map(|prospect| cluster.load_of(cluster.pod(prospect.pod)))
+            .collect();
+        let changes = batch.iter().zip(&loads).flat_map(|(prospect, load)| {
+            [(prospect.source, load, -1.0)]
+                .into_iter()
+                .chain(havens.map(|haven| (haven, load, 1.0)))
+        });
+        rises.extend(appraiser.rises(cluster, &changes.collect::<Vec<_>>()));
+    }
     let hopes = sieved
         .iter()
         .zip(rises.chunks_exact(1 + havens.len()))
@@ -99,7 +115,7 @@ pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> V
 
     for (_, node) in spare
         .into_iter()
-        .filter(|(_, node)| can_be_emptied(cluster, gate, node))
+        .filter(|(_, node)| can_be_emptied(eligibility, node))
     {
         hopes.extend(
             node.pods()
@@ -111,20 +127,22 @@ pub fn prospects(cluster: &Cluster, gate: &Gate, appraiser: &mut Appraiser) -> V
     hopes.into_iter().map(|(_, id)| id).collect()
 }
 
-/// Moving some of a node's pods is wasted if one of them has to stay for good.
-fn can_be_emptied(cluster: &Cluster, gate: &Gate, node: &Node) -> bool {
+/// Moving some of a node's pods is wasted if one of them has to stay for good. System pods go with the node.
+fn can_be_emptied(eligibility: &Eligibility, node: &Node) -> bool {
     use Refusal::{
-        Cooldown, DisruptionBudget, NotReady, PodGone, StaleMetrics, TooYoung, WorkloadUnsettled,
+        Cooldown, DisruptionBudget, NotReady, PodGone, StaleMetrics, SystemPod, TooYoung,
+        WorkloadUnsettled,
     };
-    pack::tenants(cluster, node).all(|pod| {
+    node.pods().iter().all(|&pod| {
         matches!(
-            gate.eligible(cluster, pod, None),
+            eligibility[pod],
             Ok(_)
                 | Err(Cooldown
                     | DisruptionBudget
                     | NotReady
                     | PodGone
                     | StaleMetrics
+                    | SystemPod
                     | TooYoung
                     | WorkloadUnsettled)
         )

@@ -8,11 +8,13 @@ use slotmap::SecondaryMap;
 use super::fit::{self, Fit};
 use super::gate::{Gate, Strategy};
 use super::refusal::Refusal;
-use crate::cluster::{Cluster, NodeId, PodId, PodSpec, Profile, Timestamp, Usage, WorkloadKey};
+use crate::cluster::{
+    Cluster, NodeId, Peers, PodId, PodSpec, Profile, Timestamp, Usage, WorkloadKey,
+};
 use crate::decide::objective::tier_factor;
 use crate::decide::pack::Spare;
 use crate::decide::place;
-use crate::decide::price::{self, Company};
+use crate::decide::price::{self, Company, Locality};
 use crate::decide::value::{NodeState, Outlook, Policy, Surroundings, Valuer};
 
 /// The period that the objective's costs are stated for.
@@ -91,8 +93,9 @@ impl<'a> Appraiser<'a> {
     pub(super) fn sort_targets(&mut self, cluster: &Cluster) {
         let mean = self.surroundings.per_core.latest;
         let excess = |id| cluster.node(id).load().latest - mean * cluster.node(id).capacity().cpu;
-        self.targets
-            .sort_by(|&a, &b| excess(a).total_cmp(&excess(b)));
+        let mut targets: Vec<_> = self.targets.iter().map(|&id| (excess(id), id)).collect();
+        targets.sort_by(|a, b| a.0.total_cmp(&b.0));
+        self.targets = targets.into_iter().map(|(_, id)| id).collect();
     }
 
     pub fn state(&self, cluster: &Cluster, node: NodeId) -> NodeState {
@@ -251,21 +254,41 @@ impl<'a> Appraiser<'a> {
 
     /// What the pod's distance from its peers costs on a node.
     pub fn remoteness(&self, cluster: &Cluster, id: PodId, load: &Profile, node: NodeId) -> f32 {
-        let template = &cluster.pod(id).spec().template;
-        let peers = cluster.peers(template);
+        let peers = cluster.peers(&cluster.pod(id).spec().template);
         if peers.by_node.is_empty() {
             return 0.0;
         }
+        self.locality(cluster, &peers, load)
+            .cost(cluster.distances(&peers).from(node))
+    }
+
+    /// The same for every pod that has peers, where it is. Replicas share the search for them.
+    pub(super) fn remoteness_of_all(&self, cluster: &Cluster) -> SecondaryMap<PodId, f32> {
+        let pods: Vec<_> = cluster.pods_by_workload().collect();
+        let mut costs = SecondaryMap::new();
+        for replicas in pods.chunk_by(|a, b| a.1.shares_template_with(b.1)) {
+            let peers = cluster.peers(&replicas[0].1.spec().template);
+            if peers.by_node.is_empty() {
+                continue;
+            }
+            let distances = cluster.distances(&peers);
+            costs.extend(replicas.iter().map(|&(id, pod)| {
+                let locality = self.locality(cluster, &peers, &cluster.load_of(pod));
+                (id, locality.cost(distances.from(pod.node())))
+            }));
+        }
+        costs
+    }
+
+    fn locality(&self, cluster: &Cluster, peers: &Peers, load: &Profile) -> Locality {
         let full_load = price::cost_of_full_load(load, &self.surroundings);
-        Company::new(
+        Locality::new(
             cluster,
-            template,
-            &peers,
+            peers,
             full_load,
             &self.valuer.weights(),
             self.placement,
         )
-        .remoteness(node)
     }
 
     fn stays_under_ceilings(&self, cluster: &Cluster, node: NodeId, load: &Profile) -> bool {

@@ -1,6 +1,7 @@
 //! Kubernetes objects to the compact types of `cluster`.
 
 pub mod catalog;
+mod lean;
 mod mobility;
 mod node;
 mod pod;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+pub use lean::LeanPod;
 pub use node::node;
 pub use pod::{MIGRATION_LABEL, TEMPLATE_HASH, is_object_name, pod, ready_at, workload};
 pub use requests::{limit, request};

@@ -5,6 +5,7 @@ mod decision;
 mod http;
 mod protocol;
 mod settings;
+mod threads;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,8 +21,9 @@ pub use self::bind::DECISION;
 pub use self::decision::Choice;
 use self::decision::{Decision, Placement};
 use self::http::Refusal;
-use self::protocol::{HostPriority, Request};
+use self::protocol::Request;
 pub use self::settings::{Mode, Settings};
+pub use self::threads::Threads;
 use super::config::Config;
 use super::convert;
 use super::scope::Scope;
@@ -29,6 +31,7 @@ use super::state::{State, now};
 use crate::cluster::{Cluster, NodeId, PodSpec, Timestamp, Uid};
 use crate::decide::place::{self, Offer, Ranking};
 use crate::decide::rebalance::steer;
+use crate::decide::shortlist::Verdict;
 use crate::decide::value::{Policy, Valuer};
 
 /// A ranked pod may never be bound.
@@ -60,15 +63,15 @@ struct Known {
 
 impl Known {
     fn new(cluster: &Cluster, request: &Request) -> Self {
-        let (positions, nodes) = request
-            .names()
-            .enumerate()
-            .filter_map(|(position, name)| Some((position, cluster.node_id(name)?)))
-            .unzip();
+        let offered = request.names().len();
+        let mut known = (Vec::with_capacity(offered), Vec::with_capacity(offered));
+        let names = request.names().enumerate();
+        known.extend(names.filter_map(|(position, name)| Some((position, cluster.node_id(name)?))));
+        let (positions, nodes) = known;
         Self {
             nodes,
             positions,
-            offered: request.names().count(),
+            offered,
             steered: false,
         }
     }
@@ -142,31 +145,29 @@ impl Extender {
 
     fn filter(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
         let (request, pod) = parse(body)?;
-        let reasons = self.consider(&request, &pod, |cluster, known, now| {
-            let verdicts = self.offer(cluster, &pod, &known.nodes, now).filter();
+        let verdicts = self.consider(&request, &pod, |cluster, known, now| {
+            let offer = self.offer(cluster, &pod, &known.nodes, now);
+            let verdicts = offer.sift(&mut self.valuer.lock());
             // With one node left the scheduler skips prioritize, so the pod has to be counted here.
             let mut kept = known
                 .nodes
                 .iter()
                 .zip(&verdicts)
-                .filter(|(_, verdict)| verdict.is_none());
+                .filter(|(_, verdict)| verdict.passes());
             if let (Some((&only, _)), None) = (kept.next(), kept.next())
                 && (known.steered || known.nodes.len() == known.offered)
                 && (self.mode == Mode::Active || known.offered == 1)
             {
                 self.decide(cluster, &pod, &[only], now);
             }
-            let others = known
-                .steered
-                .then(|| "trimtab is moving this pod to another node".to_owned());
-            known.in_request_order(
-                verdicts
-                    .iter()
-                    .map(|verdict| verdict.map(|overload| overload.to_string())),
-                others,
-            )
+            let others = if known.steered {
+                Verdict::SteeredAway
+            } else {
+                Verdict::Passes
+            };
+            known.in_request_order(verdicts, others)
         });
-        to_json(&request.filtered(&reasons))
+        to_json(&request.filtered(&verdicts))
     }
 
     fn prioritize(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
@@ -181,12 +182,7 @@ impl Extender {
                 0,
             )
         });
-        let hosts = request.names().zip(scores);
-        to_json(
-            &hosts
-                .map(|(host, score)| HostPriority { host, score })
-                .collect::<Vec<_>>(),
-        )
+        to_json(&request.scored(&scores))
     }
 
     /// Has `answer` judge the nodes that are in the running. Where trimtab has no say, all get the neutral answer.
@@ -197,7 +193,7 @@ impl Extender {
         answer: impl FnOnce(&mut Cluster, &Known, Timestamp) -> Vec<T>,
     ) -> Vec<T> {
         let migration = self.state.asked_about(pod);
-        let neutral = || vec![T::default(); request.names().count()];
+        let neutral = || vec![T::default(); request.names().len()];
         if self.state.control.lock().paused {
             return neutral();
         }
@@ -235,13 +231,16 @@ impl Extender {
         nodes: &[NodeId],
         now: Timestamp,
     ) -> Vec<u8> {
-        let ranking = self
-            .offer(cluster, pod, nodes, now)
-            .rank(&mut self.valuer.lock());
+        let offer = self.offer(cluster, pod, nodes, now);
+        let ranking = offer.rank(&mut self.valuer.lock());
         count(ranking.as_ref());
-        let Some(ranking) = ranking else {
+        let Some(mut ranking) = ranking else {
             return Vec::new();
         };
+        // Shadow mode needs the score of whichever node the scheduler picks.
+        if self.mode == Mode::Active {
+            offer.shorten(&mut ranking);
+        }
         debug!(pod = %pod.name, best = &*cluster.node(ranking.best).spec().name, offered = nodes.len(), "ranked");
         cluster.guess(pod, ranking.best, now);
         let scores = ranking

@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::decide::shortlist::{self, Verdict};
+
 /// Ten times the largest cluster that Kubernetes supports.
 const MOST_NODES: usize = 50_000;
 
@@ -73,33 +75,42 @@ impl<'a> Request<'a> {
         })
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.names.iter().map(|name| &*name.0)
     }
 
+    /// A long reply leaves out the nodes without points, which the scheduler reads the same way.
+    pub fn scored(&self, scores: &[u8]) -> Vec<HostPriority<'_>> {
+        let hosts = self.names().zip(scores);
+        hosts
+            .filter(|&(_, &score)| score > 0 || !shortlist::is_long(scores.len()))
+            .map(|(host, &score)| HostPriority { host, score })
+            .collect()
+    }
+
     /// Answers in the form that was asked: the scheduler reads the other one as rejecting every node.
-    pub fn filtered(&self, reasons: &[Option<String>]) -> FilterResult<'_> {
-        fn kept<T: Clone>(offered: &[T], reasons: &[Option<String>]) -> Vec<T> {
+    pub fn filtered(&self, verdicts: &[Verdict]) -> FilterResult<'_> {
+        fn kept<T: Clone>(offered: &[T], verdicts: &[Verdict]) -> Vec<T> {
             offered
                 .iter()
-                .zip(reasons)
-                .filter(|(_, reason)| reason.is_none())
+                .zip(verdicts)
+                .filter(|(_, verdict)| verdict.passes())
                 .map(|(node, _)| node.clone())
                 .collect()
         }
         FilterResult {
             nodes: self.whole_nodes.as_ref().map(|nodes| NodeList {
-                items: Some(kept(nodes, reasons)),
+                items: Some(kept(nodes, verdicts)),
             }),
             node_names: self
                 .whole_nodes
                 .is_none()
-                .then(|| kept(&self.names, reasons)),
+                .then(|| kept(&self.names, verdicts)),
             failed_nodes: BTreeMap::new(),
             failed_and_unresolvable_nodes: self
                 .names()
-                .zip(reasons)
-                .filter_map(|(name, reason)| Some((name, reason.clone()?)))
+                .zip(verdicts)
+                .filter_map(|(name, verdict)| Some((name, verdict.reason()?)))
                 .collect(),
             error: "",
         }
@@ -137,8 +148,8 @@ pub struct FilterResult<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct HostPriority<'a> {
-    pub host: &'a str,
-    pub score: u8,
+    host: &'a str,
+    score: u8,
 }
 
 #[derive(Deserialize)]

@@ -89,7 +89,7 @@ pub async fn examine(state: &State, client: &Client, config: &Config, model: &In
         model_in_use(model),
     ];
     {
-        let (cluster, now) = (state.cluster(), now());
+        let (cluster, now) = (state.snapshot(), now());
         findings.extend([
             usage(state, &cluster, config, now),
             latency(state, &cluster, config),

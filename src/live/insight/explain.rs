@@ -81,7 +81,7 @@ impl Insight {
         write: impl FnOnce(&mut Explainer) -> Result<bool> + Send + 'static,
     ) -> Result<Option<String>> {
         let gate = within_deadline(self.rebalancer.current_gate()).await?;
-        let cluster = self.state.cluster().clone();
+        let cluster = self.state.snapshot();
         let mut explainer = Explainer {
             insight: self,
             cluster,

@@ -39,7 +39,7 @@ impl Insight {
     }
 
     fn set_cluster_gauges(&self) {
-        let (cluster, now) = (self.state.cluster(), now());
+        let (cluster, now) = (self.state.snapshot(), now());
         let totals = cluster.totals();
         gauge!("trimtab_nodes", "metrics" => "fresh").set(totals.nodes as f64);
         gauge!("trimtab_nodes", "metrics" => "missing")

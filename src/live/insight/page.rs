@@ -51,7 +51,7 @@ impl Insight {
 
     fn nodes(&self, now: Timestamp) -> Markup {
         let (mut tiles, mean, imbalance) = {
-            let cluster = self.state.cluster();
+            let cluster = self.state.snapshot();
             let tiles = cluster.nodes().map(|(_, node)| {
                 let (load, capacity) = (node.load(), node.capacity());
                 let shares = [

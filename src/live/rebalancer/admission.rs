@@ -68,7 +68,7 @@ impl Leader {
     /// What speaks against a plan whose pod has not been touched yet.
     pub(super) fn objection(&self, migration: &PodMigration, plan: &Plan) -> Option<Refusal> {
         let gate = self.gate(Some(migration));
-        let mut cluster = self.app.state.cluster();
+        let mut cluster = self.app.state.snapshot();
         let Some(pod) = cluster.pod_id(&Uid(plan.pod_uid.as_str().into())) else {
             return Some(Refusal::PodGone);
         };
@@ -119,7 +119,7 @@ impl Leader {
 
     fn draw_plan(&self, migration: &PodMigration) -> Result<(Plan, f32), Refusal> {
         let (spec, gate) = (&migration.spec, self.gate(Some(migration)));
-        let mut cluster = self.app.state.cluster();
+        let mut cluster = self.app.state.snapshot();
         let named = cluster.pod_named(&ObjectName::new(migration.namespace_name(), &spec.pod_name));
         let id = named
             .filter(|&id| {

@@ -1,7 +1,6 @@
 //! Watches of the objects that only the gate and the fit check need.
 
 use std::fmt::Debug;
-use std::hash::Hash;
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
@@ -21,47 +20,32 @@ pub fn watch(watches: &mut Watches) {
     };
     follow(watches, "poddisruptionbudgets", |catalog, name, budget| {
         let mut in_namespace = catalog.budgets.remove(name.namespace()).unwrap_or_default();
-        set(
-            &mut in_namespace,
-            name.name().into(),
-            budget.and_then(compact::budget),
-        );
-        set(
-            &mut catalog.budgets,
-            name.namespace().into(),
-            Some(in_namespace).filter(|budgets| !budgets.is_empty()),
-        );
+        match budget.and_then(compact::budget) {
+            Some(budget) => in_namespace.insert(name.name().into(), budget),
+            None => in_namespace.remove(name.name()),
+        };
+        let in_namespace = Some(in_namespace).filter(|budgets| !budgets.is_empty());
+        catalog.budgets.set(name.namespace().into(), in_namespace);
     });
     follow(watches, "persistentvolumeclaims", |catalog, name, claim| {
-        set(&mut catalog.claims, name, claim.and_then(compact::claim))
+        catalog.claims.set(name, claim.and_then(compact::claim))
     });
     follow(watches, "persistentvolumes", |catalog, name, volume| {
-        set(
-            &mut catalog.volumes,
-            name.name().into(),
-            volume.map(compact::reach),
-        )
+        catalog
+            .volumes
+            .set(name.name().into(), volume.map(compact::reach))
     });
     follow::<Deployment>(watches, "deployments", move |catalog, name, deployment| {
-        set(
-            &mut catalog.progress,
-            key("Deployment", name),
-            deployment.and_then(compact::deployment_progress),
-        );
+        let progress = deployment.and_then(compact::deployment_progress);
+        catalog.progress.set(key("Deployment", name), progress);
     });
     follow::<StatefulSet>(watches, "statefulsets", move |catalog, name, stateful| {
-        set(
-            &mut catalog.progress,
-            key("StatefulSet", name),
-            stateful.and_then(compact::stateful_set_progress),
-        );
+        let progress = stateful.and_then(compact::stateful_set_progress);
+        catalog.progress.set(key("StatefulSet", name), progress);
     });
     follow::<ReplicaSet>(watches, "replicasets", move |catalog, name, replicas| {
-        set(
-            &mut catalog.progress,
-            key("ReplicaSet", name),
-            replicas.and_then(compact::replica_set_progress),
-        );
+        let progress = replicas.and_then(compact::replica_set_progress);
+        catalog.progress.set(key("ReplicaSet", name), progress);
     });
     let mut targets = FxHashMap::default();
     follow::<HorizontalPodAutoscaler>(
@@ -100,11 +84,4 @@ fn follow<K>(
             Ok(())
         },
     );
-}
-
-fn set<K: Eq + Hash, V>(map: &mut FxHashMap<K, V>, key: K, value: Option<V>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
 }

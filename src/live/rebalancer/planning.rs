@@ -10,9 +10,10 @@ use kube::api::PostParams;
 use kube::runtime::events::EventType;
 use metrics::{counter, gauge, histogram};
 use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
 
 use super::{Leader, Mode, facts};
-use crate::cluster::{Cluster, Name, Node, ObjectName, Pod, PodSpec, Timestamp, Uid};
+use crate::cluster::{Cluster, Name, Node, ObjectName, PodId, PodSpec, Timestamp, Uid};
 use crate::decide::place;
 use crate::decide::rebalance::fit;
 use crate::decide::rebalance::gate::{Gate, Strategy};
@@ -89,11 +90,13 @@ impl Leader {
             return Ok(());
         }
         let (app, gate, started) = (self.app.clone(), self.gate(None), Instant::now());
-        let mut cluster = app.state.cluster().clone();
+        let mut cluster = app.state.snapshot();
         let open = self.open.clone();
         let (cluster, plan, unmovable, immovable) = tokio::task::spawn_blocking(move || {
-            let unmovable = count_unmovable(&cluster, &gate);
-            let mut immovable = immovable_nodes(&cluster, &gate, &app.config.placement);
+            let refusals = refusals(&cluster, &gate);
+            let unmovable = count_unmovable(&refusals);
+            let mut immovable =
+                immovable_nodes(&cluster, &refusals, gate.now, &app.config.placement);
             suppose_finished(&mut cluster, &open, gate.now);
             let mut plan = app.planner.lock().plan(
                 &mut cluster,
@@ -220,18 +223,20 @@ fn reference(pod: &PodSpec) -> ObjectReference {
     }
 }
 
-fn refusal(cluster: &Cluster, gate: &Gate, pod: &Pod) -> Option<Refusal> {
-    gate.eligible(cluster, pod, None)
-        .and_then(|_| fit::can_judge(cluster, pod))
-        .err()
+/// The pods that may not move, each with the reason.
+type Refusals = SecondaryMap<PodId, Refusal>;
+
+fn refusals(cluster: &Cluster, gate: &Gate) -> Refusals {
+    let refusal = |(id, eligible): (PodId, Result<Strategy, Refusal>)| {
+        let judged = eligible.and_then(|_| fit::can_judge(cluster, cluster.pod(id)));
+        Some((id, judged.err()?))
+    };
+    gate.eligibility(cluster).filter_map(refusal).collect()
 }
 
-fn count_unmovable(cluster: &Cluster, gate: &Gate) -> BTreeMap<Refusal, usize> {
+fn count_unmovable(refusals: &Refusals) -> BTreeMap<Refusal, usize> {
     let mut counts = BTreeMap::new();
-    for reason in cluster
-        .pods()
-        .filter_map(|(_, pod)| refusal(cluster, gate, pod))
-    {
+    for &reason in refusals.values() {
         *counts.entry(reason).or_default() += 1;
     }
     counts
@@ -253,19 +258,20 @@ fn suppose_finished(cluster: &mut Cluster, open: &[PodMigration], now: Timestamp
 /// Overloaded nodes on which no pod may move, each with the reasons.
 fn immovable_nodes(
     cluster: &Cluster,
-    gate: &Gate,
+    refusals: &Refusals,
+    now: Timestamp,
     placement: &place::Settings,
 ) -> Vec<(Name, BTreeSet<Refusal>)> {
     let overloaded = cluster.nodes().filter(|(_, node)| {
-        cluster.is_measured(node, gate.now)
+        cluster.is_measured(node, now)
             && placement
-                .overload(&NodeState::of(cluster, node, gate.now))
+                .overload(&NodeState::of(cluster, node, now))
                 .is_some()
     });
     let reasons = |node: &Node| {
         node.pods()
             .iter()
-            .map(|&id| refusal(cluster, gate, cluster.pod(id)))
+            .map(|&id| refusals.get(id).copied())
             .collect::<Option<_>>()
     };
     overloaded

@@ -15,7 +15,19 @@ const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 struct List {
-    items: Option<Vec<Item>>,
+    items: Option<Vec<Entry>>,
+}
+
+/// An item is boiled down as soon as it is parsed.
+#[derive(Deserialize)]
+#[serde(from = "Item")]
+struct Entry(Option<(ObjectName, Reading)>);
+
+impl From<Item> for Entry {
+    fn from(item: Item) -> Self {
+        let name = ObjectName::new(&item.metadata.namespace, &item.metadata.name);
+        Self(item.reading().map(|reading| (name, reading)))
+    }
 }
 
 /// A NodeMetrics, which has `usage`, or a PodMetrics, which has `containers`.
@@ -78,7 +90,7 @@ pub async fn sample(client: &Client, state: &State) -> Result<Sample> {
     // Nodes alone are enough to rank by.
     let pods = state.note_poll("pod_usage", pods).unwrap_or_default();
 
-    let cluster = state.cluster();
+    let cluster = state.snapshot();
     Ok(Sample {
         nodes: nodes
             .into_iter()
@@ -95,16 +107,14 @@ async fn list(client: &Client, plural: &str) -> Result<Vec<(ObjectName, Reading)
     let request = kube::core::Request::new(format!("/apis/metrics.k8s.io/v1beta1/{plural}"))
         .list(&ListParams::default())?;
     let listed = async {
-        anyhow::Ok(tokio::time::timeout(DEADLINE, client.request::<List>(request)).await??)
+        anyhow::Ok(
+            tokio::time::timeout(DEADLINE, super::streamed::request::<List>(client, request))
+                .await??,
+        )
     };
     let list = listed.await.with_context(|| {
         format!("cannot list {plural} from metrics.k8s.io; is metrics-server running?")
     })?;
-    let named = |item: Item| {
-        Some((
-            ObjectName::new(&item.metadata.namespace, &item.metadata.name),
-            item.reading()?,
-        ))
-    };
-    Ok(list.items.into_iter().flatten().filter_map(named).collect())
+    let entries = list.items.unwrap_or_default().into_iter();
+    Ok(entries.filter_map(|entry| entry.0).collect())
 }

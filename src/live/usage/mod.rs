@@ -2,11 +2,13 @@
 
 mod metrics_api;
 mod prometheus;
+mod streamed;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::counter;
+use parking_lot::MutexGuard;
 use serde::Deserialize;
 use tokio::time::MissedTickBehavior;
 
@@ -14,7 +16,7 @@ use super::config;
 use super::prometheus::Prometheus;
 use super::state::{State, now};
 use super::watch::Synced;
-use crate::cluster::{self, Sample, Timestamp};
+use crate::cluster::{self, Cluster, Sample, Timestamp};
 
 const FIRST_POLL: &str = "the first poll of usage";
 
@@ -104,7 +106,8 @@ pub fn poll(
     }
 }
 
+/// Hands the lock to any request that waits for it, since a large sample takes many milliseconds.
 fn observe(state: &State, sample: &Sample, now: Timestamp) {
-    let refused = state.cluster().observe(sample, now);
+    let refused = Cluster::observe_in_steps(state.cluster(), sample, now, MutexGuard::bump);
     counter!("trimtab_readings_refused_total").increment(refused as u64);
 }

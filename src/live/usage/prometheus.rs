@@ -52,7 +52,7 @@ struct Moment {
 
 pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -> Result<Sample> {
     let at = now();
-    let nodes = NodeFinder::new(&state.cluster());
+    let nodes = NodeFinder::new(&state.snapshot());
     let moment = moments(prometheus, queries, state, &nodes, When::At(at))
         .await?
         .into_values()
@@ -77,7 +77,7 @@ pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -
         usage,
     };
 
-    let cluster = state.cluster();
+    let cluster = state.snapshot();
     let pods = moment.pods.into_iter().filter_map(|(name, node, usage)| {
         let id = cluster.pod_named(&name)?;
         let here = cluster.pod(id).node();
@@ -96,7 +96,7 @@ pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -
 }
 
 pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &State) -> Result<()> {
-    let nodes = NodeFinder::new(&state.cluster());
+    let nodes = NodeFinder::new(&state.snapshot());
     // The last step is left to the live samples, whose times lie a little in the past.
     let last = now() - BACKFILL_STEP;
     let pages = async {
@@ -129,7 +129,7 @@ pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &Stat
 
 /// Pods that have left since are taken out of their node's past, as they would have been live.
 fn past_sample(mut moment: Moment, at: Timestamp, state: &State) -> Sample {
-    let cluster = state.cluster();
+    let cluster = state.snapshot();
     let mut pods = Vec::new();
     for (name, node, usage) in moment.pods {
         let still_here = cluster.pod_named(&name).filter(|&id| {

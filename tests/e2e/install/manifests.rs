@@ -38,11 +38,15 @@ async fn the_bases_are_what_the_chart_renders_and_hold_no_secret() -> Result<()>
 
 #[tokio::test]
 async fn the_chart_configures_the_scheduler_as_the_shipped_files_do() -> Result<()> {
-    for (attach, file) in [
-        ("control-plane", "default-scheduler"),
-        ("second-scheduler", "second-scheduler"),
+    for (values, file) in [
+        (json!({"attach": "control-plane"}), "default-scheduler"),
+        (json!({"attach": "second-scheduler"}), "second-scheduler"),
+        (
+            json!({"attach": "control-plane", "prioritizeOnly": true}),
+            "prioritize-only",
+        ),
     ] {
-        let objects = chart::render("kube-system", &json!({"attach": attach})).await?;
+        let objects = chart::render("kube-system", &values).await?;
         let config =
             &chart::find(&objects, "ConfigMap", "trimtab-scheduler")["data"]["scheduler.yaml"];
         assert_eq!(

@@ -156,7 +156,7 @@ fn each_rule_refuses_on_its_own() {
                 .settled = false
         }),
         (WorkloadUnsettled, |f, _, web| {
-            _ = f.cluster.catalog.unbound.insert(
+            f.cluster.catalog.unbound.insert(
                 Uid("new".into()),
                 Unbound {
                     workload: web.workload.clone(),
