@@ -1,0 +1,297 @@
+//! Latency, planning time and memory of a real `trimtab serve`, fed from a generated API stream.
+
+mod api;
+mod objects;
+mod server;
+mod world;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use serde::Deserialize;
+use tokio::time::MissedTickBehavior;
+
+use api::Api;
+use objects::{Stage, node_name};
+use server::{PLANS, POLLS, Server};
+use world::{Pod, World};
+
+const CALL_EVERY: Duration = Duration::from_millis(5);
+/// Out of step with the calls, so that some of them meet the watch at work.
+const BIND_EVERY: Duration = Duration::from_millis(7);
+/// Kubernetes states its own latency goals for 20 pods a second on 5,000 nodes.
+const CHURN_PER_NODE_AND_MINUTE: f64 = 20.0 * 60.0 / 5000.0;
+const PLANS_TIMED: usize = 5;
+
+#[derive(Parser)]
+struct Args {
+    /// The sizes to run, each with 30 pods a node
+    #[arg(long, value_delimiter = ',', default_value = "100,500,5000")]
+    nodes: Vec<usize>,
+    /// The numbers of candidates to time prioritize with, on the last size
+    #[arg(long, value_delimiter = ',', default_value = "500,5000")]
+    candidates: Vec<usize>,
+    /// Of calls for each of those
+    #[arg(long, default_value_t = 20)]
+    seconds: u64,
+    /// In the day of history; each takes 5 s
+    #[arg(long, default_value_t = 6)]
+    samples: u32,
+    /// How much pod churn to play, at full speed
+    #[arg(long, default_value_t = 60)]
+    churn_minutes: u32,
+    #[arg(long, default_value = "onnx-runtime")]
+    engine: String,
+    /// Another build, to compare with
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_trimtab"))]
+    binary: PathBuf,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Run {
+    api: Arc<Api>,
+    server: Server,
+    nodes: usize,
+    /// Pods replaced so far.
+    turns: usize,
+}
+
+/// The API server has the runtime's one worker, and the scheduler's calls have this thread.
+#[tokio::main(worker_threads = 1)]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    #[expect(deprecated, reason = "the program uses the same provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut figures = Vec::new();
+    for &nodes in &args.nodes {
+        let candidates = args
+            .candidates
+            .iter()
+            .filter(|&&count| Some(&nodes) == args.nodes.last() && count <= nodes);
+        let mut run = Run::start(nodes, &args).await?;
+        let plan = run.time_plans().await?;
+        for &count in candidates {
+            run.time_calls(count, args.seconds).await?;
+        }
+        run.relist().await?;
+        run.churn(args.churn_minutes).await?;
+        let peak = run.server.mebibytes("VmHWM")?;
+        println!("  memory at its peak: {peak:.0} MiB");
+        figures.push((nodes, plan, peak));
+    }
+    for [(small, quick, light), (large, slow, heavy)] in figures.array_windows() {
+        println!(
+            "from {small} to {large} nodes: {:.1} times the planning time, {:.1} times the memory",
+            slow / quick,
+            heavy / light
+        );
+    }
+    Ok(())
+}
+
+impl Run {
+    async fn start(nodes: usize, args: &Args) -> Result<Self> {
+        let world = World::generate(nodes)?;
+        let pods = world.pods.len();
+        println!(
+            "{nodes} nodes, {pods} pods, {} workloads",
+            world.workloads.len()
+        );
+        let (api, address) = Api::start(world, args.samples).await?;
+        let (server, started) = (
+            Server::start(&args.binary, address, &args.engine)?,
+            Instant::now(),
+        );
+        server
+            .wait_for("trimtab_pods", |known| known as usize == pods)
+            .await?;
+        println!("  listed in {:.1?}", started.elapsed());
+        server
+            .wait_for(r#"trimtab_nodes{metrics="fresh"}"#, |fresh| {
+                fresh as usize == nodes
+            })
+            .await?;
+        println!(
+            "  memory with a day of history: {:.0} MiB",
+            server.mebibytes("VmRSS")?
+        );
+        Ok(Self {
+            api,
+            server,
+            nodes,
+            turns: 0,
+        })
+    }
+
+    /// The median, in seconds.
+    async fn time_plans(&self) -> Result<f64> {
+        let series = [
+            PLANS,
+            "trimtab_plan_duration_seconds_sum",
+            "trimtab_planned_moves",
+        ];
+        let (mut last, mut times) = (self.server.metrics(series).await?, Vec::new());
+        for _ in 0..=PLANS_TIMED {
+            self.server.wait_for(PLANS, |plans| plans > last[0]).await?;
+            let before = std::mem::replace(&mut last, self.server.metrics(series).await?);
+            times.push((last[1] - before[1]) / (last[0] - before[0]));
+        }
+        ensure!(last[2] > 0.0, "the planner found nothing to do");
+        // The first may have begun before the metrics were fresh.
+        let times = &mut times[1..];
+        times.sort_by(f64::total_cmp);
+        let (median, slowest) = (times[PLANS_TIMED / 2], times[PLANS_TIMED - 1]);
+        println!(
+            "  one plan, of {} moves: median {:.0} ms, slowest {:.0} ms",
+            last[2],
+            1000.0 * median,
+            1000.0 * slowest
+        );
+        Ok(median)
+    }
+
+    fn next_victim(&mut self) -> Pod {
+        self.turns += 1;
+        self.api.world.lock().victim(self.turns)
+    }
+
+    /// Acts as the scheduler: each call is for another workload's pod, which then goes to the best node.
+    async fn time_calls(&mut self, candidates: usize, seconds: u64) -> Result<()> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Score<'a> {
+            host: &'a str,
+            score: u8,
+        }
+        let names: Vec<_> = (0..self.nodes).map(node_name).collect();
+        let indices: HashMap<_, _> = names.iter().map(String::as_str).zip(0..).collect();
+        let offers = names
+            .chunks_exact(candidates)
+            .map(serde_json::to_string)
+            .collect::<Result<Vec<_>, _>>()?;
+        let url = format!("http://{}/prioritize", self.server.extender.addr());
+        let series = [r#"trimtab_decisions_total{policy="model"}"#, POLLS, PLANS];
+        let before = self.server.metrics(series).await?;
+
+        let ((placed, to_bind), api) = (std::sync::mpsc::channel(), self.api.clone());
+        let binder = tokio::spawn(async move {
+            loop {
+                match to_bind.try_recv() {
+                    Ok(pod) => api.replace(pod).await?,
+                    Err(std::sync::mpsc::TryRecvError::Empty) => {
+                        tokio::time::sleep(BIND_EVERY).await
+                    }
+                    Err(_) => return anyhow::Ok(()),
+                }
+            }
+        });
+        let mut ticks = tokio::time::interval(CALL_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (end, mut all, mut full) = (
+            Instant::now() + Duration::from_secs(seconds),
+            Vec::new(),
+            Vec::new(),
+        );
+        for offer in offers.iter().cycle().take_while(|_| Instant::now() < end) {
+            let old = self.next_victim();
+            let pod = old.successor(0).json(Stage::Offered);
+            let request = self.server.http.post(&url).body(format!(
+                r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{offer}}}"#
+            ));
+            ticks.tick().await;
+            let started = Instant::now();
+            let reply = request.send().await?.error_for_status()?.bytes().await?;
+            let time = started.elapsed();
+            all.push(time);
+            full.extend(old.workload.spreads().then_some(time));
+            let scores: Vec<Score> = serde_json::from_slice(&reply)?;
+            let best = scores
+                .iter()
+                .max_by_key(|each| each.score)
+                .context("no scores")?;
+            placed.send(old.successor(indices[best.host]))?;
+        }
+        drop(placed);
+        binder.await??;
+
+        let after = self.server.metrics(series).await?;
+        let [ranked, polls, plans] =
+            std::array::from_fn(|index| (after[index] - before[index]) as usize);
+        ensure!(
+            ranked == all.len(),
+            "the model ranked {ranked} of {} pods",
+            all.len()
+        );
+        println!("  prioritize, {candidates} candidates, during {polls} polls and {plans} plans");
+        for (kind, mut times) in [("all pods", all), ("those with preferences", full)] {
+            times.sort();
+            let [median, p99, slowest] = [50, 99, 100]
+                .map(|percent| 1000.0 * times[(times.len() - 1) * percent / 100].as_secs_f64());
+            println!(
+                "    {kind}, {} calls: median {median:.2} ms, p99 {p99:.2} ms, slowest {slowest:.1} ms",
+                times.len()
+            );
+        }
+        self.catch_up().await
+    }
+
+    async fn relist(&self) -> Result<()> {
+        let (lists, started) = (self.api.pod_lists(), Instant::now());
+        self.api.expire_pod_watch().await?;
+        self.catch_up().await?;
+        ensure!(
+            self.api.pod_lists() == lists + 1,
+            "trimtab did not list the pods again"
+        );
+        println!(
+            "  memory after a relist of {:.1?}: {:.0} MiB",
+            started.elapsed(),
+            self.server.mebibytes("VmRSS")?
+        );
+        Ok(())
+    }
+
+    async fn churn(&mut self, minutes: u32) -> Result<()> {
+        let quarter =
+            (CHURN_PER_NODE_AND_MINUTE * self.nodes as f64 * f64::from(minutes) / 4.0) as usize;
+        let mut resident = Vec::new();
+        for _ in 0..4 {
+            for _ in 0..quarter {
+                let old = self.next_victim();
+                self.api
+                    .replace(old.successor(self.turns % self.nodes))
+                    .await?;
+            }
+            self.catch_up().await?;
+            resident.push(format!("{:.0}", self.server.mebibytes("VmRSS")?));
+        }
+        println!(
+            "  memory after each quarter of {} pods replaced: {} MiB",
+            4 * quarter,
+            resident.join(", ")
+        );
+        Ok(())
+    }
+
+    /// Waits until trimtab has seen every event so far, by showing it one pod too many.
+    async fn catch_up(&self) -> Result<()> {
+        let (pods, any) = {
+            let world = self.api.world.lock();
+            (world.pods.len(), world.pods[0])
+        };
+        let marker = Pod { slot: pods, ..any };
+        for (event, count) in [("ADDED", pods + 1), ("DELETED", pods)] {
+            self.api.send(&[(event, marker, Stage::Running)]).await?;
+            self.server
+                .wait_for("trimtab_pods", |known| known as usize == count)
+                .await?;
+        }
+        Ok(())
+    }
+}
