@@ -81,18 +81,15 @@ impl Server {
     }
 
     pub async fn wait_for(&self, series: &str, wanted: impl Fn(f64) -> bool) -> Result<()> {
-        let reached = wait_until(
-            &format!("{series} has the value wanted"),
-            PATIENCE,
-            async || {
-                if self.mebibytes("VmRSS").is_err() {
-                    return Ok(true);
-                }
-                let [value] = self.metrics([series]).await?;
-                ensure!(wanted(value), "it is {value}");
-                Ok(true)
-            },
-        );
+        let description = format!("{series} has the value wanted");
+        let reached = wait_until(&description, PATIENCE, async || {
+            if self.mebibytes("VmRSS").is_err() {
+                return Ok(true);
+            }
+            let [value] = self.metrics([series]).await?;
+            ensure!(wanted(value), "it is {value}");
+            Ok(true)
+        });
         let log = || fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
         reached
             .await
