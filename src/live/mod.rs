@@ -14,7 +14,10 @@ mod models;
 mod network;
 mod port;
 mod prometheus;
+#[cfg(test)]
+mod properties;
 mod rebalancer;
+mod reconnect;
 pub mod recorder;
 mod remote;
 mod scope;
@@ -42,6 +45,7 @@ pub use insight::doctor::Verdict;
 pub use kube::Client;
 pub use lease::{has_run, homes};
 pub use prometheus::BaseUrl;
+pub use reconnect::Reconnect;
 pub use remote::ask;
 pub use server::Server;
 pub use sources::connect;

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::config::Config;
-use super::extender::Extender;
+use super::extender::{Extender, Threads};
 use super::insight::Insight;
 use super::lease::Election;
 use super::port::Port;
@@ -121,7 +121,11 @@ impl Server {
 
         info!(extender = %self.extender.address()?, admin = %self.admin.address()?, "serving");
         let (mut callers, draining) = (JoinSet::new(), CancellationToken::new());
-        callers.spawn(self.extender.serve(extender.routes(), draining.clone()));
+        let threads = Threads::start()?;
+        callers.spawn_on(
+            self.extender.serve(extender.routes(), draining.clone()),
+            threads.handle(),
+        );
         if let (Some(port), Some(scheduler)) = (self.webhook, &config.second_scheduler) {
             let own_namespace = client.default_namespace().to_owned();
             let webhook = Webhook {
@@ -153,7 +157,14 @@ impl Server {
             warn!("gave up on requests in progress");
         }
         tasks.shutdown().await;
-        if let Err(cause) = within_deadline(election.resign()).await {
+        // A replacement that goes unreported would trip the breaker.
+        let hand_over = async {
+            if let Err(cause) = super::steering::report(&client, &state).await {
+                warn!(%cause, "cannot report the scheduler's last calls");
+            }
+            election.resign().await
+        };
+        if let Err(cause) = within_deadline(hand_over).await {
             warn!(%cause, "cannot hand over the lead; it will expire");
         }
         Ok(())
