@@ -98,6 +98,21 @@ drain:
   enabled: true
   timeout: 4m
 
+# A CronJob that records the cluster, fine-tunes the placement model, and judges the result.
+# docs/models.md explains it.
+learning:
+  enabled: false
+  suspend: false
+  schedule: "17 3 * * 0"
+  # How much history it learns from.
+  period: 7d
+  # Makes a candidate that passes the gate the current model of config.model.store.
+  promote: false
+  # More flags for `trimtab train placement`.
+  trainArgs: []
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+
 # With `attach: control-plane` there is one pod on each such node instead.
 replicas: 2
 # An existing class. If empty, the chart makes one.
@@ -111,3 +126,6 @@ tolerations: []
 # For a Prometheus token or CA, or a model of your own.
 extraVolumes: []
 extraVolumeMounts: []
+# For the keys and endpoint of S3, as a container's `env` and `envFrom`.
+extraEnv: []
+extraEnvFrom: []

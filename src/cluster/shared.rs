@@ -178,6 +178,10 @@ impl<K: Clone + Eq + Hash, V: Clone> Map<K, V> {
         };
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.0.iter().flat_map(|shard| shard.iter())
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.0.iter().flat_map(|shard| shard.values())
     }

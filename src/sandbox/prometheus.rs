@@ -33,6 +33,7 @@ pub struct PrometheusSpec {
     past: Duration,
     extra: Option<ExtraSeries>,
     others: Vec<SocketAddr>,
+    most_samples: Option<u32>,
 }
 
 impl PrometheusSpec {
@@ -45,6 +46,12 @@ impl PrometheusSpec {
     /// Starts as if it had been scraping the present load for this long, every 15 seconds.
     pub fn past(mut self, past: Duration) -> Self {
         self.past = past;
+        self
+    }
+
+    /// Refuses a query that would hold more samples at once.
+    pub fn most_samples(mut self, samples: u32) -> Self {
+        self.most_samples = Some(samples);
         self
     }
 
@@ -102,6 +109,10 @@ impl Sandbox {
             format!("--storage.tsdb.path={}", folder.join("data").display()),
             format!("--storage.tsdb.min-block-duration={block_seconds}s"),
         ]);
+        command.args(
+            spec.most_samples
+                .map(|most| format!("--query.max-samples={most}")),
+        );
         if spec.tls {
             let web = json!({"tls_server_config": {
                 "cert_file": self.identity.cert_file,

@@ -8,6 +8,7 @@ mod demo;
 mod faults;
 mod install;
 mod layers;
+mod learning;
 mod migration;
 mod operating;
 mod placement;

@@ -7,6 +7,10 @@ securityContext:
   runAsNonRoot: true
   runAsUser: 65532
   runAsGroup: 65532
+  {{- if or (.Values.config.recording).path (.Values.config.model).store }}
+  # So that a volume for recordings or models can be written.
+  fsGroup: 65532
+  {{- end }}
   seccompProfile:
     type: RuntimeDefault
 nodeSelector:
@@ -44,6 +48,13 @@ env:
     valueFrom:
       fieldRef:
         fieldPath: metadata.name
+  {{- with .Values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- with .Values.extraEnvFrom }}
+envFrom:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 resources:
   {{- toYaml .Values.resources | nindent 2 }}
 {{ include "trimtab.confinement" . }}

@@ -35,19 +35,13 @@ pub async fn watch_drift(insight: Arc<Insight>, interval: Duration) {
 
 /// The features of each measured node.
 fn rows(state: &State) -> Vec<Features> {
-    let (cluster, now) = (state.cluster(), now());
+    let (cluster, now) = (state.snapshot(), now());
     let Some(surroundings) = Surroundings::of(&cluster, now) else {
         return Vec::new();
     };
     let measured = cluster
         .nodes()
         .filter(|(_, node)| cluster.is_measured(node, now));
-    let states: Vec<_> = measured
-        .map(|(_, node)| NodeState::of(&cluster, node, now))
-        .collect();
-    drop(cluster);
-    states
-        .iter()
-        .map(|state| features::encode(state, &surroundings))
-        .collect()
+    let encode = |(_, node)| features::encode(&NodeState::of(&cluster, node, now), &surroundings);
+    measured.map(encode).collect()
 }

@@ -18,12 +18,10 @@ use super::sources::Sources;
 use super::state::{State, now};
 use super::telemetry::Complaint;
 use super::within_deadline;
-use crate::cluster::{Reading, Timestamp};
+use crate::cluster::{Node, Pod, Reading, Timestamp};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer};
 
-/// The cluster's lock is let go after copying so many nodes and their pods.
-const NODES_AT_A_TIME: usize = 32;
 const LISTING_DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -148,8 +146,9 @@ impl Recorder {
     }
 }
 
-/// Copies the cluster in pieces, so that a scheduling request never waits for long.
+/// From a snapshot, so that no scheduling request waits for it.
 fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
+    let cluster = state.snapshot();
     let (sample, oldest) = (
         state.latest_sample.load_full().unwrap_or_default(),
         now() - stale_after,
@@ -158,37 +157,26 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
     let of_nodes: FxHashMap<_, _> = sample.nodes.iter().copied().collect();
     let of_pods: FxHashMap<_, _> = sample.pods.iter().copied().collect();
 
-    let mut frame = Frame {
-        at,
-        ..Frame::default()
+    let node = |(id, node): (_, &Node)| {
+        (
+            Arc::new(node.spec().clone()),
+            of_nodes.get(&id).and_then(fresh),
+        )
     };
-    frame.facts = Fact::all_in(&state.cluster().catalog);
-    let mut names: Vec<_> = state
-        .cluster()
-        .nodes()
-        .map(|(_, it)| it.spec().name.clone())
-        .collect();
-    names.sort();
-    for names in names.chunks(NODES_AT_A_TIME) {
-        let cluster = state.cluster();
-        for id in names.iter().filter_map(|name| cluster.node_id(name)) {
-            let (node, used) = (cluster.node(id), of_nodes.get(&id).and_then(fresh));
-            frame.nodes.push((Arc::new(node.spec().clone()), used));
-            frame.pods.extend(node.pods().iter().map(|id| {
-                let spec = cluster.pod(*id).spec();
-                let placed = Placed {
-                    name: spec.name.clone(),
-                    node: node.spec().name.clone(),
-                    template: spec.template.clone(),
-                };
-                (placed, of_pods.get(id).and_then(fresh))
-            }));
-        }
-        drop(cluster);
-        // The lock is not fair, so whoever waits for it needs a moment to take it.
-        std::thread::sleep(Duration::from_micros(200));
+    let pod = |(id, pod): (_, &Pod)| {
+        let placed = Placed {
+            name: pod.spec().name.clone(),
+            node: cluster.node(pod.node()).spec().name.clone(),
+            template: pod.spec().template.clone(),
+        };
+        (placed, of_pods.get(&id).and_then(fresh))
+    };
+    Frame {
+        at,
+        nodes: cluster.nodes().map(node).collect(),
+        pods: cluster.pods().map(pod).collect(),
+        facts: Fact::all_in(&cluster.catalog),
     }
-    frame
 }
 
 /// A look at a cluster in which trimtab need not be installed. It only lists and watches.

@@ -16,7 +16,7 @@ async fn the_bases_are_what_the_chart_renders_and_hold_no_secret() -> Result<()>
     .await?;
     let bases = BASES
         .iter()
-        .chain(&["monitoring"])
+        .chain(&["monitoring", "learning"])
         .map(|base| format!("kustomize/{base}/rendered.yaml"));
     let crds = fs::read_dir(repository("manifests/crds"))?
         .map(|entry| format!("chart/crds/{}", entry.unwrap().file_name().display()));

@@ -4,6 +4,7 @@ pub mod chart;
 mod image;
 mod installed;
 mod kubeadm;
+mod learning;
 mod manifests;
 mod monitoring;
 mod release;
