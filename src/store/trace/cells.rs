@@ -91,7 +91,8 @@ impl Notation {
         } else if text.contains('.') {
             self.decimal_point.get_or_insert(line);
         }
-        number.parse().ok().or_else(|| parse_quantity(&number).ok())
+        let quick = number.parse().ok().or_else(|| usual_quantity(&number));
+        quick.or_else(|| parse_quantity(&number).ok())
     }
 
     pub fn check_consistent(self) -> Result<(), Fault> {
@@ -119,6 +120,20 @@ impl Notation {
         };
         Err(Fault::Line { line, cause })
     }
+}
+
+/// The units that exports use. The full parser works in decimals, and costs more than the rest of a row.
+pub(super) fn usual_quantity(text: &str) -> Option<f64> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let number: f64 = number.parse().ok()?;
+    Some(match unit {
+        "n" => number / 1e9,
+        "m" => number / 1e3,
+        "Ki" => number * f64::from(1 << 10),
+        "Mi" => number * f64::from(1 << 20),
+        "Gi" => number * f64::from(1 << 30),
+        _ => return None,
+    })
 }
 
 /// A cell, made short and safe enough for a message.

@@ -159,6 +159,12 @@ fn unusable_files_are_refused() {
 
 proptest! {
     #[test]
+    fn the_usual_units_read_as_the_full_parser_has_them(text in "[0-9]{1,5}([.][0-9]{1,3})?(n|m|Ki|Mi|Gi)") {
+        let (quick, full) = (cells::usual_quantity(&text).unwrap(), crate::cluster::parse_quantity(&text).unwrap());
+        prop_assert!((quick - full).abs() <= 1e-12 * full, "{quick} is not {full}");
+    }
+
+    #[test]
     fn whatever_is_accepted_is_finite_and_not_negative(
         rows in "(([0-9]{1,12}|2024-01-0[0-9]),[ab\"],[-0-9.em]{1,4},[0-9.EMi]{1,4}\n){1,2}"
     ) {

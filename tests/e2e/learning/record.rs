@@ -122,8 +122,11 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
         "{report:#}"
     );
     assert_eq!((&report["nodes"], &report["pods"]), (&json!(3), &json!(3)));
-    // The empty node can go. Of the others, neither could carry all the load.
-    assert_eq!(report["removable_nodes"]["nodes"], json!(["barred"]));
+    // The two nodes without pods can go.
+    assert_eq!(
+        report["removable_nodes"]["nodes"],
+        json!(["barred", "cool"])
+    );
 
     let oldest = files(&user.path("served")).remove(0);
     let writes = |outcome| format!("trimtab_recording_writes_total{{outcome=\"{outcome}\"}}");
