@@ -14,7 +14,7 @@ use super::wire::{FORMAT, Header, VERSION};
 use super::{Frame, Timeline};
 use crate::cluster::Timestamp;
 use crate::store::bucket::{Bucket, Location};
-use crate::store::decode;
+use crate::store::{GZIP_MAGIC, decode};
 
 const LARGEST_SEGMENT_MIB: u64 = 1024;
 const LONGEST_LINE: u64 = 256 << 20;
@@ -134,10 +134,11 @@ pub(super) fn frames(
                 .and_then(|record| each(decoder.decode(record)?, interval)),
         };
         if let Err(cause) = read {
-            let is_last = || text.fill_buf().is_ok_and(<[u8]>::is_empty);
+            let is_last = text.fill_buf().is_ok_and(<[u8]>::is_empty);
             let unparsable = serde_json::from_slice::<serde::de::IgnoredAny>(&line).is_err();
-            let begun = interval.is_some() || line.starts_with(b"{") || line.starts_with(b"\0");
-            if unparsable && begun && { is_last }() {
+            // A first line is torn only if it starts as a segment does, or as a block never written.
+            let begun = interval.is_some() || [b'{', GZIP_MAGIC[0], 0].contains(&line[0]);
+            if unparsable && begun && is_last {
                 return Ok(Some(number));
             }
             // serde_json counts lines within the one that it was given.
