@@ -52,6 +52,12 @@ impl Leader {
                 },
                 Command::Reattach => return actuator.reattach(pod?).await,
                 Command::Evict => {
+                    if plan.strategy == Strategy::Recreate {
+                        // A new version, so that a late write to end the move cannot drop the saved copy.
+                        let message = format!("evicting the pod at {}", jiff::Timestamp::now());
+                        self.update(index, |status| status.message = Some(message))
+                            .await?;
+                    }
                     let none_before = self.not_evicted.remove(&plan.pod_uid);
                     let Answer::Refused(why) = actuator.evict(pod?, findings.facts.old).await?
                     else {

@@ -1,8 +1,7 @@
 //! The state machine under seeded schedules of faults: leaders that die, requests that are refused,
 //! lost, unanswered or served late, and people and nodes that interfere.
 //!
-//! `Leader` carries out commands as `live/rebalancer/driver.rs` does. Writes of the status can be
-//! lost or unanswered here, but not late.
+//! `Run` carries out commands as `live/rebalancer/driver.rs` does.
 
 mod world;
 
@@ -29,12 +28,15 @@ const TIMING: Timing = Timing {
 #[derive(Clone, Copy)]
 struct Machine {
     next: fn(&Facts) -> Command,
-    evicts_at: fn(Option<u32>, OldPod) -> Option<u32>,
+    evicts_only_if_unchanged: fn(OldPod) -> bool,
+    /// Whether Recreate writes the status before each eviction.
+    fences_status: bool,
 }
 
 const SHIPPED: Machine = Machine {
     next: |facts| next(facts, &TIMING),
-    evicts_at: |version, old| version.filter(|_| old.is_evicted_only_if_unchanged()),
+    evicts_only_if_unchanged: OldPod::is_evicted_only_if_unchanged,
+    fences_status: true,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -126,6 +128,12 @@ impl Run {
             (Some(_), OldPod::Detached(stray)) => tidy(stray, paused),
             (Some(_), _) => Command::Wait,
         };
+        if command == Command::Wait {
+            return Ok(());
+        }
+        if (command, self.world.strategy) == (Command::Evict, Strategy::Recreate) {
+            self.world.status_version += u32::from(self.machine.fences_status);
+        }
         let none_before = self.leader.surely_not_evicted;
         self.leader.surely_not_evicted &= command != Command::Evict;
         match (command, self.send(command)?) {
@@ -148,18 +156,11 @@ impl Run {
                 [self.rng.random_range(0..4)],
             false => Fate::Answered,
         };
-        let current = Some(self.world.old_version);
-        let version = match command {
-            Command::Detach | Command::Reattach => current,
-            Command::Evict => (self.machine.evicts_at)(current, self.world.old_pod()),
-            Command::Create => None,
-            Command::Wait | Command::Enter(_) | Command::Finish(_) => {
-                if matches!(fate, Fate::Answered | Fate::Unanswered) {
-                    self.world.store(command);
-                }
-                return Ok(fate);
-            }
+        let conditional = match command {
+            Command::Evict => (self.machine.evicts_only_if_unchanged)(self.world.old_pod()),
+            other => other != Command::Create,
         };
+        let version = conditional.then(|| self.world.version_for(command));
         let request = Request { command, version };
         match fate {
             Fate::Answered | Fate::Unanswered => self.world.serve(request)?,
@@ -267,10 +268,17 @@ fn the_schedules_catch_a_machine_that_is_broken() {
         ),
         (
             Machine {
-                evicts_at: |_, _| None,
+                evicts_only_if_unchanged: |_| false,
                 ..SHIPPED
             },
             "a late eviction",
+        ),
+        (
+            Machine {
+                fences_status: false,
+                ..SHIPPED
+            },
+            "lost a bare pod",
         ),
     ] {
         let caught = (0..SCHEDULES).find_map(|seed| Run::play(machine, seed).err());

@@ -30,11 +30,11 @@ pub struct New {
     pub seen: bool,
 }
 
-/// A request to change a pod, which the API server may get round to much later.
+/// A write, which the API server may get round to much later.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub command: Command,
-    /// The version of the old pod on which it is conditional.
+    /// The version, of the old pod or of the status, on which it is conditional.
     pub version: Option<u32>,
 }
 
@@ -43,6 +43,7 @@ pub struct World {
     pub now: u64,
     pub strategy: Strategy,
     // The PodMigration's status.
+    pub status_version: u32,
     pub phase: Phase,
     pub phase_since: u64,
     pub outcome: Option<Outcome>,
@@ -66,6 +67,7 @@ impl World {
         Self {
             now: 0,
             strategy,
+            status_version: 0,
             phase: Phase::Planned,
             phase_since: 0,
             outcome: None,
@@ -197,14 +199,27 @@ impl World {
         }
     }
 
+    pub fn version_for(&self, command: Command) -> u32 {
+        match command {
+            Command::Enter(_) | Command::Finish(_) => self.status_version,
+            _ => self.old_version,
+        }
+    }
+
     pub fn serve(&mut self, request: Request) -> Verdict {
         if request
             .version
-            .is_some_and(|version| version != self.old_version)
+            .is_some_and(|version| version != self.version_for(request.command))
         {
             return Ok(());
         }
         match (request.command, self.old) {
+            (Command::Enter(phase), _) => self.enter(phase),
+            (Command::Finish(outcome), _) => {
+                self.saved_copy &= self.phase == Phase::Replacing;
+                self.outcome = Some(outcome);
+                self.enter(outcome.phase());
+            }
             (Command::Detach, _) => self.set_old(Old::Detached),
             (Command::Reattach, _) => self.set_old(Old::Running),
             (Command::Evict, Old::Running) if self.strategy == Strategy::Surge => {
@@ -222,26 +237,18 @@ impl World {
         Ok(())
     }
 
-    /// Writes the status for `Enter` or `Finish`.
-    pub fn store(&mut self, command: Command) {
-        let phase = match command {
-            Command::Enter(phase) => phase,
-            Command::Finish(outcome) => {
-                self.saved_copy &= self.phase == Phase::Replacing;
-                self.outcome.insert(outcome).phase()
-            }
-            _ => return,
-        };
-        self.saved_copy |= phase == Phase::Evicting && self.strategy == Strategy::Recreate;
-        (self.phase, self.phase_since) = (phase, self.now);
-    }
-
     pub fn no_pod_is_lost(&self) -> Verdict {
         let owed = self.strategy == Strategy::Recreate && self.evicted && !self.copy_was_made;
         require(
             !owed || (self.saved_copy && self.outcome.is_none()),
             "lost a bare pod",
         )
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.saved_copy |= phase == Phase::Evicting && self.strategy == Strategy::Recreate;
+        (self.phase, self.phase_since) = (phase, self.now);
+        self.status_version += 1;
     }
 
     fn set_old(&mut self, old: Old) {
