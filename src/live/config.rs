@@ -169,6 +169,14 @@ pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D:
     }
 }
 
+/// The first YAML block of the manual.
+#[cfg(test)]
+pub fn listed_defaults() -> &'static str {
+    let manual = include_str!("../../docs/configuration.md");
+    let block = manual.split("```yaml\n").nth(1).unwrap();
+    block.split("```").next().unwrap()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -220,14 +228,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_the_true_defaults() {
-        let manual = include_str!("../../docs/configuration.md");
-        let listed = manual
-            .split("```yaml\n")
-            .nth(1)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap();
+        let listed = listed_defaults();
         assert_eq!(read(listed).unwrap(), Config::default());
     }
 

@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 
 use super::config::Config;
 use super::convert::{self, text};
-use super::insight::doctor::{self, Check, Finding, Report, Verdict};
+use super::insight::doctor::{self, Report};
+use super::insight::finding::{Check, Finding, Verdict};
 use super::sources::Sources;
 use super::state::now;
 use super::{remote, second_scheduler, within_deadline};

@@ -40,7 +40,7 @@ pub use control::Switchboard;
 pub use convert::is_object_name;
 pub use diagnosis::diagnose;
 pub use drain::drain;
-pub use insight::doctor::Verdict;
+pub use insight::finding::Verdict;
 pub use kube::Client;
 pub use lease::{has_run, homes};
 pub use reconnect::Reconnect;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Usage;
-use super::load::{NodeFacts, PodFacts, Snapshot};
+use super::facts::{NodeFacts, PodFacts};
+use super::load::Snapshot;
 
 /// How a core's busy time divides among the modes other than idle.
 const BUSY_MODES: [(&str, f64); 7] = [

@@ -21,7 +21,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::background::Background;
-use super::load::{ApiFaults, NodeFacts, PodFacts, Snapshot};
+use super::facts::{NodeFacts, PodFacts};
+use super::load::{ApiFaults, Snapshot};
 use super::process::START_TIMEOUT;
 use super::tls::Identity;
 use super::{Load, Usage, wait_until};

@@ -12,6 +12,7 @@ mod background;
 mod cable;
 mod control_plane;
 mod exporter;
+mod facts;
 mod follow;
 mod json;
 mod kubelet;

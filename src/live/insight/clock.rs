@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use kube::client::Body;
 
-use super::doctor::{Check, Finding};
+use super::finding::{Check, Finding};
 use crate::live::within_deadline;
 
 /// Well above the time that an answer may take.

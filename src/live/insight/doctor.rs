@@ -8,6 +8,7 @@ use anyhow::Result;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 
+use super::finding::{Check, Finding};
 use super::{ago, clock, rights, schema};
 use crate::cluster::{Cluster, Timestamp};
 use crate::live::config::Config;
@@ -28,52 +29,6 @@ pub struct Report {
     pub version: String,
     pub second_scheduler: Option<second_scheduler::Settings>,
     pub findings: Vec<Finding>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    Warn,
-    Fail,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct Finding {
-    pub check: String,
-    pub verdict: Verdict,
-    pub detail: String,
-    pub remedy: Option<String>,
-}
-
-/// The name of a check, from which its finding is made.
-#[derive(Clone, Copy)]
-pub struct Check(pub &'static str);
-
-impl Check {
-    pub fn ok(self, detail: impl Into<String>) -> Finding {
-        Finding {
-            check: self.0.into(),
-            verdict: Verdict::Ok,
-            detail: detail.into(),
-            remedy: None,
-        }
-    }
-
-    pub fn warn(self, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        Finding {
-            verdict: Verdict::Warn,
-            remedy: Some(remedy.into()),
-            ..self.ok(detail)
-        }
-    }
-
-    pub fn fail(self, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        Finding {
-            verdict: Verdict::Fail,
-            ..self.warn(detail, remedy)
-        }
-    }
 }
 
 pub async fn examine(state: &State, client: &Client, config: &Config, model: &InUse) -> Report {

@@ -3,6 +3,7 @@
 mod clock;
 pub mod doctor;
 mod explain;
+pub mod finding;
 mod gauges;
 mod pace;
 mod page;

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::cluster::{ObjectName, Peer, PodSpec};
-use crate::live::config::Config;
+use crate::live::config::{Config, listed_defaults};
 
 /// No annotation may keep a pod from being read.
 fn annotated(key: &str, value: &str) -> PodSpec {
@@ -84,14 +84,7 @@ fn a_node_is_refused_or_has_a_capacity_to_divide_by() {
 
 #[test]
 fn a_config_is_refused_or_has_timers_that_can_run() {
-    let manual = include_str!("../../../docs/configuration.md");
-    let defaults = manual
-        .split("```yaml\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
+    let defaults = listed_defaults();
     let files = prop_oneof![
         damaged(defaults),
         warped(serde_saphyr::from_str(defaults).unwrap())
