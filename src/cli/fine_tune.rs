@@ -14,7 +14,7 @@ use crate::train::gate::{Contender, Periods, Verdict};
 use crate::train::within;
 
 /// In a candidate's metadata: its `Verdict`, as JSON.
-pub const VERDICT_KEY: &str = "trimtab.gate";
+const VERDICT_KEY: &str = "trimtab.gate";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -52,6 +52,22 @@ pub struct Start {
     pub digest: Digest,
     pub layers: Vec<Layer>,
     pub reward: Weights,
+}
+
+pub fn has_failed_the_gate(onnx: &[u8]) -> bool {
+    let verdict = model::property(onnx, VERDICT_KEY).unwrap_or_default();
+    serde_json::from_str::<serde_json::Value>(&verdict).is_ok_and(|it| it["passed"] == false)
+}
+
+/// A candidate that has failed must not take the place of a model that may be in service.
+pub fn may_write(onnx: &[u8], path: &Path) -> bool {
+    let is_usable = |old: Vec<u8>| Kind::of(&old).is_some() && !has_failed_the_gate(&old);
+    let spared =
+        has_failed_the_gate(onnx) && path.is_file() && std::fs::read(path).is_ok_and(is_usable);
+    if spared {
+        println!("Left {} as it was.", path.display());
+    }
+    !spared
 }
 
 fn vetted(kind: Kind, path: &Path) -> Result<Vec<u8>> {
@@ -204,11 +220,6 @@ impl Flags {
 impl Setup {
     pub fn layers(&self) -> Option<&[Layer]> {
         self.start.as_ref().map(|start| &start.layers[..])
-    }
-
-    /// Whether the file holds the current model.
-    pub fn is_read_from(&self, path: &Path) -> bool {
-        path.is_file() && std::fs::read(path).is_ok_and(|onnx| onnx == self.current)
     }
 }
 

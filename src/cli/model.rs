@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::fine_tune::VERDICT_KEY;
+use super::fine_tune::has_failed_the_gate;
 use super::{Failure, block_on, print_columns};
-use crate::model::{self, Engine, Kind};
+use crate::model::{Engine, Kind};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Shelf};
 
@@ -97,10 +97,8 @@ impl Store {
         } else {
             self.find(version).await?
         };
-        let verdict = model::property(&onnx, VERDICT_KEY).unwrap_or_default();
-        let verdict: Value = serde_json::from_str(&verdict).unwrap_or_default();
         ensure!(
-            force || verdict["passed"] != false,
+            force || !has_failed_the_gate(&onnx),
             "{version} failed the gate: it did not beat the current model and the analytic policy. --force promotes it anyway"
         );
         let (digest, shelf) = (self.add(kind, onnx).await?, self.open(kind)?);

@@ -29,7 +29,10 @@ pub struct Source {
 impl Source {
     pub fn terms(&self) -> Result<Terms, Failure> {
         let config = load_config(self.config.as_deref())?;
+        let scope = config.extender.scope();
         Ok(Terms {
+            namespaces: scope.namespaces,
+            pods: scope.pods,
             rules: config.rules(),
             placement: config.placement,
             schedulers: config.rebalancer.scheduler_names,

@@ -1,5 +1,7 @@
 //! `trimtab simulate` compares placement policies, and `trimtab tune` finds the baselines' best settings.
 
+mod recorded;
+
 use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,32 +11,19 @@ use anyhow::{Context, Result, ensure};
 
 use super::train::{check_writable, progress_bar};
 use super::{Failure, replay};
-use crate::decide::objective::Objective;
 use crate::model::Engine;
 use crate::sim::STEP;
 use crate::sim::compare::compare;
 use crate::sim::generator::Generator;
 use crate::sim::lineup::{Lineup, PolicyName, Tuning};
 use crate::sim::network::Sources;
-use crate::sim::replay::study::{Plan, Study, study};
+use crate::sim::replay::study::Study;
 use crate::sim::report::Report;
 use crate::sim::scenario::{Base, Scenario};
 use crate::sim::tune;
 use crate::sim::world::World;
-use crate::store::bucket::Location;
 use crate::store::network::{RoundTrips, Traffic};
 use crate::store::trace::Trace;
-
-/// The policies that a recording is replayed under, unless others are named.
-const REPLAYED: [PolicyName; 7] = [
-    PolicyName::Default,
-    PolicyName::Descheduler,
-    PolicyName::Trimaran,
-    PolicyName::Koordinator,
-    PolicyName::Greedy,
-    PolicyName::Trimtab,
-    PolicyName::TrimtabPpo,
-];
 
 #[derive(clap::Args)]
 #[command(mut_arg("recording", |flag| flag.conflicts_with_all(["scenario", "trace", "latency", "graph", "watched", "interval"])))]
@@ -206,7 +195,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
         .transpose()
         .map_err(Failure::input)?;
     match &args.source.recording {
-        Some(location) => args.print(&replay(&args, location)?, Study::text, Study::html),
+        Some(location) => args.print(
+            &recorded::replay(&args, location)?,
+            Study::text,
+            Study::html,
+        ),
         None => args.print(
             &simulate(&args).map_err(Failure::input)?,
             Report::text,
@@ -244,29 +237,6 @@ impl Args {
             payback: self.payback,
         }
     }
-}
-
-fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
-    let (setting, mut terms) = (&args.setting, args.source.terms()?);
-    let moves = &mut terms.rules.limits.in_flight;
-    *moves = setting.moves_per_step.unwrap_or(*moves);
-    let base = match terms.placement.objective {
-        Objective::Balance => Base::Bursty,
-        Objective::Pack => Base::Pack,
-    };
-    let plan = Plan {
-        name: location.to_string(),
-        policies: match &setting.policy[..] {
-            [] => REPLAYED.into(),
-            named => named.into(),
-        },
-        seeds: setting.seeds.unwrap_or(1),
-        lineup: args.lineup(setting.tuning(base).map_err(Failure::input)?),
-        log_to: args.log.as_deref(),
-    };
-    let recording = args.source.read(location, setting.step, terms)?;
-    let bar = progress_bar(plan.seeds as usize * plan.policies.len());
-    study(&recording, plan, || bar.inc(1)).map_err(Failure::input)
 }
 
 fn simulate(args: &Args) -> Result<Report> {

@@ -254,9 +254,7 @@ impl Course {
                 .try_for_each(|score| curve.serialize(score))?;
             curve.flush()?;
         }
-        let failed = verdict.as_ref().is_some_and(|verdict| !verdict.passed);
-        // The file that it started from may be the one in service.
-        if let Some(out) = out.filter(|out| !(failed && setup.is_read_from(out))) {
+        if let Some(out) = out.filter(|out| fine_tune::may_write(&onnx, out)) {
             replace_file(&out, |file| Ok(file.write_all(&onnx)?))?;
             println!(
                 "Wrote {}: step {}, with a held-back cost {:.3} of {start}'s.",

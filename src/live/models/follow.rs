@@ -29,6 +29,8 @@ struct Follower {
     kind: Kind,
     config: Arc<Config>,
     insight: Arc<Insight>,
+    /// Kept for its connections and credentials. A folder is opened anew, since it may be a link.
+    s3: Option<Bucket>,
     /// `None` is the server's own model.
     running: Option<Digest>,
     /// What has been said about a refused version, so as to say it once.
@@ -46,6 +48,7 @@ pub fn follow(
         kind,
         config: config.clone(),
         insight: insight.clone(),
+        s3: None,
         running: None,
         refusal: None,
     };
@@ -77,7 +80,9 @@ pub fn follow(
 impl Follower {
     /// Fails only if the store cannot be read. Whatever happens, the old model stays until a new one works.
     async fn poll(&mut self, store: &Location) -> Result<()> {
-        let shelf = Shelf::new(Bucket::open(store)?, self.kind.name());
+        let bucket = self.s3.clone().map_or_else(|| Bucket::open(store), Ok)?;
+        self.s3 = matches!(store, Location::S3 { .. }).then(|| bucket.clone());
+        let shelf = Shelf::new(bucket, self.kind.name());
         if let Some(pin) = self.config.model.pin(self.kind).cloned() {
             let refusal = self.switch(&shelf, Some(pin)).await?;
             self.note(refusal);

@@ -15,7 +15,7 @@ use std::time::Duration;
 use super::network::Network;
 use super::scenario::Scenario;
 use super::world::{Pod, World};
-use crate::cluster::{Cluster, Name, NodeId, NodeSpec, Timestamp, Usage};
+use crate::cluster::{Cluster, Name, NodeId, NodeSpec, Selector, Timestamp, Usage};
 use crate::decide::place;
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::record::Record;
@@ -31,6 +31,9 @@ pub struct Terms {
     pub rules: Settings,
     pub placement: place::Settings,
     pub schedulers: Vec<Name>,
+    /// The pods that a policy has a say in placing.
+    pub namespaces: Selector,
+    pub pods: Selector,
 }
 
 pub struct Recording {
@@ -179,6 +182,21 @@ impl<'a> Window<'a> {
             closed: None,
             now: Timestamp::default() - FIRST_PODS_AGE,
         }
+    }
+
+    /// Other pods are placed by the scheduler alone.
+    fn is_in_scope(&self, pod: usize) -> bool {
+        let (
+            life,
+            Recording {
+                terms, timeline, ..
+            },
+        ) = (self.lives[pod], self.recording);
+        terms.schedulers.contains(&life.template.mobility.scheduler)
+            && terms.pods.matches(&life.template.labels)
+            && timeline
+                .catalog
+                .namespace_matches(life.name.namespace(), &terms.namespaces)
     }
 
     /// A DaemonSet's or a static pod, which comes and goes with its node.

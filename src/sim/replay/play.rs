@@ -144,6 +144,11 @@ impl<'a> Replay<'a> {
             return None;
         };
         self.next_node = (last + 1) % count;
+        let policy = if self.window.is_in_scope(pod) {
+            policy
+        } else {
+            &mut Stock
+        };
         let kept = policy.filter(pod, &feasible);
         let nodes = if kept.is_empty() { feasible } else { kept };
         let points = self.referee.plugin_points(pod, &nodes).into_iter();

@@ -126,6 +126,8 @@ impl Scene {
             rules: Settings::default(),
             placement: place::Settings::default(),
             schedulers: vec![Name::default()],
+            namespaces: Selector::default(),
+            pods: Selector::default(),
         };
         Recording::new(
             Timeline::of((0..STEPS).map(|step| self.frame(step)), STEP),
@@ -228,6 +230,8 @@ fn a_new_pod_goes_where_the_policy_and_its_rules_say() {
     assert_eq!(scene.placements(P::Recorded), [(6, 0, Cause::Start)]);
     assert_eq!(scene.placements(P::Default), [(6, 0, Cause::Start)]);
     assert_eq!(scene.placements(P::Trimtab), [(6, 2, Cause::Start)]);
+    scene.pods[6].template.mobility.scheduler = "another".into();
+    assert_eq!(scene.placements(P::Trimtab), [(6, 0, Cause::Start)]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ const HOMES: [usize; 16] = [0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 3];
 const WORKLOADS: usize = 8;
 const BRIEFLY: &str =
     "--steps 400 --episodes 4 --learning-rate 0.003 --checkpoints 2 --held-back-worlds 1";
+const HARDLY: &str = "--steps 1 --episodes 1 --learning-rate 1e-6 --held-back-worlds 1";
 const MOST_REQUESTS: usize = 20_000;
 
 /// Pods that spike for five minutes at a time. Moving one after its spike gains nothing, which the
@@ -81,9 +82,7 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
     // One step of learning leaves the model as it was, and that does not beat itself.
     let train = format!("train placement --recording {recording} --store {store} --promote");
     let unchanged = user
-        .run(&format!(
-            "{train} --from shipped --steps 1 --episodes 1 --learning-rate 1e-6 --out same.onnx"
-        ))
+        .run(&format!("{train} --from shipped {HARDLY} --out same.onnx"))
         .await?;
     assert!(unchanged.contains("Gate failed"), "{unchanged}");
     user.is_refused(
@@ -152,6 +151,13 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
             .len(),
         4
     );
+
+    let kept = fs::read(user.path("tuned.onnx"))?;
+    let again = format!(
+        "train placement --recording {recording} --from tuned.onnx --out tuned.onnx {HARDLY}"
+    );
+    assert!(user.run(&again).await?.contains("Gate failed"));
+    assert!(fs::read(user.path("tuned.onnx"))? == kept);
 
     // S3 keeps a version from being written again, and an outage changes nothing.
     user.run(&format!("model promote {tuned} --store {store}"))

@@ -90,7 +90,7 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
     };
     let settings = json!({
         "usage": {"interval": "200ms"},
-        "recording": {"path": user.path("served"), "interval": "100ms", "rotateEvery": "1s", "maxSize": "24Ki"},
+        "recording": {"path": user.path("served"), "interval": "100ms", "rotateEvery": "1s", "maxSize": "16Ki"},
     });
     let trimtab = user.serve(&sandbox, &settings).await?;
 
@@ -130,7 +130,11 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
 
     let oldest = files(&user.path("served")).remove(0);
     let writes = |outcome| format!("trimtab_recording_writes_total{{outcome=\"{outcome}\"}}");
-    wait_for_metric(&trimtab, &writes("ok"), |count| count >= 160.0).await?;
+    wait_until("the oldest file is deleted", PATIENCE, async || {
+        Ok(!oldest.exists())
+    })
+    .await?;
+    assert!(trimtab.metric(&writes("ok")).await? > 10.0);
     trimtab.suspend()?;
     let sizes: Vec<_> = files(&user.path("served"))
         .iter()
@@ -138,7 +142,7 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
         .map(|it| it.len())
         .collect();
     assert!(
-        sizes.len() > 3 && sizes.iter().sum::<u64>() <= 24 << 10 && !oldest.exists(),
+        sizes.len() > 3 && sizes.iter().sum::<u64>() <= 16 << 10,
         "{sizes:?}"
     );
     assert_relieved(&user, "served").await?;

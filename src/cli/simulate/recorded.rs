@@ -1,0 +1,44 @@
+//! `trimtab simulate --recording`
+
+use super::Args;
+use crate::cli::Failure;
+use crate::cli::train::progress_bar;
+use crate::decide::objective::Objective;
+use crate::sim::lineup::PolicyName;
+use crate::sim::replay::study::{Plan, Study, study};
+use crate::sim::scenario::Base;
+use crate::store::bucket::Location;
+
+/// The policies that a recording is replayed under, unless others are named.
+const REPLAYED: [PolicyName; 7] = [
+    PolicyName::Default,
+    PolicyName::Descheduler,
+    PolicyName::Trimaran,
+    PolicyName::Koordinator,
+    PolicyName::Greedy,
+    PolicyName::Trimtab,
+    PolicyName::TrimtabPpo,
+];
+
+pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
+    let (setting, mut terms) = (&args.setting, args.source.terms()?);
+    let moves = &mut terms.rules.limits.in_flight;
+    *moves = setting.moves_per_step.unwrap_or(*moves);
+    let base = match terms.placement.objective {
+        Objective::Balance => Base::Bursty,
+        Objective::Pack => Base::Pack,
+    };
+    let plan = Plan {
+        name: location.to_string(),
+        policies: match &setting.policy[..] {
+            [] => REPLAYED.into(),
+            named => named.into(),
+        },
+        seeds: setting.seeds.unwrap_or(1),
+        lineup: args.lineup(setting.tuning(base).map_err(Failure::input)?),
+        log_to: args.log.as_deref(),
+    };
+    let recording = args.source.read(location, setting.step, terms)?;
+    let bar = progress_bar(plan.seeds as usize * plan.policies.len());
+    study(&recording, plan, || bar.inc(1)).map_err(Failure::input)
+}
