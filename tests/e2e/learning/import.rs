@@ -106,6 +106,13 @@ async fn bitbrains_becomes_a_trace_that_replays_and_a_failure_spares_the_old_one
     assert_imports(&user, "bitbrains vms", expected, &["1  repeats the time"]).await?;
     user.run("import bitbrains vms --out trace.csv.gz").await?;
 
+    for folder in ["rnd/2013-7", "rnd/2013-8", "fastStorage/2013-8"] {
+        user.write(&format!("sets/{folder}/1.csv"), &rows)?;
+    }
+    user.run("import bitbrains sets/rnd").await?;
+    user.is_refused("import bitbrains sets", "would become one VM")
+        .await?;
+
     let packed = gzip(&rows)?;
     user.write("cut.csv.gz", &packed[..packed.len() - 12])?;
     user.is_refused(
