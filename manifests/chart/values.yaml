@@ -110,6 +110,9 @@ learning:
   promote: false
   # More flags for `trimtab train placement`.
   trainArgs: []
+  # For the job alone, after the shared `extraEnv` and `extraEnvFrom`: keys that may write to the store.
+  extraEnv: []
+  extraEnvFrom: []
   resources:
     requests: {cpu: "1", memory: 1Gi}
 

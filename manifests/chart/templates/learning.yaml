@@ -20,6 +20,13 @@
 {{- $mounts := list (dict "name" "config" "mountPath" (dir $file) "readOnly" true) (dict "name" "scratch" "mountPath" "/scratch") }}
 {{- $_ := set $container "volumeMounts" (concat $mounts .Values.extraVolumeMounts) }}
 {{- $_ := set $container "resources" $learning.resources }}
+{{- /* The job's own variables take the place of shared ones of the same name. */}}
+{{- $own := dict }}
+{{- range $learning.extraEnv }}{{ $_ := set $own .name true }}{{ end }}
+{{- $env := list }}
+{{- range $container.env }}{{ if not (hasKey $own .name) }}{{ $env = append $env . }}{{ end }}{{ end }}
+{{- $_ := set $container "env" (concat $env ($learning.extraEnv | default list)) }}
+{{- with $learning.extraEnvFrom }}{{ $_ := set $container "envFrom" (concat ($container.envFrom | default list) .) }}{{ end }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
