@@ -46,6 +46,9 @@ enum Action {
         store: Store,
         #[arg(long, value_enum, default_value = "placement")]
         kind: Kind,
+        /// Even to a version that is missing or that cannot be run here
+        #[arg(long)]
+        force: bool,
     },
     /// Show the versions, which is current, and every promotion and rollback
     List {
@@ -85,10 +88,14 @@ impl Store {
             [] => bail!("{version} is not a file, nor a version in {}", self.store),
             _ => bail!("several versions start with {version}; give more digits"),
         };
-        let onnx = self.open(*kind)?.fetch(digest).await?;
+        Ok((*kind, self.vetted(*kind, digest).await?))
+    }
+
+    async fn vetted(&self, kind: Kind, digest: &Digest) -> Result<Vec<u8>> {
+        let onnx = self.open(kind)?.fetch(digest).await?;
         kind.vet(&onnx, Engine::Auto)
             .with_context(|| digest.to_string())?;
-        Ok((*kind, onnx.into()))
+        Ok(onnx.into())
     }
 
     async fn promote(&self, version: &str, force: bool) -> Result<String> {
@@ -99,7 +106,7 @@ impl Store {
         };
         ensure!(
             force || !has_failed_the_gate(&onnx),
-            "{version} failed the gate: it did not beat the current model and the analytic policy. --force promotes it anyway"
+            "{version} failed the gate: it did not beat the current model and the analytic policy over a long enough period. --force promotes it anyway"
         );
         let (digest, shelf) = (self.add(kind, onnx).await?, self.open(kind)?);
         shelf.promote(&digest, shelf.head().await?.as_ref()).await?;
@@ -181,8 +188,14 @@ impl Action {
                 store,
                 force,
             } => store.promote(&version, force).await,
-            Self::Rollback { store, kind } => {
-                let current = describe(store.open(kind)?.roll_back().await?.as_ref());
+            Self::Rollback { store, kind, force } => {
+                let vet = async |digest: &Digest| {
+                    if !force {
+                        store.vetted(kind, digest).await.context("not rolled back, since servers would refuse the version before (promote another, or give --force)")?;
+                    }
+                    Ok(())
+                };
+                let current = describe(store.open(kind)?.roll_back(vet).await?.as_ref());
                 Ok(format!(
                     "Rolled back: the current {} model is {current}.\n",
                     kind.name()

@@ -176,7 +176,11 @@ impl Shelf {
     }
 
     /// Undoes the last promotion that still stands, and gives the version that is current again.
-    pub async fn roll_back(&self) -> Result<Option<Digest>> {
+    /// Changes nothing if `vet` refuses that version.
+    pub async fn roll_back(
+        &self,
+        vet: impl AsyncFn(&Digest) -> Result<()>,
+    ) -> Result<Option<Digest>> {
         let head = self.head().await?.filter(|head| head.digest.is_some());
         let head = head.with_context(|| {
             format!(
@@ -186,6 +190,9 @@ impl Shelf {
         })?;
         let before = self.before(&head).await?;
         let (digest, back_to) = before.map_or((None, None), |it| (it.digest, it.back_to));
+        if let Some(digest) = &digest {
+            vet(digest).await?;
+        }
         self.append(Some(&head), Action::Rollback, digest.clone(), back_to)
             .await?;
         Ok(digest)
@@ -266,13 +273,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let shelf = shelf(&folder);
         let first = promote(&shelf, "first").await;
+        let roll_back = async || shelf.roll_back(async |_| Ok(())).await;
         promote(&shelf, "bad").await;
-        assert_eq!(shelf.roll_back().await.unwrap(), first);
+        assert_eq!(roll_back().await.unwrap(), first);
         promote(&shelf, "third").await;
         promote(&shelf, "third").await;
-        assert_eq!(shelf.roll_back().await.unwrap(), first);
-        assert_eq!(shelf.roll_back().await.unwrap(), None);
-        assert!(shelf.roll_back().await.is_err());
+        assert_eq!(roll_back().await.unwrap(), first);
+        assert_eq!(roll_back().await.unwrap(), None);
+        assert!(roll_back().await.is_err());
         assert_eq!(shelf.log().await.unwrap().len(), 6);
     }
 

@@ -10,6 +10,7 @@ use metrics::{counter, gauge};
 use tracing::{error, info};
 
 use super::{InUse, Settings, publish_policy};
+use crate::decide::rebalance::plan::Planner;
 use crate::decide::value::Valuer;
 use crate::live::config::Config;
 use crate::live::insight::Insight;
@@ -78,7 +79,8 @@ pub fn follow(
 }
 
 impl Follower {
-    /// Fails only if the store cannot be read. Whatever happens, the old model stays until a new one works.
+    /// Fails only if the store cannot be read. The old model stays until a new one works, unless
+    /// the last promotion is undone.
     async fn poll(&mut self, store: &Location) -> Result<()> {
         let bucket = self.s3.clone().map_or_else(|| Bucket::open(store), Ok)?;
         self.s3 = matches!(store, Location::S3 { .. }).then(|| bucket.clone());
@@ -129,10 +131,19 @@ impl Follower {
         };
         let (config, insight, label) = (self.config.clone(), self.insight.clone(), name.clone());
         let swap = move || swap(kind, &onnx?, label, &config.model, &insight);
-        if let Err(cause) = tokio::task::spawn_blocking(swap).await? {
-            return Ok(Some(format!("{name}: {cause:#}")));
+        match tokio::task::spawn_blocking(swap).await? {
+            Ok(()) => info!(kind = kind.name(), model = name, "swapped the model"),
+            Err(cause) if wanted.is_some() => return Ok(Some(format!("{name}: {cause:#}"))),
+            Err(cause) => {
+                error!(
+                    kind = kind.name(),
+                    model = name,
+                    cause = format!("{cause:#}"),
+                    "rolled back to a model that cannot be used; doing without"
+                );
+                do_without(kind, InUse::unusable(name, &cause), &self.insight);
+            }
         }
-        info!(kind = kind.name(), model = name, "swapped the model");
         self.count("swapped");
         self.running = wanted;
         Ok(None)
@@ -169,16 +180,8 @@ fn swap(
         Kind::Placement => {
             let load = || QNetwork::from_onnx(onnx, settings.engine);
             let networks = [load()?, load()?, load()?];
-            let mut in_use = InUse::new(name, &networks[0], onnx);
-            for (valuer, network) in insight.valuers().into_iter().zip(networks) {
-                // Dropped once the lock has been let go.
-                let _old = std::mem::replace(&mut *valuer.lock(), Valuer::learned(network));
-            }
-            let mut shown = insight.model.lock();
-            in_use.refusal = shown.refusal.take();
-            shown.publish(false);
-            in_use.publish(true);
-            *shown = in_use;
+            let in_use = InUse::new(name, &networks[0], onnx);
+            install(networks.map(Valuer::learned), in_use, insight);
         }
         Kind::Migration => {
             let network = MigrationNetwork::from_onnx(onnx, settings.engine)?;
@@ -188,4 +191,28 @@ fn swap(
         }
     }
     Ok(())
+}
+
+/// As a server does that starts with an unusable model.
+fn do_without(kind: Kind, unusable: InUse, insight: &Insight) {
+    match kind {
+        Kind::Placement => install([(); 3].map(|()| Valuer::analytic()), unusable, insight),
+        Kind::Migration => {
+            *insight.planner().lock() = Planner::default();
+            publish_policy("ppo", false);
+            publish_policy("dqn", true);
+        }
+    }
+}
+
+fn install(valuers: [Valuer; 3], mut in_use: InUse, insight: &Insight) {
+    for (place, valuer) in insight.valuers().into_iter().zip(valuers) {
+        // Dropped once the lock has been let go.
+        let _old = std::mem::replace(&mut *place.lock(), valuer);
+    }
+    let mut shown = insight.model.lock();
+    in_use.refusal = shown.refusal.take();
+    shown.publish(false);
+    in_use.publish(true);
+    *shown = in_use;
 }

@@ -74,6 +74,16 @@ impl InUse {
         }
     }
 
+    fn unusable(name: String, cause: &anyhow::Error) -> Self {
+        Self {
+            name,
+            engine: "none".into(),
+            fault: Some(format!("{cause:#}")),
+            refusal: None,
+            ranges: None,
+        }
+    }
+
     pub fn publish(&self, is_in_use: bool) {
         gauge!("trimtab_model_info", "model" => self.name.clone(), "engine" => self.engine.clone())
             .set(u8::from(is_in_use));
@@ -160,16 +170,7 @@ impl Settings {
                 let in_use = InUse::new(name, &network, &onnx);
                 (Valuer::learned(network), in_use)
             }
-            Err(cause) => {
-                let in_use = InUse {
-                    name,
-                    engine: "none".into(),
-                    fault: Some(format!("{cause:#}")),
-                    refusal: None,
-                    ranges: None,
-                };
-                (Valuer::analytic(), in_use)
-            }
+            Err(cause) => (Valuer::analytic(), InUse::unusable(name, &cause)),
         }
     }
 }

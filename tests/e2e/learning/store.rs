@@ -123,6 +123,21 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     wait_for_metric(&trimtab, "trimtab_model_refused", |refused| refused == 0.0).await?;
     wait_for_model(&pinned, &narrow).await?;
 
+    // The version before is the one with the wrong checksum.
+    user.is_refused("model rollback --store models", "wrong checksum")
+        .await?;
+    user.run("model rollback --store models --force").await?;
+
+    user.run("model promote careless.onnx --store other")
+        .await?;
+    let lost = user.path("lost.onnx").display().to_string();
+    let model = json!({"path": lost, "store": user.path("other"), "pollInterval": "100ms"});
+    let bereft = user.serve(&sandbox, &json!({"model": model})).await?;
+    wait_for_model(&bereft, &careless).await?;
+    user.run("model rollback --store other").await?;
+    wait_for_model(&bereft, &lost).await?;
+    assert_eq!(ranking(&bereft).await?, [0, 10]);
+
     let alone = json!({"model": {"path": user.path("careless.onnx"), "digest": narrow}});
     let mismatched = user.serve(&sandbox, &alone).await?;
     assert!(
