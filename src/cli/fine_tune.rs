@@ -2,6 +2,7 @@
 //! beat, and afterwards judges, stores and promotes the candidate.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
@@ -15,6 +16,7 @@ use crate::train::within;
 
 /// In a candidate's metadata: its `Verdict`, as JSON.
 const VERDICT_KEY: &str = "trimtab.gate";
+const STALE_AFTER_DAYS: i64 = 7;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -27,6 +29,9 @@ pub struct Flags {
     /// The part of the recording, at its end, that is kept from training to judge the candidate
     #[arg(long, value_name = "SHARE", default_value_t = 0.25, requires = "recording", value_parser = within(0.05..=0.75))]
     hold_back: f64,
+    /// No candidate passes on less held-back time than this
+    #[arg(long, value_name = "TIME", default_value = "6h", requires = "recording", value_parser = humantime::parse_duration)]
+    min_held_back: Duration,
     /// By what part of their cost it must beat the current model and the analytic policy there
     #[arg(long, value_name = "SHARE", default_value_t = 0.01, requires = "recording", value_parser = within(0.0..=0.9))]
     margin: f64,
@@ -136,10 +141,26 @@ impl Flags {
         // A model only ever balances; under `pack` it does so among fewer nodes.
         terms.placement.objective = Objective::Balance;
         let periods = Periods::new(self.source.read(location, None, terms)?, self.hold_back);
-        periods
+        let periods = periods
             .with_context(|| location.to_string())
-            .map(Some)
-            .map_err(Failure::input)
+            .map_err(Failure::input)?;
+        let days = jiff::Timestamp::now()
+            .duration_since(periods.end())
+            .as_hours()
+            / 24;
+        if days >= STALE_AFTER_DAYS {
+            eprintln!(
+                "warning: the recording ended {days} days ago, so the gate says little about the cluster as it is now"
+            );
+        }
+        if periods.held_back() < self.min_held_back {
+            let [held, least] =
+                [periods.held_back(), self.min_held_back].map(humantime::format_duration);
+            eprintln!(
+                "warning: only {held} is held back and --min-held-back is {least}, so the gate will fail"
+            );
+        }
+        Ok(Some(periods))
     }
 
     fn shelf(&self, kind: Kind) -> Result<Option<Shelf>> {
@@ -166,8 +187,12 @@ impl Flags {
             },
         };
         eprintln!("Replaying the held-back period.");
-        let verdict =
-            periods.judge(contender(&onnx[..]), contender(&setup.current), self.margin)?;
+        let verdict = periods.judge(
+            contender(&onnx[..]),
+            contender(&setup.current),
+            self.margin,
+            self.min_held_back,
+        )?;
         model::add_property(onnx, VERDICT_KEY, serde_json::to_string(&verdict)?);
         Ok(verdict)
     }
@@ -190,6 +215,12 @@ impl Flags {
             verdict.analytic
         );
         let margin = 100.0 * verdict.margin;
+        if verdict.too_short {
+            println!(
+                "Gate failed: that period is shorter than --min-held-back, so the candidate is not promoted."
+            );
+            return Ok(());
+        }
         if !verdict.passed {
             println!(
                 "Gate failed: the candidate does not beat both by {margin}%, so it is not promoted."

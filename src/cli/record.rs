@@ -149,8 +149,12 @@ impl Args {
             .iter()
             .for_each(|warning| eprintln!("warning: {warning}"));
         let first = pulled.first.ok_or_else(|| {
+            let (what, source) = match pulled.without_pods {
+                0 => ("use of any known node", "node-exporter"),
+                _ => ("pod", "cAdvisor"),
+            };
             Failure::input(anyhow!(
-                "Prometheus has no use of any known node in that period; it needs node-exporter's series, or usage.queries in --config"
+                "Prometheus has no {what} in that period; it needs {source}'s series, or usage.queries in --config"
             ))
         })?;
         eprintln!(

@@ -116,6 +116,13 @@ impl Sub for Resources {
 }
 
 impl Resources {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores.max(other.millicores),
+            bytes: self.bytes.max(other.bytes),
+        }
+    }
+
     pub fn fits_in(self, room: Self) -> bool {
         self.millicores <= room.millicores && self.bytes <= room.bytes
     }

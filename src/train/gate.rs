@@ -1,6 +1,7 @@
 //! Which parts of a recording teach, choose and judge; and whether a candidate has earned promotion.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rand::RngExt;
@@ -46,6 +47,8 @@ pub struct Contender<'a> {
 #[derive(Serialize)]
 pub struct Verdict {
     pub passed: bool,
+    /// Too little was held back for any candidate to pass.
+    pub too_short: bool,
     pub candidate: f64,
     pub current: f64,
     pub analytic: f64,
@@ -55,7 +58,7 @@ pub struct Verdict {
 }
 
 impl Periods {
-    pub fn new(recording: Recording, held_back: f64) -> Result<Self> {
+    pub fn new(mut recording: Recording, held_back: f64) -> Result<Self> {
         let steps = recording.steps();
         ensure!(
             steps >= FEWEST_STEPS,
@@ -64,12 +67,23 @@ impl Periods {
         let last = |share: f64, of: usize| ((share * of as f64) as usize).clamp(2, of - 2);
         let judged_from = (steps - last(held_back, steps)).max(4);
         let chosen_from = judged_from - last(CHOOSING_SHARE, judged_from);
+        recording.fit_backgrounds(judged_from);
         Ok(Self {
             recording,
             teaching: 0..chosen_from,
             choosing: chosen_from..judged_from,
             judging: judged_from..steps,
         })
+    }
+
+    /// Without the time in which nothing was recorded.
+    pub fn held_back(&self) -> Duration {
+        self.recording.timeline.step * self.judging.len() as u32
+    }
+
+    pub fn end(&self) -> jiff::Timestamp {
+        let timeline = &self.recording.timeline;
+        civil(timeline.steps[self.judging.end - 1].at + timeline.step)
     }
 
     pub(super) fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
@@ -97,8 +111,15 @@ impl Periods {
         (0..count).map(world).collect()
     }
 
-    /// The candidate passes if it costs less than each of the others, by `margin` of their cost.
-    pub fn judge(&self, candidate: Contender, current: Contender, margin: f64) -> Result<Verdict> {
+    /// The candidate passes if it costs less than each of the others, by `margin` of their cost,
+    /// over a period no shorter than `least`.
+    pub fn judge(
+        &self,
+        candidate: Contender,
+        current: Contender,
+        margin: f64,
+        least: Duration,
+    ) -> Result<Verdict> {
         let worlds = self.replays(&self.judging, GATE_REPLAYS);
         let cost = |contender: Contender| {
             let costs = worlds.par_iter().map(|world| contender.cost(world));
@@ -107,14 +128,16 @@ impl Periods {
         };
         let (candidate, current) = (cost(candidate)?, cost(current)?);
         let (analytic, timeline) = (cost(Contender::default())?, &self.recording.timeline);
+        let too_short = self.held_back() < least;
         Ok(Verdict {
-            passed: candidate < (1.0 - margin) * current.min(analytic),
+            too_short,
+            passed: !too_short && candidate < (1.0 - margin) * current.min(analytic),
             candidate,
             current,
             analytic,
             margin,
             held_back_from: civil(timeline.steps[self.judging.start].at),
-            held_back_to: civil(timeline.steps[self.judging.end - 1].at + timeline.step),
+            held_back_to: self.end(),
         })
     }
 }

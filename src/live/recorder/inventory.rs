@@ -4,48 +4,20 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::objects::{Objects, pod_of, set_amount};
 use crate::cluster::{Name, NodeSpec, ObjectName, Resources, Template, Timestamp, WorkloadKey};
 use crate::live::prometheus::Series;
-use crate::store::recording::{Frame, Placed};
+use crate::store::recording::{Frame, Placed, Unknown};
 
-// `max by` drops the repeats of a kube-state-metrics that is scraped twice.
-const ALLOCATABLE: &str =
-    r#"max by (node, resource) (kube_node_status_allocatable{resource=~"cpu|memory|pods"})"#;
-const ALIASES: &str =
-    "max by (node, internal_ip) (kube_node_info) or max by (nodename, instance) (node_uname_info)";
-const PODS: &str =
-    r#"max by (namespace, pod, node, created_by_kind, created_by_name) (kube_pod_info{node!=""})"#;
-const REQUESTS: &str = r#"sum by (namespace, pod, resource) (max by (namespace, pod, container, resource) (kube_pod_container_resource_requests{resource=~"cpu|memory"}))"#;
 /// Of the random parts of the names that Kubernetes makes.
 const ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
-
-/// The series of one page that describe objects.
-pub struct Objects {
-    pub allocatable: Vec<Series>,
-    aliases: Vec<Series>,
-    pods: Vec<Series>,
-    pub requests: Vec<Series>,
-}
-
-impl Objects {
-    pub async fn query(query: impl AsyncFn(&str, &str) -> Result<Vec<Series>>) -> Result<Self> {
-        Ok(Self {
-            allocatable: query("the nodes' sizes", ALLOCATABLE).await?,
-            aliases: query("the nodes' addresses", ALIASES).await?,
-            pods: query("the pods' owners", PODS).await?,
-            requests: query("the pods' requests", REQUESTS).await?,
-        })
-    }
-}
 
 /// What kube-state-metrics says of a pod in the present page.
 #[derive(Default)]
 struct Sighting {
     owner: Option<(Name, Name)>,
-    requests: Option<Resources>,
     /// Each node, and from when.
     hosts: Vec<(Timestamp, Name)>,
 }
@@ -59,17 +31,14 @@ pub struct Inventory {
     present_pods: FxHashMap<ObjectName, Placed>,
     families: FxHashMap<ObjectName, Arc<Template>>,
     sightings: FxHashMap<ObjectName, Sighting>,
+    /// In the present page, if it has any.
+    requests: Option<FxHashMap<ObjectName, Resources>>,
+    /// Every pod that kube-state-metrics has listed so far.
+    listed: FxHashSet<ObjectName>,
     unknown_nodes: BTreeSet<String>,
     unplaced: FxHashSet<ObjectName>,
     unconstrained: FxHashSet<ObjectName>,
     without_requests: FxHashSet<ObjectName>,
-}
-
-pub fn pod_of(series: &Series) -> Option<ObjectName> {
-    Some(ObjectName::new(
-        series.label("namespace")?,
-        series.label("pod")?,
-    ))
 }
 
 /// A pod's name without what its controllers added: `web` of `web-5d8f7c9b64-x2x9k` and of `web-0`.
@@ -82,14 +51,6 @@ fn family(pod: &ObjectName) -> ObjectName {
     let owner = without(pod.name(), 5..=5);
     let parent = owner.and_then(|owner| without(owner, 6..=10));
     ObjectName::new(pod.namespace(), parent.or(owner).unwrap_or(pod.name()))
-}
-
-fn set_amount(resources: &mut Resources, series: &Series, amount: f64) {
-    match series.label("resource") {
-        Some("cpu") => resources.millicores = (amount * 1000.0).round() as u64,
-        Some("memory") => resources.bytes = amount as u64,
-        _ => {}
-    }
 }
 
 impl Inventory {
@@ -142,6 +103,7 @@ impl Inventory {
         }
         self.sightings.clear();
         for (series, pod) in objects.pods.iter().filter_map(|it| Some((it, pod_of(it)?))) {
+            self.listed.insert(pod.clone());
             let sighting = self.sightings.entry(pod).or_default();
             let owner = series
                 .label("created_by_kind")
@@ -153,21 +115,17 @@ impl Inventory {
                 .hosts
                 .extend(host.map(|((from, _), node)| (from, node.into())));
             sighting.hosts.sort();
-            sighting.requests.get_or_insert_default();
         }
-        for (series, pod) in objects
-            .requests
-            .iter()
-            .filter_map(|it| Some((it, pod_of(it)?)))
-        {
-            let requests = self
-                .sightings
-                .entry(pod)
-                .or_default()
-                .requests
-                .get_or_insert_default();
-            set_amount(requests, series, series.amount().unwrap_or(0.0));
-        }
+        self.requests = objects.effective_requests();
+    }
+
+    pub fn was_listed(&self, pod: &ObjectName) -> bool {
+        self.listed.contains(pod)
+    }
+
+    /// Whether only its size is known.
+    pub fn is_guessed(&self, node: &str) -> bool {
+        !self.present_nodes.contains_key(node)
     }
 
     pub fn node(&self, name: &str) -> Option<Arc<NodeSpec>> {
@@ -218,20 +176,21 @@ impl Inventory {
         host
     }
 
-    pub fn template(&mut self, pod: &ObjectName) -> Arc<Template> {
-        if let Some(present) = self.present_pods.get(pod) {
-            return present.template.clone();
-        }
+    pub fn template(&mut self, pod: &ObjectName) -> (Arc<Template>, Option<Unknown>) {
         let (sighting, family) = (self.sightings.get(pod), family(pod));
-        let requests = sighting.and_then(|sighting| sighting.requests);
-        if let Some(sibling) = self.families.get(&family) {
-            return match requests.filter(|&requests| requests != sibling.requests) {
-                None => sibling.clone(),
-                Some(requests) => Arc::new(Template {
-                    requests,
-                    ..Template::clone(sibling)
-                }),
-            };
+        let requests = self.requests.as_ref().and_then(|all| {
+            all.get(pod)
+                .copied()
+                .or(sighting.map(|_| Resources::default()))
+        });
+        let present = self.present_pods.get(pod).map(|pod| &pod.template);
+        if let Some(mut template) = present.or(self.families.get(&family)).cloned() {
+            // The spec may have shrunk since, and the metrics leave out overhead and pod-level requests.
+            let requests = template.requests.max(requests.unwrap_or_default());
+            if requests != template.requests {
+                Arc::make_mut(&mut template).requests = requests;
+            }
+            return (template, None);
         }
         self.unconstrained.insert(pod.clone());
         self.without_requests
@@ -251,7 +210,10 @@ impl Inventory {
         template.mobility.scheduler = "default-scheduler".into();
         template.mobility.fixture =
             owner.is_some_and(|(kind, _)| matches!(&**kind, "DaemonSet" | "Node"));
-        Arc::new(template)
+        // With requests of zero it would fit anywhere.
+        template.rules.opaque = requests.is_none();
+        let unknown = requests.map_or(Unknown::Requests, |_| Unknown::Constraints);
+        (Arc::new(template), Some(unknown))
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -271,7 +233,7 @@ impl Inventory {
             ),
             (
                 self.without_requests.len(),
-                "of those are recorded without requests or owners, which kube-state-metrics would have",
+                "of those have no requests in kube-state-metrics either, so a replay leaves them where they ran",
             ),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);

@@ -1,7 +1,10 @@
 //! Records the cluster as it runs: inside `serve`, and for `trimtab record`.
 
 mod inventory;
+mod objects;
 pub mod past;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -168,6 +171,7 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
             name: pod.spec().name.clone(),
             node: cluster.node(pod.node()).spec().name.clone(),
             template: pod.spec().template.clone(),
+            unknown: None,
         };
         (placed, of_pods.get(&id).and_then(fresh))
     };
@@ -176,6 +180,7 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
         nodes: cluster.nodes().map(node).collect(),
         pods: cluster.pods().map(pod).collect(),
         facts: Fact::all_in(&cluster.catalog),
+        ..Frame::default()
     }
 }
 

@@ -1,13 +1,14 @@
 //! Pulls a past period from Prometheus, page by page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use tracing::debug;
 
-use super::inventory::{Inventory, Objects};
+use super::inventory::Inventory;
+use super::objects::{Objects, pod_of};
 use crate::cluster::{Name, ObjectName, Timestamp, Usage};
 use crate::live::config::Config;
 use crate::live::prometheus::{Prometheus, Series, When};
@@ -32,14 +33,17 @@ pub struct Pull<'a> {
 pub struct Pulled {
     pub intervals: usize,
     pub first: Option<Timestamp>,
+    /// Intervals that were left out, because they have nodes but no pod.
+    pub without_pods: usize,
     pub warnings: Vec<String>,
 }
 
 /// The series of one page. Use is CPU, then memory.
-struct Page {
-    nodes: [Vec<Series>; 2],
-    pods: [Vec<Series>; 2],
-    objects: Objects,
+#[derive(Default)]
+pub(super) struct Page {
+    pub nodes: [Vec<Series>; 2],
+    pub pods: [Vec<Series>; 2],
+    pub objects: Objects,
 }
 
 impl Pull<'_> {
@@ -55,7 +59,8 @@ impl Pull<'_> {
         let mut start = last - self.step * (self.since.as_secs() / self.step.as_secs()) as u32;
         let mut inventory = Inventory::new(&self.present);
         let (mut length, mut longest) = (FIRST_PAGE, LONGEST_PAGE);
-        let (mut intervals, mut first) = (0, None);
+        let (mut intervals, mut first, mut without_pods) = (0, None, 0);
+        let (mut any_listed, mut any_measured) = (false, false);
         while start <= last {
             let (end, step) = (last.min(start + self.step * (length - 1)), self.step);
             let page = match self.page(When::Range { start, end, step }).await {
@@ -73,7 +78,11 @@ impl Pull<'_> {
                 }
                 Err(cause) => return Err(cause),
             };
-            let series = page.pods[0].len().max(page.objects.requests.len());
+            any_listed |= !page.objects.pods.is_empty();
+            let series = page.pods[0]
+                .len()
+                .max(page.objects.requests.len())
+                .max(page.objects.pods.len());
             // An empty page says nothing about how large the next will be.
             let fitting = (POINTS_A_PAGE / series.max(1)) as u32;
             let most = if page.nodes[0].is_empty() {
@@ -83,6 +92,12 @@ impl Pull<'_> {
             };
             length = fitting.min(most).clamp(1, longest);
             for mut frame in page.frames(&mut inventory) {
+                // Every cluster has pods, so their sources were down.
+                if frame.pods.is_empty() {
+                    without_pods += 1;
+                    continue;
+                }
+                any_measured |= frame.pods.iter().any(|(_, used)| used.is_some());
                 frame.facts.clone_from(&self.present.facts);
                 writer.rotate_for(frame.at).await?;
                 writer.push(&frame)?;
@@ -93,10 +108,21 @@ impl Pull<'_> {
             progress(end.since(start) + step);
             start = end + step;
         }
+        let mut warnings = inventory.warnings();
+        if first.is_some() {
+            warnings.extend((without_pods > 0).then(|| {
+                format!(
+                    "{without_pods} intervals are left out, because Prometheus has no pod in them"
+                )
+            }));
+            warnings.extend((!any_measured).then(|| "no pod's use was measured; that needs cAdvisor's series, or usage.queries in --config".into()));
+            warnings.extend((!any_listed).then(|| "without kube-state-metrics, a pod is recorded only while its memory was measured".into()));
+        }
         Ok(Pulled {
             intervals,
             first,
-            warnings: inventory.warnings(),
+            without_pods,
+            warnings,
         })
     }
 
@@ -136,10 +162,12 @@ impl Halves {
 struct Moment {
     nodes: BTreeMap<Name, Halves>,
     pods: BTreeMap<(Name, ObjectName), Halves>,
+    /// By kube-state-metrics. Empty while that is down.
+    listed: BTreeSet<(Name, ObjectName)>,
 }
 
 impl Page {
-    fn frames(self, inventory: &mut Inventory) -> Vec<Frame> {
+    pub(super) fn frames(self, inventory: &mut Inventory) -> Vec<Frame> {
         inventory.learn(&self.objects);
         let mut moments = BTreeMap::<Timestamp, Moment>::new();
         for half in 0..2 {
@@ -164,7 +192,7 @@ impl Page {
         }
         for half in 0..2 {
             for series in &self.pods[half] {
-                let Some(pod) = super::inventory::pod_of(series) else {
+                let Some(pod) = pod_of(series) else {
                     continue;
                 };
                 for (at, value) in series.points() {
@@ -179,27 +207,54 @@ impl Page {
             }
         }
 
+        for (series, pod) in self
+            .objects
+            .pods
+            .iter()
+            .filter_map(|it| Some((it, pod_of(it)?)))
+        {
+            for (at, _) in series.points() {
+                if let Some(moment) = moments.get_mut(&at)
+                    && let Some(node) = inventory.host_of(&pod, series, at)
+                {
+                    moment.nodes.entry(node.clone()).or_default();
+                    moment.listed.insert((node.clone(), pod.clone()));
+                    moment.pods.entry((node, pod.clone())).or_default();
+                }
+            }
+        }
+
         let mut templates = FxHashMap::default();
-        let frame = |(at, moment): (Timestamp, Moment)| {
+        let frame = |(at, mut moment): (Timestamp, Moment)| {
             let nodes = moment.nodes.iter();
             let nodes =
                 nodes.filter_map(|(name, used)| Some((inventory.node(name)?, used.whole())));
             let nodes = nodes.collect();
-            // A rate lingers for minutes after its pod has gone, and its memory does not.
-            let pods = moment
-                .pods
-                .into_iter()
-                .filter(|(_, used)| used.0[1].is_some());
-            let pods = pods.map(|((node, name), used)| {
+            let guessed = moment
+                .nodes
+                .into_keys()
+                .filter(|name| inventory.is_guessed(name));
+            let guessed_nodes = guessed.collect();
+            // cAdvisor's series are missing while a kubelet cannot be scraped, and linger for five
+            // minutes after a pod has ended. They vouch only for pods that nothing else does.
+            moment.pods.retain(|key, used| {
+                if !moment.listed.is_empty() && inventory.was_listed(&key.1) {
+                    moment.listed.contains(key)
+                } else {
+                    used.0[1].is_some()
+                }
+            });
+            let pods = moment.pods.into_iter().map(|((node, name), used)| {
                 let template = templates
                     .entry(name.clone())
                     .or_insert_with(|| inventory.template(&name));
-                let template = template.clone();
+                let (template, unknown) = template.clone();
                 (
                     Placed {
                         name,
                         node,
                         template,
+                        unknown,
                     },
                     used.whole(),
                 )
@@ -207,6 +262,7 @@ impl Page {
             Frame {
                 at,
                 nodes,
+                guessed_nodes,
                 pods: pods.collect(),
                 facts: Vec::new(),
             }

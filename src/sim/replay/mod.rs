@@ -56,6 +56,18 @@ pub struct Window<'a> {
 
 impl Recording {
     pub fn new(timeline: Timeline, terms: Terms) -> Self {
+        let mut recording = Self {
+            timeline,
+            terms,
+            backgrounds: Vec::new(),
+        };
+        recording.fit_backgrounds(recording.steps());
+        recording
+    }
+
+    /// Goes by the steps before `end` alone, except for nodes that came later.
+    pub fn fit_backgrounds(&mut self, end: usize) {
+        let timeline = &self.timeline;
         let mut tenants = vec![Vec::new(); timeline.nodes.len()];
         for life in &timeline.lives {
             tenants[life.node].push(life);
@@ -68,6 +80,12 @@ impl Recording {
                     *rest = rest.map(|rest| rest.saturating_sub(own));
                 }
             }
+            if timeline.steps[..end]
+                .iter()
+                .any(|step| step.node(node).is_some())
+            {
+                rest.truncate(end);
+            }
             let median = |part: fn(&Usage) -> f32| {
                 let mut values: Vec<_> = rest.iter().flatten().map(part).collect();
                 values.sort_by(f32::total_cmp);
@@ -78,11 +96,7 @@ impl Recording {
                 memory: median(|usage| usage.memory),
             }
         };
-        Self {
-            backgrounds: tenants.into_iter().enumerate().map(background).collect(),
-            timeline,
-            terms,
-        }
+        self.backgrounds = tenants.into_iter().enumerate().map(background).collect();
     }
 
     pub fn steps(&self) -> usize {
@@ -96,6 +110,16 @@ impl Recording {
         let lives: Vec<_> = lives
             .filter(|life| life.first < scored.end && life.end() > first)
             .collect();
+        // A node may have been resized after this window.
+        let specs = timeline.nodes.iter().enumerate().map(|(node, last)| {
+            let mut steps = timeline.steps[first..scored.end].iter().rev();
+            steps
+                .find_map(|step| step.node(node))
+                .map_or(last, |it| &it.spec)
+        });
+        let (nodes, speeds) = specs
+            .map(|it| (Usage::from(it.allocatable), it.speed))
+            .unzip();
         World {
             scenario: Scenario {
                 seeds: 1,
@@ -108,12 +132,8 @@ impl Recording {
                 ..Scenario::bursty()
             },
             seed,
-            nodes: timeline
-                .nodes
-                .iter()
-                .map(|it| it.allocatable.into())
-                .collect(),
-            speeds: timeline.nodes.iter().map(|node| node.speed).collect(),
+            nodes,
+            speeds,
             pods: lives
                 .iter()
                 .map(|life| Pod::recorded(life, first..scored.end))

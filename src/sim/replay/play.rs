@@ -86,6 +86,9 @@ impl<'a> Replay<'a> {
             let spec = window.node(step, node).map(|node| &node.spec);
             if spec.map(Arc::as_ptr) != self.specs[node].map(Arc::as_ptr) {
                 self.specs[node] = spec;
+                if let Some(present) = window.node(step, node) {
+                    self.capacities[node] = present.capacity();
+                }
                 let spec = spec.map_or_else(|| window.absent(node), |it| NodeSpec::clone(it));
                 policy.node_described(&spec);
                 self.referee.describe(spec);

@@ -10,6 +10,8 @@ use crate::sim::report::{PEERS_NOTE, aligned, escape, heat_maps, page_with_table
 const SHORT_HOURS: f64 = 12.0;
 /// A mean error above this, as a share of a node, makes the other figures doubtful.
 const POOR_FIT: f64 = 0.05;
+/// Of the nodes' use. If pods explain less, most of the load is beyond any policy.
+const LITTLE_EXPLAINED: f64 = 0.5;
 const MOST_NAMED: usize = 8;
 
 impl Study {
@@ -36,6 +38,25 @@ impl Study {
         format!("{hours:.decimals$}")
     }
 
+    fn unknowns(&self) -> Option<String> {
+        let unknown = &self.unknown;
+        let counts = [
+            (unknown.node_constraints, "the labels and taints", "nodes"),
+            (unknown.pod_constraints, "the constraints", "pods"),
+            (unknown.pod_requests, "the requests", "pods"),
+            (unknown.pod_use, "the use", "pods"),
+        ];
+        let counts = counts.iter().filter(|it| it.0 > 0);
+        let parts: Vec<_> = counts
+            .map(|(count, what, whose)| format!("{what} of {count} {whose}"))
+            .collect();
+        (!parts.is_empty()).then(|| format!(
+            "The recording lacks {}. Unknown constraints count as none, which can overstate the gains and the \
+             nodes that could go. A pod of unknown requests or use keeps its node from going.",
+            parts.join(", ")
+        ))
+    }
+
     fn findings(&self) -> Vec<String> {
         let (fit, spare) = (&self.fidelity, &self.removable_nodes);
         let own = self
@@ -58,13 +79,17 @@ impl Study {
             .map(|it| &**it)
             .collect();
         names.extend((spare.count > MOST_NAMED).then_some("…"));
+        let constraints = match self.unknown.node_constraints + self.unknown.pod_constraints {
+            0 => "constraints",
+            _ => "the constraints that are known",
+        };
         let removable = match spare.count {
             0 => format!(
-                "0 of {} nodes could go: at {}, no node's pods fit elsewhere by requests, constraints and use.",
+                "0 of {} nodes could go: at {}, no node's load is known to fit elsewhere by requests, {constraints} and use.",
                 spare.of, spare.at
             ),
             count => format!(
-                "{count} of {} nodes could go: even at the tightest moment, {}, the pods of {} fit elsewhere by requests, constraints and use.",
+                "{count} of {} nodes could go: even at the tightest moment, {}, the pods of {} fit elsewhere by requests, {constraints} and use.",
                 spare.of,
                 spare.at,
                 names.join(", ")
@@ -97,6 +122,10 @@ impl Study {
                 "That is a poor match: much of the load is not from recorded pods, so trust these figures little.",
             ),
             (
+                fit.explained_by_pods < LITTLE_EXPLAINED,
+                "Pods explain little of the load, and the rest cannot move in a replay. Are some pods' metrics missing?",
+            ),
+            (
                 self.hours < SHORT_HOURS,
                 "The recording is short. A day or more gives figures to go by.",
             ),
@@ -108,7 +137,7 @@ impl Study {
         let findings = gain
             .into_iter()
             .chain([removable, mobility + ".", fidelity]);
-        findings.chain(doubts).collect()
+        findings.chain(self.unknowns()).chain(doubts).collect()
     }
 
     fn cells(&self) -> Vec<Vec<String>> {

@@ -12,10 +12,12 @@ use crate::decide::value::NodeState;
 use crate::sim::policy::Stock;
 use crate::sim::simulation::Play;
 use crate::sim::world::World;
-use crate::store::recording::civil;
+use crate::store::recording::{Unknown, civil};
 
 /// Besides the peaks.
 const MOMENTS: usize = 24;
+/// Of a node's CPU. More than this is not its own daemons, and would have to run somewhere.
+const MOST_UNEXPLAINED: f32 = 0.25;
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// At the tightest of the moments that were tried.
@@ -119,11 +121,16 @@ impl<'a> Consolidation<'a> {
                     .is_none()
             })
             .collect();
+        // Nobody knows how much room such a node has, or its pods need.
+        kept.retain(|&node| {
+            let mut lives = self.tenants[node].iter().map(|&pod| self.window.lives[pod]);
+            lives.all(|life| life.unknown != Some(Unknown::Requests))
+        });
         kept.sort_by_key(|&node| Reverse(referee.node(node).requested().millicores));
         let mut spare = Vec::new();
         for at in (0..kept.len()).rev() {
             let node = kept.remove(at);
-            if !kept.is_empty() && self.remove(node, &kept) {
+            if !kept.is_empty() && self.is_explained(node) && self.remove(node, &kept) {
                 spare.push(self.window.absent(node).name);
             } else {
                 kept.insert(at, node);
@@ -131,6 +138,14 @@ impl<'a> Consolidation<'a> {
         }
         spare.sort();
         spare
+    }
+
+    /// Whether it is known what load would go elsewhere with the node's pods.
+    fn is_explained(&self, node: usize) -> bool {
+        let (window, mut pods) = (self.window, self.tenants[node].iter());
+        let cores = window.node(0, node).map_or(0.0, |it| it.capacity().cpu);
+        window.recording.backgrounds[node].cpu <= MOST_UNEXPLAINED * cores
+            && !pods.any(|&pod| window.lives[pod].was_never_measured())
     }
 
     /// Changes nothing unless every pod finds a place among `others`.
@@ -153,7 +168,12 @@ impl<'a> Consolidation<'a> {
             self.world.capacities(),
         );
         for &pod in &pods {
-            let own = self.world.pods[pod].usage(0);
+            let life = self.window.lives[pod];
+            let own = if self.window.first < life.first + life.unmeasured {
+                life.template.requests.into()
+            } else {
+                self.world.pods[pod].usage(0)
+            };
             let stays_cool = |&other: &usize| {
                 let state = NodeState {
                     load: Profile::steady(used[other]),

@@ -16,7 +16,7 @@ use crate::sim::log;
 use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
 use crate::sim::world::World;
 use crate::store::inert;
-use crate::store::recording::civil;
+use crate::store::recording::{Life, Unknown, civil};
 
 #[derive(Serialize)]
 pub struct Study {
@@ -32,6 +32,7 @@ pub struct Study {
     pub fidelity: Fidelity,
     pub mobility: Mobility,
     pub removable_nodes: Spare,
+    pub unknown: Unknowns,
     /// The recorded placements come first.
     pub results: Vec<Outcome>,
     pub warnings: Vec<String>,
@@ -46,6 +47,15 @@ pub struct Fidelity {
     pub replayed_hot_node_hours: f64,
     /// The pods' CPU use over the nodes'. The rest cannot be moved.
     pub explained_by_pods: f64,
+}
+
+/// How many nodes and pods the recording falls short on.
+#[derive(Serialize)]
+pub struct Unknowns {
+    pub node_constraints: usize,
+    pub pod_constraints: usize,
+    pub pod_requests: usize,
+    pub pod_use: usize,
 }
 
 /// Of the pods at the recording's end.
@@ -136,6 +146,7 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
     );
 
     let last = recording.world(0, whole.end - 1..whole.end, 0);
+    let pods = |are: fn(&Life) -> bool| timeline.lives.iter().filter(|life| are(life)).count();
     Ok(Study {
         recording: plan.name,
         from: civil(timeline.steps[0].at),
@@ -145,20 +156,29 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
         nodes: timeline.nodes.len(),
         pods: timeline.lives.len(),
         seeds: plan.seeds,
-        fidelity: fidelity(recording, &real.snapshots, &last, hours_a_step),
+        fidelity: fidelity(recording, &real.snapshots, hours_a_step),
         mobility: mobility(&last),
         removable_nodes: spare_nodes(recording).context("the recording is empty")?,
+        unknown: Unknowns {
+            node_constraints: timeline.guessed_nodes.len(),
+            pod_constraints: pods(|life| life.unknown.is_some()),
+            pod_requests: pods(|life| life.unknown == Some(Unknown::Requests)),
+            pod_use: pods(Life::was_never_measured),
+        },
         results,
         warnings: timeline.warnings.clone(),
     })
 }
 
-fn fidelity(recording: &Recording, replayed: &[Vec<f32>], world: &World, hours: f64) -> Fidelity {
-    let (capacities, mut pairs) = (world.capacities(), Vec::new());
+fn fidelity(recording: &Recording, replayed: &[Vec<f32>], hours: f64) -> Fidelity {
+    let mut pairs = Vec::new();
     let (mut of_nodes, mut of_pods) = (0.0, 0.0);
     for (step, loads) in recording.timeline.steps.iter().zip(replayed) {
-        for (node, (&load, capacity)) in loads.iter().zip(&capacities).enumerate() {
-            if let Some(used) = step.node(node).and_then(|node| node.used) {
+        for (node, &load) in loads.iter().enumerate() {
+            if let Some(present) = step.node(node)
+                && let Some(used) = present.used
+            {
+                let capacity = present.capacity();
                 pairs.push([used.cpu / capacity.cpu, load]);
                 of_nodes += f64::from(used.cpu);
                 of_pods += f64::from(load * capacity.cpu - recording.backgrounds[node].cpu);

@@ -8,7 +8,7 @@ use crate::cluster::{
 use crate::sim::STEP;
 use crate::sim::lineup::{Lineup, PolicyName as P};
 use crate::sim::simulation::Cause;
-use crate::store::recording::{Frame, Placed};
+use crate::store::recording::{Frame, Placed, Unknown};
 
 const STEPS: usize = 24;
 const MOVERS: [P; 5] = [
@@ -32,6 +32,8 @@ struct Scene {
     pods: Vec<Resident>,
     /// What node 0 uses besides its pods.
     daemons: fn(usize) -> f32,
+    /// Has the last word on each step's frame.
+    edit: fn(usize, &mut Frame),
 }
 
 fn cores(cores: u64) -> Resources {
@@ -56,6 +58,7 @@ impl Scene {
             nodes: ["0", "1", "2"].map(|name| (node(name), 0..STEPS)).into(),
             pods: Vec::new(),
             daemons: |_| 0.2,
+            edit: |_, _| (),
         };
         for _ in 0..4 {
             scene.add("web", 0).cores = |_| 2.4;
@@ -110,15 +113,18 @@ impl Scene {
                 name: ObjectName::new("shop", &index.to_string()),
                 node: pod.node.to_string().into(),
                 template: Arc::new(pod.template.clone()),
+                unknown: None,
             };
             (placed, usage((pod.cores)(step)))
         };
-        Frame {
+        let mut frame = Frame {
             at: Timestamp::default() + STEP * step as u32,
             nodes: self.nodes.iter().enumerate().filter_map(node).collect(),
             pods: pods().map(pod).collect(),
-            facts: Vec::new(),
-        }
+            ..Frame::default()
+        };
+        (self.edit)(step, &mut frame);
+        frame
     }
 
     fn recording(&self) -> Recording {
@@ -275,4 +281,72 @@ fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
         0
     );
     assert_eq!(spare(|pod| pod.template.rules.opaque = pod.node > 0), 1);
+}
+
+/// One idle pod on each node, so that two nodes can go.
+fn idle(edit: fn(usize, &mut Frame)) -> Scene {
+    let mut scene = Scene {
+        pods: Vec::new(),
+        edit,
+        ..Scene::crowded()
+    };
+    (0..3).for_each(|node| _ = scene.add("web", node));
+    scene
+}
+
+#[test]
+fn what_is_unknown_frees_no_node_and_is_reported() {
+    let check = |scene: Scene, spare: usize, says: &str| {
+        let study = scene.study(&[]);
+        let text = study.text().unwrap();
+        assert!(
+            study.removable_nodes.count == spare && text.contains(says),
+            "{text}"
+        );
+    };
+    check(idle(|_, _| ()), 2, "by requests, constraints and use");
+    let guessed = idle(|_, frame| _ = frame.guessed_nodes.insert("1".into()));
+    check(guessed, 2, "lacks the labels and taints of 1 nodes.");
+    let unsized_pod = idle(|_, frame| frame.pods[0].0.unknown = Some(Unknown::Requests));
+    check(unsized_pod, 1, "the requests of 1 pods");
+    let unmeasured = idle(|_, frame| frame.pods.iter_mut().for_each(|pod| pod.1 = None));
+    check(unmeasured, 0, "the use of 3 pods");
+    let busy = idle(|_, frame| {
+        frame
+            .nodes
+            .iter_mut()
+            .flat_map(|node| &mut node.1)
+            .for_each(|used| used.cpu = 5.0);
+    });
+    check(busy, 0, "Pods explain little");
+}
+
+#[test]
+fn a_later_resize_does_not_rewrite_the_past() {
+    let shrunk = idle(|step, frame| {
+        for (pod, _) in frame.pods.iter_mut().filter(|_| step < 5) {
+            Arc::make_mut(&mut pod.template).requests = cores(6);
+        }
+    });
+    assert_eq!(shrunk.study(&[]).removable_nodes.count, 0);
+
+    let mut grown = Scene::crowded();
+    grown.edit = |step, frame| {
+        if step >= STEPS / 2 {
+            Arc::make_mut(&mut frame.nodes[0].0).allocatable = cores(20);
+        }
+    };
+    let study = grown.study(&[]);
+    assert_eq!(study.results[0].hot_node_hours, 1.0);
+    assert_eq!(study.fidelity.recorded_hot_node_hours, 1.0);
+}
+
+#[test]
+fn backgrounds_can_be_kept_from_a_later_period() {
+    let mut scene = idle(|_, _| ());
+    scene.daemons = |step| if step < 8 { 1.0 } else { 3.0 };
+    let mut recording = scene.recording();
+    assert_eq!(recording.backgrounds[0].cpu.round(), 3.0);
+    recording.fit_backgrounds(8);
+    assert_eq!(recording.backgrounds[0].cpu.round(), 1.0);
 }

@@ -1,5 +1,6 @@
 //! Frames to records and back. Both sides remember what their segment has described so far.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -65,7 +66,10 @@ impl Encoder {
         };
         for (spec, usage) in &frame.nodes {
             let (id, news) = enter(&mut self.nodes, spec.name.clone(), spec);
-            record.nodes.extend(news.then(|| wire::Node::new(id, spec)));
+            let guessed = frame.guessed_nodes.contains(&spec.name);
+            record
+                .nodes
+                .extend(news.then(|| wire::Node::new(id, spec, guessed)));
             record.node_use.push(used(id, *usage));
         }
         for (pod, usage) in &frame.pods {
@@ -78,6 +82,7 @@ impl Encoder {
                     name: pod.name.clone(),
                     node: pod.node.clone(),
                     template,
+                    unknown: pod.unknown,
                 });
             }
             record.pod_use.push(used(id, *usage));
@@ -109,12 +114,18 @@ pub struct Decoder {
     nodes: FxHashMap<Id, Arc<NodeSpec>>,
     templates: FxHashMap<Id, Arc<Template>>,
     pods: FxHashMap<Id, Placed>,
+    guessed_nodes: BTreeSet<Name>,
 }
 
 impl Decoder {
     pub fn decode(&mut self, record: Record) -> Result<Frame> {
         for node in record.nodes {
-            let (id, spec) = (node.id, NodeSpec::from(node));
+            let (id, guessed, spec) = (node.id, node.guessed, NodeSpec::from(node));
+            if guessed {
+                self.guessed_nodes.insert(spec.name.clone());
+            } else {
+                self.guessed_nodes.remove(&spec.name);
+            }
             ensure!(
                 (0.01..=100.0).contains(&spec.speed),
                 "the speed of node {id} is not from 0.01 to 100"
@@ -130,12 +141,14 @@ impl Decoder {
                 name: pod.name,
                 node: pod.node,
                 template: described(&self.templates, "template", pod.template)?,
+                unknown: pod.unknown,
             };
             self.pods.insert(pod.id, placed);
         }
         Ok(Frame {
             at: Timestamp::from_millis(record.at.as_millisecond()),
             nodes: uses(&self.nodes, "node", record.node_use)?,
+            guessed_nodes: self.guessed_nodes.clone(),
             pods: uses(&self.pods, "pod", record.pod_use)?,
             facts: record.facts,
         })

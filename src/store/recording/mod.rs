@@ -5,6 +5,7 @@
 
 mod codec;
 mod fact;
+mod members;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -12,13 +13,14 @@ mod timeline;
 mod wire;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
 pub use fact::Fact;
 pub use reader::{Selection, read};
 pub use timeline::{Life, NodeStep, Timeline};
-pub use wire::Source;
+pub use wire::{Source, Unknown};
 pub use writer::{Limits, Size, Writer};
 
 /// The cluster at one moment. Use is `None` where it was not measured, and CPU is in the node's
@@ -27,6 +29,8 @@ pub use writer::{Limits, Size, Writer};
 pub struct Frame {
     pub at: Timestamp,
     pub nodes: Vec<(Arc<NodeSpec>, Option<Usage>)>,
+    /// The nodes whose labels and taints are unknown.
+    pub guessed_nodes: BTreeSet<Name>,
     pub pods: Vec<(Placed, Option<Usage>)>,
     /// What held before still holds, unless one of these replaces it.
     pub facts: Vec<Fact>,
@@ -38,6 +42,7 @@ pub struct Placed {
     pub name: ObjectName,
     pub node: Name,
     pub template: Arc<Template>,
+    pub unknown: Option<Unknown>,
 }
 
 /// For people to read, and for the format.

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use serde_json::Value;
 
 use super::codec::Decoder;
+use super::members::{Rest, sound_part};
 use super::timeline::Builder;
 use super::wire::{FORMAT, Header, VERSION};
 use super::{Frame, Timeline};
@@ -110,7 +111,8 @@ pub(super) fn frames(
     segment: &[u8],
     mut each: impl FnMut(Frame, Duration) -> Result<()>,
 ) -> Result<Option<u64>> {
-    let mut text = BufReader::new(decode(segment)?);
+    let (sound, rest) = sound_part(segment);
+    let mut text = BufReader::new(decode(sound)?);
     let (mut decoder, mut interval, mut line) = (Decoder::default(), None, Vec::new());
     for number in 1.. {
         line.clear();
@@ -119,13 +121,17 @@ pub(super) fn frames(
             .take(LONGEST_LINE)
             .read_until(b'\n', &mut line)
         {
-            Ok(0) => break,
+            Ok(0) => match rest {
+                Rest::Nothing => break,
+                Rest::Torn => return Ok(Some(number)),
+                Rest::Damaged(cause) => bail!("line {number} cannot be unpacked: {cause}"),
+            },
             Ok(length) if length as u64 == LONGEST_LINE => {
                 bail!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)
             }
             Ok(_) if line.trim_ascii().is_empty() => continue,
             Ok(_) => {}
-            Err(_) => return Ok(Some(number)),
+            Err(cause) => bail!("line {number}: {cause}"),
         }
         let read = match interval {
             None => header(&line).map(|header| interval = Some(header.interval)),
@@ -134,7 +140,8 @@ pub(super) fn frames(
                 .and_then(|record| each(decoder.decode(record)?, interval)),
         };
         if let Err(cause) = read {
-            let is_last = text.fill_buf().is_ok_and(<[u8]>::is_empty);
+            let is_last =
+                matches!(rest, Rest::Nothing) && text.fill_buf().is_ok_and(<[u8]>::is_empty);
             let unparsable = serde_json::from_slice::<serde::de::IgnoredAny>(&line).is_err();
             // A first line is torn only if it starts as a segment does, or as a block never written.
             let begun = interval.is_some() || [b'{', GZIP_MAGIC[0], 0].contains(&line[0]);

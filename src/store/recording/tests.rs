@@ -42,12 +42,13 @@ fn frame(minute: u32) -> Frame {
         name,
         node: "a".into(),
         template: Arc::new(Template::new(workload, Resources::default())),
+        unknown: None,
     };
     Frame {
         at: Timestamp::default() + minute * MINUTE,
         nodes: vec![(Arc::new(NodeSpec::new("a", room)), usage)],
         pods: vec![(pod, usage)],
-        facts: Vec::new(),
+        ..Frame::default()
     }
 }
 
@@ -208,4 +209,43 @@ async fn overlaps_count_once_and_gaps_not_at_all() {
         cores(&timeline(folder.path(), 1, Some(87)).await),
         [4.0, 90.0]
     );
+}
+
+#[tokio::test]
+async fn damage_is_never_used_and_passes_for_a_torn_end_only_in_the_last_line() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), 0..3, 60, None).await;
+    let [packed] = files(folder.path()).try_into().unwrap();
+    let last = (0..packed.len())
+        .rfind(|&at| packed[at..].starts_with(&packed[..10]))
+        .unwrap();
+    let whole: Vec<_> = (0..3).map(frame).collect();
+    let flipped = |at: usize| {
+        let mut damaged = packed.clone();
+        damaged[at] ^= 0x10;
+        frames_of(&damaged)
+    };
+    for at in 2..packed.len() {
+        // A member's header has bytes that mean nothing.
+        if let Ok((frames, torn)) = flipped(at) {
+            let is_torn = at >= last && torn == Some(4) && frames == whole[..2];
+            assert!(frames == whole || is_torn, "byte {at}");
+        }
+    }
+    for (checksum, line) in [(last - 8, 3), (packed.len() - 8, 4)] {
+        let refusal = flipped(checksum).unwrap_err().to_string();
+        assert!(
+            refusal.starts_with(&format!("line {line} cannot be unpacked")),
+            "{refusal}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_leader_that_returns_leaves_room_for_the_one_between() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), [0, 1, 4, 5], 60, None).await;
+    write(folder.path(), [2, 3], 60, None).await;
+    let whole = timeline(folder.path(), 1, None).await;
+    assert_eq!(cores(&whole), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
 }

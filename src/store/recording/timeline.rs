@@ -1,12 +1,13 @@
 //! A recording on a fixed step. A step has the nodes and pods of its last frame, and their mean use.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{Frame, Placed};
+use super::{Frame, Placed, Unknown};
 use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, Progress, Template, Timestamp, Usage};
 
 /// Bounds memory, at 8 bytes for a pod in a step and three times that for a node.
@@ -18,6 +19,8 @@ pub struct Timeline {
     pub steps: Vec<Step>,
     /// Every node that there ever was, as last seen.
     pub nodes: Vec<Arc<NodeSpec>>,
+    /// Those whose labels and taints were unknown at some time.
+    pub guessed_nodes: BTreeSet<Name>,
     /// In the order of their first steps.
     pub lives: Vec<Life>,
     pub catalog: Catalog,
@@ -41,12 +44,15 @@ pub struct NodeStep {
 /// A pod's unbroken stay on a node.
 pub struct Life {
     pub name: ObjectName,
-    /// As last seen.
+    /// As last seen, but with the largest requests that it ever had.
     pub template: Arc<Template>,
+    pub unknown: Option<Unknown>,
     pub node: usize,
     pub first: usize,
     /// From its first step on. One without a reading repeats the one before.
     pub usage: Vec<Usage>,
+    /// How many steps passed before its first reading. Their use is zero.
+    pub unmeasured: usize,
 }
 
 #[cfg(test)]
@@ -64,10 +70,33 @@ impl Step {
     }
 }
 
+impl NodeStep {
+    pub fn capacity(&self) -> Usage {
+        let mut capacity = Usage::from(self.spec.allocatable);
+        capacity.cpu *= self.spec.speed;
+        capacity
+    }
+}
+
 impl Life {
     /// The step after its last.
     pub fn end(&self) -> usize {
         self.first + self.usage.len()
+    }
+
+    pub fn was_never_measured(&self) -> bool {
+        self.unmeasured == self.usage.len()
+    }
+
+    fn extend(&mut self, pod: &Placed, measured: Option<Usage>) {
+        self.unmeasured += usize::from(measured.is_none() && self.was_never_measured());
+        let used = measured.or(self.usage.last().copied());
+        self.usage.push(used.unwrap_or_default());
+        let requests = self.template.requests.max(pod.template.requests);
+        (self.template, self.unknown) = (pod.template.clone(), pod.unknown);
+        if requests != self.template.requests {
+            Arc::make_mut(&mut self.template).requests = requests;
+        }
     }
 }
 
@@ -120,6 +149,7 @@ impl Builder {
                 step,
                 steps: Vec::new(),
                 nodes: Vec::new(),
+                guessed_nodes: BTreeSet::new(),
                 lives: Vec::new(),
                 catalog: Catalog::default(),
                 warnings: Vec::new(),
@@ -216,6 +246,10 @@ impl Builder {
             });
         }
 
+        timeline
+            .guessed_nodes
+            .extend(open.last.guessed_nodes.iter().cloned());
+
         let mut before = std::mem::take(&mut self.living);
         for (pod, _) in &open.last.pods {
             let (key, node) = (key(pod), self.node_indices.get(&pod.node).copied());
@@ -234,14 +268,14 @@ impl Builder {
                     node,
                     first: timeline.steps.len(),
                     usage: Vec::new(),
+                    unmeasured: 0,
+                    unknown: pod.unknown,
                 });
                 timeline.lives.len() - 1
             });
             let (life, speed) = (&mut timeline.lives[index], timeline.nodes[node].speed);
             let measured = open.pods.get(&key).map(|mean| mean.at_speed(speed));
-            life.usage
-                .push(measured.or(life.usage.last().copied()).unwrap_or_default());
-            life.template = pod.template.clone();
+            life.extend(pod, measured);
             self.living.insert(key, index);
         }
 

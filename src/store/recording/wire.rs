@@ -22,6 +22,15 @@ pub enum Source {
     Prometheus,
 }
 
+/// What a pod's template only guesses at.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unknown {
+    Constraints,
+    /// And its constraints too.
+    Requests,
+}
+
 /// A segment's first line, apart from the keys that say how to read it.
 #[derive(Deserialize)]
 pub struct Header {
@@ -73,6 +82,8 @@ pub struct Node {
     labels: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     taints: Vec<Taint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub guessed: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -113,6 +124,8 @@ pub struct Pod {
     pub name: ObjectName,
     pub node: Name,
     pub template: Id,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unknown: Option<Unknown>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -147,7 +160,7 @@ pub mod labels {
 }
 
 impl Node {
-    pub fn new(id: Id, spec: &NodeSpec) -> Self {
+    pub fn new(id: Id, spec: &NodeSpec, guessed: bool) -> Self {
         Self {
             id,
             name: spec.name.clone(),
@@ -160,6 +173,7 @@ impl Node {
             do_not_disrupt: spec.do_not_disrupt,
             labels: spec.labels.clone(),
             taints: spec.taints.clone(),
+            guessed,
         }
     }
 }

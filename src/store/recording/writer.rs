@@ -64,6 +64,7 @@ pub struct Limits {
 pub struct Writer {
     bucket: Bucket,
     header: String,
+    interval: Duration,
     limits: Limits,
     segment: Option<Segment>,
     /// The recording's other segments and their sizes, oldest first. Listed once a segment.
@@ -73,6 +74,7 @@ pub struct Writer {
 struct Segment {
     name: String,
     begun: Timestamp,
+    last: Timestamp,
     encoder: Encoder,
     content: Vec<u8>,
     stored: usize,
@@ -99,6 +101,7 @@ impl Writer {
         Self {
             bucket,
             header: header.to_string(),
+            interval,
             limits,
             segment: None,
             others: None,
@@ -109,7 +112,12 @@ impl Writer {
     pub async fn rotate_for(&mut self, next: Timestamp) -> Result<()> {
         let cap = self.limits.max_size.map_or(u64::MAX, |size| size.0);
         let full = self.segment.as_ref().is_some_and(|segment| {
-            next.since(segment.begun) >= self.limits.rotate_every
+            // Another leader may have filled a gap, and its segment must sort between ours. A gap
+            // that a failing store caused is no reason to give up what is not stored yet.
+            let resumes =
+                next.since(segment.last) > self.interval && segment.stored == segment.content.len();
+            resumes
+                || next.since(segment.begun) >= self.limits.rotate_every
                 || segment.content.len() as u64 >= LARGEST_SEGMENT.min(cap / FEWEST_SEGMENTS)
         });
         if !full {
@@ -131,6 +139,7 @@ impl Writer {
                 let segment = none.insert(Segment {
                     name: format!("{time}-{writer:06}{ENDING}"),
                     begun: frame.at,
+                    last: frame.at,
                     encoder: Encoder::default(),
                     content: Vec::new(),
                     stored: 0,
@@ -139,6 +148,7 @@ impl Writer {
                 segment
             }
         };
+        segment.last = frame.at;
         let record = segment.encoder.encode(frame);
         segment.push(&serde_json::to_vec(&record)?)
     }

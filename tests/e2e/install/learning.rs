@@ -64,7 +64,7 @@ async fn the_api_server_takes_it_and_its_steps_run_with_the_charts_rights() -> R
     let root = sandbox.dir().to_str().unwrap();
     let store = format!("{root}/models");
     let values = json!({
-        "learning": {"enabled": true, "promote": true, "period": "10s", "trainArgs": ["--steps=2", "--episodes=1"]},
+        "learning": {"enabled": true, "promote": true, "period": "10s", "trainArgs": ["--steps=2", "--episodes=1", "--min-held-back=1s"]},
         "config": {"model": {"store": store}, "recording": {"interval": "1s"}},
         "extraEnv": [{"name": "AWS_REGION", "value": "none"}],
         "extraEnvFrom": [{"secretRef": {"name": "keys"}}],
@@ -99,5 +99,32 @@ async fn the_api_server_takes_it_and_its_steps_run_with_the_charts_rights() -> R
     // There is nothing to learn in a cluster without pods.
     assert!(output.contains("Gate failed"), "{output}");
     assert!(!Path::new(&store).join("placement/log").exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_job_can_have_keys_that_the_servers_lack() -> Result<()> {
+    let key = |value| json!({"name": "AWS_ACCESS_KEY_ID", "value": value});
+    let secret = |name| json!({"secretRef": {"name": name}});
+    let values = json!({
+        "learning": {"enabled": true, "extraEnv": [key("job-only")], "extraEnvFrom": [secret("job-only")]},
+        "extraEnv": [key("shared")],
+        "extraEnvFrom": [secret("shared")],
+    });
+    let objects = chart::render("default", &values).await?;
+    let job = chart::find(&objects, "CronJob", "trimtab-learn");
+    let train = &job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(
+        items(&train["env"]).skip(1).collect::<Vec<_>>(),
+        [&key("job-only")]
+    );
+    assert_eq!(
+        train["envFrom"],
+        json!([secret("shared"), secret("job-only")])
+    );
+    let holders = objects
+        .iter()
+        .filter(|it| it.to_string().contains("job-only"));
+    assert_eq!(holders.count(), 1);
     Ok(())
 }

@@ -69,6 +69,18 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
         "record --since 23h --interval 5m --rotate-every 6h --config config.yaml --out {recording}"
     ))
     .await?;
+    let queries =
+        json!({"nodeCpu": queries["nodeCpu"], "podCpu": "missing", "podMemory": "missing"});
+    user.write(
+        "podless.yaml",
+        json!({"prometheus": config["prometheus"], "usage": {"queries": queries}}).to_string(),
+    )?;
+    user.is_refused(
+        "record --since 1h --config podless.yaml --out podless",
+        "has no pod in that period",
+    )
+    .await?;
+    assert!(files(&user.path("podless")).is_empty());
     drop(prometheus);
 
     let replay = format!("simulate --recording {recording} --policy trimtab");
@@ -80,7 +92,9 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
     assert!(number(&before["hours"]) > 23.0 && number(&before["fidelity"]["mean_error"]) < 1e-3);
 
     // One step of learning leaves the model as it was, and that does not beat itself.
-    let train = format!("train placement --recording {recording} --store {store} --promote");
+    let train = format!(
+        "train placement --recording {recording} --store {store} --promote --min-held-back 5h"
+    );
     let unchanged = user
         .run(&format!("{train} --from shipped {HARDLY} --out same.onnx"))
         .await?;
@@ -90,6 +104,8 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
         "failed the gate",
     )
     .await?;
+    let hasty = user.run(&format!("train placement --recording {recording} --store {store} --promote {HARDLY} --out hasty.onnx")).await?;
+    assert!(hasty.contains("shorter than --min-held-back"), "{hasty}");
     let list = format!("model list --store {store}");
     assert_eq!(user.json(&list).await?["placement"]["versions"], json!([]));
 
@@ -154,7 +170,7 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
 
     let kept = fs::read(user.path("tuned.onnx"))?;
     let again = format!(
-        "train placement --recording {recording} --from tuned.onnx --out tuned.onnx {HARDLY}"
+        "train placement --recording {recording} --from tuned.onnx --out tuned.onnx --min-held-back 5h {HARDLY}"
     );
     assert!(user.run(&again).await?.contains("Gate failed"));
     assert!(fs::read(user.path("tuned.onnx"))? == kept);

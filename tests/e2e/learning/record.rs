@@ -189,12 +189,23 @@ async fn the_past_comes_from_prometheus_in_pages_that_it_allows() -> Result<()> 
                 "kube_pod_container_resource_requests{{{labels},container=\"main\",resource=\"cpu\"}} {cores}\n"
             );
             if kind == "Job" {
+                for (container, policy, cores) in [("proxy", "Always", 0.125), ("setup", "", 0.5)] {
+                    let labels = format!("{labels},container=\"{container}\"");
+                    text += &format!(
+                        "kube_pod_init_container_info{{{labels},restart_policy=\"{policy}\"}} 1\n"
+                    );
+                    text += &format!(
+                        "kube_pod_init_container_resource_requests{{{labels},resource=\"cpu\"}} {cores}\n"
+                    );
+                }
                 text += &format!(
                     "container_memory_working_set_bytes{{{labels},container=\"main\"}} 1e6\n"
                 );
             }
         }
-        text
+        // Listed, but finished.
+        text += "kube_pod_info{namespace=\"default\",pod=\"done\",node=\"cool\"} 1\n";
+        text + "kube_pod_status_phase{namespace=\"default\",pod=\"done\",phase=\"Succeeded\"} 1\n"
     };
     let spec = PrometheusSpec::default()
         .past(Duration::from_secs(30 * 60))
@@ -218,14 +229,19 @@ async fn the_past_comes_from_prometheus_in_pages_that_it_allows() -> Result<()> 
         log.contains("4 pods have no spec") && log.contains("are left out"),
         "{log}"
     );
-    assert_eq!(assert_relieved(&user, "bare").await?["nodes"], 2);
+    let report = assert_relieved(&user, "bare").await?;
+    assert_eq!(report["nodes"], 2);
+    assert_eq!(
+        report["unknown"],
+        json!({"node_constraints": 2, "pod_constraints": 4, "pod_requests": 0, "pod_use": 1})
+    );
     let templates = &lines(&user.path("bare"))[1]["templates"];
     let described = |at: usize| {
         ["kind", "workload", "millicores"]
             .map(|key| templates[at][key].to_string())
             .join(" ")
     };
-    assert_eq!(described(0), r#""CronJob" "default/backup" 250"#);
+    assert_eq!(described(0), r#""CronJob" "default/backup" 625"#);
     assert_eq!(described(1), r#""Deployment" "default/web" 2000"#);
 
     user.is_refused("record --since 7d --out past", "needs --prometheus")

@@ -1,0 +1,90 @@
+use std::ops::Range;
+
+use serde_json::json;
+
+use super::inventory::Inventory;
+use super::past::Page;
+use crate::live::prometheus::Series;
+use crate::store::recording::{Frame, Unknown};
+
+/// Of the pod `shop/POD` on the node `a`.
+fn series(pod: &str, resource: &str, minutes: Range<u32>, value: f64) -> Series {
+    let values: Vec<_> = minutes.map(|it| (60 * it, value.to_string())).collect();
+    let labels = json!({"namespace": "shop", "pod": pod, "node": "a", "resource": resource, "created_by_kind": "StatefulSet", "created_by_name": "db"});
+    serde_json::from_value(json!({"metric": labels, "values": values})).unwrap()
+}
+
+/// Four minutes of one node, on which `db-0` is listed throughout.
+fn page() -> Page {
+    let mut page = Page {
+        nodes: [0, 1].map(|_| vec![series("", "", 0..4, 1.0)]),
+        ..Page::default()
+    };
+    page.objects.allocatable = ["cpu", "memory"].map(|it| series("", it, 0..4, 8.0)).into();
+    page.objects.pods = vec![series("db-0", "", 0..4, 1.0)];
+    page
+}
+
+#[test]
+fn pods_exist_while_they_are_listed_whatever_was_measured() {
+    let mut page = page();
+    page.objects.pods.push(series("ended", "", 0..2, 1.0));
+    let measured = [("db-0", 0..1), ("ended", 0..4), ("unlisted", 3..4)];
+    page.pods = [0, 1].map(|_| {
+        measured
+            .clone()
+            .map(|(pod, minutes)| series(pod, "", minutes, 1.0))
+            .into()
+    });
+    let frames = page.frames(&mut Inventory::default());
+    let pods = |at: usize| {
+        let pods = frames[at].pods.iter();
+        pods.map(|(pod, used)| (pod.name.name(), used.is_some()))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(pods(1), [("db-0", false), ("ended", true)]);
+    assert_eq!(pods(3), [("db-0", false), ("unlisted", true)]);
+    assert!(frames[0].guessed_nodes.contains("a"));
+}
+
+#[test]
+fn requests_count_every_container_and_are_never_taken_for_zero() {
+    let first = |page: Page, present: &Frame| page.frames(&mut Inventory::new(present)).remove(0);
+    let described = |frame: &Frame| {
+        let pod = &frame.pods[0].0;
+        (
+            pod.template.requests.millicores,
+            pod.template.rules.opaque,
+            pod.unknown,
+        )
+    };
+    let requesting = |pod, main, init, sidecars| {
+        let mut page = page();
+        let objects = &mut page.objects;
+        objects.pods = vec![series(pod, "", 0..4, 1.0)];
+        [
+            objects.requests,
+            objects.init_requests,
+            objects.sidecar_requests,
+        ] = [main, init, sidecars].map(|cores| vec![series(pod, "cpu", 0..4, cores)]);
+        page
+    };
+    let nothing = Frame::default();
+    assert_eq!(
+        described(&first(page(), &nothing)),
+        (0, true, Some(Unknown::Requests))
+    );
+    let present = first(requesting("db-0", 1.0, 2.0, 0.5), &nothing);
+    assert_eq!(
+        described(&present),
+        (2500, false, Some(Unknown::Constraints))
+    );
+    for (pod, main, expected) in [
+        ("db-1", 1.0, 2500),
+        ("db-1", 3.0, 3000),
+        ("db-0", 3.0, 3000),
+    ] {
+        let frame = first(requesting(pod, main, 0.0, 0.0), &present);
+        assert_eq!(described(&frame), (expected, false, None));
+    }
+}
