@@ -3,6 +3,7 @@
 //! No clocks are compared. A rival waits a whole duration after it last saw the Lease change, and
 //! the holder stands down two thirds of a duration after it last began a renewal that worked.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -42,6 +43,7 @@ pub struct Election {
     admin: Option<Address>,
     duration: Duration,
     leads_until: Mutex<Option<Instant>>,
+    has_led: AtomicBool,
 }
 
 /// The last that was seen of a rival's hold on the Lease.
@@ -97,6 +99,7 @@ impl Election {
             admin,
             duration: settings.lease_duration,
             leads_until: Mutex::default(),
+            has_led: AtomicBool::new(false),
         }
     }
 
@@ -118,10 +121,17 @@ impl Election {
 
     /// Returns once this replica leads.
     pub async fn win(&self) {
-        let (mut sighting, mut complaint) = (None, Complaint::default());
+        // A rival may have led since this replica did, so a Lease that is missing has to be waited out.
+        let mut sighting = self.has_led.load(Ordering::Relaxed).then(|| Sighting {
+            // Unlike that of any Lease, or of none.
+            version: Some(String::new()),
+            first_seen: Instant::now(),
+            lasts: self.duration,
+        });
+        let mut complaint = Complaint::default();
         loop {
             match timeout(self.duration, self.claim(&mut sighting)).await {
-                Ok(Ok(true)) => return,
+                Ok(Ok(true)) => return self.has_led.store(true, Ordering::Relaxed),
                 Ok(Err(cause)) => {
                     complaint.warn(format!("cannot take part in leader election: {cause:#}"))
                 }
@@ -206,7 +216,7 @@ impl Election {
                 let seconds = spec.lease_duration_seconds.filter(|_| !holder.is_empty());
                 let lasts = match (&existing, &sighting) {
                     // Its holder may not know yet that it was deleted.
-                    (None, Some(seen)) => seen.lasts,
+                    (None, Some(seen)) => seen.lasts.max(self.duration),
                     _ => Duration::from_secs(seconds.unwrap_or(0).unsigned_abs().into()),
                 };
                 *sighting = Some(Sighting {

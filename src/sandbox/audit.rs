@@ -20,6 +20,8 @@ pub struct Write {
     pub received: Timestamp,
     /// Such as `leases` or `pods/eviction`.
     pub resource: String,
+    /// The object or the patch that was sent.
+    pub body: Value,
     pub succeeded: bool,
 }
 
@@ -33,7 +35,7 @@ pub(super) fn flags(folder: &Path) -> Result<[String; 2]> {
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [{"level": "Metadata", "users": [USER], "verbs": ["create", "update", "patch", "delete"]}],
+        "rules": [{"level": "Request", "users": [USER], "verbs": ["create", "update", "patch", "delete"]}],
     });
     let policy = write_file(folder, "audit-policy.yaml", &policy.to_string())?;
     Ok([
@@ -82,6 +84,7 @@ fn parse(line: &str) -> Result<Write> {
             .context("no time")?
             .parse()?,
         resource: Vec::from_iter(resource.into_iter().flatten()).join("/"),
+        body: event["requestObject"].clone(),
         succeeded: event["responseStatus"]["code"]
             .as_u64()
             .is_some_and(|code| code < 300),

@@ -100,6 +100,10 @@ impl Process {
         Ok(self.child.get_mut().wait()?)
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.child.lock().id()
+    }
+
     pub(super) fn signal(&self, signal: Signal) -> Result<()> {
         let mut child = self.child.lock();
         // Once reaped, its id may belong to another process.

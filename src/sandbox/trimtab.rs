@@ -106,6 +106,15 @@ impl Trimtab {
         sum_series(&self.get("/metrics").await?, selector)
     }
 
+    /// The most that has been resident at once, in bytes, as the kernel counts it.
+    pub fn peak_memory(&self) -> Result<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(peak.context("no VmHWM")?.trim().parse::<usize>()? << 10)
+    }
+
     /// Sends SIGKILL and waits for the end.
     pub fn kill(&mut self) {
         self.process.kill();

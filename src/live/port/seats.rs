@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 const MOST_CONNECTIONS: usize = 512;
+/// This many connections may be on their way to a first request at the cost of those that have made one.
+const NEWCOMERS: usize = 64;
 /// For all bodies and replies together, apart from the largest one.
 const MOST_BYTES: usize = 32 << 20;
 /// For the TLS handshake and the head of the first request.
@@ -34,7 +36,7 @@ struct Table {
 struct Occupant {
     /// When it connected, or last began a request.
     active: Instant,
-    patience: Duration,
+    has_asked: bool,
     bytes: usize,
     dismissed: CancellationToken,
 }
@@ -46,7 +48,30 @@ pub struct Seat {
     dismissed: CancellationToken,
 }
 
+impl Occupant {
+    fn deadline(&self) -> Instant {
+        self.active
+            + if self.has_asked {
+                NEXT_REQUEST_WITHIN
+            } else {
+                FIRST_REQUEST_WITHIN
+            }
+    }
+}
+
 impl Table {
+    /// The oldest that has made no request, unless those are few. Then the longest without one.
+    fn least_missed(&self) -> Option<DefaultKey> {
+        let mute = self.taken.values().filter(|other| !other.has_asked).count();
+        let candidates = self
+            .taken
+            .iter()
+            .filter(|(_, other)| other.has_asked == (mute <= NEWCOMERS));
+        candidates
+            .min_by_key(|(_, other)| other.active)
+            .map(|(key, _)| key)
+    }
+
     fn remove(&mut self, key: DefaultKey) -> Option<Occupant> {
         let occupant = self.taken.remove(key)?;
         self.bytes -= occupant.bytes;
@@ -67,18 +92,18 @@ impl Seats {
         })
     }
 
-    /// If the port is full, closes the connection that has gone longest without a request.
+    /// If the port is full, closes another connection.
     pub fn take(self: &Arc<Self>) -> Arc<Seat> {
         let mut table = self.table.lock();
         if table.taken.len() >= MOST_CONNECTIONS
-            && let Some((quietest, _)) = table.taken.iter().min_by_key(|(_, other)| other.active)
+            && let Some(other) = table.least_missed()
         {
-            self.dismiss(&mut table, quietest, "crowded");
+            self.dismiss(&mut table, other, "crowded");
         }
         let dismissed = CancellationToken::new();
         let key = table.taken.insert(Occupant {
             active: Instant::now(),
-            patience: FIRST_REQUEST_WITHIN,
+            has_asked: false,
             bytes: 0,
             dismissed: dismissed.clone(),
         });
@@ -102,7 +127,7 @@ impl Seat {
     /// Notes that a request has begun.
     pub fn renew(&self) {
         if let Some(own) = self.seats.table.lock().taken.get_mut(self.key) {
-            (own.active, own.patience) = (Instant::now(), NEXT_REQUEST_WITHIN);
+            (own.active, own.has_asked) = (Instant::now(), true);
         }
     }
 
@@ -138,10 +163,7 @@ impl Seat {
 
     fn deadline(&self) -> Option<Instant> {
         let table = self.seats.table.lock();
-        table
-            .taken
-            .get(self.key)
-            .map(|own| own.active + own.patience)
+        table.taken.get(self.key).map(Occupant::deadline)
     }
 }
 
@@ -171,6 +193,17 @@ mod tests {
         seats[0].renew();
         seats.push(port.take());
         assert_eq!(closed(&seats), [1]);
+    }
+
+    #[test]
+    fn bare_connections_push_out_each_other_once_they_are_more_than_a_few() {
+        let port = Seats::new("test");
+        let mut seats: Vec<_> = (0..MOST_CONNECTIONS).map(|_| port.take()).collect();
+        seats.iter().for_each(|seat| seat.renew());
+        seats.extend((0..2 * MOST_CONNECTIONS).map(|_| port.take()));
+        let (served, bare) = seats.split_at(MOST_CONNECTIONS);
+        assert_eq!(closed(served), Vec::from_iter(0..=NEWCOMERS));
+        assert_eq!(closed(bare), Vec::from_iter(0..bare.len() - NEWCOMERS - 1));
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{self, Command, OldPod, Outcome, Phase};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::convert::MIGRATION_LABEL;
+use crate::live::migration::PodMigration;
 
 impl Leader {
     pub(super) async fn advance(&mut self, index: usize) -> Result<()> {
@@ -36,6 +37,14 @@ impl Leader {
         );
         let (command, detail) =
             match migration::next(&findings.facts, &self.app.config.rebalancer.timing()) {
+                // This replica could not steer the replacement. If that lasts, the plan expires.
+                Command::Enter(Phase::Surging | Phase::Evicting)
+                | Command::Detach
+                | Command::Evict
+                    if findings.facts.old == OldPod::Running && !self.watch_shows(&migration) =>
+                {
+                    return Ok(());
+                }
                 Command::Detach => match actuator
                     .detach(
                         pod?,
@@ -100,6 +109,15 @@ impl Leader {
                 None => Ok(()),
             },
         }
+    }
+
+    fn watch_shows(&self, migration: &PodMigration) -> bool {
+        self.app
+            .state
+            .steering
+            .lock()
+            .migrations()
+            .any(|seen| seen.metadata.uid == migration.metadata.uid && seen.phase().is_in_flight())
     }
 
     async fn hindered(&mut self, index: usize, reason: &str, message: String) -> Result<()> {
@@ -211,7 +229,7 @@ impl Leader {
             })
         };
         let strays: Vec<_> = {
-            let cluster = self.app.state.cluster();
+            let cluster = self.app.state.snapshot();
             let specs = cluster
                 .pods()
                 .map(|(_, pod)| pod.spec())

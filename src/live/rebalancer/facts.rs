@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
 use super::{Leader, recreate, surge};
-use crate::cluster::{self, Cluster, NodeId, PodId, Uid};
+use crate::cluster::{self, Cluster, NodeId, PodId, Timestamp, Uid};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{
     Facts, Landing, OldPod, Phase, Replacement, STALE_AFTER,
@@ -66,26 +66,26 @@ pub fn arrival(cluster: &Cluster, migration: &PodMigration) -> Option<Arrival> {
     })
 }
 
+/// The stored stamp may be by another replica's clock. So it can make a plan too old to begin,
+/// but cannot end a wait that protects a pod.
+fn age_of_plan(watched: Duration, stamp: Timestamp, now: Timestamp, notice: Duration) -> Duration {
+    let stamped = now.since(stamp).max(stamp.since(now));
+    if stamped > notice + STALE_AFTER {
+        stamped
+    } else {
+        watched
+    }
+}
+
 impl Leader {
-    /// The stored stamp may be by another replica's clock. So it can make a plan too old to begin,
-    /// but cannot end a wait that protects a pod.
     fn time_in_phase(&mut self, migration: &PodMigration, old: OldPod) -> Duration {
         let (phase, watched) = (migration.phase(), self.stopwatches.in_phase(migration));
         if old != OldPod::Running || phase == Phase::RollingBack {
             return watched;
         }
         let stamp = migration.phase_since().unwrap_or_default();
-        let longest = watched.max(now().since(stamp)).max(stamp.since(now()));
-        let published =
-            self.app.state.steering.lock().migrations().any(|seen| {
-                seen.metadata.uid == migration.metadata.uid && seen.phase().is_in_flight()
-            });
-        // While its own watch does not show the plan, this replica could not steer by it.
-        if published || longest > self.app.config.rebalancer.timing().notice + STALE_AFTER {
-            longest
-        } else {
-            Duration::ZERO
-        }
+        let notice = self.app.config.rebalancer.timing().notice;
+        age_of_plan(watched, stamp, now(), notice)
     }
 
     pub(super) async fn find_out(
@@ -137,7 +137,7 @@ impl Leader {
             // A copy that someone has deleted since is not made again.
             present.or(recorded.map(|recorded| (recorded.clone(), false)))
         } else {
-            let cluster = self.app.state.cluster();
+            let cluster = self.app.state.snapshot();
             successor(&cluster, migration, plan).map(|pod| {
                 (
                     describe(
@@ -175,7 +175,7 @@ impl Leader {
         }
         let in_phase_for = self.time_in_phase(migration, old);
         let (gate, workload) = (self.gate(Some(migration)), migration.workload(plan));
-        let cluster = self.app.state.cluster();
+        let cluster = self.app.state.snapshot();
         let facts = Facts {
             strategy: plan.strategy,
             phase,
@@ -198,5 +198,21 @@ impl Leader {
             replacement: found.map(|(found, _)| found),
             restored,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_can_expire_a_plan_but_not_shorten_its_notice() {
+        let at = |second| timestamp(jiff::Timestamp::from_second(second).unwrap());
+        let notice = Duration::from_secs(5);
+        let age = |stamp| age_of_plan(Duration::from_secs(1), at(stamp), at(1000), notice);
+        assert_eq!(
+            [400, 970, 1030, 1600].map(|stamp| age(stamp).as_secs()),
+            [600, 1, 1, 600]
+        );
     }
 }

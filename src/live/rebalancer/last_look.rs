@@ -1,6 +1,9 @@
 //! What the API server says of a pod, its siblings and its two nodes just before it is touched. A watch can stall.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -12,13 +15,38 @@ use crate::live::convert;
 use crate::live::migration::Plan;
 use crate::live::state::now;
 
+const NODE_READS_AT_ONCE: usize = 16;
+
 impl Rebalancer {
-    /// The pods of a deleted node go on saying that they are Ready for a minute or so.
-    pub(super) fn serves(&self, pod: &Pod) -> bool {
-        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
-        pod.metadata.deletion_timestamp.is_none()
-            && convert::ready_at(pod).is_some()
-            && node.is_some_and(|node| self.state.cluster().node_id(node).is_some())
+    /// Whether at least `wanted` of the pods serve. Those of a deleted node go on saying that they
+    /// are Ready for a minute or so, so a yes rests on reading their nodes afresh.
+    pub(super) async fn enough_serve(&self, pods: &[Pod], wanted: usize) -> Result<bool> {
+        let by_node = self.ready_by_node(pods);
+        if by_node.values().sum::<usize>() < wanted {
+            return Ok(false);
+        }
+        let nodes = &Api::<Node>::all(self.client.clone());
+        let counts = stream::iter(by_node).map(|(node, count)| async move {
+            anyhow::Ok(nodes.get_metadata_opt(&node).await?.map_or(0, |_| count))
+        });
+        let counts: Vec<_> = counts
+            .buffer_unordered(NODE_READS_AT_ONCE)
+            .try_collect()
+            .await?;
+        Ok(counts.iter().sum::<usize>() >= wanted)
+    }
+
+    /// Leaves out the nodes that the watch already knows to be gone.
+    fn ready_by_node(&self, pods: &[Pod]) -> BTreeMap<String, usize> {
+        let (cluster, mut counts) = (self.state.snapshot(), BTreeMap::new());
+        pods.iter()
+            .filter(|pod| {
+                pod.metadata.deletion_timestamp.is_none() && convert::ready_at(pod).is_some()
+            })
+            .filter_map(|pod| pod.spec.as_ref()?.node_name.clone())
+            .filter(|node| cluster.node_id(node).is_some())
+            .for_each(|node| *counts.entry(node).or_default() += 1);
+        counts
     }
 }
 
@@ -62,7 +90,7 @@ impl Leader {
         }
         let workload = convert::workload(&pod.metadata);
         let shared: Vec<_> = {
-            let cluster = self.app.state.cluster();
+            let cluster = self.app.state.snapshot();
             let on_all = |(key, value): &(&String, &String)| {
                 cluster
                     .pods_of(&workload)
@@ -83,11 +111,11 @@ impl Leader {
             .list(&selection)
             .await?;
         let siblings: Vec<_> = listed
-            .iter()
+            .into_iter()
             .filter(|other| convert::workload(&other.metadata) == workload)
             .collect();
         let well = siblings.len() == plan.replicas as usize
-            && siblings.iter().all(|sibling| self.app.serves(sibling));
+            && self.app.enough_serve(&siblings, siblings.len()).await?;
         Ok((!well).then_some(Refusal::WorkloadUnsettled))
     }
 }

@@ -127,7 +127,7 @@ impl Leader {
             .and_then(|status| status.replacement.as_ref()?.node.as_ref());
         // The cost before is only known for the planned pair.
         let after = cost_of(
-            &self.app.state.cluster(),
+            &self.app.state.snapshot(),
             [&plan.source, &plan.target],
             now(),
         )

@@ -175,15 +175,15 @@ pub async fn standing(app: &Rebalancer, pod: &Pod) -> Result<Detached> {
     let pods = Api::<Pod>::namespaced(client.clone(), namespace)
         .list(&ListParams::default().labels_from(&selector))
         .await?;
-    let serving = |other: &&Pod| {
-        app.serves(other)
-            && !other.labels().contains_key(MIGRATION_LABEL)
+    let is_sibling = |other: &Pod| {
+        !other.labels().contains_key(MIGRATION_LABEL)
             && convert::workload(&other.metadata) == convert::workload(&pod.metadata)
     };
+    let siblings: Vec<_> = pods.into_iter().filter(is_sibling).collect();
     let wanted = spec.replicas.unwrap_or(1);
     Ok(Detached {
         superfluous: status.available_replicas.unwrap_or(0) >= wanted
-            && pods.iter().filter(serving).count() as i32 >= wanted,
+            && app.enough_serve(&siblings, wanted as usize).await?,
         scaled_away: wanted == 0 && replica_set.is_some(),
         wanted_back: replica_set.is_some_and(|set| {
             set.annotations().get(REVISION) == deployment.annotations().get(REVISION)

@@ -2,10 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
@@ -66,14 +68,48 @@ async fn exchange(address: SocketAddr, ca: Option<&Path>, text: String) -> Resul
 }
 
 /// Clients that each send `opening` and then nothing.
-async fn stalled(address: SocketAddr, count: usize, opening: &[u8]) -> Result<Vec<TcpStream>> {
-    let mut sockets = Vec::new();
-    for _ in 0..count {
-        let mut socket = TcpStream::connect(address).await?;
-        socket.write_all(opening).await?;
-        sockets.push(socket);
+struct Crowd<'a> {
+    size: usize,
+    opening: &'a [u8],
+    /// How many of them a port at its limit keeps.
+    kept: RangeInclusive<usize>,
+}
+
+impl<'a> Crowd<'a> {
+    fn filling(opening: &'a [u8]) -> Self {
+        Self {
+            size: MOST_CONNECTIONS + 50,
+            opening,
+            kept: MOST_CONNECTIONS - 20..=MOST_CONNECTIONS,
+        }
     }
-    Ok(sockets)
+
+    /// Runs `check` with the crowd on the port. On a slow machine the crowd can time out first, and
+    /// then the check has shown nothing and is made again.
+    async fn during(
+        &self,
+        address: SocketAddr,
+        check: impl AsyncFn(usize) -> Result<()>,
+    ) -> Result<Vec<TcpStream>> {
+        let is_waiting =
+            |socket: &&TcpStream| rustix::io::read(socket, &mut [0]) == Err(Errno::AGAIN);
+        let mut left = Vec::new();
+        for attempt in 0..5 {
+            let mut sockets = Vec::new();
+            for _ in 0..self.size {
+                let mut socket = TcpStream::connect(address).await?;
+                // It may be closed before all is sent.
+                let _ = socket.write_all(self.opening).await;
+                sockets.push(socket);
+            }
+            check(attempt).await?;
+            left.push(sockets.iter().filter(is_waiting).count());
+            if self.kept.contains(&left[attempt]) {
+                return Ok(sockets);
+            }
+        }
+        anyhow::bail!("{address} kept {left:?} clients, and not {:?}", self.kept)
+    }
 }
 
 #[tokio::test]
@@ -125,29 +161,54 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
         )
     };
 
-    // Every port is full of clients that never finish a head or a handshake.
-    let mut crowd = Vec::new();
-    for (trimtab, port, address, opening) in [
-        (plain, "extender", extender, &b"POST /filter HT"[..]),
-        (plain, "admin", admin, b"GET /healthz HTTP/1.1\r\nHo"),
-        (secure, "extender", secure.extender_addr(), b"\x16\x03"),
-        (secure, "webhook", webhook, b""),
+    let at_rest = plain.peak_memory()?;
+
+    // Each port in turn is full of clients that never finish a head or a handshake.
+    let steers = async |attempt| {
+        stage
+            .wait_until_steered(&format!("crowded-{attempt}"))
+            .await
+    };
+    let answers_probes = async |_| {
+        for probe in ["healthz", "readyz"] {
+            let text = format!("GET /{probe} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n");
+            expect(exchange(admin, None, text).await?, 200, "ok");
+        }
+        Ok(())
+    };
+    let filters = async |_| {
+        let call = client(folder.path(), Some(&identity))?
+            .post(format!("https://{}/filter", secure.extender_addr()));
+        call.json(&json!({"Pod": small("web").pod()?, "NodeNames": ["cool"]}))
+            .send()
+            .await?
+            .error_for_status()?;
+        Ok(())
+    };
+    let admits = async |_| {
+        expect(to_webhook(review("{}")).await?, 200, r#""allowed":true"#);
+        Ok(())
+    };
+    let mut crowds = [
+        Crowd::filling(b"POST /filter HT")
+            .during(extender, steers)
+            .await?,
+        Crowd::filling(b"GET /healthz HTTP/1.1\r\nHo")
+            .during(admin, answers_probes)
+            .await?,
+        Crowd::filling(b"\x16\x03")
+            .during(secure.extender_addr(), filters)
+            .await?,
+        Crowd::filling(b"").during(webhook, admits).await?,
+    ];
+    for (trimtab, port) in [
+        (plain, "extender"),
+        (plain, "admin"),
+        (secure, "extender"),
+        (secure, "webhook"),
     ] {
-        crowd.extend(stalled(address, MOST_CONNECTIONS + 50, opening).await?);
         wait_for_metric(trimtab, &closed(port, "crowded"), |count| count >= 50.0).await?;
     }
-    for probe in ["healthz", "readyz"] {
-        let text = format!("GET /{probe} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n");
-        expect(exchange(admin, None, text).await?, 200, "ok");
-    }
-    expect(to_webhook(review("{}")).await?, 200, r#""allowed":true"#);
-    let call = client(folder.path(), Some(&identity))?
-        .post(format!("https://{}/filter", secure.extender_addr()));
-    call.json(&json!({"Pod": small("web").pod()?, "NodeNames": ["cool"]}))
-        .send()
-        .await?
-        .error_for_status()?;
-    stage.wait_until_steered("crowded").await?;
 
     let slow_bodies = async {
         let replies = tokio::try_join!(
@@ -211,17 +272,31 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
         Ok(())
     };
     tokio::try_join!(slow_bodies, refusals)?;
-    let dismissals = crowd
+    let dismissals = crowds
         .iter_mut()
+        .flatten()
         .map(async |socket| _ = socket.read(&mut [0]).await);
     tokio::time::timeout(PATIENCE, futures::future::join_all(dismissals)).await?;
     assert!(plain.metric(&closed("admin", "silent")).await? > 0.0);
 
     // The port keeps the largest of these bodies, and 32 MiB beside it.
     let opening = head("/filter", 128 * MIB) + &" ".repeat(10 * MIB);
-    let _hoarders = stalled(extender, 12, opening.as_bytes()).await?;
+    let hoarders = Crowd {
+        size: 40,
+        opening: opening.as_bytes(),
+        kept: 3..=4,
+    };
+    let steers = async |attempt| {
+        stage
+            .wait_until_steered(&format!("hoarded-{attempt}"))
+            .await
+    };
+    hoarders.during(extender, steers).await?;
     wait_for_metric(plain, &closed("extender", "memory"), |count| count >= 8.0).await?;
-    stage.wait_until_steered("hoarded").await?;
+    // Of the 400 MiB that were sent. The allocator keeps some of what is freed.
+    let grown = (plain.peak_memory()? - at_rest) / MIB;
+    println!("the peak of resident memory grew by {grown} MiB");
+    assert!(grown < 250);
     assert!(!plain.log().contains("panicked") && !secure.log().contains("panicked"));
     Ok(())
 }

@@ -2,6 +2,7 @@
 //! The API server's audit log is the witness that only one replica ever acts.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use trimtab::sandbox::Write;
@@ -9,6 +10,7 @@ use trimtab::sandbox::Write;
 use super::*;
 
 const MOVES: [&str; 4] = ["paused", "cut-off", "killed", "updated"];
+const STEERED: &str = "trimtab.dev/steered";
 /// Two thirds of the tests' `leaseDuration`.
 const TERM: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
 
@@ -102,6 +104,8 @@ async fn whatever_befalls_the_leader_there_are_never_two_actors() -> Result<()> 
     pair.stage.sandbox.hold_readiness(false);
     pair.stage.deploy(small("while-hung"), 1).await?;
     assert_eq!(pair.stage.decisions("while-hung").await?, [""]);
+    // It has led, so it does not take a missing Lease for a free one either.
+    leases.delete("trimtab", &Default::default()).await?;
     let woken = jiff::Timestamp::now();
     pair.other.resume()?;
     pair.finish("paused").await?;
@@ -181,16 +185,40 @@ fn is_renewal(write: &Write) -> bool {
     write.resource == "leases" && write.succeeded
 }
 
+/// Which scheduler called, or which pod was steered.
+fn is_report(write: &Write) -> bool {
+    match &*write.resource {
+        "configmaps" => write.body["data"].as_object().is_some_and(|data| {
+            data.iter()
+                .all(|(key, at)| key.starts_with("scheduler.") && at.is_string())
+        }),
+        "podmigrations" => {
+            let metadata = &write.body["metadata"];
+            let steered = json!({STEERED: metadata["annotations"][STEERED]});
+            write.body == json!({"metadata": {"uid": metadata["uid"], "annotations": steered}})
+        }
+        _ => false,
+    }
+}
+
 /// Any replica may bind, and may report what it steered. All else is for the last to write the Lease.
 fn assert_one_actor(writes: &[Write]) {
-    let mut holder = None;
+    let (mut holder, mut checked) = (None, BTreeSet::new());
     for write in writes {
         if is_renewal(write) {
             holder = Some(&write.by);
-        } else if ["pods", "pods/eviction", "podmigrations/status", "events"]
-            .contains(&&*write.resource)
-        {
+        } else if !["leases", "pods/binding"].contains(&&*write.resource) && !is_report(write) {
             assert_eq!(Some(&write.by), holder, "{write:?}");
+            checked.insert(&*write.resource);
         }
     }
+    let expected = [
+        "configmaps",
+        "events",
+        "podmigrations",
+        "podmigrations/status",
+        "pods",
+        "pods/eviction",
+    ];
+    assert_eq!(checked, expected.into());
 }
