@@ -103,11 +103,13 @@ impl Controller {
             });
         cluster.set_round_trips(&round_trips.collect::<Vec<_>>());
 
+        let shipped = place::Settings::default();
         Self {
             cluster,
             placement: place::Settings {
                 objective: world.scenario.objective,
-                ..Default::default()
+                shortlist: world.scenario.shortlist.unwrap_or(shipped.shortlist),
+                ..shipped
             },
             valuer,
             planner: Planner::default(),

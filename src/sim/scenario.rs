@@ -51,6 +51,9 @@ pub struct Scenario {
     pub tiers: bool,
     pub autoscaler: bool,
     pub moves_per_step: usize,
+    /// trimtab's `placement.shortlist`. `None` is the shipped one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortlist: Option<usize>,
     #[serde(with = "humantime_serde")]
     pub step: Duration,
     /// Between rounds of moves. `None` is every step.
@@ -89,6 +92,7 @@ impl Scenario {
             tiers: false,
             autoscaler: false,
             moves_per_step: 4,
+            shortlist: None,
             step: STEP,
             interval: None,
             history: DAY,
