@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use crate::decide::shortlist::{self, Verdict};
 
 /// Ten times the largest cluster that Kubernetes supports.
-const MOST_NODES: usize = 50_000;
+pub const MOST_NODES: usize = 50_000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
