@@ -5,7 +5,7 @@ mod memo;
 pub mod objective;
 mod pack;
 pub mod place;
-mod preference;
+pub mod preference;
 pub mod price;
 pub mod rebalance;
 pub mod shortlist;

@@ -10,8 +10,8 @@ use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    admin, extender, lease, models, network, prometheus, rebalancer, second_scheduler, telemetry,
-    usage, webhook,
+    admin, extender, lease, models, network, prometheus, rebalancer, recorder, second_scheduler,
+    telemetry, usage, webhook,
 };
 use crate::cluster::{self, Topology};
 use crate::decide::objective::Objective;
@@ -44,6 +44,8 @@ pub struct Config {
     pub leader_election: lease::Settings,
     #[serde(deserialize_with = "section")]
     pub model: models::Settings,
+    #[serde(deserialize_with = "section")]
+    pub recording: recorder::Settings,
     pub second_scheduler: Option<second_scheduler::Settings>,
     pub webhook: Option<webhook::Settings>,
     #[serde(deserialize_with = "section")]
@@ -139,6 +141,11 @@ impl Config {
             .transpose()
     }
 
+    pub fn measure_by_prometheus(&mut self, url: prometheus::BaseUrl) {
+        self.usage.source = usage::SourceKind::Prometheus;
+        self.prometheus.url = Some(url);
+    }
+
     fn uses_prometheus(&self) -> bool {
         self.usage.source == usage::SourceKind::Prometheus || self.prometheus.url.is_some()
     }
@@ -167,6 +174,14 @@ pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D:
     } else {
         Err(serde::de::Error::custom("must be between 10ms and 24h"))
     }
+}
+
+/// The first YAML block of the manual.
+#[cfg(test)]
+pub fn listed_defaults() -> &'static str {
+    let manual = include_str!("../../docs/configuration.md");
+    let block = manual.split("```yaml\n").nth(1).unwrap();
+    block.split("```").next().unwrap()
 }
 
 #[cfg(test)]
@@ -220,14 +235,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_the_true_defaults() {
-        let manual = include_str!("../../docs/configuration.md");
-        let listed = manual
-            .split("```yaml\n")
-            .nth(1)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap();
+        let listed = listed_defaults();
         assert_eq!(read(listed).unwrap(), Config::default());
     }
 
