@@ -12,10 +12,14 @@ use kube::runtime::watcher::{Config, DefaultBackoff};
 const WATCH_SECONDS: u32 = 60;
 /// On any connection to the API server. Longer than a watch, and than the server's own timeout.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+/// A page of pods takes some 25 kB each while it is parsed, and the allocator keeps that memory.
+const PAGE_OBJECTS: u32 = 250;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 pub fn watch_config() -> Config {
-    Config::default().timeout(WATCH_SECONDS)
+    Config::default()
+        .timeout(WATCH_SECONDS)
+        .page_size(PAGE_OBJECTS)
 }
 
 /// The pauses between a watch's attempts.
