@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, ListParams};
+use kube::api::DeleteParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use trimtab::sandbox::{GIB, NodeSpec, Sandbox, SchedulerSpec, Usage, Workload};
@@ -102,7 +102,7 @@ async fn pods_a_second(
 ) -> Result<f64> {
     // No pod is like the one before it, which is the most work for trimtab.
     let create = async |index: usize| {
-        let pod = Workload::new(format!("pod-{index:05}"));
+        let pod = Workload::new(pod_name(index));
         sandbox
             .create(
                 &pod.requests(&format!("{}m", 100 + index % 400), "256Mi")
@@ -154,15 +154,21 @@ async fn pods_a_second(
         ensure!(failed == 0.0, "{failed} calls failed:\n{}", trimtab.log());
     }
     drop(scheduler);
-    api.delete_collection(
-        &DeleteParams::default().grace_period(0),
-        &ListParams::default(),
-    )
-    .await?;
+    // One by one: on a busy machine, deleting the collection outlasts the API server's timeout.
+    let at_once = DeleteParams::default().grace_period(0);
+    stream::iter(0..pods)
+        .map(async |index| api.delete(&pod_name(index), &at_once).await)
+        .buffer_unordered(16)
+        .try_for_each(async |_| Ok(()))
+        .await?;
 
     // The first tenth is the scheduler's warm-up.
     let times = &times[pods / 10..];
     Ok((times.len() - 1) as f64 / (times[times.len() - 1] - times[0]).as_secs_f64())
+}
+
+fn pod_name(index: usize) -> String {
+    format!("pod-{index:05}")
 }
 
 /// When a watch first showed each pod on a node.

@@ -33,6 +33,9 @@ pub struct State {
     pub second_scheduler_until: Mutex<Option<Timestamp>>,
     pub control: Mutex<Control>,
     pub steering: Mutex<Steering>,
+    /// Held to plan, and to fold in a sample. A sample writes to every pod, so beside the planner's
+    /// snapshot it would copy them all.
+    pub long_work: tokio::sync::Mutex<()>,
     /// Wakes the task that reports the scheduler's calls to the other replicas.
     pub news: Notify,
 }

@@ -9,6 +9,7 @@ mod prospect;
 pub mod quote;
 pub mod record;
 pub mod refusal;
+mod repellers;
 pub mod settings;
 pub mod steer;
 #[cfg(test)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 
-use super::fit::{self, Fit};
+use super::fit::Fit;
 use super::gate::{Gate, Strategy};
 use super::refusal::Refusal;
+use super::repellers::Repellers;
 use crate::cluster::{
     Cluster, NodeId, Peers, PodId, PodSpec, Profile, Timestamp, Usage, WorkloadKey,
 };
@@ -55,7 +56,7 @@ pub struct Appraiser<'a> {
     pub(super) fallback: Option<String>,
     valuer: &'a mut Valuer,
     placement: &'a place::Settings,
-    repellers: Vec<PodId>,
+    repellers: Repellers,
     /// Those with the most cores to spare first.
     targets: Vec<NodeId>,
     /// Each node's cost, and the use that it was worked out for.
@@ -83,7 +84,7 @@ impl<'a> Appraiser<'a> {
             fallback: None,
             valuer,
             placement,
-            repellers: fit::repellers(cluster).collect(),
+            repellers: Repellers::of(cluster),
             known: SecondaryMap::new(),
         };
         appraiser.sort_targets(cluster);
@@ -180,7 +181,12 @@ impl<'a> Appraiser<'a> {
     ) -> Result<Move, Refusal> {
         let pod = cluster.pod(id);
         let (load, template) = (cluster.load_of(pod), &*pod.spec().template);
-        let fit = Fit::new(cluster, pod, strategy, &self.repellers)?;
+        let fit = Fit::new(
+            cluster,
+            pod,
+            strategy,
+            &self.repellers.in_reach_of(pod.spec()),
+        )?;
         let accepts = |appraiser: &Self, target: NodeId| {
             if target != pod.node() && !appraiser.stays_under_ceilings(cluster, target, &load) {
                 return Err(Refusal::WouldOverload);

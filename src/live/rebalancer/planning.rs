@@ -89,6 +89,8 @@ impl Leader {
         if self.app.config.rebalancer.mode == Mode::Off {
             return Ok(());
         }
+        let state = self.app.state.clone();
+        let turn = state.long_work.lock().await;
         let (app, gate, started) = (self.app.clone(), self.gate(None), Instant::now());
         let mut cluster = app.state.snapshot();
         let open = self.open.clone();
@@ -112,6 +114,7 @@ impl Leader {
             (cluster, plan, unmovable, immovable)
         })
         .await?;
+        drop(turn);
         histogram!("trimtab_plan_duration_seconds").record(started.elapsed());
         gauge!("trimtab_planned_moves").set(plan.moves.len() as f64);
         gauge!("trimtab_nodes_short_of_room").set(plan.short_of_room.len() as f64);

@@ -100,6 +100,7 @@ pub fn poll(
             };
             if let Some(sample) = state.note_poll("usage", sample) {
                 sampled = true;
+                let _turn = state.long_work.lock().await;
                 observe(&state, &sample, now());
                 state.latest_sample.store(Some(Arc::new(sample)));
             }
