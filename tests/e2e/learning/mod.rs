@@ -71,7 +71,8 @@ impl User {
         command
             .current_dir(self.home.path())
             .args(args.split_whitespace());
-        command.kill_on_drop(true);
+        // The networks are too small for more threads, which only wait for each other.
+        command.env("RAYON_NUM_THREADS", "1").kill_on_drop(true);
         command
     }
 
