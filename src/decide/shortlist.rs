@@ -39,8 +39,10 @@ impl Offer<'_> {
         let candidates = &ranking.candidates;
         let best_first = |&a: &usize, &b: &usize| {
             let (first, second): (&Candidate, &Candidate) = (&candidates[a], &candidates[b]);
-            (second.favourite, second.score)
-                .cmp(&(first.favourite, first.score))
+            // Among many equals, the one that the ledger counts the pod on must stay in the running.
+            let standing = |it: &Candidate| (it.favourite, it.score, it.node == ranking.best);
+            standing(second)
+                .cmp(&standing(first))
                 .then_with(|| second.q.total_cmp(&first.q).then(a.cmp(&b)))
         };
         let mut best: Vec<_> = (0..candidates.len()).filter(|&index| open(index)).collect();
@@ -186,6 +188,16 @@ mod tests {
             });
         }
         assert_eq!(named(&f, Rules::default(), 3), [[0, 1, 2, 70]; 2]);
+    }
+
+    #[test]
+    fn the_node_that_the_pod_is_counted_on_keeps_its_points_among_equals() {
+        let names: Vec<_> = (0..101).map(|index| index.to_string()).collect();
+        let equals: Vec<_> = names.iter().map(|name| (&**name, 1.0)).collect();
+        assert_eq!(
+            named(&Fixture::measured(&equals), Rules::default(), 3)[1],
+            [0, 1, 100]
+        );
     }
 
     #[test]

@@ -245,5 +245,8 @@ async fn short_replies_lead_the_scheduler_to_the_cool_nodes_with_three_verbs_or_
         (&reply["NodeNames"][4], &reply["FailedAndUnresolvableNodes"]),
         (&json!("new"), &json!({}))
     );
+    // A pod that comes back may have been refused its whole shortlist by another extender.
+    let (_, again) = post(&stage.trimtab, "filter", body.to_string()).await?;
+    assert_eq!(again["NodeNames"], json!(offered));
     Ok(())
 }

@@ -37,6 +37,8 @@ use crate::decide::value::{Policy, Valuer};
 /// A ranked pod may never be bound.
 const DECISIONS_LAST: Duration = Duration::from_secs(60);
 
+/// The scheduler tries a pod that fitted nowhere again within five minutes.
+const RETRIED_WITHIN: Duration = Duration::from_secs(600);
 const PLACEMENTS_KEPT: usize = 200;
 
 pub struct Extender {
@@ -47,6 +49,8 @@ pub struct Extender {
     scope: Scope,
     pub valuer: Mutex<Valuer>,
     decisions: Mutex<FxHashMap<Uid, Decision>>,
+    /// Unbound pods that filter has given a shortlist, and when it last heard of each.
+    shortlisted: Mutex<FxHashMap<Uid, Timestamp>>,
     /// Newest first.
     placements: Mutex<VecDeque<Placement>>,
 }
@@ -111,6 +115,7 @@ impl Extender {
             scope: config.extender.scope(),
             valuer: Mutex::new(valuer),
             decisions: Mutex::default(),
+            shortlisted: Mutex::default(),
             placements: Mutex::default(),
         }
     }
@@ -126,6 +131,9 @@ impl Extender {
             placed.extend(placement);
             waiting
         });
+        self.shortlisted
+            .lock()
+            .retain(|uid, at| cluster.pod_id(uid).is_none() && now.since(*at) < RETRIED_WITHIN);
         drop(cluster);
         placed.sort_by_key(|placement| placement.at);
         let mut placements = self.placements.lock();
@@ -147,7 +155,7 @@ impl Extender {
         let (request, pod) = parse(body)?;
         let verdicts = self.consider(&request, &pod, |cluster, known, now| {
             let offer = self.offer(cluster, &pod, &known.nodes, now);
-            let verdicts = offer.sift(&mut self.valuer.lock());
+            let verdicts = self.sift(offer, &pod.uid);
             // With one node left the scheduler skips prioritize, so the pod has to be counted here.
             let mut kept = known
                 .nodes
@@ -168,6 +176,24 @@ impl Extender {
             known.in_request_order(verdicts, others)
         });
         to_json(&request.filtered(&verdicts))
+    }
+
+    /// A pod that comes back gets every node, since another extender may have refused its whole shortlist.
+    fn sift(&self, offer: Offer, pod: &Uid) -> Vec<Verdict> {
+        let is_back = self.shortlisted.lock().contains_key(pod);
+        let settings = place::Settings {
+            shortlist: if is_back { 0 } else { self.placement.shortlist },
+            ..self.placement.clone()
+        };
+        let verdicts = Offer {
+            settings: &settings,
+            ..offer
+        }
+        .sift(&mut self.valuer.lock());
+        if is_back || verdicts.contains(&Verdict::LeftOut) {
+            self.shortlisted.lock().insert(pod.clone(), offer.now);
+        }
+        verdicts
     }
 
     fn prioritize(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
