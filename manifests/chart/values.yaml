@@ -22,6 +22,9 @@ config:
   rebalancer:
     # Quote "off", which Helm would read as false.
     mode: dry-run
+  # recommend or active installs the ServiceScaler CRD and its rights.
+  # scaling:
+  #   mode: recommend
 
 # Rights beyond those that `config` calls for.
 rbac:

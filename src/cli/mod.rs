@@ -13,7 +13,9 @@ mod record;
 mod replay;
 mod serve;
 mod simulate;
+mod simulate_scaling;
 mod train;
+mod train_scaling;
 
 use std::io::Write;
 use std::path::Path;
@@ -45,6 +47,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Compare placement policies on a usage trace, on generated load, or on a recording of your cluster
     Simulate(simulate::Args),
+    SimulateScaling(simulate_scaling::Args),
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
     Tune(simulate::Setting),
     /// Train a model in the simulator, or fine-tune one on a recording of your cluster
@@ -85,6 +88,7 @@ pub fn run() -> ExitCode {
         Command::Pause(args) => pause::pause(args),
         Command::Resume(place) => pause::resume(place),
         Command::Simulate(args) => simulate::run(args),
+        Command::SimulateScaling(args) => simulate_scaling::run(args),
         Command::Tune(args) => simulate::tune(args),
         Command::Train(args) => train::run(args),
         Command::Record(args) => record::run(args),

@@ -109,7 +109,7 @@ struct Inputs {
     tuned: Tuning,
 }
 
-fn describe(what: &str, flag: &str, path: Option<&PathBuf>) -> String {
+pub fn describe(what: &str, flag: &str, path: Option<&PathBuf>) -> String {
     path.map_or_else(
         || format!("generated {what} (no --{flag} given)"),
         |path| path.display().to_string(),

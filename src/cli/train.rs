@@ -53,6 +53,8 @@ enum Model {
         #[command(flatten)]
         settings: ppo::Hyperparameters,
     },
+    /// Train the actor that the scaling agents share, by multi-agent PPO
+    Scaling(super::train_scaling::Args),
 }
 
 #[derive(clap::Args)]
@@ -98,6 +100,7 @@ struct Job<'a, S> {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     match args.model {
+        Model::Scaling(args) => super::train_scaling::run(args),
         Model::Placement {
             course,
             mut settings,
@@ -216,18 +219,7 @@ impl Course {
         }
         let (curriculum, data) = self.curriculum(job.seed)?;
 
-        let bar = progress_bar(steps);
-        let trained = train(&curriculum, &mut |progress| match progress {
-            Progress::Step => bar.inc(1),
-            Progress::Scored(score) => bar.suspend(|| {
-                eprintln!(
-                    "step {:>6}/{steps}  loss {:.4}  held-back cost {:.3} of {start}'s",
-                    score.step, score.loss, score.relative_cost
-                );
-            }),
-        })?;
-        drop(bar);
-
+        let trained = train(&curriculum, &mut watch_progress(steps, start))?;
         let mut provenance = serde_json::json!({
             "trainer": format!("trimtab {} train {}", env!("CARGO_PKG_VERSION"), kind.name()),
             "data": data,
@@ -246,27 +238,49 @@ impl Course {
         let judge = |periods| self.tuning.judge(kind, setup, periods, &mut onnx);
         let verdict = curriculum.recording.as_ref().map(judge).transpose()?;
 
-        if let Some(path) = &self.curve {
-            let mut curve = csv::Writer::from_path(path)?;
-            trained
-                .curve
-                .iter()
-                .try_for_each(|score| curve.serialize(score))?;
-            curve.flush()?;
-        }
+        write_curve(self.curve.as_deref(), &trained)?;
         if let Some(out) = out.filter(|out| fine_tune::may_write(&onnx, out)) {
-            replace_file(&out, |file| Ok(file.write_all(&onnx)?))?;
-            println!(
-                "Wrote {}: step {}, with a held-back cost {:.3} of {start}'s.",
-                out.display(),
-                trained.best.step,
-                trained.best.relative_cost
-            );
+            write_model(&out, &onnx, &trained, start)?;
         }
         verdict.map_or(Ok(()), |verdict| {
             self.tuning.conclude(kind, setup, &verdict, onnx)
         })
     }
+}
+
+/// `start` names the policy that training starts from.
+pub fn watch_progress(steps: usize, start: &str) -> impl FnMut(Progress) {
+    let bar = progress_bar(steps);
+    move |progress| match progress {
+        Progress::Step => bar.inc(1),
+        Progress::Scored(score) => bar.suspend(|| {
+            eprintln!(
+                "step {:>6}/{steps}  loss {:.4}  held-back cost {:.3} of {start}'s",
+                score.step, score.loss, score.relative_cost
+            );
+        }),
+    }
+}
+
+pub fn write_curve(path: Option<&Path>, trained: &Trained) -> anyhow::Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    let mut curve = csv::Writer::from_path(path)?;
+    trained
+        .curve
+        .iter()
+        .try_for_each(|score| curve.serialize(score))?;
+    Ok(curve.flush()?)
+}
+
+pub fn write_model(out: &Path, onnx: &[u8], trained: &Trained, start: &str) -> anyhow::Result<()> {
+    replace_file(out, |file| Ok(file.write_all(onnx)?))?;
+    println!(
+        "Wrote {}: step {}, with a held-back cost {:.3} of {start}'s.",
+        out.display(),
+        trained.best.step,
+        trained.best.relative_cost
+    );
+    Ok(())
 }
 
 /// Drawn on stderr if that is a terminal, and gone once it is dropped.

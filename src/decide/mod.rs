@@ -8,6 +8,7 @@ pub mod place;
 pub mod preference;
 pub mod price;
 pub mod rebalance;
+pub mod scale;
 pub mod shortlist;
 #[cfg(test)]
 mod tests;

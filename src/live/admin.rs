@@ -13,6 +13,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 
 use super::insight::{Insight, Pace};
+use super::scaler::Scaler;
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -28,12 +29,17 @@ impl Default for Settings {
     }
 }
 
-pub fn routes(insight: Arc<Insight>, metrics: PrometheusHandle) -> Router {
+pub fn routes(
+    insight: Arc<Insight>,
+    scaler: Option<Arc<Scaler>>,
+    metrics: PrometheusHandle,
+) -> Router {
     // Scrapes have a queue of their own, so that people cannot crowd them out.
     let (scrapes, people) = (Arc::new(Pace::default()), Arc::new(Pace::default()));
     let render = async move |State(insight): Shared| {
         insight.set_gauges();
-        metrics.render()
+        let of_scalers = scaler.map(|scaler| scaler.gauges());
+        metrics.render() + &of_scalers.unwrap_or_default()
     };
     let for_people = Router::new()
         .route("/", get(page))

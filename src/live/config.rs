@@ -10,8 +10,8 @@ use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    admin, extender, lease, models, network, prometheus, rebalancer, recorder, second_scheduler,
-    telemetry, usage, webhook,
+    admin, extender, lease, models, network, prometheus, rebalancer, recorder, scaler,
+    second_scheduler, telemetry, usage, webhook,
 };
 use crate::cluster::{self, Topology};
 use crate::decide::objective::Objective;
@@ -40,6 +40,8 @@ pub struct Config {
     pub placement: place::Settings,
     #[serde(deserialize_with = "section")]
     pub rebalancer: rebalancer::Settings,
+    #[serde(deserialize_with = "section")]
+    pub scaling: scaler::Settings,
     #[serde(deserialize_with = "section")]
     pub leader_election: lease::Settings,
     #[serde(deserialize_with = "section")]

@@ -187,23 +187,11 @@ impl PodMigration {
 
 #[cfg(test)]
 mod tests {
-    use kube::CustomResourceExt;
-
     use super::PodMigration;
+    use crate::live::tests::assert_crd_is_shipped;
 
     #[test]
     fn the_shipped_crd_is_the_one_that_the_types_generate() {
-        let path = concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/manifests/crds/podmigrations.yaml"
-        );
-        let yaml = serde_saphyr::to_string(&PodMigration::crd()).unwrap();
-        let generated = format!(
-            "# Generated from src/live/migration.rs by `UPDATE_CRDS=1 scripts/test crd`.\n{yaml}"
-        );
-        if std::env::var_os("UPDATE_CRDS").is_some() {
-            std::fs::write(path, &generated).unwrap();
-        }
-        assert_eq!(std::fs::read_to_string(path).unwrap(), generated);
+        assert_crd_is_shipped::<PodMigration>("src/live/migration.rs");
     }
 }

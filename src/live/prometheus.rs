@@ -118,6 +118,7 @@ pub struct Prometheus {
     http: reqwest::Client,
     base: Url,
     token_file: Option<PathBuf>,
+    largest_reply: usize,
 }
 
 impl Prometheus {
@@ -141,9 +142,17 @@ impl Prometheus {
             http: http.build()?,
             base,
             token_file: settings.bearer_token_file.clone(),
+            largest_reply: LARGEST_REPLY,
         };
         prometheus.token()?;
         Ok(prometheus)
+    }
+
+    pub fn with_reply_limit(self, largest_reply: usize) -> Self {
+        Self {
+            largest_reply,
+            ..self
+        }
     }
 
     pub async fn query(&self, query: &str, when: When) -> Result<Vec<Series>> {
@@ -180,9 +189,9 @@ impl Prometheus {
             .map_err(reqwest::Error::without_url)?
         {
             ensure!(
-                body.len() + chunk.len() <= LARGEST_REPLY,
-                "Prometheus's answer is over the limit of {} MiB",
-                LARGEST_REPLY >> 20
+                body.len() + chunk.len() <= self.largest_reply,
+                "Prometheus's answer is over the limit of {}",
+                indicatif::BinaryBytes(self.largest_reply as u64)
             );
             body.extend_from_slice(&chunk);
         }

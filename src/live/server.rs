@@ -19,6 +19,7 @@ use super::prometheus::Prometheus;
 use super::rebalancer::Rebalancer;
 use super::recorder::Recorder;
 use super::remote::Address;
+use super::scaler::Scaler;
 use super::sources::Sources;
 use super::state::{State, now};
 use super::webhook::Webhook;
@@ -86,6 +87,12 @@ impl Server {
             &config.leader_election,
             Some(Address::own(self.admin.address()?)),
         ));
+        let scaler = Scaler::start(
+            &mut sources.watches(),
+            config.clone(),
+            election.clone(),
+            prometheus.clone(),
+        );
         let rebalancer = Rebalancer::start(
             &mut sources.watches(),
             config.clone(),
@@ -136,10 +143,10 @@ impl Server {
             };
             callers.spawn(port.serve(webhook.routes(), draining.clone()));
         }
-        tasks.spawn(
-            self.admin
-                .serve(admin::routes(insight, metrics), CancellationToken::new()),
-        );
+        tasks.spawn(self.admin.serve(
+            admin::routes(insight, scaler, metrics),
+            CancellationToken::new(),
+        ));
 
         tokio::select! {
             () = stop => {}

@@ -210,6 +210,18 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "trimtab_certificate_reloads_total",
         "Attempts to load changed certificates, by outcome."
     );
+    describe_counter!(
+        "trimtab_scalings_total",
+        "Changes to a target's replicas, by direction and reason."
+    );
+    describe_counter!(
+        "trimtab_scaling_fallbacks_total",
+        "Rounds of scaling that the forecast decided, because the model failed."
+    );
+    describe_gauge!(
+        "trimtab_scaling_policy_info",
+        "1 for the policy that scales: agents, or forecast if their model failed to load."
+    );
     Ok(handle)
 }
 

@@ -1,4 +1,4 @@
-//! The server and the simulator, given the same past, decide alike.
+//! The server and the simulator, given the same past, decide alike; and the shipped CRDs are current.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -232,4 +232,16 @@ async fn pods_land_where_the_model_sends_them_and_where_the_simulator_would() ->
     )?;
     assert_ne!(shipped, eccentric);
     Ok(())
+}
+
+pub fn assert_crd_is_shipped<K: kube::CustomResourceExt>(source: &str) {
+    let (root, plural) = (env!("CARGO_MANIFEST_DIR"), K::api_resource().plural);
+    let path = format!("{root}/manifests/crds/{plural}.yaml");
+    let yaml = serde_saphyr::to_string(&K::crd()).unwrap();
+    let generated =
+        format!("# Generated from {source} by `UPDATE_CRDS=1 scripts/test crd`.\n{yaml}");
+    if std::env::var_os("UPDATE_CRDS").is_some() {
+        std::fs::write(&path, &generated).unwrap();
+    }
+    assert_eq!(std::fs::read_to_string(path).unwrap(), generated);
 }

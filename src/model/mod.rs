@@ -3,6 +3,7 @@
 //! A model that loads has the right kind, schema and shape, and has answered probe rows with
 //! finite values.
 
+mod actor;
 mod dense;
 mod file;
 mod kind;
@@ -23,6 +24,7 @@ use crate::decide::features::{FEATURE_COUNT, Features, SCHEMA_VERSION};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
 use crate::decide::value::{ModelError, ValueModel};
+pub use actor::ScalingNetwork;
 pub use dense::{Dense, Layer};
 use file::Contract;
 pub use kind::{Kind, add_property, property};
@@ -106,6 +108,7 @@ pub struct MigrationNetwork(Network);
 struct Network {
     runner: Runner,
     inputs: usize,
+    outputs: usize,
     reward: Weights,
 }
 
@@ -130,6 +133,7 @@ impl QNetwork {
         Self(Network {
             runner: Runner::BuiltIn(dense),
             inputs: PLACEMENT.inputs,
+            outputs: PLACEMENT.outputs,
             reward,
         })
     }
@@ -157,6 +161,7 @@ impl MigrationNetwork {
         Self(Network {
             runner: Runner::BuiltIn(dense),
             inputs: MIGRATION.inputs,
+            outputs: MIGRATION.outputs,
             reward: Weights::default(),
         })
     }
@@ -235,6 +240,7 @@ impl Network {
         let mut network = Self {
             runner,
             inputs: contract.inputs,
+            outputs: contract.outputs,
             reward,
         };
         network.probe()?;
@@ -266,7 +272,7 @@ impl Network {
                 .run(values, self.inputs)
                 .map_err(|error| error.to_string())?,
         };
-        if outputs.len() == rows {
+        if outputs.len() == rows * self.outputs {
             Ok(outputs)
         } else {
             Err(format!("{} outputs for {rows} rows", outputs.len()))

@@ -103,18 +103,9 @@ impl Figures {
         Self::reduce(all, mean)
     }
 
-    /// Half the width of each mean's 95% confidence interval. One run gives none.
+    /// One run gives none.
     pub fn margin(all: &[Self]) -> Option<Self> {
-        let freedom = all.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
-        let t = STUDENT_T
-            .get(freedom - 1)
-            .copied()
-            .unwrap_or(1.96 + 2.6 / freedom as f64);
-        Some(Self::reduce(all, |values| {
-            let centre = mean(values);
-            let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
-            t * (squares / (freedom * values.len()) as f64).sqrt()
-        }))
+        (all.len() > 1).then(|| Self::reduce(all, margin))
     }
 
     fn reduce(all: &[Self], reduce: impl Fn(&[f64]) -> f64) -> Self {
@@ -135,6 +126,17 @@ impl Figures {
     }
 }
 
-fn mean(values: &[f64]) -> f64 {
+/// Half the width of the mean's 95% confidence interval, for two values or more.
+pub(super) fn margin(values: &[f64]) -> f64 {
+    let (freedom, centre) = (values.len() - 1, mean(values));
+    let t = STUDENT_T
+        .get(freedom - 1)
+        .copied()
+        .unwrap_or(1.96 + 2.6 / freedom as f64);
+    let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
+    t * (squares / (freedom * values.len()) as f64).sqrt()
+}
+
+pub(super) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }

@@ -14,6 +14,7 @@ mod peers;
 pub mod policy;
 pub mod replay;
 pub mod report;
+pub mod scaling;
 pub mod scenario;
 mod scheduler;
 pub mod simulation;

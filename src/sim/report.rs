@@ -102,13 +102,10 @@ impl Report {
             let cell = |&Column {
                             figure, decimals, ..
                         }: &Column| {
-                let margin = result
-                    .margin
-                    .map(|margin| format!(" ±{:.decimals$}", figure(&margin)));
-                format!(
-                    "{:.decimals$}{}",
+                with_margin(
                     figure(&result.figures),
-                    margin.unwrap_or_default()
+                    result.margin.as_ref().map(figure),
+                    decimals,
                 )
             };
             [result.policy.to_string()]
@@ -190,6 +187,11 @@ impl Report {
         }
         out.write_str("</svg>")
     }
+}
+
+pub(super) fn with_margin(mean: f64, margin: Option<f64>, decimals: usize) -> String {
+    let margin = margin.map(|margin| format!(" ±{margin:.decimals$}"));
+    format!("{mean:.decimals$}{}", margin.unwrap_or_default())
 }
 
 /// The first column to the left, and the others to the right.

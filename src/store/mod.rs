@@ -1,10 +1,12 @@
 //! Files that trimtab reads and writes: traces, recordings, and the store that models are kept in.
 
 pub mod bucket;
+pub mod calls;
 pub mod import;
 pub mod models;
 pub mod network;
 pub mod recording;
+pub mod requests;
 pub mod trace;
 
 use std::borrow::Cow;

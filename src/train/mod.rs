@@ -5,6 +5,7 @@ pub mod dqn;
 mod episode;
 pub mod gate;
 pub mod ppo;
+pub mod scaling;
 #[cfg(test)]
 mod tests;
 

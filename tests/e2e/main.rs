@@ -14,6 +14,7 @@ mod operating;
 mod placement;
 mod prometheus;
 mod sandbox;
+mod scaling;
 mod setup;
 mod simulate;
 mod stage;

@@ -12,11 +12,11 @@ fn command(folder: &Path, args: &str) -> Command {
     command
 }
 
-fn run(folder: &Path, args: &str) -> Output {
+pub fn run(folder: &Path, args: &str) -> Output {
     command(folder, args).output().expect("trimtab starts")
 }
 
-fn stdout(output: Output) -> String {
+pub fn stdout(output: Output) -> String {
     assert!(
         output.status.success(),
         "{}",
@@ -25,7 +25,7 @@ fn stdout(output: Output) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-fn assert_refused(output: Output, cause: &str) {
+pub fn assert_refused(output: Output, cause: &str) {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(2), "{stderr}");
     assert!(

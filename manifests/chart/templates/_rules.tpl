@@ -90,6 +90,31 @@
   verbs: [list]
 {{- end }}
 
+{{- define "trimtab.rules.recommend" }}
+- apiGroups: [trimtab.dev]
+  resources: [servicescalers]
+  verbs: [list]
+- apiGroups: [trimtab.dev]
+  resources: [servicescalers/status]
+  verbs: [patch]
+- apiGroups: ["*"]
+  resources: ["*/scale"]
+  verbs: [get]
+{{- end }}
+
+{{- define "trimtab.rules.scale" }}
+- apiGroups: ["*"]
+  resources: ["*/scale"]
+  verbs: [patch]
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list]
+# For the deletion cost.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+{{- end }}
+
 {{- define "trimtab.rules.schedulerLease" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

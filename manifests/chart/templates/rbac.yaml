@@ -25,6 +25,14 @@ metadata:
 {{- end }}
 {{- end }}
 
+{{- $scaling := dig "scaling" "mode" "off" $config }}
+{{- if ne $scaling "off" }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-recommend" "rules" (include "trimtab.rules.recommend" .)) }}
+{{- end }}
+{{- if eq $scaling "active" }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-scale" "rules" (include "trimtab.rules.scale" .)) }}
+{{- end }}
+
 {{- if hasKey $config "secondScheduler" }}
 {{- $second := $config.secondScheduler | default dict }}
 {{- $rules := include "trimtab.rules.schedulerLease" (dict "name" ($second.leaseName | default "trimtab-scheduler") "held" $withScheduler) }}

@@ -16,6 +16,7 @@ use crate::live::control::Control;
 use crate::live::migration::PodMigration;
 use crate::live::models::InUse;
 use crate::live::rebalancer::Mode;
+use crate::live::scaler;
 use crate::live::state::{State, now};
 use crate::live::steering::{MIGRATIONS, REPORT_EVERY};
 use crate::live::usage::SourceKind;
@@ -47,6 +48,9 @@ pub async fn examine(state: &State, client: &Client, config: &Config, model: &In
         crds(state, config, outdated),
         model_in_use(model),
     ];
+    if config.scaling.mode != scaler::Mode::Off {
+        findings.push(scalers(within_deadline(scaler::troubles(client)).await));
+    }
     {
         let (cluster, now) = (state.snapshot(), now());
         findings.extend([
@@ -148,6 +152,18 @@ fn crds(state: &State, config: &Config, outdated: Result<Vec<String>>) -> Findin
     match config.rebalancer.mode {
         Mode::Active => check.fail(format!("{trouble}, so nothing can move"), remedy),
         _ => check.warn(format!("{trouble}; only active mode needs them"), remedy),
+    }
+}
+
+fn scalers(troubles: Result<Vec<String>>) -> Finding {
+    let check = Check("scaling");
+    match troubles {
+        Ok(troubles) if troubles.is_empty() => check.ok("every ServiceScaler is Ready"),
+        Ok(troubles) => check.warn(
+            format!("not Ready: {}", troubles.join(", ")),
+            "`kubectl describe servicescaler` gives the cause",
+        ),
+        Err(cause) => check.fail(format!("{cause:#}"), "kubectl apply -f manifests/crds"),
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::live::config::Config;
 use crate::live::rebalancer::Mode;
+use crate::live::scaler;
 use crate::live::usage::SourceKind;
 
 struct Right {
@@ -106,6 +107,15 @@ fn needed(config: &Config, own_namespace: &str) -> Vec<Right> {
             need("get", "namespaces", namespace, namespace);
             need("list", "configmaps services", namespace, "");
         }
+    }
+    if config.scaling.mode != scaler::Mode::Off {
+        need("list", "servicescalers.trimtab.dev", "", "");
+        need("patch", "servicescalers.trimtab.dev/status", "", "");
+        need("get", "deployments.apps/scale", "", "");
+    }
+    if config.scaling.mode == scaler::Mode::Active {
+        need("patch", "deployments.apps/scale pods", "", "");
+        need("list", "horizontalpodautoscalers.autoscaling", "", "");
     }
     rights
 }

@@ -15,8 +15,9 @@ use serde::Deserialize;
 use super::config;
 use super::rebalancer::Policy;
 use crate::decide::rebalance::plan::Planner;
+use crate::decide::scale;
 use crate::decide::value::Valuer;
-use crate::model::{Engine, Kind, LoadError, MigrationNetwork, QNetwork, Ranges};
+use crate::model::{Engine, Kind, LoadError, MigrationNetwork, QNetwork, Ranges, ScalingNetwork};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::Digest;
 pub use drift::watch_drift;
@@ -29,6 +30,8 @@ pub struct Settings {
     path: Option<PathBuf>,
     /// For `rebalancer.policy: ppo`; likewise.
     migration_path: Option<PathBuf>,
+    /// For the scaling agents; likewise. The store holds none of these.
+    scaling_path: Option<PathBuf>,
     engine: Engine,
     pub store: Option<Location>,
     #[serde(deserialize_with = "config::period")]
@@ -43,6 +46,7 @@ impl Default for Settings {
         Self {
             path: None,
             migration_path: None,
+            scaling_path: None,
             engine: Engine::Auto,
             store: None,
             poll_interval: Duration::from_secs(30),
@@ -146,6 +150,18 @@ impl Settings {
             None => cause,
         })?;
         Ok((network, onnx))
+    }
+
+    pub fn load_scaling_policy(&self) -> scale::Policy {
+        let (name, policy) = match ScalingNetwork::load(self.scaling_path.as_deref(), self.engine) {
+            Ok(network) => ("agents", scale::Policy::Learned(Box::new(network))),
+            Err(cause) => {
+                tracing::error!(%cause, "cannot use the scaling model; scaling by the forecast");
+                ("forecast", scale::Policy::Forecast(Default::default()))
+            }
+        };
+        gauge!("trimtab_scaling_policy_info", "policy" => name).set(1);
+        policy
     }
 
     pub fn load_planner(&self, policy: Policy) -> Planner {

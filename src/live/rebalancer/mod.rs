@@ -4,7 +4,7 @@ mod actuator;
 mod admission;
 pub mod catalog;
 mod driver;
-mod events;
+
 mod facts;
 mod last_look;
 mod leader;
@@ -24,12 +24,12 @@ use kube::Client;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use self::events::Events;
 use self::leader::{Leader, lead};
 use self::planning::Planned;
 pub use self::settings::{Mode, Policy, Settings};
 use super::config::Config;
 use super::control::Switchboard;
+use super::events::Events;
 use super::lease::Election;
 use super::migration::PodMigration;
 use super::prometheus::Prometheus;
@@ -70,7 +70,7 @@ impl Rebalancer {
         let app = Arc::new(Self {
             valuer: Mutex::new(config.model.load().0),
             planner: Mutex::new(config.model.load_planner(config.rebalancer.policy)),
-            events: Events::start(watches.tasks, client.clone(), election.clone()),
+            events: Events::start(watches.tasks, client.clone(), election.clone(), "Migrate"),
             config,
             election,
             prometheus,

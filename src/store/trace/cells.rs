@@ -77,7 +77,7 @@ impl Notation {
         }
     }
 
-    fn quantity(&mut self, text: &str, line: u64) -> Option<f64> {
+    pub fn quantity(&mut self, text: &str, line: u64) -> Option<f64> {
         let mut number = Cow::Borrowed(text);
         if let Some((whole, rest)) = text.split_once(',') {
             let decimals = rest.bytes().take_while(u8::is_ascii_digit).count();

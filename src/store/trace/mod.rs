@@ -2,9 +2,9 @@
 //!
 //! `table` finds the rows, `cells` reads their values, and `resample` puts them on the step.
 
-mod cells;
-mod resample;
-mod table;
+pub(super) mod cells;
+pub(super) mod resample;
+pub(super) mod table;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +18,9 @@ use cells::Notation;
 pub(super) use cells::{MAX_BYTES, MAX_CORES, MAX_EPOCH_SECONDS};
 pub(super) use resample::is_workload_name;
 use resample::{Sample, Samples};
-use table::Table;
+use table::{Row, Table};
+
+const COLUMNS: [&str; 4] = ["timestamp", "workload", "cpu", "memory"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
@@ -42,7 +44,7 @@ pub struct TraceError {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub(super) enum Fault {
     #[error("{0}")]
     Unreadable(#[from] io::Error),
     #[error("line {line}: {cause}")]
@@ -51,42 +53,49 @@ enum Fault {
     File(String),
 }
 
+pub(super) fn read_file<T>(
+    path: &Path,
+    parse: impl FnOnce(BufReader<File>) -> Result<T, Fault>,
+) -> Result<T, TraceError> {
+    File::open(path)
+        .map_err(Fault::from)
+        .and_then(|file| parse(BufReader::new(file)))
+        .map_err(|fault| TraceError {
+            path: path.to_owned(),
+            fault,
+        })
+}
+
 impl Trace {
     /// Reads a plain or gzipped CSV file.
     pub fn read(path: &Path, step: Duration) -> Result<Self, TraceError> {
-        File::open(path)
-            .map_err(Fault::from)
-            .and_then(|file| Self::parse(BufReader::new(file), step))
-            .map_err(|fault| TraceError {
-                path: path.to_owned(),
-                fault,
-            })
+        read_file(path, |file| Self::parse(file, step))
     }
 
     fn parse(input: impl BufRead, step: Duration) -> Result<Self, Fault> {
-        let mut table = Table::open(super::decode(input)?)?;
+        let mut table = Table::open(super::decode(input)?, COLUMNS)?;
         let mut notation = Notation::default();
         let mut samples = Samples::default();
-        while let Some(row) = table.next_row()? {
-            if row.cpu.is_empty() && row.memory.is_empty() {
+        while let Some(Row { line, cells }) = table.next_row()? {
+            let [timestamp, workload, cpu, memory] = cells;
+            if cpu.is_empty() && memory.is_empty() {
                 continue;
             }
-            let line = row.line;
             let mut add = || {
                 let sample = Sample {
-                    millis: notation.timestamp(row.timestamp, line)?,
-                    usage: Usage {
-                        cpu: notation.cpu(row.cpu, line)?,
-                        memory: notation.memory(row.memory, line)?,
+                    millis: notation.timestamp(timestamp, line)?,
+                    value: Usage {
+                        cpu: notation.cpu(cpu, line)?,
+                        memory: notation.memory(memory, line)?,
                     },
                     line,
                 };
-                samples.add(row.workload, sample)
+                samples.add(workload, sample)
             };
             add().map_err(|cause| Fault::Line { line, cause })?;
         }
         notation.check_consistent()?;
-        let series = samples.resample(step)?;
+        let series = samples.resample(step, |workload, usage| Series { workload, usage })?;
         Ok(Self { step, series })
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::Fault;
 use super::cells::quoted;
-use super::{Fault, Series};
 use crate::cluster::Usage;
 
 /// After a longer silence the workload is taken to have stopped, and a new series starts.
@@ -15,22 +15,30 @@ const MAX_VALUES: usize = 50_000_000;
 const MAX_WORKLOADS: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 512;
 
+/// What a trace holds for each name and time.
+pub trait Value: Copy + Default + PartialEq {
+    /// What the names are of.
+    const OWNER: &str;
+
+    fn mean(samples: &[Sample<Self>]) -> Self;
+}
+
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct Sample<V> {
     pub millis: i64,
-    pub usage: Usage,
+    pub value: V,
     pub line: u64,
 }
 
 #[derive(Default)]
-pub struct Samples {
+pub struct Samples<V> {
     /// Names stay bytes, so that two which are not valid UTF-8 cannot merge.
-    by_workload: FxHashMap<Box<[u8]>, Vec<Sample>>,
+    by_workload: FxHashMap<Box<[u8]>, Vec<Sample<V>>>,
     count: usize,
 }
 
-impl Samples {
-    pub fn add(&mut self, workload: &[u8], sample: Sample) -> Result<(), String> {
+impl<V: Value> Samples<V> {
+    pub fn add(&mut self, workload: &[u8], sample: Sample<V>) -> Result<(), String> {
         self.count += 1;
         if self.count > MAX_VALUES {
             return Err(format!("more than {MAX_VALUES} rows"));
@@ -39,10 +47,11 @@ impl Samples {
             samples.push(sample);
         } else if !is_workload_name(workload) {
             return Err(format!(
-                "the workload needs a name of 1 to {MAX_NAME_BYTES} bytes, with no control characters"
+                "the {} needs a name of 1 to {MAX_NAME_BYTES} bytes, with no control characters",
+                V::OWNER
             ));
         } else if self.by_workload.len() == MAX_WORKLOADS {
-            return Err(format!("more than {MAX_WORKLOADS} workloads"));
+            return Err(format!("more than {MAX_WORKLOADS} {}s", V::OWNER));
         } else {
             self.by_workload.insert(workload.into(), vec![sample]);
         }
@@ -50,24 +59,30 @@ impl Samples {
     }
 
     /// A step holds the mean of its samples; one without samples repeats the step before.
-    pub fn resample(self, step: Duration) -> Result<Vec<Series>, Fault> {
+    pub fn resample<S>(
+        self,
+        step: Duration,
+        series_of: impl Fn(String, Vec<V>) -> S,
+    ) -> Result<Vec<S>, Fault> {
         if self.count == 0 {
             return Err(Fault::File("no rows below the header".into()));
         }
         let step_millis = (step.as_millis() as i64).max(1);
-        let step_of = |sample: &Sample| sample.millis.div_euclid(step_millis);
-        let unbroken = |a: &Sample, b: &Sample| b.millis - a.millis <= MAX_GAP.as_millis() as i64;
+        let step_of = |sample: &Sample<V>| sample.millis.div_euclid(step_millis);
+        let unbroken =
+            |a: &Sample<V>, b: &Sample<V>| b.millis - a.millis <= MAX_GAP.as_millis() as i64;
 
         let mut workloads: Vec<_> = self.by_workload.into_iter().collect();
         workloads.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut values = 0;
         for (name, samples) in &mut workloads {
             sort_and_drop_repeats(name, samples)?;
-            let span = |run: &[Sample]| step_of(&run[run.len() - 1]) - step_of(&run[0]) + 1;
+            let span = |run: &[Sample<V>]| step_of(&run[run.len() - 1]) - step_of(&run[0]) + 1;
             values += samples.chunk_by(unbroken).map(span).sum::<i64>();
             if values > MAX_VALUES as i64 {
                 return Err(Fault::File(format!(
-                    "more than {MAX_VALUES} values at a step of {step:?}; use a shorter period or fewer workloads"
+                    "more than {MAX_VALUES} values at a step of {step:?}; use a shorter period or fewer {}s",
+                    V::OWNER
                 )));
             }
         }
@@ -75,16 +90,16 @@ impl Samples {
         let mut series = Vec::new();
         for (name, samples) in workloads {
             for run in samples.chunk_by(unbroken) {
-                let mut usage: Vec<Usage> = Vec::new();
+                let mut values: Vec<V> = Vec::new();
                 for within_step in run.chunk_by(|a, b| step_of(a) == step_of(b)) {
-                    if let Some(&last) = usage.last() {
-                        usage.resize((step_of(&within_step[0]) - step_of(&run[0])) as usize, last);
+                    if let Some(&last) = values.last() {
+                        values.resize((step_of(&within_step[0]) - step_of(&run[0])) as usize, last);
                     }
-                    usage.push(mean(within_step));
+                    values.push(V::mean(within_step));
                 }
-                usage.shrink_to_fit();
+                values.shrink_to_fit();
                 let workload = String::from_utf8_lossy(&name).into_owned();
-                series.push(Series { workload, usage });
+                series.push(series_of(workload, values));
             }
         }
         Ok(series)
@@ -95,9 +110,12 @@ pub fn is_workload_name(name: &[u8]) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.iter().any(u8::is_ascii_control)
 }
 
-fn sort_and_drop_repeats(workload: &[u8], samples: &mut Vec<Sample>) -> Result<(), Fault> {
+fn sort_and_drop_repeats<V: Value>(
+    workload: &[u8],
+    samples: &mut Vec<Sample<V>>,
+) -> Result<(), Fault> {
     samples.sort_by_key(|sample| sample.millis);
-    samples.dedup_by(|a, b| a.millis == b.millis && a.usage == b.usage);
+    samples.dedup_by(|a, b| a.millis == b.millis && a.value == b.value);
     match samples
         .windows(2)
         .find(|pair| pair[0].millis == pair[1].millis)
@@ -106,7 +124,8 @@ fn sort_and_drop_repeats(workload: &[u8], samples: &mut Vec<Sample>) -> Result<(
         Some(pair) => Err(Fault::Line {
             line: pair[1].line,
             cause: format!(
-                "workload {} has other values for the same time on line {}; give each replica its own name",
+                "{} {} has other values for the same time on line {}; give each replica its own name",
+                V::OWNER,
                 quoted(&String::from_utf8_lossy(workload)),
                 pair[0].line
             ),
@@ -114,16 +133,18 @@ fn sort_and_drop_repeats(workload: &[u8], samples: &mut Vec<Sample>) -> Result<(
     }
 }
 
-fn mean(samples: &[Sample]) -> Usage {
-    let mean_of = |part: fn(&Usage) -> f32| {
-        let sum: f64 = samples
-            .iter()
-            .map(|sample| f64::from(part(&sample.usage)))
-            .sum();
-        (sum / samples.len() as f64) as f32
-    };
-    Usage {
-        cpu: mean_of(|usage| usage.cpu),
-        memory: mean_of(|usage| usage.memory),
+pub fn mean_of<V>(samples: &[Sample<V>], part: fn(&V) -> f32) -> f32 {
+    let parts = samples.iter().map(|sample| f64::from(part(&sample.value)));
+    (parts.sum::<f64>() / samples.len() as f64) as f32
+}
+
+impl Value for Usage {
+    const OWNER: &str = "workload";
+
+    fn mean(samples: &[Sample<Self>]) -> Self {
+        Self {
+            cpu: mean_of(samples, |usage| usage.cpu),
+            memory: mean_of(samples, |usage| usage.memory),
+        }
     }
 }

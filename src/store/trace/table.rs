@@ -1,4 +1,4 @@
-//! Finds a trace's header, separator and columns, and streams its rows.
+//! Finds a table's header, separator and columns, and streams its rows.
 
 use std::io::{self, Chain, Cursor, Read, Take};
 
@@ -6,41 +6,38 @@ use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
 use super::Fault;
 
-const COLUMNS: [&str; 4] = ["timestamp", "workload", "cpu", "memory"];
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header must lie within this many bytes of the start.
 const HEAD_BYTES: u64 = 64 << 10;
 /// Stops an unclosed quote from pulling the rest of the file into one cell.
 const MAX_ROW_BYTES: u64 = 1 << 20;
 
-pub struct Row<'a> {
+pub struct Row<'a, const N: usize> {
     pub line: u64,
-    pub timestamp: &'a [u8],
-    pub workload: &'a [u8],
-    pub cpu: &'a [u8],
-    pub memory: &'a [u8],
+    /// In the order of the columns that were asked for.
+    pub cells: [&'a [u8]; N],
 }
 
 type Rejoined<R> = Chain<Cursor<Vec<u8>>, R>;
 
-pub struct Table<R> {
+pub struct Table<R, const N: usize> {
     records: Records<Rejoined<R>>,
-    header: Header,
+    header: Header<N>,
 }
 
-impl<R: Read> Table<R> {
-    pub fn open(mut text: R) -> Result<Self, Fault> {
+impl<R: Read, const N: usize> Table<R, N> {
+    pub fn open(mut text: R, columns: [&'static str; N]) -> Result<Self, Fault> {
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         let line_end = if head.contains(&b'\n') { b'\n' } else { b'\r' };
-        let header = Header::find(&head, line_end)?;
+        let header = Header::find(&head, line_end, columns)?;
         let mut records = Records::new(Cursor::new(head).chain(text), header.separator, line_end);
         while records.line < header.line && records.advance()? {}
         Ok(Self { records, header })
     }
 
     /// Skips blank rows, and the repeated headers of files that were joined.
-    pub fn next_row(&mut self) -> Result<Option<Row<'_>>, Fault> {
+    pub fn next_row(&mut self) -> Result<Option<Row<'_, N>>, Fault> {
         while self.records.advance()? {
             let record = &self.records.current;
             let blank = record.iter().all(|cell| cell.trim_ascii().is_empty());
@@ -56,39 +53,41 @@ impl<R: Read> Table<R> {
     }
 }
 
-struct Header {
+struct Header<const N: usize> {
+    columns: [&'static str; N],
     line: u64,
     separator: u8,
     width: usize,
-    /// Where each of `COLUMNS` is.
-    positions: [usize; 4],
+    /// Where each of `columns` is.
+    positions: [usize; N],
 }
 
-impl Header {
-    fn find(head: &[u8], line_end: u8) -> Result<Self, Fault> {
-        let mut missing = COLUMNS.to_vec();
+impl<const N: usize> Header<N> {
+    fn find(head: &[u8], line_end: u8, columns: [&'static str; N]) -> Result<Self, Fault> {
+        let mut missing = columns.to_vec();
         let mut nearest_line = 1;
         for separator in SEPARATORS {
             let mut records = Records::new(head, separator, line_end);
             while records.advance()? {
                 let (record, line) = (&records.current, records.line);
                 let count = |name| record.iter().filter(|cell| names(cell, name)).count();
-                let absent: Vec<_> = COLUMNS
+                let absent: Vec<_> = columns
                     .into_iter()
                     .filter(|name| count(name) == 0)
                     .collect();
                 if absent.is_empty() {
-                    if let Some(name) = COLUMNS.into_iter().find(|name| count(name) > 1) {
+                    if let Some(name) = columns.into_iter().find(|name| count(name) > 1) {
                         let cause = format!("the column `{name}` appears twice");
                         return Err(Fault::Line { line, cause });
                     }
                     let position =
                         |name| record.iter().take_while(|cell| !names(cell, name)).count();
                     return Ok(Self {
+                        columns,
                         line,
                         separator,
                         width: record.len(),
-                        positions: COLUMNS.map(position),
+                        positions: columns.map(position),
                     });
                 }
                 if absent.len() < missing.len() {
@@ -100,18 +99,18 @@ impl Header {
             line: nearest_line,
             cause: format!(
                 "expected a header with the columns {}; missing: {}",
-                COLUMNS.join(","),
+                columns.join(","),
                 missing.join(", ")
             ),
         })
     }
 
     fn is_repeated_by(&self, record: &ByteRecord) -> bool {
-        let mut columns = self.positions.iter().zip(COLUMNS);
+        let mut columns = self.positions.iter().zip(self.columns);
         columns.all(|(&at, name)| record.get(at).is_some_and(|cell| names(cell, name)))
     }
 
-    fn row<'a>(&self, record: &'a ByteRecord, line: u64) -> Result<Row<'a>, Fault> {
+    fn row<'a>(&self, record: &'a ByteRecord, line: u64) -> Result<Row<'a, N>, Fault> {
         let too_short = self.positions.iter().any(|&at| at >= record.len());
         // A surplus cell means a stray separator, which may have shifted the values. An empty
         // one is harmless only if a value that we read comes right before it.
@@ -124,14 +123,8 @@ impl Header {
             let cause = format!("{} cells, but the header has {}", record.len(), self.width);
             return Err(Fault::Line { line, cause });
         }
-        let [timestamp, workload, cpu, memory] = self.positions.map(|at| record[at].trim_ascii());
-        Ok(Row {
-            line,
-            timestamp,
-            workload,
-            cpu,
-            memory,
-        })
+        let cells = self.positions.map(|at| record[at].trim_ascii());
+        Ok(Row { line, cells })
     }
 }
 

@@ -11,7 +11,7 @@ pub(super) fn arguments(command: &mut Command, namespace: &str) {
         .arg("--set=image.repository=trimtab");
 }
 
-pub(super) async fn render(namespace: &str, values: &Value) -> Result<Vec<Value>> {
+pub async fn render(namespace: &str, values: &Value) -> Result<Vec<Value>> {
     let home = tempfile::tempdir()?;
     let mut helm = tool("helm", home.path())?;
     arguments(
@@ -23,7 +23,7 @@ pub(super) async fn render(namespace: &str, values: &Value) -> Result<Vec<Value>
     )?)
 }
 
-pub(super) fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     objects
         .iter()
         .find(|object| object["kind"] == kind && object["metadata"]["name"] == name)

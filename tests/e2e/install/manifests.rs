@@ -18,8 +18,12 @@ async fn the_bases_are_what_the_chart_renders_and_hold_no_secret() -> Result<()>
         .iter()
         .chain(&["monitoring", "learning"])
         .map(|base| format!("kustomize/{base}/rendered.yaml"));
-    let crds = fs::read_dir(repository("manifests/crds"))?
-        .map(|entry| format!("chart/crds/{}", entry.unwrap().file_name().display()));
+    let crds =
+        ["crds/podmigrations", "files/servicescalers"].map(|crd| format!("chart/{crd}.yaml"));
+    assert_eq!(
+        fs::read_dir(repository("manifests/crds"))?.count(),
+        crds.len()
+    );
     for file in bases.chain(crds) {
         let committed = fs::read_to_string(repository("manifests").join(&file))?;
         let current = committed == fs::read_to_string(fresh.path().join(&file))?;

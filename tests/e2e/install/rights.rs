@@ -3,8 +3,8 @@
 use super::*;
 
 /// Every right to write outside trimtab's own objects, and to read Secrets, as `verb resource [namespace]`.
-async fn powers(rebalancer: Value, rbac: Value) -> Result<Vec<String>> {
-    let values = json!({"attach": "service", "rbac": rbac, "config": {"rebalancer": rebalancer}});
+async fn powers(config: Value, rbac: Value) -> Result<Vec<String>> {
+    let values = json!({"attach": "service", "rbac": rbac, "config": config});
     let objects = chart::render("home", &values).await?;
     let mut powers = Vec::new();
     for binding in objects.iter().filter(|object| !object["roleRef"].is_null()) {
@@ -19,6 +19,7 @@ async fn powers(rebalancer: Value, rbac: Value) -> Result<Vec<String>> {
         for rule in items(&role["rules"]) {
             for resource in items(&rule["resources"]).map(text) {
                 let own = resource.starts_with("podmigrations")
+                    || resource == "servicescalers/status"
                     || resource == "events"
                     || namespace == "home" && ["configmaps", "leases"].contains(&resource);
                 for verb in items(&rule["verbs"]).map(text) {
@@ -65,10 +66,33 @@ async fn eviction_surge_and_recreate_are_granted_only_where_enabled() -> Result<
         ),
     ] {
         assert_eq!(
-            powers(rebalancer.clone(), rbac).await?,
+            powers(json!({"rebalancer": rebalancer}), rbac).await?,
             expected,
             "{rebalancer}"
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_scalers_crd_and_rights_come_only_with_scaling() -> Result<()> {
+    const BIND: &str = "create pods/binding";
+    for (mode, expected) in [
+        ("off", &[BIND][..]),
+        ("recommend", &[BIND]),
+        ("active", &[BIND, "patch */scale", "patch pods"]),
+    ] {
+        let config = json!({"scaling": {"mode": mode}});
+        let objects = chart::render("home", &json!({"config": config})).await?;
+        let mentions = objects
+            .iter()
+            .filter(|object| object.to_string().contains("servicescalers"));
+        assert_eq!(
+            mentions.count(),
+            if mode == "off" { 0 } else { 2 },
+            "{mode}"
+        );
+        assert_eq!(powers(config, json!({})).await?, expected, "{mode}");
     }
     Ok(())
 }

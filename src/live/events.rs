@@ -1,4 +1,4 @@
-//! Kubernetes Events, written in the background so that no move waits for one.
+//! Kubernetes Events, written in the background so that no action waits for one.
 
 use std::sync::Arc;
 
@@ -16,10 +16,18 @@ const BACKLOG: usize = 256;
 /// The API server's limit.
 const LONGEST_NOTE: usize = 1024;
 
-pub struct Events(mpsc::Sender<(Event, ObjectReference)>);
+pub struct Events {
+    backlog: mpsc::Sender<(Event, ObjectReference)>,
+    action: &'static str,
+}
 
 impl Events {
-    pub fn start(tasks: &mut JoinSet<()>, client: Client, election: Arc<Election>) -> Self {
+    pub fn start(
+        tasks: &mut JoinSet<()>,
+        client: Client,
+        election: Arc<Election>,
+        action: &'static str,
+    ) -> Self {
         let (sender, mut backlog) = mpsc::channel(BACKLOG);
         let recorder = Recorder::new(client, Reporter::from("trimtab"));
         tasks.spawn(async move {
@@ -34,7 +42,10 @@ impl Events {
                 }
             }
         });
-        Self(sender)
+        Self {
+            backlog: sender,
+            action,
+        }
     }
 
     /// Also logs it, so an Event that finds the backlog full is not lost altogether.
@@ -51,9 +62,9 @@ impl Events {
             type_,
             reason: reason.to_owned(),
             note,
-            action: "Migrate".into(),
+            action: self.action.into(),
             secondary: None,
         };
-        let _ = self.0.try_send((event, about));
+        let _ = self.backlog.try_send((event, about));
     }
 }

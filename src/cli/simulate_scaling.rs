@@ -1,0 +1,120 @@
+//! `trimtab simulate-scaling`: compares autoscalers.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use super::output::replace_file;
+use super::simulate::describe;
+use super::train::{check_writable, progress_bar};
+use super::train_scaling::Services;
+use super::{Failure, print_columns};
+use crate::model::Engine;
+use crate::sim::scaling::STEP;
+use crate::sim::scaling::compare::{Lineup, PolicyName, compare};
+use crate::sim::scaling::generator::{self, Load};
+use crate::sim::scaling::report::Report;
+use crate::sim::scaling::world::{Variation, World};
+use crate::store::calls::Application;
+use crate::store::requests::Requests;
+
+/// Compare autoscalers on a request trace or on generated load
+#[derive(clap::Args)]
+pub struct Args {
+    /// Requests to replay: CSV, plain or gzipped, with timestamp,service,rate [default: generated load]
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// What to generate without a trace
+    #[arg(long, default_value = "daily", conflicts_with = "trace")]
+    load: Load,
+    /// Call graphs: CSV with application,caller,callee,calls, where USER calls the entry [default: generated]
+    #[arg(long, value_name = "FILE", conflicts_with = "services")]
+    graph: Option<PathBuf>,
+    #[command(flatten)]
+    services: Services,
+    /// [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    policy: Vec<PolicyName>,
+    /// How many sets of five applications to draw and average over
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..=1000))]
+    seeds: u64,
+    /// Give the agents neither rate, latency, queue nor errors
+    #[arg(long)]
+    cpu_only: bool,
+    /// The actor of the policy trimtab [default: the shipped one]
+    #[arg(long, value_name = "FILE")]
+    model: Option<PathBuf>,
+    /// The actor of the policy independent [default: the shipped one]
+    #[arg(long, value_name = "FILE")]
+    independent_model: Option<PathBuf>,
+    /// What runs the models
+    #[arg(long, default_value_t)]
+    engine: Engine,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Also write an HTML page with charts and the table
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let report = simulate(&args).map_err(Failure::input)?;
+    if let Some(path) = &args.report {
+        replace_file(path, |file| Ok(file.write_all(report.html().as_bytes())?))?;
+    }
+    if args.json {
+        Ok(writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string_pretty(&report)?
+        )?)
+    } else {
+        print_columns(&report.text())
+    }
+}
+
+fn simulate(args: &Args) -> Result<Report> {
+    args.report.as_deref().map(check_writable).transpose()?;
+    let requests = match &args.trace {
+        Some(path) => Requests::read(path, STEP)?,
+        None => generator::requests(args.load, 0),
+    };
+    let applications = match &args.graph {
+        Some(path) => Application::read_all(path)?,
+        None => generator::applications(args.services.range()),
+    };
+    let generated = match args.load {
+        Load::Daily => "load",
+        Load::FlashCrowd => "flash crowds",
+    };
+    let load = describe(generated, "trace", args.trace.as_ref());
+    let variation = Variation {
+        cpu_only: args.cpu_only,
+        ..Variation::default()
+    };
+    let worlds = (0..args.seeds).map(|seed| World::draw(&requests, &applications, variation, seed));
+    let worlds: Vec<_> = worlds
+        .collect::<Result<_>>()
+        .with_context(|| load.clone())?;
+
+    let policies = match &args.policy[..] {
+        [] => PolicyName::value_variants(),
+        named => named,
+    };
+    let lineup = Lineup {
+        model: args.model.as_deref(),
+        independent_model: args.independent_model.as_deref(),
+        engine: args.engine,
+    };
+    let bar = progress_bar(policies.len());
+    Ok(Report {
+        results: compare(&worlds, policies, &lineup, || bar.inc(1))?,
+        load,
+        graphs: describe("call graphs", "graph", args.graph.as_ref()),
+        seeds: args.seeds,
+        cpu_only: args.cpu_only,
+    })
+}

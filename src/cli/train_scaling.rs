@@ -1,0 +1,82 @@
+//! `trimtab train scaling`: trains the agents' actor and writes it as ONNX.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::Failure;
+use super::train::{check_writable, watch_progress, write_curve, write_model};
+use crate::model::ScalingNetwork;
+use crate::sim::scaling::{STEP, generator};
+use crate::store::requests::Requests;
+use crate::train::scaling::curriculum::Curriculum;
+use crate::train::{scaling, within};
+
+const START: &str = "the untrained policy";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Requests to learn from, beside generated load; may be repeated
+    #[arg(long, value_name = "FILE")]
+    trace: Vec<PathBuf>,
+    /// The part of each trace to learn from. Its last fifth is held back in any case
+    #[arg(long, default_value_t = 1.0, value_parser = within(0.001..=1.0_f32))]
+    data_share: f32,
+    #[command(flatten)]
+    services: Services,
+    /// Where to write the model
+    #[arg(long, value_name = "FILE", default_value = "scaling.onnx")]
+    out: PathBuf,
+    /// Also write the learning curve here, as CSV
+    #[arg(long, value_name = "FILE")]
+    curve: Option<PathBuf>,
+    #[command(flatten)]
+    settings: scaling::Hyperparameters,
+}
+
+#[derive(clap::Args)]
+pub struct Services {
+    /// In each generated application [default: from 2 to 10]
+    #[arg(long, value_name = "N", value_parser = within(1..=100_usize))]
+    services: Option<usize>,
+}
+
+impl Services {
+    pub fn range(&self) -> RangeInclusive<usize> {
+        self.services
+            .map_or(generator::SERVICES, |count| count..=count)
+    }
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    for path in args.curve.iter().chain([&args.out]) {
+        check_writable(path).map_err(Failure::input)?;
+    }
+    let settings = &args.settings;
+    let mut curriculum = Curriculum::generated(settings.seed, args.services.range());
+    let mut data = vec!["generated load and call graphs".to_owned()];
+    for path in &args.trace {
+        let requests = Requests::read(path, STEP).map_err(Failure::input)?;
+        let added = curriculum.add(requests, args.data_share);
+        added
+            .with_context(|| path.display().to_string())
+            .map_err(Failure::input)?;
+        data.extend(path.file_name().map(|name| name.display().to_string()));
+    }
+
+    let trained = scaling::train(settings, &curriculum, watch_progress(settings.steps, START))?;
+    let provenance = serde_json::json!({
+        "trainer": format!("trimtab {} train scaling", env!("CARGO_PKG_VERSION")),
+        "data": data,
+        "data_share": args.data_share,
+        "services": args.services.range(),
+        "hyperparameters": settings,
+        "checkpoint": trained.best,
+        "curve": trained.curve,
+    });
+    let onnx = ScalingNetwork::export(&trained.layers, &provenance.to_string());
+
+    write_curve(args.curve.as_deref(), &trained)?;
+    Ok(write_model(&args.out, &onnx, &trained, START)?)
+}

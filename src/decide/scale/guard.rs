@@ -1,0 +1,135 @@
+//! The rules that hold whatever a policy wishes.
+
+use super::demand::SATURATED;
+use super::{Agent, Service};
+
+/// A saturated service gets at least what an HPA with this target would give it.
+const FLOOR_UTILIZATION: f32 = 0.8;
+/// No service is shrunk to where its latest load would use more than this.
+const FULLEST_AFTER_SCALING_IN: f32 = 0.9;
+/// An agent that has seen fewer readings does not know its service's peaks yet.
+const ROUNDS_TO_LEARN: u32 = 20;
+const ROUNDS_FROM_OUT_TO_IN: u32 = 4;
+/// Replicas that are not ready by then are stuck, and no reason to keep the others.
+const LONGEST_WARM_UP_ROUNDS: u32 = 40;
+
+/// Why a service has the replicas that it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Steady,
+    LoadExpected,
+    Surplus,
+    Saturated,
+    MemoryFull,
+    RateLimited,
+    AtMinimum,
+    AtMaximum,
+    NoMetrics,
+    StaleMetrics,
+    RollingOut,
+    WarmingUp,
+    Learning,
+    OtherWriter,
+    Paused,
+}
+
+impl Reason {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Steady => "the replicas suit the expected load",
+            Self::LoadExpected => "the expected load needs more replicas",
+            Self::Surplus => "the expected load needs fewer replicas",
+            Self::Saturated => "the service is out of CPU",
+            Self::MemoryFull => "its memory use allows no fewer replicas",
+            Self::RateLimited => "a larger change is spread over several rounds",
+            Self::AtMinimum => "minReplicas allows no fewer",
+            Self::AtMaximum => "maxReplicas allows no more",
+            Self::NoMetrics => "there is no fresh sample of its CPU",
+            Self::StaleMetrics => "it does not shrink while some of its metrics are missing or old",
+            Self::RollingOut => "it does not shrink during a rollout",
+            Self::WarmingUp => "it does not shrink while new replicas start",
+            Self::Learning => "it does not shrink until its load has been watched for a while",
+            Self::OtherWriter => "it does not shrink soon after something else has scaled it",
+            Self::Paused => "trimtab is paused",
+        }
+    }
+}
+
+pub fn bar_to_scaling_in(agent: &Agent, service: &Service) -> Option<Reason> {
+    let Some(reading) = service.reading else {
+        return Some(Reason::NoMetrics);
+    };
+    let wait = if service.ready < service.replicas {
+        LONGEST_WARM_UP_ROUNDS
+    } else {
+        ROUNDS_FROM_OUT_TO_IN
+    };
+    let bars = [
+        (service.replicas <= service.limits.min, Reason::AtMinimum),
+        (reading.cpu >= SATURATED, Reason::Saturated),
+        (
+            service.stale || reading.unmeasured > 0,
+            Reason::StaleMetrics,
+        ),
+        (service.rolling_out, Reason::RollingOut),
+        (service.contested, Reason::OtherWriter),
+        (agent.demand.rounds < ROUNDS_TO_LEARN, Reason::Learning),
+        (
+            agent.last_change_was_out && agent.rounds_unchanged < wait,
+            Reason::WarmingUp,
+        ),
+        (
+            reading.memory > service.limits.memory_target.unwrap_or(1.0),
+            Reason::MemoryFull,
+        ),
+    ];
+    bars.into_iter()
+        .find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+pub fn apply(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
+    let (replicas, limits) = (service.replicas, service.limits);
+    if service.paused {
+        return (replicas, Reason::Paused);
+    }
+    let mut verdict = match service.reading {
+        None => (replicas, Reason::NoMetrics),
+        Some(_) if wish > replicas => (wish, Reason::LoadExpected),
+        Some(_) if wish == replicas => (replicas, Reason::Steady),
+        Some(_) => {
+            bar_to_scaling_in(agent, service).map_or((wish, Reason::Surplus), |bar| (replicas, bar))
+        }
+    };
+    let mut at_least = |least: u32, reason| {
+        if verdict.0 < least {
+            verdict = (least, reason);
+        }
+    };
+    if let Some(reading) = service.reading {
+        let (load, serving) = (agent.demand.latest, reading.serving as f32);
+        let replicas_for = |load: f32, target: f32| (load / target).ceil() as u32;
+        let for_latest = replicas_for(load, FULLEST_AFTER_SCALING_IN);
+        at_least(for_latest.min(replicas), Reason::Steady);
+        if load >= SATURATED * serving {
+            at_least(replicas_for(load, FLOOR_UTILIZATION), Reason::Saturated);
+        }
+        if let Some(target) = limits.memory_target {
+            let for_memory = replicas_for(reading.memory * serving, target);
+            at_least(for_memory, Reason::MemoryFull);
+        }
+    }
+    at_least(replicas - replicas.div_ceil(4), Reason::RateLimited);
+    at_least(limits.min, Reason::AtMinimum);
+
+    // The HPA's own limit, except on the way up to the minimum.
+    let fastest = replicas.saturating_add(replicas.max(4)).max(limits.min);
+    for (most, reason) in [
+        (fastest, Reason::RateLimited),
+        (limits.max, Reason::AtMaximum),
+    ] {
+        if verdict.0 > most {
+            verdict = (most, reason);
+        }
+    }
+    verdict
+}

@@ -1,0 +1,230 @@
+//! What a service's pods use, with their start-up masked.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kube::api::ObjectMeta;
+
+use super::status::Problem;
+use crate::cluster::{self, Cluster, Pod, Timestamp, Usage, WorkloadKey};
+use crate::decide::scale::Reading;
+use crate::live::convert::{self, TEMPLATE_HASH};
+
+/// What Deployments, StatefulSets and Argo Rollouts tell their revisions apart by.
+const REVISION_LABELS: [&str; 3] = [
+    TEMPLATE_HASH,
+    "controller-revision-hash",
+    "rollouts-pod-template-hash",
+];
+
+pub struct Replicas {
+    /// Without the signals from Prometheus.
+    pub reading: Option<Reading>,
+    pub problem: Option<Problem>,
+    /// Those that are not Ready, or have yet to warm up.
+    pub starting: u32,
+    pub start_up: Duration,
+    pub oldest_sample: Option<Timestamp>,
+    pub rolling_out: bool,
+    pub workloads: BTreeSet<WorkloadKey>,
+}
+
+impl Replicas {
+    pub fn measure(
+        cluster: &Cluster,
+        settings: &cluster::Settings,
+        pods: &[ObjectMeta],
+        now: Timestamp,
+    ) -> Self {
+        let bound = pods
+            .iter()
+            .filter_map(|pod| cluster.pod_id(&convert::uid(pod)));
+        let serving: Vec<_> = bound
+            .map(|id| cluster.pod(id))
+            .filter(|pod| pod.spec().is_serving())
+            .collect();
+        let (mut warm, mut warming, mut stamps, mut overdue) =
+            (Vec::new(), Vec::new(), Vec::new(), 0);
+        for pod in &serving {
+            // From readiness, since a sample soon after it still covers the boot.
+            let spec = pod.spec();
+            let warm_from = spec.started.unwrap_or(now).max(spec.created)
+                + spec.ready_after.unwrap_or_default()
+                + settings.warm_up;
+            match share_of_request(cluster, pod, settings, now) {
+                Some((share, at)) => {
+                    stamps.push(at);
+                    if at >= warm_from {
+                        &mut warm
+                    } else {
+                        &mut warming
+                    }
+                    .push(share);
+                }
+                None => overdue += usize::from(now > warm_from + settings.stale_after),
+            }
+        }
+
+        let requests_cpu = serving
+            .iter()
+            .all(|pod| pod.spec().template.requests.millicores > 0);
+        let problem = if !requests_cpu {
+            Some(Problem::new(
+                "NoCpuRequest",
+                "its pods request no CPU, so a replica's capacity is unknown".into(),
+            ))
+        } else if warm.is_empty() {
+            Some(Problem::new(
+                "NoSamples",
+                "no Ready pod has a fresh sample from after its warm-up".into(),
+            ))
+        } else if overdue > 0 {
+            Some(Problem::new(
+                "MissingSamples",
+                format!("{overdue} of its Ready pods have no fresh sample"),
+            ))
+        } else {
+            None
+        };
+        let mut start_ups: Vec<_> = serving.iter().filter_map(|pod| start_up(pod)).collect();
+        start_ups.sort();
+        Self {
+            reading: (requests_cpu && !warm.is_empty()).then(|| Reading {
+                unmeasured: (serving.len() - stamps.len()) as u32,
+                ..reading(&warm, &warming)
+            }),
+            oldest_sample: stamps.iter().min().copied(),
+            problem,
+            starting: (pods.len() - warm.len() - overdue) as u32,
+            start_up: start_ups
+                .get(start_ups.len() / 2)
+                .copied()
+                .unwrap_or_default(),
+            rolling_out: pods
+                .iter()
+                .filter_map(revision)
+                .collect::<BTreeSet<_>>()
+                .len()
+                > 1,
+            workloads: pods.iter().map(convert::workload).collect(),
+        }
+    }
+}
+
+/// A pod that warms up carries load too, but counts for no more than the others' mean.
+fn reading(warm: &[Usage], warming: &[Usage]) -> Reading {
+    let mean = |part: fn(&Usage) -> f32| {
+        let usual = warm.iter().map(part).sum::<f32>() / warm.len() as f32;
+        let early: f32 = warming.iter().map(|share| part(share).min(usual)).sum();
+        (usual * warm.len() as f32 + early) / (warm.len() + warming.len()) as f32
+    };
+    Reading {
+        serving: (warm.len() + warming.len()) as u32,
+        cpu: mean(|share| share.cpu),
+        memory: mean(|share| share.memory),
+        ..Reading::default()
+    }
+}
+
+fn share_of_request(
+    cluster: &Cluster,
+    pod: &Pod,
+    settings: &cluster::Settings,
+    now: Timestamp,
+) -> Option<(Usage, Timestamp)> {
+    let node = cluster.node(pod.node());
+    let fresh = |sample: &cluster::Reading| {
+        now.since(sample.at) <= settings.stale_after && cluster.is_measured(node, now)
+    };
+    let sample = pod.reading().filter(fresh)?;
+    let requested = Usage::from(pod.spec().template.requests);
+    let share = |used: f32, requested: f32| {
+        if requested > 0.0 {
+            used / requested
+        } else {
+            0.0
+        }
+    };
+    let shares = Usage {
+        cpu: share(sample.usage.cpu / node.spec().speed, requested.cpu),
+        memory: share(sample.usage.memory, requested.memory),
+    };
+    Some((shares, sample.at))
+}
+
+fn start_up(pod: &Pod) -> Option<Duration> {
+    let spec = pod.spec();
+    // A later start is a restart, and says nothing about scheduling and pulling.
+    let waited = Some(spec.started?.since(spec.created)).filter(|waited| waited.as_secs() < 600);
+    Some(waited.unwrap_or_default() + spec.ready_after?)
+}
+
+fn revision(pod: &ObjectMeta) -> Option<&String> {
+    REVISION_LABELS
+        .iter()
+        .find_map(|&key| pod.labels.as_ref()?.get(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::fixture::{self, Fixture};
+
+    #[test]
+    fn a_pod_is_warm_a_while_after_it_is_ready_and_two_revisions_are_a_rollout() {
+        let (mut world, template) = (
+            Fixture::measured(&[("node", 1.0)]),
+            fixture::template("web", 1000),
+        );
+        let mut slow = fixture::pod("slow", &template);
+        (slow.started, slow.created, slow.ready_after) =
+            (Some(world.now), world.now, Some(Duration::from_secs(90)));
+        for pod in [
+            slow,
+            fixture::pod("old", &template),
+            fixture::pod("silent", &template),
+        ] {
+            world.run(pod, "node");
+        }
+        world.wait(90);
+        world.sample(&[("node", 4.0), ("old", 0.5), ("slow", 3.0)]);
+        let measure = |hashes: [&str; 3]| {
+            let meta = |(uid, hash): (&str, &str)| ObjectMeta {
+                uid: Some(uid.into()),
+                labels: Some([(TEMPLATE_HASH.into(), hash.into())].into()),
+                ..ObjectMeta::default()
+            };
+            let pods: Vec<_> = ["slow", "old", "silent"]
+                .into_iter()
+                .zip(hashes)
+                .map(meta)
+                .collect();
+            Replicas::measure(
+                &world.cluster,
+                &cluster::Settings::default(),
+                &pods,
+                world.now,
+            )
+        };
+        let seen = measure(["a"; 3]);
+        let reading = seen.reading.unwrap();
+        assert_eq!(
+            (
+                reading.cpu,
+                reading.serving,
+                reading.unmeasured,
+                seen.starting
+            ),
+            (0.5, 2, 1, 1)
+        );
+        assert_eq!(seen.problem.unwrap().reason, "MissingSamples");
+        assert!(!seen.rolling_out && measure(["b", "a", "a"]).rolling_out);
+    }
+
+    #[test]
+    fn a_start_up_spike_is_masked_and_a_new_pods_real_load_is_not() {
+        let share = |cpu| Usage { cpu, memory: 0.0 };
+        let seen = reading(&[share(0.4), share(0.6)], &[share(3.0), share(0.1)]);
+        assert_eq!((seen.serving, seen.cpu), (4, 0.4));
+    }
+}

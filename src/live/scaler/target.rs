@@ -1,0 +1,119 @@
+//! The object that a ServiceScaler names, through its scale subresource, and its pods.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, ObjectMeta, Patch, PatchParams};
+use kube::core::GroupVersion;
+use kube::discovery::{Scope, pinned_kind};
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::resource::ServiceScaler;
+use super::status::Problem;
+
+pub struct Target {
+    api: Api<DynamicObject>,
+    pub pods_api: Api<Pod>,
+    name: String,
+    pub replicas: u32,
+    /// Those that are not terminating, bound or not.
+    pub pods: Vec<ObjectMeta>,
+}
+
+impl Target {
+    pub async fn read(client: &Client, scaler: &ServiceScaler) -> Result<Self, Problem> {
+        let (wanted, namespace) = (&scaler.spec.target, scaler.namespace_name());
+        let named = format!("{} {}", wanted.kind, wanted.name);
+        let unreadable =
+            |cause: kube::Error| Problem::new("TargetUnreadable", format!("{named}: {cause}"));
+        let unknown = || {
+            let (kind, api_version) = (&wanted.kind, &wanted.api_version);
+            Problem::new(
+                "UnknownKind",
+                format!("the cluster has no kind {kind} in {api_version}"),
+            )
+        };
+        let version: GroupVersion = wanted.api_version.parse().map_err(|_| unknown())?;
+        let (resource, abilities) =
+            match pinned_kind(client, &version.with_kind(&wanted.kind)).await {
+                Ok(found) => found,
+                Err(kube::Error::Discovery(_)) => return Err(unknown()),
+                Err(kube::Error::Api(status)) if status.is_not_found() => return Err(unknown()),
+                Err(cause) => return Err(unreadable(cause)),
+            };
+        let scales = abilities
+            .subresources
+            .iter()
+            .any(|(part, _)| part.plural == "scale");
+        if !scales || abilities.scope != Scope::Namespaced {
+            let message = format!("a {} has no scale subresource in a namespace", wanted.kind);
+            return Err(Problem::new("NotScalable", message));
+        }
+
+        let api = Api::namespaced_with(client.clone(), namespace, &resource);
+        let scale = api
+            .get_scale(&wanted.name)
+            .await
+            .map_err(|cause| match cause {
+                kube::Error::Api(status) if status.is_not_found() => {
+                    Problem::new("TargetNotFound", format!("{named} does not exist"))
+                }
+                cause => unreadable(cause),
+            })?;
+        let Some(replicas) = scale
+            .spec
+            .and_then(|spec| spec.replicas)
+            .filter(|&count| count > 0)
+        else {
+            let message =
+                format!("{named} is scaled to zero, and stays so until it is given a replica");
+            return Err(Problem::new("ScaledToZero", message));
+        };
+        let Some(selector) = scale
+            .status
+            .and_then(|status| status.selector)
+            .filter(|text| !text.is_empty())
+        else {
+            let message = format!("the scale subresource of {named} has no selector for its pods");
+            return Err(Problem::new("NoSelector", message));
+        };
+
+        let pods_api = Api::<Pod>::namespaced(client.clone(), namespace);
+        let selection = super::cached()
+            .labels(&selector)
+            .fields("status.phase!=Succeeded,status.phase!=Failed");
+        let listed = pods_api
+            .list_metadata(&selection)
+            .await
+            .map_err(unreadable)?;
+        let pods = listed.into_iter().map(|pod| ObjectMeta {
+            managed_fields: None,
+            ..pod.metadata
+        });
+        Ok(Self {
+            api,
+            pods_api,
+            name: wanted.name.clone(),
+            replicas: replicas.unsigned_abs(),
+            pods: pods
+                .filter(|pod| pod.deletion_timestamp.is_none())
+                .collect(),
+        })
+    }
+
+    /// Fails if someone has changed the replicas since they were read.
+    pub async fn scale(&self, replicas: u32) -> Result<()> {
+        let patch = serde_json::from_value(json!([
+            {"op": "test", "path": "/spec/replicas", "value": self.replicas},
+            {"op": "replace", "path": "/spec/replicas", "value": replicas},
+        ]))?;
+        let writer = PatchParams {
+            field_manager: Some("trimtab".into()),
+            ..PatchParams::default()
+        };
+        self.api
+            .patch_scale(&self.name, &writer, &Patch::<()>::Json(patch))
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! The services themselves: replicas that start, queues that fill, and the metrics that tell of it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::STEP;
+use super::world::{App, UNLOADED_LATENCY, World};
+use crate::decide::objective::slowdown;
+use crate::decide::scale::{Limits, Reading, Service};
+
+/// Metrics are 30 s old.
+const METRIC_LAG_STEPS: usize = 2;
+const QUEUE_SECONDS: f32 = 15.0;
+/// Out of every policy's reach: an HPA with a target of 10% wants 400.
+const MOST_REPLICAS: u32 = 2000;
+
+#[derive(Clone, Default)]
+struct Pool {
+    ready: u32,
+    /// The step at which each starting replica will be ready, oldest first.
+    starting: VecDeque<usize>,
+    backlog: f32,
+    /// Requests a second in the last step.
+    served: f32,
+    /// Offered rate over ready capacity in the last steps, and what was measured then; oldest first.
+    samples: [Option<(f32, Reading)>; METRIC_LAG_STEPS],
+}
+
+/// One step of one application.
+#[derive(Clone, Copy, Default)]
+pub struct Served {
+    pub rate: f32,
+    /// In seconds.
+    pub latency: f32,
+    /// The share of requests that were not dropped, if they were in time.
+    pub succeeded: f32,
+    pub busy_replicas: f32,
+}
+
+pub struct Plant<'a> {
+    pub world: &'a World<'a>,
+    pub step: usize,
+    pools: Vec<Pool>,
+    /// The slowest path beneath each service, in seconds.
+    latencies: Vec<f32>,
+}
+
+impl<'a> Plant<'a> {
+    /// Every service starts half used.
+    pub fn new(world: &'a World<'a>) -> Self {
+        let pools = world.apps.iter().flat_map(|app| {
+            let stations = world.stations[app.services.clone()].iter();
+            stations.map(|station| Pool {
+                ready: ((2.0 * station.load(app.rates[0])).ceil() as u32).max(1),
+                ..Pool::default()
+            })
+        });
+        Self {
+            world,
+            step: 0,
+            pools: pools.collect(),
+            latencies: vec![0.0; world.stations.len()],
+        }
+    }
+
+    pub fn replicas(&self, service: usize) -> u32 {
+        self.pools[service].ready + self.pools[service].starting.len() as u32
+    }
+
+    pub fn ready(&self, service: usize) -> u32 {
+        self.pools[service].ready
+    }
+
+    /// The newest measured use of the ready replicas, and their number. The use may pass 1, as it
+    /// would for pods with no CPU limit, which spares the HPA from feeling its way up.
+    pub fn offered_use(&self, service: usize) -> Option<(f32, u32)> {
+        self.pools[service].samples[0].map(|(offered, reading)| (offered, reading.serving))
+    }
+
+    /// All that a live controller would see.
+    pub fn services(&self) -> Vec<Service> {
+        let mut services = Vec::with_capacity(self.pools.len());
+        for app in &self.world.apps {
+            let objective = (!app.cpu_only).then(|| Duration::from_secs_f32(app.objective));
+            services.extend(app.services.clone().map(|index| {
+                let station = &self.world.stations[index];
+                Service {
+                    replicas: self.replicas(index),
+                    ready: self.ready(index),
+                    limits: Limits {
+                        min: 1,
+                        max: MOST_REPLICAS,
+                        latency_objective: objective.filter(|_| station.from_users > 0.0),
+                        memory_target: None,
+                    },
+                    start_up: station.start_up(),
+                    reading: self.pools[index].samples[0].map(|(_, reading)| reading),
+                    stale: false,
+                    rolling_out: false,
+                    contested: false,
+                    paused: false,
+                }
+            }));
+        }
+        services
+    }
+
+    /// Like a ReplicaSet, removes replicas that are not ready first. Returns whether anything changed.
+    pub fn scale(&mut self, service: usize, replicas: u32) -> bool {
+        let before = self.replicas(service);
+        let ready_at = self.step + self.world.stations[service].start_up_steps;
+        let (pool, replicas) = (&mut self.pools[service], replicas.clamp(1, MOST_REPLICAS));
+        pool.ready = pool.ready.min(replicas);
+        pool.starting
+            .resize((replicas - pool.ready) as usize, ready_at);
+        replicas != before
+    }
+
+    /// Plays one step.
+    pub fn serve(&mut self) -> Vec<Served> {
+        let apps = self.world.apps.iter();
+        let served = apps.map(|app| self.serve_app(app)).collect();
+        self.step += 1;
+        for pool in &mut self.pools {
+            while pool.starting.pop_front_if(|at| *at <= self.step).is_some() {
+                pool.ready += 1;
+            }
+        }
+        served
+    }
+
+    fn serve_app(&mut self, app: &App) -> Served {
+        let (seconds, stations) = (STEP.as_secs_f32(), &self.world.stations);
+        let mut outcome = Served {
+            rate: app.rates[self.step],
+            succeeded: 1.0,
+            ..Served::default()
+        };
+        for index in app.services.clone() {
+            let station = &stations[index];
+            let relayed = station.callers.iter();
+            let relayed = relayed.map(|&(caller, calls)| calls * self.pools[caller].served);
+            let offered = station.from_users * outcome.rate + relayed.sum::<f32>();
+
+            let pool = &mut self.pools[index];
+            let capacity = pool.ready as f32 * station.rate_per_replica;
+            let waiting = pool.backlog + offered * seconds;
+            let left = (waiting - capacity * seconds).max(0.0);
+            pool.served = (waiting / seconds).min(capacity);
+            pool.backlog = left.min(capacity * QUEUE_SECONDS);
+            let dropped = ((left - pool.backlog) / (offered * seconds).max(1e-12)).min(1.0);
+
+            let (cpu, queued) = (pool.served / capacity, pool.backlog / capacity);
+            let reading = Reading {
+                serving: pool.ready,
+                unmeasured: 0,
+                cpu,
+                memory: station.idle_memory + 0.15 * cpu + 0.1 * queued / QUEUE_SECONDS,
+                rate: (!app.cpu_only).then_some(offered),
+                latency: None,
+                queue: (!app.cpu_only).then_some(pool.backlog),
+                errors: (!app.cpu_only).then_some(dropped),
+            };
+            pool.samples.rotate_left(1);
+            pool.samples[METRIC_LAG_STEPS - 1] = Some((offered / capacity, reading));
+            self.latencies[index] = 0.0;
+            outcome.succeeded *= 1.0 - dropped;
+            outcome.busy_replicas += cpu * pool.ready as f32;
+        }
+        for index in app.services.clone().rev() {
+            let pool = &mut self.pools[index];
+            let Some((offered, reading)) = &mut pool.samples[METRIC_LAG_STEPS - 1] else {
+                continue;
+            };
+            let queued = pool.backlog / (pool.ready as f32 * stations[index].rate_per_replica);
+            let whole = self.latencies[index] + UNLOADED_LATENCY * slowdown(*offered) + queued;
+            reading.latency = (!app.cpu_only).then_some(whole);
+            for &(caller, _) in &stations[index].callers {
+                self.latencies[caller] = self.latencies[caller].max(whole);
+            }
+            outcome.latency = outcome.latency.max(whole);
+        }
+        if outcome.latency > app.objective {
+            outcome.succeeded = 0.0;
+        }
+        outcome
+    }
+}

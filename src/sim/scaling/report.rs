@@ -1,0 +1,214 @@
+//! A comparison of autoscalers, as a table of text and as one self-contained HTML page.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde::Serialize;
+
+use super::compare::{Outcome, PolicyName};
+use super::run::{Figures, Moment};
+use crate::sim::report::with_margin;
+
+const STYLE: &str = include_str!("../report.css");
+const NOTE: &str = "hpa is a re-implementation of the HorizontalPodAutoscaler's rule. The tuned rows are interpolated at trimtab's success rate.";
+/// The chart of cost against success shows from 90% to 99.99%.
+const NINES: (f64, f64) = (1.0, 4.0);
+type Column = (&'static str, usize, fn(&Figures) -> f64);
+const COLUMNS: [Column; 5] = [
+    ("replica-hours", 0, |all| all.replica_hours),
+    ("success %", 2, |all| 100.0 * all.success_rate),
+    ("delay ms", 1, |all| all.mean_delay_ms),
+    ("CPU %", 1, |all| 100.0 * all.utilization),
+    ("actions/service/day", 0, |all| all.actions_per_service_day),
+];
+
+#[derive(Serialize)]
+pub struct Report {
+    pub load: String,
+    pub graphs: String,
+    pub seeds: u64,
+    pub cpu_only: bool,
+    pub results: Vec<Outcome>,
+}
+
+impl Report {
+    fn summary(&self) -> String {
+        let signals = if self.cpu_only {
+            ", on CPU and memory alone"
+        } else {
+            ""
+        };
+        let margins = if self.seeds > 1 {
+            " ± is the 95% interval over seeds."
+        } else {
+            ""
+        };
+        format!(
+            "Scaling on {} and {}{signals}, seeds: {}.{margins}",
+            self.load, self.graphs, self.seeds
+        )
+    }
+
+    fn result(&self, policy: PolicyName) -> Option<&Outcome> {
+        self.results.iter().find(|result| result.policy == policy)
+    }
+
+    fn verdict(&self) -> Option<String> {
+        let own = self.result(PolicyName::Trimtab)?.figures;
+        let tuned = self.result(PolicyName::HpaTuned)?.figures;
+        let saving = 100.0 * (1.0 - own.replica_hours / tuned.replica_hours);
+        let reach = if tuned.success_rate < own.success_rate - 1e-9 {
+            ", which cannot reach its success rate"
+        } else {
+            ""
+        };
+        let more = if saving < 0.0 { "more" } else { "fewer" };
+        Some(format!(
+            "trimtab takes {:.1}% {more} replica-hours than hpa-tuned{reach}.",
+            saving.abs()
+        ))
+    }
+
+    /// The header, then a row a policy.
+    fn cells(&self) -> Vec<Vec<String>> {
+        let row = |result: &Outcome| {
+            let cell = |(_, decimals, figure): Column| {
+                with_margin(
+                    figure(&result.figures),
+                    result.margin.as_ref().map(figure),
+                    decimals,
+                )
+            };
+            [result.policy.to_string()]
+                .into_iter()
+                .chain(COLUMNS.map(cell))
+                .collect()
+        };
+        let header = ["policy"]
+            .into_iter()
+            .chain(COLUMNS.map(|(title, ..)| title));
+        [header.map(String::from).collect()]
+            .into_iter()
+            .chain(self.results.iter().map(row))
+            .collect()
+    }
+
+    /// With tabs between the columns.
+    pub fn text(&self) -> String {
+        let rows: Vec<_> = self.cells().iter().map(|row| row.join("\t")).collect();
+        let verdict = self
+            .verdict()
+            .map(|verdict| verdict + "\n")
+            .unwrap_or_default();
+        format!(
+            "{}\n\n{}\n\n{verdict}{NOTE}\n",
+            self.summary(),
+            rows.join("\n")
+        )
+    }
+
+    pub fn html(&self) -> String {
+        let (cells, title) = (self.cells(), "trimtab: scaling");
+        let played = || {
+            self.results
+                .iter()
+                .filter(|result| !result.moments.is_empty())
+        };
+        let most = played()
+            .flat_map(|result| &result.moments)
+            .fold(1.0, |most, moment| moment.replicas.max(most));
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width";
+                title { (title) }
+                style { (PreEscaped(STYLE)) }
+                h1 { (title) }
+                p { (self.summary()) }
+                @if let Some(verdict) = self.verdict() { p { strong { (verdict) } } }
+                p { (NOTE) }
+                .wide { table {
+                    tr { @for title in &cells[0] { th { (title) } } }
+                    @for (row, result) in cells[1..].iter().zip(&self.results) {
+                        tr .own[result.policy == PolicyName::Trimtab] { @for cell in row { td { (cell) } } }
+                    }
+                } }
+                h2 { "Cost against success" }
+                p { "Lower and further right is better. The small dots are the HPA's settings. Success under 90% is drawn at 90%." }
+                (self.scatter())
+                h2 { "Replicas over time" }
+                p { "The first application of the first seed, up to " (most.round()) " replicas. The line is what it paid for, the area is what was busy, and red marks failures." }
+                .maps { @for result in played() {
+                    figure { figcaption { (result.policy) } (timeline(&result.moments, most)) }
+                } }
+            }
+        };
+        page.into_string()
+    }
+
+    /// Labels stand in a column at the right, in the points' order, so that they never collide.
+    fn scatter(&self) -> Markup {
+        let (left, right, top, bottom) = (70.0, 680.0, 15.0, 385.0);
+        let mut results: Vec<_> = self.results.iter().collect();
+        results.sort_by(|a, b| b.figures.replica_hours.total_cmp(&a.figures.replica_hours));
+        let hours =
+            |result: Option<&&Outcome>| result.map_or(1.0, |result| result.figures.replica_hours);
+        let (low, high) = (0.95 * hours(results.last()), 1.15 * hours(results.first()));
+        let place = |figures: &Figures| {
+            let nines = (-(1.0 - figures.success_rate).max(1e-9).log10()).clamp(NINES.0, NINES.1);
+            let x = left + (right - left) * (nines - NINES.0) / (NINES.1 - NINES.0);
+            let y = bottom + (top - bottom) * (figures.replica_hours - low) / (high - low);
+            (x.round(), y.round())
+        };
+        let settings = self
+            .result(PolicyName::HpaTuned)
+            .into_iter()
+            .flat_map(|tuned| &tuned.frontier);
+        let in_view = settings.filter(|point| (low..=high).contains(&point.figures.replica_hours));
+        html! {
+            svg .plot viewBox="0 0 900 430" role="img" aria-label="Replica-hours against success" {
+                @for (step, success) in ["90%", "99%", "99.9%", "99.99%"].iter().enumerate() {
+                    @let part = step as f64 / 3.0;
+                    @let (x, y) = (left + part * (right - left), bottom + part * (top - bottom));
+                    path .grid d=(format!("M{x:.0} {top}V{bottom}M{left} {y:.0}H{right}")) {}
+                    text x=(x.round()) y="402" text-anchor="middle" { (success) }
+                    text x="62" y=(y.round()) dy="4" text-anchor="end" { ((low + part * (high - low)).round()) }
+                }
+                text x="375" y="424" text-anchor="middle" { "success rate, against replica-hours" }
+                @for point in in_view {
+                    @let (x, y) = place(&point.figures);
+                    circle cx=(x) cy=(y) r="2.5" opacity="0.4" { title { (point.setting) } }
+                }
+                @for (index, result) in results.iter().enumerate() {
+                    @let (x, y) = place(&result.figures);
+                    @let label = (top + (bottom - top) * (index as f64 + 0.5) / results.len() as f64).round();
+                    g .own[result.policy == PolicyName::Trimtab] {
+                        path .lead d=(format!("M{x} {y}H{right}L725 {label}")) {}
+                        circle cx=(x) cy=(y) r="5" {}
+                        text x="730" y=(label) dy="4" { (result.policy) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn timeline(moments: &[Moment], most: f32) -> Markup {
+    let line = |height: fn(&Moment) -> f32| -> String {
+        let point = |(x, moment)| format!("{x},{:.1} ", 100.0 - 95.0 * height(moment) / most);
+        moments.iter().enumerate().map(point).collect()
+    };
+    let failing = moments
+        .iter()
+        .enumerate()
+        .filter(|(_, moment)| moment.failed_share > 0.0);
+    let failures: String = failing
+        .map(|(x, moment)| format!("M{x} 100v-{:.1}", 30.0 * moment.failed_share))
+        .collect();
+    html! {
+        svg viewBox=(format!("0 0 {} 100", moments.len())) preserveAspectRatio="none" {
+            polygon fill="#cfe1f2" points=(format!("0,100 {}{},100", line(|moment| moment.busy_replicas), moments.len())) {}
+            polyline fill="none" stroke="#1864aa" vector-effect="non-scaling-stroke" points=(line(|moment| moment.replicas)) {}
+            path stroke="#e4572e" d=(failures) {}
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The autoscaler: live against the real control plane and Prometheus, and its commands.
+
+mod chain;
+mod commands;
+mod shop;
