@@ -22,6 +22,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::objects::{self, Stage};
+use crate::prometheus;
 use crate::world::{Kind, Pod, Workload, World};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -69,7 +70,10 @@ impl Api {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        let routes = Router::new().fallback(answer).with_state(api.clone());
+        let routes = Router::new()
+            .nest("/prometheus", prometheus::routes())
+            .fallback(answer)
+            .with_state(api.clone());
         tokio::spawn(axum::serve(listener, routes).into_future());
         Ok((api, address))
     }
@@ -193,20 +197,26 @@ impl Api {
             let nodes = world.node_usage(sample).into_iter().enumerate();
             Box::new(nodes.map(move |(node, used)| objects::node_metrics(node, &at, used)))
         };
-        let chunks = stream::iter(items).chunks(100).enumerate();
-        let chunks = chunks.map(|(index, items)| {
-            format!(
-                "{}{}",
-                if index == 0 { r#"{"items":["# } else { "," },
-                items.join(",")
-            )
-        });
-        Body::from_stream(
-            chunks
-                .chain(stream::iter(["]}".to_owned()]))
-                .map(Ok::<_, Infallible>),
-        )
+        streamed(r#"{"items":["#, items, "]}")
     }
+}
+
+/// A JSON list that is written as it is read.
+pub fn streamed(
+    opening: &'static str,
+    items: impl Iterator<Item = String> + Send + 'static,
+    closing: &'static str,
+) -> Body {
+    let chunks = stream::iter(items).chunks(100).enumerate();
+    let chunks = chunks
+        .map(|(index, items)| if index == 0 { "" } else { "," }.to_owned() + &items.join(","));
+    let [opening, closing] = [opening, closing].map(|text| stream::iter([text.to_owned()]));
+    Body::from_stream(
+        opening
+            .chain(chunks)
+            .chain(closing)
+            .map(Ok::<_, Infallible>),
+    )
 }
 
 async fn answer(

@@ -2,27 +2,24 @@
 
 mod api;
 mod objects;
+mod prometheus;
+mod scheduler;
 mod server;
 mod world;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
-use serde::Deserialize;
-use tokio::time::MissedTickBehavior;
 
 use api::Api;
-use objects::{Stage, node_name};
+use objects::Stage;
+use scheduler::{Scheduler, Verb};
 use server::{PLANS, POLLS, Server};
 use world::{Pod, World};
 
-const CALL_EVERY: Duration = Duration::from_millis(5);
-/// Out of step with the calls, so that some of them meet the watch at work.
-const BIND_EVERY: Duration = Duration::from_millis(7);
 /// Kubernetes states its own latency goals for 20 pods a second on 5,000 nodes.
 const CHURN_PER_NODE_AND_MINUTE: f64 = 20.0 * 60.0 / 5000.0;
 const PLANS_TIMED: usize = 5;
@@ -32,7 +29,10 @@ struct Args {
     /// The sizes to run, each with 30 pods a node
     #[arg(long, value_delimiter = ',', default_value = "100,500,5000")]
     nodes: Vec<usize>,
-    /// The numbers of candidates to time prioritize with, on the last size
+    /// The calls to time, on the last size
+    #[arg(long, value_delimiter = ',', default_value = "prioritize,filter")]
+    verbs: Vec<Verb>,
+    /// The numbers of candidates to time each with
     #[arg(long, value_delimiter = ',', default_value = "500,5000")]
     candidates: Vec<usize>,
     /// Of calls for each of those
@@ -44,8 +44,8 @@ struct Args {
     /// How much pod churn to play, at full speed
     #[arg(long, default_value_t = 60)]
     churn_minutes: u32,
-    #[arg(long, default_value = "onnx-runtime")]
-    engine: String,
+    #[command(flatten)]
+    settings: server::Settings,
     /// Another build, to compare with
     #[arg(long, default_value = env!("CARGO_BIN_EXE_trimtab"))]
     binary: PathBuf,
@@ -58,11 +58,9 @@ struct Run {
     api: Arc<Api>,
     server: Server,
     nodes: usize,
-    /// Pods replaced so far.
-    turns: usize,
 }
 
-/// The API server has the runtime's one worker, and the scheduler's calls have this thread.
+/// The API server has the runtime's one worker.
 #[tokio::main(worker_threads = 1)]
 async fn main() -> Result<()> {
     let args = Args::parse();
@@ -74,10 +72,12 @@ async fn main() -> Result<()> {
             .candidates
             .iter()
             .filter(|&&count| Some(&nodes) == args.nodes.last() && count <= nodes);
-        let mut run = Run::start(nodes, &args).await?;
+        let run = Run::start(nodes, &args).await?;
         let plan = run.time_plans().await?;
         for &count in candidates {
-            run.time_calls(count, args.seconds).await?;
+            for &verb in &args.verbs {
+                run.time_calls(verb, count, args.seconds).await?;
+            }
         }
         run.relist().await?;
         run.churn(args.churn_minutes).await?;
@@ -105,7 +105,7 @@ impl Run {
         );
         let (api, address) = Api::start(world, args.samples).await?;
         let (server, started) = (
-            Server::start(&args.binary, address, &args.engine)?,
+            Server::start(&args.binary, address, &args.settings)?,
             Instant::now(),
         );
         server
@@ -121,12 +121,7 @@ impl Run {
             "  memory with a day of history: {:.0} MiB",
             server.mebibytes("VmRSS")?
         );
-        Ok(Self {
-            api,
-            server,
-            nodes,
-            turns: 0,
-        })
+        Ok(Self { api, server, nodes })
     }
 
     /// The median, in seconds.
@@ -156,88 +151,38 @@ impl Run {
         Ok(median)
     }
 
-    fn next_victim(&mut self) -> Pod {
-        self.turns += 1;
-        self.api.world.lock().victim(self.turns)
-    }
-
-    /// Acts as the scheduler: each call is for another workload's pod, which then goes to the best node.
-    async fn time_calls(&mut self, candidates: usize, seconds: u64) -> Result<()> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Score<'a> {
-            host: &'a str,
-            score: u8,
-        }
-        let names: Vec<_> = (0..self.nodes).map(node_name).collect();
-        let indices: HashMap<_, _> = names.iter().map(String::as_str).zip(0..).collect();
-        let offers = names
-            .chunks_exact(candidates)
-            .map(serde_json::to_string)
-            .collect::<Result<Vec<_>, _>>()?;
-        let url = format!("http://{}/prioritize", self.server.extender.addr());
-        let series = [r#"trimtab_decisions_total{policy="model"}"#, POLLS, PLANS];
+    async fn time_calls(&self, verb: Verb, candidates: usize, seconds: u64) -> Result<()> {
+        let series = [
+            &format!(r#"trimtab_extender_requests_total{{verb="{verb}",outcome="ok"}}"#),
+            r#"trimtab_decisions_total{policy="model"}"#,
+            POLLS,
+            PLANS,
+        ];
         let before = self.server.metrics(series).await?;
-
-        let ((placed, to_bind), api) = (std::sync::mpsc::channel(), self.api.clone());
-        let binder = tokio::spawn(async move {
-            loop {
-                match to_bind.try_recv() {
-                    Ok(pod) => api.replace(pod).await?,
-                    Err(std::sync::mpsc::TryRecvError::Empty) => {
-                        tokio::time::sleep(BIND_EVERY).await
-                    }
-                    Err(_) => return anyhow::Ok(()),
-                }
-            }
-        });
-        let mut ticks = tokio::time::interval(CALL_EVERY);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (end, mut all, mut full) = (
-            Instant::now() + Duration::from_secs(seconds),
-            Vec::new(),
-            Vec::new(),
-        );
-        for offer in offers.iter().cycle().take_while(|_| Instant::now() < end) {
-            let old = self.next_victim();
-            let pod = old.successor(0).json(Stage::Offered);
-            let request = self.server.http.post(&url).body(format!(
-                r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{offer}}}"#
-            ));
-            ticks.tick().await;
-            let started = Instant::now();
-            let reply = request.send().await?.error_for_status()?.bytes().await?;
-            let time = started.elapsed();
-            all.push(time);
-            full.extend(old.workload.spreads().then_some(time));
-            let scores: Vec<Score> = serde_json::from_slice(&reply)?;
-            let best = scores
-                .iter()
-                .max_by_key(|each| each.score)
-                .context("no scores")?;
-            placed.send(old.successor(indices[best.host]))?;
-        }
-        drop(placed);
-        binder.await??;
-
+        let scheduler = Scheduler {
+            api: self.api.clone(),
+            extender: self.server.extender.addr(),
+            verb,
+            candidates,
+        };
+        let calls = scheduler.call_for(Duration::from_secs(seconds)).await?;
         let after = self.server.metrics(series).await?;
-        let [ranked, polls, plans] =
+        let [answered, ranked, polls, plans] =
             std::array::from_fn(|index| (after[index] - before[index]) as usize);
         ensure!(
-            ranked == all.len(),
-            "the model ranked {ranked} of {} pods",
-            all.len()
+            answered == calls.len() && (verb == Verb::Filter || ranked == answered),
+            "of {} calls, trimtab answered {answered} and the model ranked {ranked}",
+            calls.len()
         );
-        println!("  prioritize, {candidates} candidates, during {polls} polls and {plans} plans");
-        for (kind, mut times) in [("all pods", all), ("those with preferences", full)] {
-            times.sort();
-            let [median, p99, slowest] = [50, 99, 100]
-                .map(|percent| 1000.0 * times[(times.len() - 1) * percent / 100].as_secs_f64());
-            println!(
-                "    {kind}, {} calls: median {median:.2} ms, p99 {p99:.2} ms, slowest {slowest:.1} ms",
-                times.len()
-            );
-        }
+
+        println!("  {verb}, {candidates} candidates, during {polls} polls and {plans} plans");
+        let full_replies = calls.iter().filter(|call| call.has_preferences);
+        print_times("all pods", calls.iter().map(|call| call.took));
+        print_times("those with preferences", full_replies.map(|call| call.took));
+        print_times(
+            "a server that does nothing",
+            calls.iter().map(|call| call.floor),
+        );
         self.catch_up().await
     }
 
@@ -257,16 +202,14 @@ impl Run {
         Ok(())
     }
 
-    async fn churn(&mut self, minutes: u32) -> Result<()> {
+    async fn churn(&self, minutes: u32) -> Result<()> {
         let quarter =
             (CHURN_PER_NODE_AND_MINUTE * self.nodes as f64 * f64::from(minutes) / 4.0) as usize;
         let mut resident = Vec::new();
         for _ in 0..4 {
-            for _ in 0..quarter {
-                let old = self.next_victim();
-                self.api
-                    .replace(old.successor(self.turns % self.nodes))
-                    .await?;
+            for turn in 0..quarter {
+                let old = self.api.world.lock().next_victim();
+                self.api.replace(old.successor(turn % self.nodes)).await?;
             }
             self.catch_up().await?;
             resident.push(format!("{:.0}", self.server.mebibytes("VmRSS")?));
@@ -294,4 +237,15 @@ impl Run {
         }
         Ok(())
     }
+}
+
+fn print_times(kind: &str, times: impl Iterator<Item = Duration>) {
+    let mut times: Vec<_> = times.collect();
+    times.sort();
+    let [median, p99, slowest] = [50, 99, 100]
+        .map(|percent| 1000.0 * times[(times.len() - 1) * percent / 100].as_secs_f64());
+    println!(
+        "    {kind}, {} calls: median {median:.2} ms, p99 {p99:.2} ms, slowest {slowest:.1} ms",
+        times.len()
+    );
 }

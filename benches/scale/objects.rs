@@ -114,13 +114,17 @@ impl Workload {
 }
 
 impl Pod {
-    /// Its name, namespace and labels, which its metrics repeat.
-    fn identity(&self) -> String {
-        let (app, namespace) = (self.workload.name(), self.workload.namespace());
-        let name = match self.workload.kind {
+    pub fn name(&self) -> String {
+        let app = self.workload.name();
+        match self.workload.kind {
             Kind::StatefulSet => format!("{app}-{}", self.slot),
             _ => format!("{app}-{HASH}-{:x}-{}", self.slot, self.generation),
-        };
+        }
+    }
+
+    /// Its name, namespace and labels, which its metrics repeat.
+    fn identity(&self) -> String {
+        let (name, app, namespace) = (self.name(), self.workload.name(), self.workload.namespace());
         let own_label = match self.workload.kind {
             Kind::StatefulSet => format!(r#""statefulset.kubernetes.io/pod-name":"{name}""#),
             _ => format!(r#""pod-template-hash":"{HASH}""#),

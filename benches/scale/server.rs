@@ -15,23 +15,37 @@ pub const POLLS: &str = r#"trimtab_polls_total{subject="usage",outcome="ok"}"#;
 pub const PLANS: &str = "trimtab_plan_duration_seconds_count";
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// These go into trimtab's config as they are.
+#[derive(clap::Args)]
+pub struct Settings {
+    #[arg(long, default_value = "onnx-runtime")]
+    engine: String,
+    #[arg(long, default_value = "balance")]
+    objective: String,
+    /// Of usage: metrics-api or prometheus
+    #[arg(long, default_value = "metrics-api")]
+    source: String,
+}
+
 pub struct Server {
     process: Child,
     folder: TempDir,
     pub extender: Port,
     admin: Port,
-    pub http: reqwest::Client,
+    http: reqwest::Client,
 }
 
 impl Server {
     /// It polls and plans about three times as often as it does by default.
-    pub fn start(binary: &Path, api: SocketAddr, engine: &str) -> Result<Self> {
+    pub fn start(binary: &Path, api: SocketAddr, settings: &Settings) -> Result<Self> {
         let (folder, extender, admin) = (TempDir::new()?, Port::reserve()?, Port::reserve()?);
         let config = json!({
             "extender": {"listen": extender.addr()},
             "admin": {"listen": admin.addr()},
-            "model": {"engine": engine},
-            "usage": {"interval": "5s"},
+            "model": {"engine": settings.engine},
+            "objective": settings.objective,
+            "usage": {"interval": "5s", "source": settings.source},
+            "prometheus": {"url": (settings.source == "prometheus").then(|| format!("http://{api}/prometheus"))},
             "rebalancer": {"interval": "3s", "sustain": "0s", "cooldown": "1s"},
         });
         let kubeconfig = json!({

@@ -85,6 +85,7 @@ pub struct World {
     pub nodes: usize,
     pub workloads: Vec<Workload>,
     pub pods: Vec<Pod>,
+    victims: usize,
 }
 
 impl World {
@@ -127,13 +128,15 @@ impl World {
             nodes,
             workloads,
             pods,
+            victims: 0,
         })
     }
 
-    /// The `turn`th pod to be replaced. The stride takes each from another workload than the last.
-    pub fn victim(&self, turn: usize) -> Pod {
+    /// A pod to be replaced. The stride takes each from another workload than the last.
+    pub fn next_victim(&mut self) -> Pod {
+        self.victims += 1;
         let others = &self.pods[DAEMON_SETS * self.nodes..];
-        others[turn * 7919 % others.len()]
+        others[self.victims * 7919 % others.len()]
     }
 
     /// Cores and mebibytes of each node, with its system daemons.

@@ -1,0 +1,176 @@
+//! Calls trimtab as kube-scheduler does: one call at a time, on a connection that stays open.
+//!
+//! Each call is for another workload's pod, which then takes an old pod's place through the watch.
+//! The same request also goes to a server that does nothing, to show what HTTP and the machine cost.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::body::Bytes;
+use axum::serve::ListenerExt;
+use serde::Deserialize;
+use tokio::task::JoinHandle;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::Api;
+use crate::objects::{Stage, node_name};
+use crate::world::Pod;
+
+const CALL_EVERY: Duration = Duration::from_millis(5);
+/// Out of step with the calls, so that some of them meet the watch at work.
+const BIND_EVERY: Duration = Duration::from_millis(7);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Verb {
+    Filter,
+    Prioritize,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Filter => "filter",
+            Self::Prioritize => "prioritize",
+        })
+    }
+}
+
+pub struct Call {
+    pub took: Duration,
+    /// What the same request took at the server that does nothing.
+    pub floor: Duration,
+    pub has_preferences: bool,
+}
+
+pub struct Scheduler {
+    pub api: Arc<Api>,
+    pub extender: SocketAddr,
+    pub verb: Verb,
+    pub candidates: usize,
+}
+
+impl Scheduler {
+    pub async fn call_for(self, duration: Duration) -> Result<Vec<Call>> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let (idler, stop) = (listener.local_addr()?, CancellationToken::new());
+        on_own_thread(do_nothing(listener, stop.clone()));
+        let _stop = stop.drop_guard();
+
+        let ((placed, to_bind), api) = (mpsc::channel(), self.api.clone());
+        let calls = on_own_thread(self.call(idler, duration, placed));
+        let binder = tokio::spawn(async move {
+            loop {
+                match to_bind.try_recv() {
+                    Ok(pod) => api.replace(pod).await?,
+                    Err(mpsc::TryRecvError::Empty) => tokio::time::sleep(BIND_EVERY).await,
+                    Err(mpsc::TryRecvError::Disconnected) => return anyhow::Ok(()),
+                }
+            }
+        });
+        binder.await??;
+        calls.await?
+    }
+
+    async fn call(
+        self,
+        idler: SocketAddr,
+        duration: Duration,
+        placed: mpsc::Sender<Pod>,
+    ) -> Result<Vec<Call>> {
+        let nodes = self.api.world.lock().nodes;
+        let names: Vec<_> = (0..nodes).map(node_name).collect();
+        let indices: HashMap<_, _> = names.iter().map(String::as_str).zip(0..).collect();
+        let offers = names
+            .chunks_exact(self.candidates)
+            .map(serde_json::to_string)
+            .collect::<Result<Vec<_>, _>>()?;
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        let time = async |server: SocketAddr, body: Bytes| {
+            let url = format!("http://{server}/{}", self.verb);
+            let (request, started) = (http.post(url).body(body), Instant::now());
+            let reply = request.send().await?.error_for_status()?.bytes().await?;
+            anyhow::Ok((started.elapsed(), reply))
+        };
+
+        let mut ticks = tokio::time::interval(CALL_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (end, mut calls) = (Instant::now() + duration, Vec::new());
+        for offer in offers.iter().cycle().take_while(|_| Instant::now() < end) {
+            let old = self.api.world.lock().next_victim();
+            let pod = old.successor(0).json(Stage::Offered);
+            let body = Bytes::from(format!(
+                r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{offer}}}"#
+            ));
+            ticks.tick().await;
+            let (took, reply) = time(self.extender, body.clone()).await?;
+            let (floor, _) = time(idler, body).await?;
+            calls.push(Call {
+                took,
+                floor,
+                has_preferences: old.workload.spreads(),
+            });
+            placed.send(old.successor(indices[self.verb.choice(&reply)?]))?;
+        }
+        Ok(calls)
+    }
+}
+
+impl Verb {
+    /// The node with the highest score, or the first that passes.
+    fn choice(self, reply: &[u8]) -> Result<&str> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Score<'a> {
+            host: &'a str,
+            score: u8,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Passed<'a> {
+            #[serde(borrow)]
+            node_names: Vec<&'a str>,
+        }
+        let node = match self {
+            Self::Filter => serde_json::from_slice::<Passed>(reply)?
+                .node_names
+                .first()
+                .copied(),
+            Self::Prioritize => {
+                let scores: Vec<Score> = serde_json::from_slice(reply)?;
+                scores
+                    .iter()
+                    .max_by_key(|each| each.score)
+                    .map(|best| best.host)
+            }
+        };
+        node.context("the reply names no node")
+    }
+}
+
+async fn do_nothing(listener: TcpListener, stop: CancellationToken) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    let serving = axum::serve(listener, Router::new().fallback(async |_: Bytes| "[]"));
+    Ok(serving
+        .with_graceful_shutdown(stop.cancelled_owned())
+        .await?)
+}
+
+/// A connection's tasks run on the runtime that opened it, and the API server keeps the main one busy.
+fn on_own_thread<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> JoinHandle<Result<T>> {
+    tokio::task::spawn_blocking(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        runtime.block_on(work)
+    })
+}
