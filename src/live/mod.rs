@@ -28,6 +28,7 @@ mod server;
 mod sources;
 mod state;
 mod steering;
+mod streamed;
 pub mod telemetry;
 #[cfg(test)]
 mod tests;

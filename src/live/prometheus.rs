@@ -1,16 +1,19 @@
 //! A client for the two query endpoints of the Prometheus HTTP API.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::stream;
 use reqwest::{Certificate, StatusCode, Url};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::config;
+use super::{config, streamed};
 use crate::cluster::{Cluster, Name, NodeId, Timestamp};
 
 /// The Service that the Prometheus Operator creates, in the namespace that its guides use.
@@ -89,16 +92,16 @@ pub fn from_seconds(since_epoch: f64) -> Timestamp {
 }
 
 #[derive(Deserialize)]
-struct Reply {
-    data: Option<Data>,
+struct Reply<T> {
+    data: Option<Data<T>>,
     error: Option<String>,
     #[serde(default)]
     warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Data {
-    result: Vec<Series>,
+struct Data<T> {
+    result: Vec<T>,
 }
 
 #[derive(Clone, Copy)]
@@ -156,6 +159,15 @@ impl Prometheus {
     }
 
     pub async fn query(&self, query: &str, when: When) -> Result<Vec<Series>> {
+        self.query_as(query, when).await
+    }
+
+    /// For a reply that would take too much memory as `Series`: each becomes a `T` as it arrives.
+    pub async fn query_as<T: DeserializeOwned + Send + 'static>(
+        &self,
+        query: &str,
+        when: When,
+    ) -> Result<Vec<T>> {
         let seconds = |time: Timestamp| (time.millis() as f64 / 1000.0).to_string();
         let (endpoint, mut form) = match when {
             When::Now => ("query", Vec::new()),
@@ -181,21 +193,25 @@ impl Prometheus {
             request = request.bearer_auth(token);
         }
         // The URL may hold a secret, and errors show on the admin port.
-        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(reqwest::Error::without_url)?
-        {
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let (status, query, limit) = (response.status(), query.to_owned(), self.largest_reply);
+        let body = stream::try_unfold((response, 0), move |(mut response, before)| async move {
+            let Some(chunk) = response
+                .chunk()
+                .await
+                .map_err(reqwest::Error::without_url)?
+            else {
+                return Ok(None);
+            };
+            let received = before + chunk.len();
             ensure!(
-                body.len() + chunk.len() <= self.largest_reply,
+                received <= limit,
                 "Prometheus's answer is over the limit of {}",
-                indicatif::BinaryBytes(self.largest_reply as u64)
+                indicatif::BinaryBytes(limit as u64)
             );
-            body.extend_from_slice(&chunk);
-        }
-        read_reply(query, response.status(), &body)
+            Ok(Some((chunk.into(), (response, received))))
+        });
+        streamed::parse(body, move |json| read_reply(&query, status, json)).await
     }
 
     /// The time by its clock. Asked about ours, one that is ahead would pass old samples off as new.
@@ -224,8 +240,12 @@ impl Prometheus {
     }
 }
 
-pub fn read_reply(query: &str, status: StatusCode, body: &[u8]) -> Result<Vec<Series>> {
-    let reply: Reply = serde_json::from_slice(body)
+pub fn read_reply<T: DeserializeOwned>(
+    query: &str,
+    status: StatusCode,
+    body: impl Read,
+) -> Result<Vec<T>> {
+    let reply: Reply<T> = serde_json::from_reader(body)
         .with_context(|| format!("Prometheus answered {status} with no list of series"))?;
     for warning in reply.warnings {
         warn!(query, warning, "Prometheus warns");

@@ -3,47 +3,44 @@
 use std::io::{self, BufReader, Read};
 
 use anyhow::Result;
-use futures::{AsyncBufReadExt, TryFutureExt};
-use kube::Client;
-use serde::de::DeserializeOwned;
+use futures::{Stream, TryFutureExt, TryStreamExt};
 use tokio::sync::mpsc;
 
 const CHUNKS_AHEAD: usize = 4;
 
-pub async fn request<T: DeserializeOwned + Send + 'static>(
-    client: &Client,
-    request: axum::http::Request<Vec<u8>>,
+/// Runs `parser` on a thread that may block. A failure of the body comes before the parser's own.
+pub async fn parse<T: Send + 'static>(
+    body: impl Stream<Item = Result<Vec<u8>>>,
+    parser: impl FnOnce(BufReader<Chunks>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let mut body = Box::pin(client.request_stream(request).await?);
     let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
-    let reader = Chunks {
+    let reader = BufReader::new(Chunks {
         chunks,
         current: io::Cursor::default(),
-    };
-    let parse = tokio::task::spawn_blocking(|| serde_json::from_reader(BufReader::new(reader)));
+    });
+    let parse = tokio::task::spawn_blocking(|| parser(reader));
     // If this is dropped, so is the sender, and the parser's thread is free again.
     let feed = async move {
-        loop {
-            let chunk = body.fill_buf().await?.to_vec();
-            body.consume_unpin(chunk.len());
-            if chunk.is_empty() || sender.send(chunk).await.is_err() {
-                return anyhow::Ok(());
-            }
-        }
+        let mut body = std::pin::pin!(body);
+        while let Some(chunk) = body.try_next().await?
+            && sender.send(chunk).await.is_ok()
+        {}
+        anyhow::Ok(())
     };
-    let ((), parsed) = tokio::try_join!(feed, parse.err_into())?;
-    Ok(parsed?)
+    tokio::try_join!(feed, parse.err_into())?.1
 }
 
-struct Chunks {
+pub struct Chunks {
     chunks: mpsc::Receiver<Vec<u8>>,
     current: io::Cursor<Vec<u8>>,
 }
 
 impl Read for Chunks {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.current.position() == self.current.get_ref().len() as u64 {
-            self.current = io::Cursor::new(self.chunks.blocking_recv().unwrap_or_default());
+        while self.current.position() == self.current.get_ref().len() as u64
+            && let Some(chunk) = self.chunks.blocking_recv()
+        {
+            self.current = io::Cursor::new(chunk);
         }
         self.current.read(buffer)
     }

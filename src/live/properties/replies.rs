@@ -8,7 +8,7 @@ use super::*;
 use crate::cluster::{ObjectName, WorkloadKey};
 use crate::decide::rebalance::record::{Record, Verdict};
 use crate::live::control::Switchboard;
-use crate::live::prometheus::read_reply;
+use crate::live::prometheus::{Series, read_reply};
 use crate::live::usage::metrics_api;
 
 #[test]
@@ -22,14 +22,14 @@ fn an_amount_from_prometheus_is_finite_and_not_negative() {
     for_all_accepted(
         1000,
         replies,
-        |body| read_reply("up", StatusCode::OK, body).ok(),
+        |body| read_reply::<Series>("up", StatusCode::OK, &body[..]).ok(),
         |body, all| {
             assert!(
                 all.iter()
                     .filter_map(|series| series.amount())
                     .all(|amount| (0.0..=f64::MAX).contains(&amount))
             );
-            assert!(read_reply("up", StatusCode::BAD_GATEWAY, body).is_err());
+            assert!(read_reply::<Series>("up", StatusCode::BAD_GATEWAY, &body[..]).is_err());
         },
     );
 }

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::{AsyncBufReadExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Client;
 use kube::api::ListParams;
 use serde::Deserialize;
+use tokio::time::timeout;
 
 use super::stamp::stamped;
 use crate::cluster::{ObjectName, Reading, Sample, Usage, parse_quantity};
 use crate::live::state::{State, now, timestamp};
+use crate::live::streamed;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -105,12 +108,16 @@ async fn list(client: &Client, plural: &str) -> Result<Vec<(ObjectName, Reading)
     let request = kube::core::Request::new(format!("/apis/metrics.k8s.io/v1beta1/{plural}"))
         .list(&ListParams::default())?;
     let listed = async {
-        anyhow::Ok(
-            tokio::time::timeout(DEADLINE, super::streamed::request::<List>(client, request))
-                .await??,
-        )
+        let body = Box::pin(client.request_stream(request).await?);
+        let chunks = stream::try_unfold(body, async |mut body| {
+            let chunk = body.fill_buf().await?.to_vec();
+            body.consume_unpin(chunk.len());
+            Ok((!chunk.is_empty()).then_some((chunk, body)))
+        });
+        streamed::parse(chunks, |json| Ok(serde_json::from_reader::<_, List>(json)?)).await
     };
-    let list = listed.await.with_context(|| {
+    let listed = timeout(DEADLINE, listed).await.map_err(anyhow::Error::from);
+    let list = listed.flatten().with_context(|| {
         format!("cannot list {plural} from metrics.k8s.io; is metrics-server running?")
     })?;
     let entries = list.items.unwrap_or_default().into_iter();

@@ -1,9 +1,9 @@
 //! Polls a source for what nodes and pods use, and feeds it to the cluster state.
 
 pub(super) mod metrics_api;
+mod page;
 mod prometheus;
 mod stamp;
-mod streamed;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,6 +1,5 @@
 //! Usage from node-exporter and cAdvisor series in Prometheus, now and for the past day.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,9 +7,10 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::Settings;
+use super::page::{Moment, Page, node_of};
 use super::stamp::stamped;
-use crate::cluster::{NodeId, ObjectName, Reading, Sample, Timestamp, Usage};
-use crate::live::prometheus::{NodeFinder, Prometheus, Series, When, from_seconds};
+use crate::cluster::{NodeId, Reading, Sample};
+use crate::live::prometheus::{NodeFinder, Prometheus, When, from_seconds};
 use crate::live::state::{State, now};
 
 const BACKFILL_STEP: Duration = Duration::from_secs(300);
@@ -44,21 +44,11 @@ impl Default for Queries {
     }
 }
 
-/// What was used at one moment.
-#[derive(Default)]
-struct Moment {
-    nodes: FxHashMap<NodeId, Usage>,
-    pods: Vec<(ObjectName, Option<NodeId>, Usage)>,
-}
-
 pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -> Result<Sample> {
     let at = prometheus.clock().await?;
     let nodes = NodeFinder::new(&state.snapshot());
-    let moment = moments(prometheus, queries, state, &nodes, When::At(at))
-        .await?
-        .into_values()
-        .next()
-        .unwrap_or_default();
+    let page = Page::query(prometheus, queries, state, &nodes, When::At(at)).await?;
+    let moment = page.moments().next().unwrap_or_default();
 
     // Prometheus goes on returning a series' last value for five minutes, dated as of the query.
     let mut sampled_at = FxHashMap::default();
@@ -79,7 +69,7 @@ pub async fn sample(prometheus: &Prometheus, queries: &Queries, state: &State) -
 
     let cluster = state.snapshot();
     let pods = moment.pods.into_iter().filter_map(|(name, node, usage)| {
-        let id = cluster.pod_named(&name)?;
+        let id = cluster.pod_named(name)?;
         let here = cluster.pod(id).node();
         // A StatefulSet's pod may have left a series behind on another node.
         node.is_none_or(|node| node == here)
@@ -103,20 +93,15 @@ pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &Stat
         let mut start = now() - settings.backfill.min(LONGEST_BACKFILL);
         while start <= last {
             let end = last.min(start + BACKFILL_STEP * (BACKFILL_PAGE - 1));
-            for (at, moment) in moments(
-                prometheus,
-                &settings.queries,
-                state,
-                &nodes,
-                When::Range {
-                    start,
-                    end,
-                    step: BACKFILL_STEP,
-                },
-            )
-            .await?
-            {
-                super::observe(state, &past_sample(moment, at, state), at);
+            let when = When::Range {
+                start,
+                end,
+                step: BACKFILL_STEP,
+            };
+            let page = Page::query(prometheus, &settings.queries, state, &nodes, when).await?;
+            for moment in page.moments() {
+                let at = moment.at;
+                super::observe(state, &past_sample(moment, state), at);
             }
             start = end + BACKFILL_STEP;
         }
@@ -128,11 +113,11 @@ pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &Stat
 }
 
 /// Pods that have left since are taken out of their node's past, as they would have been live.
-fn past_sample(mut moment: Moment, at: Timestamp, state: &State) -> Sample {
-    let cluster = state.snapshot();
+fn past_sample(mut moment: Moment, state: &State) -> Sample {
+    let (cluster, at) = (state.snapshot(), moment.at);
     let mut pods = Vec::new();
     for (name, node, usage) in moment.pods {
-        let still_here = cluster.pod_named(&name).filter(|&id| {
+        let still_here = cluster.pod_named(name).filter(|&id| {
             let pod = cluster.pod(id);
             node.is_none_or(|node| node == pod.node())
                 && pod.spec().started.is_some_and(|started| started <= at)
@@ -156,84 +141,4 @@ fn past_sample(mut moment: Moment, at: Timestamp, state: &State) -> Sample {
             .map(|(node, usage)| (node, Reading { at, usage }))
             .collect(),
     }
-}
-
-async fn moments(
-    prometheus: &Prometheus,
-    queries: &Queries,
-    state: &State,
-    nodes: &NodeFinder,
-    when: When,
-) -> Result<BTreeMap<Timestamp, Moment>> {
-    let query = async |key: &str, query: &str| {
-        prometheus
-            .query(query, when)
-            .await
-            .with_context(|| format!("usage.queries.{key}"))
-    };
-    let of_nodes = tokio::try_join!(
-        query("nodeCpu", &queries.node_cpu),
-        query("nodeMemory", &queries.node_memory)
-    )?;
-    let of_pods = tokio::try_join!(
-        query("podCpu", &queries.pod_cpu),
-        query("podMemory", &queries.pod_memory)
-    );
-    // Nodes alone are enough to rank by.
-    let of_pods = state.note_poll("pod_usage", of_pods).unwrap_or_default();
-
-    let mut moments = BTreeMap::<_, Moment>::new();
-    for (node, at, usage) in pair_up(&of_nodes, |series| node_of(series, nodes)) {
-        moments.entry(at).or_default().nodes.insert(node, usage);
-    }
-    let pod_of = |series: &Series| {
-        let node = series.label("node").and_then(|node| nodes.find(node));
-        Some((
-            ObjectName::new(series.label("namespace")?, series.label("pod")?),
-            node,
-        ))
-    };
-    for ((name, node), at, usage) in pair_up(&of_pods, pod_of) {
-        moments
-            .entry(at)
-            .or_default()
-            .pods
-            .push((name, node, usage));
-    }
-    Ok(moments)
-}
-
-/// The points at which a subject has both a CPU and a memory value.
-fn pair_up<K: Clone + Eq + std::hash::Hash>(
-    (cpu, memory): &(Vec<Series>, Vec<Series>),
-    subject: impl Fn(&Series) -> Option<K>,
-) -> Vec<(K, Timestamp, Usage)> {
-    let memory: FxHashMap<_, _> = memory
-        .iter()
-        .filter_map(|series| Some((subject(series)?, series)))
-        .collect();
-    let mut paired = Vec::new();
-    for series in cpu {
-        let Some((key, memory)) = subject(series).and_then(|key| memory.get_key_value(&key)) else {
-            continue;
-        };
-        let bytes: BTreeMap<_, _> = memory.points().collect();
-        paired.extend(series.points().filter_map(|(at, cores)| {
-            Some((
-                key.clone(),
-                at,
-                Usage {
-                    cpu: cores as f32,
-                    memory: *bytes.get(&at)? as f32,
-                },
-            ))
-        }));
-    }
-    paired
-}
-
-fn node_of(series: &Series, nodes: &NodeFinder) -> Option<NodeId> {
-    ["node", "instance"]
-        .into_iter()
-        .find_map(|label| nodes.find(series.label(label)?))
 }
