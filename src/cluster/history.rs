@@ -102,6 +102,30 @@ impl Profile {
         variance(&self.recent).max(self.jitter)
     }
 
+    /// Every number in it. A new field does not compile until it is here.
+    pub(super) fn figures(&self) -> impl Iterator<Item = f32> {
+        let Self {
+            latest,
+            mean_10m,
+            mean_1h,
+            mean_6h,
+            rebound,
+            swing,
+            peak,
+            jitter,
+            recent,
+            hourly,
+            memory,
+            memory_1h,
+            memory_peak,
+        } = *self;
+        let cpu = [
+            latest, mean_10m, mean_1h, mean_6h, rebound, swing, peak, jitter,
+        ];
+        let rings = recent.into_iter().chain(hourly);
+        rings.chain(cpu).chain([memory, memory_1h, memory_peak])
+    }
+
     pub fn add_scaled(&mut self, other: &Self, factor: f32) {
         self.latest += factor * other.latest;
         self.mean_10m += factor * other.mean_10m;

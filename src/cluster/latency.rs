@@ -42,7 +42,26 @@ pub struct RoundTrip {
 }
 
 /// Measured milliseconds, by source and then by target.
-pub(super) type Measured = FxHashMap<NodeId, FxHashMap<NodeId, f32>>;
+#[derive(Clone, Debug, Default)]
+pub struct RoundTrips(Arc<FxHashMap<NodeId, FxHashMap<NodeId, f32>>>);
+
+/// A pair measured in one direction only stands for both.
+impl FromIterator<RoundTrip> for RoundTrips {
+    fn from_iter<I: IntoIterator<Item = RoundTrip>>(trips: I) -> Self {
+        let mut measured = FxHashMap::<_, FxHashMap<_, _>>::default();
+        for RoundTrip { from, to, millis } in trips {
+            if from != to {
+                measured.entry(from).or_default().insert(to, millis);
+                measured
+                    .entry(to)
+                    .or_default()
+                    .entry(from)
+                    .or_insert(millis);
+            }
+        }
+        Self(Arc::new(measured))
+    }
+}
 
 /// Hashes of a node's topology labels, so that no request compares their text. 0 without the label.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -73,25 +92,14 @@ pub struct Distances<'a> {
 }
 
 impl Cluster {
-    /// Replaces all measurements. A pair measured in one direction only stands for both.
-    pub fn set_round_trips(&mut self, round_trips: &[RoundTrip]) {
-        let mut measured = Measured::default();
-        for trip in round_trips.iter().filter(|trip| trip.from != trip.to) {
-            measured
-                .entry(trip.from)
-                .or_default()
-                .insert(trip.to, trip.millis);
-            measured
-                .entry(trip.to)
-                .or_default()
-                .entry(trip.from)
-                .or_insert(trip.millis);
-        }
-        self.round_trips = Arc::new(measured);
+    /// Returns the old ones, which take a while to free.
+    pub fn set_round_trips(&mut self, round_trips: RoundTrips) -> RoundTrips {
+        std::mem::replace(&mut self.round_trips, round_trips)
     }
 
     pub fn measured_pairs(&self) -> usize {
         self.round_trips
+            .0
             .values()
             .map(|targets| targets.len())
             .sum::<usize>()
@@ -113,7 +121,7 @@ impl Cluster {
             by_region: FxHashMap::default(),
         };
         for (&node, part) in &peers.by_node {
-            let place = self.nodes[node].place;
+            let place = self.nodes[node].place();
             *distances.by_zone.entry(place).or_default() += part;
             *distances.by_region.entry(place.region).or_default() += part;
         }
@@ -128,7 +136,7 @@ impl Distances<'_> {
             return 0.0;
         }
         let [same_zone, same_region, across_regions] = self.typical;
-        let here = self.cluster.nodes[node].place;
+        let here = self.cluster.nodes[node].place();
         let on_node = self.peers.by_node.get(&node).copied().unwrap_or(0.0);
         let in_zone = self.by_zone.get(&here).copied().unwrap_or(0.0);
         let in_region = self.by_region.get(&here.region).copied().unwrap_or(0.0);
@@ -136,12 +144,12 @@ impl Distances<'_> {
             + same_region * (in_region - in_zone)
             + across_regions * (1.0 - in_region);
 
-        if let Some(measured) = self.cluster.round_trips.get(&node) {
+        if let Some(measured) = self.cluster.round_trips.0.get(&node) {
             for (&peer, part) in &self.peers.by_node {
                 let Some(real) = measured.get(&peer) else {
                     continue;
                 };
-                let assumed = match self.cluster.nodes[peer].place {
+                let assumed = match self.cluster.nodes[peer].place() {
                     there if there == here => same_zone,
                     there if there.region == here.region => same_region,
                     _ => across_regions,

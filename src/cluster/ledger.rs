@@ -70,7 +70,8 @@ impl Cluster {
         let expected = self.expected_use(&pod.template).profile;
         let workload = self.workloads.enter(&mut pod.template, node);
         self.nodes[node].reserved.push((pod.uid.clone(), expected));
-        self.nodes[node].load += &expected;
+        let load = *self.nodes[node].load() + &expected;
+        self.nodes[node].set_load(load);
         self.ledger.insert(
             pod.uid.clone(),
             Reservation {

@@ -1,6 +1,5 @@
 //! What pods, nodes and the whole cluster are taken to use, measured or not.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::node::Occupancy;
@@ -126,7 +125,7 @@ impl Cluster {
     /// The load to assume for a node without fresh metrics: missing is not idle.
     pub fn assumed_load(&self, node: &Node) -> Profile {
         let capacity = node.capacity();
-        node.load.raised_to(Usage {
+        node.load().raised_to(Usage {
             cpu: capacity.cpu * self.totals.utilization().max(UNMEASURED_LOAD),
             memory: capacity.memory * UNMEASURED_LOAD,
         })
@@ -145,7 +144,7 @@ impl Cluster {
         let deviations = measured.map(|(_, node)| {
             let cores = node.capacity().cpu;
             cores / self.totals.capacity.cpu
-                * (node.load.latest / cores - self.totals.utilization()).powi(2)
+                * (node.load().latest / cores - self.totals.utilization()).powi(2)
         });
         deviations.fold(0.0, |sum, each| sum + each).sqrt()
     }
@@ -153,7 +152,7 @@ impl Cluster {
     pub(super) fn sum_totals(&mut self, now: Timestamp) {
         let mut totals = Totals::default();
         for (_, node) in self.nodes().filter(|(_, node)| self.is_measured(node, now)) {
-            totals.load += &node.load;
+            totals.load += node.load();
             totals.capacity += node.capacity();
             totals.nodes += 1;
         }
@@ -173,12 +172,13 @@ impl Cluster {
     pub(super) fn sum_load(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if !node.listed && node.pods.is_empty() && node.reserved.is_empty() {
-            Arc::make_mut(&mut self.node_ids).remove(&node.spec.name);
+            self.node_ids.remove(&node.spec().name);
             self.nodes.remove(id);
             return;
         }
         let mut load = node
             .unexplained
+            .as_ref()
             .map_or_else(Profile::default, |history| *history.profile());
         for &pod in &node.pods {
             load += &self.load_of(&self.pods[pod]);
@@ -186,6 +186,6 @@ impl Cluster {
         for (_, expected) in &node.reserved {
             load += expected;
         }
-        self.nodes[id].load = load;
+        self.nodes[id].set_load(load);
     }
 }

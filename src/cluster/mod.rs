@@ -4,6 +4,7 @@
 //! A clone is cheap at any size: see `shared`.
 
 mod catalog;
+mod directory;
 #[cfg(test)]
 pub mod events;
 #[cfg(test)]
@@ -25,7 +26,7 @@ mod units;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -33,16 +34,16 @@ use rustc_hash::FxHashMap;
 pub use catalog::{Budget, Catalog, Claim, Progress, Unbound};
 pub use history::{History, Moments, Profile, Reading};
 pub use labels::{Labels, Selector, Test};
-pub use latency::{Distances, RoundTrip, Topology};
+pub use latency::{Distances, RoundTrip, RoundTrips, Topology};
 pub use load::{Basis, Expected, Totals};
 pub use mobility::{Consent, Mobility, Tier};
-pub use node::{Node, NodeId, NodeSpec};
+pub use node::{Fingerprint, Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
 pub use rules::{Effect, HostPort, NodeTerm, PodTerm, Rules, Spread, Taint, Toleration};
 use shared::{Map, Slab};
 pub use units::{Name, ObjectName, Resources, Timestamp, Uid, Usage, parse_quantity};
-pub use workload::{Flow, Peers, WorkloadId};
+pub use workload::{Flow, Flows, Peers, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -68,14 +69,13 @@ pub struct Cluster {
     pub catalog: Catalog,
     settings: Settings,
     nodes: Slab<NodeId, Node>,
-    /// In one piece: every offered node is looked up here, and nodes seldom come or go.
-    node_ids: Arc<FxHashMap<Name, NodeId>>,
+    node_ids: directory::Directory,
     pods: Slab<PodId, Pod>,
     pod_ids: Map<Uid, PodId>,
     pods_by_name: Map<ObjectName, PodId>,
     workloads: workload::Workloads,
     ledger: FxHashMap<Uid, ledger::Reservation>,
-    round_trips: Arc<latency::Measured>,
+    round_trips: RoundTrips,
     totals: Totals,
 }
 
@@ -89,17 +89,14 @@ impl Cluster {
 
     pub fn apply_node(&mut self, spec: NodeSpec) -> NodeId {
         let id = self.node_entry(&spec.name);
-        let node = &mut self.nodes[id];
-        node.place = self.settings.topology.place(&spec.labels);
-        node.spec = spec;
-        node.listed = true;
+        let place = self.settings.topology.place(&spec.labels);
+        self.nodes[id].list(spec, place);
         id
     }
 
     pub fn remove_node(&mut self, name: &str) {
         if let Some(id) = self.node_id(name) {
-            self.nodes[id].listed = false;
-            self.nodes[id].spec.schedulable = false;
+            self.nodes[id].unlist();
             self.settle(id);
         }
     }
@@ -187,16 +184,13 @@ impl Cluster {
         self.sum_totals(now);
     }
 
-    /// Replaces the traffic that was measured between workloads.
-    pub fn set_flows(&mut self, flows: Vec<Flow>) {
-        self.workloads.set_flows(flows);
+    /// Replaces the traffic measured between workloads. Returns the old, which takes a while to free.
+    pub fn set_flows(&mut self, flows: Flows) -> Flows {
+        std::mem::replace(&mut self.workloads.flows, flows)
     }
 
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
-        self.node_ids
-            .get(name)
-            .copied()
-            .filter(|&id| self.nodes[id].listed)
+        self.node_ids.get(name).filter(|&id| self.nodes[id].listed)
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -275,12 +269,11 @@ impl Cluster {
     }
 
     fn node_entry(&mut self, name: &str) -> NodeId {
-        if let Some(&id) = self.node_ids.get(name) {
+        if let Some(id) = self.node_ids.get(name) {
             return id;
         }
-        let name = Name::from(name);
-        let id = self.nodes.insert(Node::unlisted(name.clone()));
-        Arc::make_mut(&mut self.node_ids).insert(name, id);
+        let id = self.nodes.insert(Node::unlisted(name.into()));
+        self.node_ids.insert(name, id);
         id
     }
 

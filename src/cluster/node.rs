@@ -1,6 +1,10 @@
 //! A node: what its object says, and what it has been seen to use.
 
+use std::hash::Hasher;
+use std::sync::Arc;
 use std::time::Duration;
+
+use rustc_hash::FxHasher;
 
 use super::latency::Place;
 use super::{
@@ -57,6 +61,14 @@ impl NodeSpec {
         }
     }
 
+    fn capacity(&self) -> Usage {
+        let Usage { cpu, memory } = self.allocatable.into();
+        Usage {
+            cpu: (cpu * self.speed).max(0.001),
+            memory: memory.max(1.0),
+        }
+    }
+
     /// Whether a node autoscaler is draining it, or is about to.
     pub fn is_leaving(&self) -> bool {
         self.taints
@@ -65,23 +77,32 @@ impl NodeSpec {
     }
 }
 
+/// A request reads thousands of these, so what it seldom needs is behind a pointer.
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub(super) spec: NodeSpec,
+    spec: Arc<NodeSpec>,
     /// False while only its pods vouch for it: the two watches run independently.
     pub(super) listed: bool,
-    pub(super) place: Place,
+    place: Place,
+    capacity: Usage,
+    speed: f32,
+    tainted: bool,
     pub(super) pods: Vec<PodId>,
     pub(super) occupancy: Occupancy,
     /// The ledger's pods for this node, with their expected use.
     pub(super) reserved: Vec<(Uid, Profile)>,
     /// Use that the pods' own readings do not explain, such as system daemons.
-    pub(super) unexplained: Option<History>,
+    pub(super) unexplained: Option<Box<History>>,
     pub(super) last_sample: Option<SampleTime>,
     /// Pods that are gone, but may still show in a sample taken before they went.
     pub(super) departures: Vec<Departure>,
-    pub(super) load: Profile,
+    load: Profile,
+    fingerprint: Fingerprint,
 }
+
+/// A hash of a node's load, capacity and speed: while it is the same, so are they.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fingerprint(u64);
 
 /// What a node's pods add up to, by their specs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -120,8 +141,12 @@ pub(super) struct Departure {
 
 impl Node {
     pub(super) fn unlisted(name: Name) -> Self {
+        let spec = NodeSpec::new(name, Resources::default());
         Self {
-            spec: NodeSpec::new(name, Resources::default()),
+            capacity: spec.capacity(),
+            speed: spec.speed,
+            tainted: false,
+            spec: Arc::new(spec),
             listed: false,
             pods: Vec::new(),
             place: Place::default(),
@@ -131,7 +156,29 @@ impl Node {
             last_sample: None,
             departures: Vec::new(),
             load: Profile::default(),
+            fingerprint: Fingerprint::default(),
         }
+    }
+
+    pub(super) fn list(&mut self, spec: NodeSpec, place: Place) {
+        (self.listed, self.place, self.tainted) = (true, place, !spec.taints.is_empty());
+        (self.capacity, self.speed) = (spec.capacity(), spec.speed);
+        self.spec = Arc::new(spec);
+        self.set_load(self.load);
+    }
+
+    pub(super) fn unlist(&mut self) {
+        self.listed = false;
+        Arc::make_mut(&mut self.spec).schedulable = false;
+    }
+
+    pub(super) fn set_load(&mut self, load: Profile) {
+        let mut hasher = FxHasher::default();
+        let size = [self.capacity.cpu, self.capacity.memory, self.speed];
+        for figure in load.figures().chain(size) {
+            hasher.write_u32(figure.to_bits());
+        }
+        (self.load, self.fingerprint) = (load, Fingerprint(hasher.finish()));
     }
 
     pub fn spec(&self) -> &NodeSpec {
@@ -172,15 +219,19 @@ impl Node {
 
     /// Allocatable memory, and CPU in reference cores. Never zero, so that it can divide.
     pub fn capacity(&self) -> Usage {
-        let allocatable = Usage::from(self.spec.allocatable);
-        Usage {
-            cpu: allocatable.cpu * self.spec.speed,
-            ..allocatable
-        }
-        .max(Usage {
-            cpu: 0.001,
-            memory: 1.0,
-        })
+        self.capacity
+    }
+
+    pub fn speed(&self) -> f32 {
+        self.speed
+    }
+
+    pub fn is_tainted(&self) -> bool {
+        self.tainted
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
     }
 
     /// Measured use, plus the expected use of pods that no sample covers yet.

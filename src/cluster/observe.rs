@@ -100,7 +100,7 @@ impl Cluster {
     fn in_reference_cores(&self, node: NodeId, reading: Reading) -> Option<Reading> {
         let node = &self.nodes[node];
         let usage = Usage {
-            cpu: reading.usage.cpu * node.spec.speed,
+            cpu: reading.usage.cpu * node.speed(),
             ..reading.usage
         };
         let plausible =
@@ -180,7 +180,7 @@ impl Cluster {
             ..reading
         };
         node.unexplained
-            .get_or_insert_with(|| History::starting_with(rest))
+            .get_or_insert_with(|| Box::new(History::starting_with(rest)))
             .record(rest);
     }
 }

@@ -181,11 +181,11 @@ fn round_trips_are_weighted_by_traffic_and_measurements_beat_topology() {
             .map(|node| (1000.0 * f.cluster.distances(&peers).from(f.id(node))).round())
     };
     assert_eq!(micros(&f), [250.0, 325.0, 750.0, 150_000.0]);
-    f.cluster.set_round_trips(&[RoundTrip {
+    f.cluster.set_round_trips(RoundTrips::from_iter([RoundTrip {
         from: f.id("a"),
         to: f.id("b"),
         millis: 20.0,
-    }]);
+    }]));
     assert_eq!(micros(&f), [250.0, 15_250.0, 750.0, 150_000.0]);
 }
 
@@ -225,7 +225,7 @@ fn audit(cluster: &Cluster) {
             node.listed || node.pods.len() + node.reserved.len() > 0,
             "a node leaked"
         );
-        assert_eq!(cluster.node_ids[&node.spec.name], id);
+        assert_eq!(cluster.node_ids.get(&node.spec().name), Some(id));
         let pods = || node.pods.iter().map(|&pod| &cluster.pods[pod]);
         assert!(pods().all(|pod| pod.node == id));
         let occupancy = pods().fold(node::Occupancy::default(), |sum, pod| {
@@ -235,6 +235,7 @@ fn audit(cluster: &Cluster) {
 
         let daemons = node
             .unexplained
+            .as_ref()
             .map_or(0.0, |history| history.profile().latest);
         let parts = pods()
             .map(|pod| cluster.load_of(pod).latest)
@@ -242,13 +243,13 @@ fn audit(cluster: &Cluster) {
             .chain([daemons]);
         let parts: Vec<_> = parts.collect();
         assert!(
-            parts.iter().all(|&cores| cores >= 0.0) && node.load.memory >= 0.0,
+            parts.iter().all(|&cores| cores >= 0.0) && node.load().memory >= 0.0,
             "{parts:?}"
         );
         assert!(
-            (node.load.latest - parts.iter().sum::<f32>()).abs() < 1e-3,
+            (node.load().latest - parts.iter().sum::<f32>()).abs() < 1e-3,
             "{} is not the sum of {parts:?}",
-            node.load.latest
+            node.load().latest
         );
         assert!(
             reserved(id)

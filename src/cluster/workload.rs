@@ -36,6 +36,31 @@ pub struct Flow {
     pub to: Peer,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Flows {
+    /// Each flow, under both of its ends.
+    by_end: Arc<FxHashMap<ObjectName, Vec<Peer>>>,
+    traffic: f64,
+}
+
+impl FromIterator<Flow> for Flows {
+    fn from_iter<I: IntoIterator<Item = Flow>>(flows: I) -> Self {
+        let (mut by_end, mut traffic) = (FxHashMap::<_, Vec<_>>::default(), 0.0);
+        for Flow { from, to } in flows {
+            traffic += f64::from(to.traffic);
+            by_end.entry(to.name.clone()).or_default().push(Peer {
+                name: from.clone(),
+                traffic: to.traffic,
+            });
+            by_end.entry(from).or_default().push(to);
+        }
+        Self {
+            by_end: Arc::new(by_end),
+            traffic,
+        }
+    }
+}
+
 /// Where a pod's peers are.
 #[derive(Debug, Default)]
 pub struct Peers {
@@ -55,9 +80,7 @@ pub(super) struct Workloads {
     callers: Map<ObjectName, Vec<(WorkloadId, f32)>>,
     declared_peers: usize,
     declared_traffic: f64,
-    /// Each flow, under both of its ends.
-    flows: Arc<FxHashMap<ObjectName, Vec<Peer>>>,
-    measured_traffic: f64,
+    pub flows: Flows,
 }
 
 impl Workloads {
@@ -131,19 +154,6 @@ impl Workloads {
         }
     }
 
-    pub fn set_flows(&mut self, flows: Vec<Flow>) {
-        let mut by_end = FxHashMap::<_, Vec<_>>::default();
-        self.measured_traffic = flows.iter().map(|flow| f64::from(flow.to.traffic)).sum();
-        for Flow { from, to } in flows {
-            by_end.entry(to.name.clone()).or_default().push(Peer {
-                name: from.clone(),
-                traffic: to.traffic,
-            });
-            by_end.entry(from).or_default().push(to);
-        }
-        self.flows = Arc::new(by_end);
-    }
-
     pub fn locations(&self, key: &WorkloadKey) -> &BTreeMap<NodeId, u32> {
         static NOWHERE: BTreeMap<NodeId, u32> = BTreeMap::new();
         self.get(key)
@@ -165,6 +175,7 @@ impl Workloads {
         };
         for peer in template.talks_to.iter().chain(
             self.flows
+                .by_end
                 .get(&template.workload.name)
                 .into_iter()
                 .flatten(),
@@ -193,7 +204,7 @@ impl Workloads {
             .values()
             .sum::<u32>()
             .max(1);
-        let all_traffic = ((self.declared_traffic + self.measured_traffic) as f32).max(traffic);
+        let all_traffic = ((self.declared_traffic + self.flows.traffic) as f32).max(traffic);
         peers.cluster_share = traffic / replicas as f32 / all_traffic;
         peers
     }

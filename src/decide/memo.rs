@@ -3,8 +3,8 @@
 //! From one pod to the next only a node or two change, and the pods of a burst are alike. An entry
 //! is found by all that its cost depends on, so nothing has to tell the memo of a change.
 
-use super::value::{NodeState, Surroundings};
-use crate::cluster::{NodeId, Profile, Usage};
+use super::value::Surroundings;
+use crate::cluster::{Cluster, Fingerprint, NodeId, Profile, Usage};
 
 #[derive(Default)]
 pub struct Memo {
@@ -19,28 +19,18 @@ pub struct Memo {
 }
 
 /// The arrays hold the node without the pod, and with it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Entry {
-    state: NodeState,
+    /// `None` matches nothing: the load assumed for a node without fresh metrics is not its own.
+    node: Option<Fingerprint>,
     costs: [f32; 2],
     epochs: [u64; 2],
 }
 
-/// What the memo lacks for one offer.
+/// A cost that the memo lacks.
 pub struct Missing {
-    offered: Vec<usize>,
-    /// A node's slot, and whether the pod is on it.
-    rows: Vec<(usize, bool)>,
-}
-
-impl Entry {
-    fn unknown(state: NodeState) -> Self {
-        Self {
-            state,
-            costs: [f32::NAN; 2],
-            epochs: [u64::MAX; 2],
-        }
-    }
+    pub node: NodeId,
+    pub with_pod: bool,
 }
 
 impl Memo {
@@ -48,55 +38,43 @@ impl Memo {
     pub fn missing(
         &mut self,
         pod: &Profile,
-        nodes: impl Iterator<Item = (NodeId, NodeState)>,
+        cluster: &Cluster,
+        nodes: &[NodeId],
         surroundings: &Surroundings,
-    ) -> Missing {
-        let cluster = (surroundings.per_core, surroundings.mean_capacity);
-        self.epochs[0] += u64::from(cluster != self.cluster);
-        self.epochs[1] += u64::from(cluster != self.cluster || *pod != self.pod);
-        (self.cluster, self.pod) = (cluster, *pod);
+    ) -> Vec<Missing> {
+        let around = (surroundings.per_core, surroundings.mean_capacity);
+        self.epochs[0] += u64::from(around != self.cluster);
+        self.epochs[1] += u64::from(around != self.cluster || *pod != self.pod);
+        (self.cluster, self.pod) = (around, *pod);
 
-        let (epochs, count) = (self.epochs, nodes.size_hint().0);
-        let (mut offered, mut rows) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        nodes.for_each(|(id, state)| {
-            let slot = id.slot();
-            match self.nodes.get_mut(slot) {
-                Some(entry) if entry.state == state => {}
-                Some(entry) => *entry = Entry::unknown(state),
-                None => self.nodes.resize(slot + 1, Entry::unknown(state)),
+        let mut missing = Vec::with_capacity(nodes.len());
+        for &id in nodes {
+            if id.slot() >= self.nodes.len() {
+                self.nodes.resize(id.slot() + 1, Entry::default());
             }
-            let known = std::mem::replace(&mut self.nodes[slot].epochs, epochs);
-            offered.push(slot);
+            let (node, entry) = (cluster.node(id), &mut self.nodes[id.slot()]);
+            let measured = cluster.is_measured(node, surroundings.now);
+            let unchanged = measured && entry.node == Some(node.fingerprint());
             for with_pod in [false, true] {
-                if known[usize::from(with_pod)] != epochs[usize::from(with_pod)] {
-                    rows.push((slot, with_pod));
+                let which = usize::from(with_pod);
+                if !unchanged || entry.epochs[which] != self.epochs[which] {
+                    missing.push(Missing { node: id, with_pod });
                 }
             }
-        });
-        Missing { offered, rows }
-    }
-
-    pub fn states(&self, missing: &Missing) -> impl Iterator<Item = NodeState> {
-        missing.rows.iter().map(|&(slot, with_pod)| {
-            let state = &self.nodes[slot].state;
-            if with_pod {
-                state.with(&self.pod)
-            } else {
-                *state
-            }
-        })
-    }
-
-    /// Takes the cost of each of `states`, and gives both costs of each offered node.
-    pub fn complete(&mut self, missing: Missing, costs: Vec<f32>) -> Vec<[f32; 2]> {
-        for ((slot, with_pod), cost) in missing.rows.into_iter().zip(costs) {
-            self.nodes[slot].costs[usize::from(with_pod)] = cost;
+            (entry.node, entry.epochs) = (measured.then(|| node.fingerprint()), self.epochs);
         }
         missing
-            .offered
-            .into_iter()
-            .map(|slot| self.nodes[slot].costs)
-            .collect()
+    }
+
+    pub fn complete(&mut self, missing: Vec<Missing>, costs: Vec<f32>) {
+        for (Missing { node, with_pod }, cost) in missing.into_iter().zip(costs) {
+            self.nodes[node.slot()].costs[usize::from(with_pod)] = cost;
+        }
+    }
+
+    /// Without the pod and with it, for a node of the last offer.
+    pub fn costs(&self, node: NodeId) -> [f32; 2] {
+        self.nodes[node.slot()].costs
     }
 }
 

@@ -193,8 +193,8 @@ impl Offer<'_> {
             return None;
         }
         let expected = self.cluster.expected_use(self.pod);
-        let states = self.nodes.iter().map(|&id| (id, self.state(id)));
-        let (costs, policy) = valuer.costs_around(&expected.profile, states, &surroundings);
+        let (costs, policy) =
+            valuer.costs_around(&expected.profile, self.cluster, self.nodes, &surroundings);
 
         let full_load = price::cost_of_full_load(&expected.profile, &surroundings);
         let peers = self.cluster.peers(self.pod);
@@ -250,10 +250,6 @@ impl Offer<'_> {
         })
     }
 
-    fn state(&self, id: NodeId) -> NodeState {
-        NodeState::of(self.cluster, self.cluster.node(id), self.now)
-    }
-
     /// The parts of a node that would be in use with the pod, without adding up a whole profile.
     fn fullness(&self, id: NodeId, pod: &Profile) -> Usage {
         let node = self.cluster.node(id);
@@ -277,7 +273,7 @@ impl Offer<'_> {
     fn favourites(&self) -> Vec<bool> {
         preference::favourites(
             &self.pod.rules,
-            self.nodes.iter().map(|&id| self.cluster.node(id).spec()),
+            self.nodes.iter().map(|&id| self.cluster.node(id)),
         )
     }
 }

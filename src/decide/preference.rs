@@ -1,6 +1,6 @@
 //! How much a pod's own soft rules like each node, as kube-scheduler will score them.
 
-use crate::cluster::{Effect, NodeSpec, Rules};
+use crate::cluster::{Effect, Node, NodeSpec, Rules};
 
 /// The default weights of the NodeAffinity and TaintToleration plugins, times their top score.
 const AFFINITY_POINTS: f32 = 200.0;
@@ -9,9 +9,17 @@ const TAINT_POINTS: f32 = 300.0;
 const SMALL_GAP: f32 = 40.0;
 
 /// For each node, whether the pod likes it about as much as any other, by node affinity and taints.
-pub fn favourites<'a>(rules: &Rules, nodes: impl Iterator<Item = &'a NodeSpec>) -> Vec<bool> {
+pub fn favourites<'a>(rules: &Rules, nodes: impl Iterator<Item = &'a Node>) -> Vec<bool> {
+    // Most nodes have no taints, and their specs need not be fetched from memory.
+    let reluctance = |node: &Node| {
+        if node.is_tainted() {
+            reluctance(rules, node.spec())
+        } else {
+            0.0
+        }
+    };
     let raw: Vec<_> = nodes
-        .map(|node| (affinity(rules, node), reluctance(rules, node)))
+        .map(|node| (affinity(rules, node.spec()), reluctance(node)))
         .collect();
     let (most_affinity, most_reluctance) = raw.iter().fold((1.0_f32, 1.0_f32), |most, each| {
         (most.0.max(each.0), most.1.max(each.1))

@@ -38,7 +38,7 @@ impl NodeState {
         Self {
             load,
             capacity: node.capacity(),
-            speed: node.spec().speed,
+            speed: node.speed(),
         }
     }
 
@@ -223,22 +223,34 @@ impl Valuer {
     pub fn costs_around(
         &mut self,
         pod: &Profile,
-        nodes: impl Iterator<Item = (NodeId, NodeState)> + Clone,
+        cluster: &Cluster,
+        nodes: &[NodeId],
         surroundings: &Surroundings,
     ) -> (Vec<[f32; 2]>, Policy) {
+        let state = |node, with_pod| {
+            let mut state = NodeState::of(cluster, cluster.node(node), surroundings.now);
+            if with_pod {
+                state.load += pod;
+            }
+            state
+        };
         let mut memo = std::mem::take(&mut self.memo);
-        let missing = memo.missing(pod, nodes.clone(), surroundings);
-        let (costs, policy) = self.costs(memo.states(&missing), surroundings);
+        let missing = memo.missing(pod, cluster, nodes, surroundings);
+        let states = missing.iter().map(|row| state(row.node, row.with_pod));
+        let (costs, policy) = self.costs(states, surroundings);
         if let Policy::Fallback(_) = policy {
             // Learned and analytic costs must not be compared, so the memo is dropped.
             let weights = self.weights();
             let cost = |state| self.outlook.weighted_cost(&state, surroundings, &weights);
-            let costs = nodes.map(|(_, state)| [state, state.with(pod)].map(cost));
-            return (costs.collect(), policy);
+            let both = |&node| [false, true].map(|with_pod| cost(state(node, with_pod)));
+            return (nodes.iter().map(both).collect(), policy);
         }
-        let costs = memo.complete(missing, costs);
+        memo.complete(missing, costs);
         self.memo = memo;
-        (costs, policy)
+        (
+            nodes.iter().map(|&node| self.memo.costs(node)).collect(),
+            policy,
+        )
     }
 
     /// The weighted cost of each state, with the model's residual.

@@ -81,9 +81,8 @@ async fn update_round_trips(
                     as f32,
         })
     };
-    let round_trips: Vec<_> = series.iter().filter_map(round_trip).collect();
-
-    state.cluster().set_round_trips(&round_trips);
+    let round_trips = series.iter().filter_map(round_trip).collect();
+    let _freed_outside_the_lock = state.cluster().set_round_trips(round_trips);
     Ok(())
 }
 
@@ -110,6 +109,7 @@ async fn update_flows(prometheus: &Prometheus, settings: &Settings, state: &Stat
     };
     let flows: Vec<_> = series.iter().filter_map(flow).collect();
     metrics::gauge!("trimtab_traffic_flows").set(flows.len() as f64);
-    state.cluster().set_flows(flows);
+    let flows = flows.into_iter().collect();
+    let _freed_outside_the_lock = state.cluster().set_flows(flows);
     Ok(())
 }

@@ -103,7 +103,7 @@ impl Controller {
                     .zip(row)
                     .map(move |(&to, &millis)| RoundTrip { from, to, millis })
             });
-        cluster.set_round_trips(&round_trips.collect::<Vec<_>>());
+        cluster.set_round_trips(round_trips.collect());
 
         let shipped = place::Settings::default();
         Self {

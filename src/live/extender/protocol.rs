@@ -43,11 +43,13 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
+        // Checked at once, which is much quicker than name by name.
+        let body = str::from_utf8(body).context("malformed request")?;
         let Arguments {
             pod,
             nodes,
             node_names,
-        } = serde_json::from_slice(body).context("malformed request")?;
+        } = serde_json::from_str(body).context("malformed request")?;
         let pod = pod.context("the request has no Pod")?;
         let (names, whole_nodes) = match (node_names, nodes) {
             (Some(names), _) => (names, None),

@@ -65,7 +65,7 @@ pub async fn read_body(request: Request, limit: usize) -> Result<Vec<u8>, Unread
 
 /// Refuses JSON that could take far more memory as a `Pod` than as text. Braces in strings count too.
 pub fn check_pod_bulk(json: &[u8]) -> anyhow::Result<()> {
-    let objects = || json.iter().filter(|&&byte| byte == b'{').count();
+    let objects = || memchr::memchr_iter(b'{', json).count();
     // An object takes two bytes or more, which spares the usual request the count.
     ensure!(
         json.len() <= 2 * MOST_OBJECTS_IN_POD
