@@ -102,7 +102,7 @@ drain:
   timeout: 4m
 
 # A CronJob that records the cluster, fine-tunes the placement model, and judges the result.
-# docs/models.md explains it.
+# docs/training.md explains it.
 learning:
   enabled: false
   suspend: false
