@@ -18,9 +18,10 @@ imagePullSecrets: []
 # and grants the rights that these settings need.
 config:
   extender:
+    # Or shadow, to rank pods without placing them.
     mode: active
   rebalancer:
-    # Quote "off", which Helm would read as false.
+    # "off", dry-run or active. Quote "off", which Helm would read as false.
     mode: dry-run
   # recommend or active installs the ServiceScaler CRD and its rights.
   # scaling:
@@ -53,6 +54,7 @@ webhook:
 tls:
   # helm, cert-manager, or existing for Secrets that you make.
   issuer: helm
+  # How long an issued certificate lasts.
   days: 3650
   # With `existing`: the CA of the webhook's certificate, as PEM.
   caBundle: ""
