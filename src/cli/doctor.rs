@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::output::{print_columns, print_json};
 use super::place::AdminPort;
-use super::{Failure, block_on, load_config, print_columns};
-
+use super::{Failure, block_on, load_config};
 use crate::live::{self, Verdict};
 
 /// Check everything that trimtab depends on, and say how to mend what is wrong
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         )
         .await?;
         if args.json {
-            println!("{}", serde_json::to_string_pretty(&findings)?);
+            print_json(&findings)?;
         } else {
             let plain = |text: &str| text.replace(char::is_control, " ");
             let lines = findings.iter().map(|finding| {

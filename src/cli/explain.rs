@@ -2,8 +2,9 @@
 
 use anyhow::anyhow;
 
+use super::output::print_columns;
 use super::place::AdminPort;
-use super::{Failure, block_on, print_columns};
+use super::{Failure, block_on};
 use crate::live::{self, is_object_name};
 
 /// Say why a pod is where it is, or what makes a node as it is

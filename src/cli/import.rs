@@ -1,21 +1,15 @@
 //! `trimtab import`: a public trace, from its publisher's format to trimtab's.
 
 use std::fmt::Write as _;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use flate2::{Compression, write::GzEncoder};
-use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Failure;
 use super::output::replace_file;
-use crate::store::import::{self, Alibaba, Bitbrains, Borg, Format, Tally};
-
-/// Between lines of progress, where there is no terminal to draw a bar on.
-const REPORT_EVERY: Duration = Duration::from_secs(2);
+use super::{Failure, progress};
+use crate::store::import::{self, Alibaba, Bitbrains, Borg, Format, Skipped, Tally};
 
 /// Convert a public trace from its publisher's raw format to a usage trace for --trace
 #[derive(clap::Args)]
@@ -84,7 +78,7 @@ impl Files {
         );
 
         let write = |out: &mut dyn Write| {
-            let tally = with_progress(bytes, |bar| import::import(format, &files, out, bar))?;
+            let tally = progress::reading(bytes, |bar| import::import(format, &files, out, bar))?;
             ensure!(tally.written > 0, "no row could be used. {}", skips(&tally));
             Ok(tally)
         };
@@ -107,33 +101,10 @@ impl Files {
 }
 
 fn skips(tally: &Tally) -> String {
-    let total: u64 = tally.skipped.values().map(|(count, _)| count).sum();
+    let total: u64 = tally.skipped.values().map(|skipped| skipped.rows).sum();
     let mut text = format!("Skipped {total} rows{}", if total > 0 { ':' } else { '.' });
-    for (cause, (count, first)) in &tally.skipped {
-        let _ = write!(text, "\n{count:>10}  {cause} (first: {first})");
+    for (cause, Skipped { rows, first }) in &tally.skipped {
+        let _ = write!(text, "\n{rows:>10}  {cause} (first: {first})");
     }
     text
-}
-
-fn with_progress<T>(bytes: u64, work: impl FnOnce(&ProgressBar) -> T) -> T {
-    let style = ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes}, {eta} left");
-    let bar = &ProgressBar::new(bytes).with_style(style.unwrap_or(ProgressStyle::default_bar()));
-    let (working, done) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        if !io::stderr().is_terminal() {
-            scope.spawn(move || {
-                let mut told = None;
-                while done.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    let percent = 100 * bar.position() / bytes.max(1);
-                    if told.replace(percent) != Some(percent) {
-                        eprintln!("{}% read", percent.min(100));
-                    }
-                }
-            });
-        }
-        let result = work(bar);
-        drop(working);
-        bar.finish_and_clear();
-        result
-    })
 }

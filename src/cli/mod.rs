@@ -3,21 +3,21 @@
 mod demo;
 mod doctor;
 mod explain;
-mod fine_tune;
+mod flags;
 mod import;
 mod model;
 mod output;
 mod pause;
 mod place;
+mod progress;
 mod record;
 mod replay;
 mod serve;
 mod simulate;
 mod simulate_scaling;
 mod train;
-mod train_scaling;
+mod tune;
 
-use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -89,7 +89,7 @@ pub fn run() -> ExitCode {
         Command::Resume(place) => pause::resume(place),
         Command::Simulate(args) => simulate::run(args),
         Command::SimulateScaling(args) => simulate_scaling::run(args),
-        Command::Tune(args) => simulate::tune(args),
+        Command::Tune(args) => tune::run(args),
         Command::Train(args) => train::run(args),
         Command::Record(args) => record::run(args),
         Command::Import(args) => import::run(args),
@@ -124,13 +124,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
-}
-
-/// Prints text whose columns are separated by tabs.
-fn print_columns(text: &str) -> Result<(), Failure> {
-    let mut columns = tabwriter::TabWriter::new(std::io::stdout().lock());
-    columns.write_all(text.as_bytes())?;
-    Ok(columns.flush()?)
 }
 
 #[cfg(test)]

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::json;
 
-use super::fine_tune::has_failed_the_gate;
-use super::{Failure, block_on, print_columns};
+use super::output::print_columns;
+use super::{Failure, block_on};
 use crate::model::{Engine, Kind};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Shelf};
+use crate::train::gate::has_failed_the_gate;
 
 /// Check models, keep them in a store, and choose the one that servers run
 #[derive(clap::Args)]
@@ -191,7 +192,10 @@ impl Action {
             Self::Rollback { store, kind, force } => {
                 let vet = async |digest: &Digest| {
                     if !force {
-                        store.vetted(kind, digest).await.context("not rolled back, since servers would refuse the version before (promote another, or give --force)")?;
+                        store.vetted(kind, digest).await.context(
+                            "not rolled back, since servers would refuse the version before \
+                             (promote another, or give --force)",
+                        )?;
                     }
                     Ok(())
                 };

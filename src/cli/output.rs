@@ -1,26 +1,61 @@
-//! Writing the files that a subcommand is asked for.
+//! Writing a subcommand's results, to stdout and to the files that it is asked for.
 
 use std::fs::{File, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::Failure;
+
+/// Prints text whose columns are separated by tabs.
+pub fn print_columns(text: &str) -> Result<(), Failure> {
+    let mut columns = tabwriter::TabWriter::new(io::stdout().lock());
+    columns.write_all(text.as_bytes())?;
+    Ok(columns.flush()?)
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    let text = serde_json::to_string_pretty(value)?;
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+/// Fails before the work, not after it.
+pub fn check_writable(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<(), Failure> {
+    let check = |path: &Path| {
+        ensure!(!path.is_dir(), "{} is a folder", path.display());
+        tempfile::tempfile_in(folder_of(path)).with_context(|| cannot_write(path))?;
+        Ok(())
+    };
+    let checked = paths.into_iter().try_for_each(|path| check(path.as_ref()));
+    checked.map_err(Failure::input)
+}
 
 /// The file appears whole or not at all, and a failure leaves an earlier one as it was.
 pub fn replace_file<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
-    let cannot = || format!("cannot write {}", path.display());
+    let cannot = || cannot_write(path);
     ensure!(!path.is_dir(), "{} is a folder", path.display());
     // A device or a pipe is there to be written to, and not to be replaced.
     if path.exists() && !path.is_file() {
         return write(&mut File::create(path).with_context(cannot)?);
     }
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder = target.parent().filter(|it| !it.as_os_str().is_empty());
     let mut draft = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder.unwrap_or(Path::new(".")))
+        .tempfile_in(folder_of(&target))
         .with_context(cannot)?;
     let result = write(draft.as_file_mut())?;
     draft.persist(&target).with_context(cannot)?;
     Ok(result)
+}
+
+fn folder_of(file: &Path) -> &Path {
+    let folder = file.parent().filter(|it| !it.as_os_str().is_empty());
+    folder.unwrap_or(Path::new("."))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

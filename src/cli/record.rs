@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::train::progress_bar;
+use super::flags::between;
+use super::progress;
 use super::{Failure, block_on, load_config, stop_signal};
 use crate::live::config::Config;
 use crate::live::recorder::past::Pull;
 use crate::live::recorder::{Observer, Recorder};
 use crate::live::{self, BaseUrl, telemetry};
+use crate::sim::scenario::DAY;
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Frame, Limits, Size, Source, Writer, civil};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// Record a cluster's nodes, pods, placements and use, live or from Prometheus, for `simulate` and `train`
 ///
@@ -50,21 +51,6 @@ pub struct Args {
     /// The config file of `serve`, for its sections `usage` and `prometheus`
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-}
-
-pub fn between(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
-    move |text| {
-        let duration = humantime::parse_duration(text)?;
-        let [from, to] = [least, most].map(|end| match end.as_secs() / DAY.as_secs() {
-            0 => humantime::format_duration(end).to_string(),
-            days => format!("{days}d"),
-        });
-        ensure!(
-            (least..=most).contains(&duration),
-            "it must be from {from} to {to}"
-        );
-        Ok(duration)
-    }
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
@@ -139,15 +125,14 @@ impl Args {
             step,
         };
         let mut writer = Writer::new(bucket, Source::Prometheus, step, self.limits(DAY));
-        let bar = progress_bar(since.as_secs() as usize);
+        let bar = progress::bar(since.as_secs() as usize);
         let pulled = pull
             .run(&mut writer, |covered| bar.inc(covered.as_secs()))
             .await?;
         drop(bar);
-        pulled
-            .warnings
-            .iter()
-            .for_each(|warning| eprintln!("warning: {warning}"));
+        for warning in &pulled.warnings {
+            eprintln!("warning: {warning}");
+        }
         let first = pulled.first.ok_or_else(|| {
             let (what, source) = match pulled.without_pods {
                 0 => ("use of any known node", "node-exporter"),

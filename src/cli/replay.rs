@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::record::between;
+use super::flags::between;
 use super::{Failure, block_on, load_config};
 use crate::sim::replay::{Recording, Terms};
 use crate::sim::scenario::DAY;
@@ -55,10 +55,9 @@ impl Source {
             recording::read(location, Selection { step, last }).await
         };
         let timeline = block_on(async { read.await.map_err(Failure::input) })?;
-        timeline
-            .warnings
-            .iter()
-            .for_each(|warning| eprintln!("warning: {warning}"));
+        for warning in &timeline.warnings {
+            eprintln!("warning: {warning}");
+        }
         Ok(Recording::new(timeline, terms))
     }
 }

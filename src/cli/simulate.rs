@@ -1,29 +1,24 @@
-//! `trimtab simulate` compares placement policies, and `trimtab tune` finds the baselines' best settings.
+//! `trimtab simulate`: compares placement policies.
 
 mod recorded;
+mod setting;
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::train::{check_writable, progress_bar};
-use super::{Failure, replay};
+use super::flags::positive_duration;
+use super::output::{check_writable, print_json};
+use super::{Failure, progress, replay};
 use crate::model::Engine;
-use crate::sim::STEP;
 use crate::sim::compare::compare;
-use crate::sim::generator::Generator;
-use crate::sim::lineup::{Lineup, PolicyName, Tuning};
-use crate::sim::network::Sources;
+use crate::sim::lineup::{Lineup, Tuning};
 use crate::sim::replay::study::Study;
 use crate::sim::report::Report;
-use crate::sim::scenario::{Base, Scenario};
-use crate::sim::tune;
-use crate::sim::world::World;
-use crate::store::network::{RoundTrips, Traffic};
-use crate::store::trace::Trace;
+pub use setting::Setting;
 
 #[derive(clap::Args)]
 #[command(mut_arg("recording", |flag| flag.conflicts_with_all(["scenario", "trace", "latency", "graph", "watched", "interval"])))]
@@ -55,145 +50,8 @@ pub struct Args {
     report: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub struct Setting {
-    /// bursty, dense, edge, pack, large, autoscaled, or a YAML file
-    #[arg(long, value_name = "NAME", default_value = "bursty")]
-    scenario: String,
-    /// Usage to replay: CSV, plain or gzipped, with timestamp,workload,cpu,memory [default: generated load]
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-    /// A square matrix of round trips in ms, for a scenario with traffic [default: generated]
-    #[arg(long, value_name = "FILE")]
-    latency: Option<PathBuf>,
-    /// Traffic between services as JSON, for a scenario with traffic [default: generated]
-    #[arg(long, value_name = "FILE")]
-    graph: Option<PathBuf>,
-    /// [default: all]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    policy: Vec<PolicyName>,
-    /// How many clusters to draw and average over [default: 8; 2 for large; 1 for a recording]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000))]
-    seeds: Option<u64>,
-    /// 0 compares placement alone [default: the scenario's]
-    #[arg(long, value_name = "N")]
-    moves_per_step: Option<usize>,
-    /// How much history the policies see before they act [default: all, a day]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
-    watched: Option<Duration>,
-    /// Between samples [default: 5m; less for a short recording]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
-    step: Option<Duration>,
-    /// Between rounds of moves [default: every step]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
-    interval: Option<Duration>,
-    /// Settings of the tuned baselines, from `trimtab tune` [default: the stored ones]
-    #[arg(long, value_name = "FILE")]
-    tuned: Option<PathBuf>,
-}
-
-fn positive_duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text)?;
-    ensure!(!duration.is_zero(), "it must be above zero");
-    Ok(duration)
-}
-
-/// What the flags name, read and checked.
-struct Inputs {
-    scenario: Scenario,
-    trace: Trace,
-    /// What to call the trace.
-    load: String,
-    sources: Sources,
-    policies: Vec<PolicyName>,
-    tuned: Tuning,
-}
-
-pub fn describe(what: &str, flag: &str, path: Option<&PathBuf>) -> String {
-    path.map_or_else(
-        || format!("generated {what} (no --{flag} given)"),
-        |path| path.display().to_string(),
-    )
-}
-
-impl Setting {
-    fn tuning(&self, base: Base) -> Result<Tuning> {
-        let Some(path) = &self.tuned else {
-            return Ok(Tuning::stored(base)?);
-        };
-        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
-        read().with_context(|| path.display().to_string())
-    }
-
-    fn read(&self) -> Result<Inputs> {
-        let named = Scenario::named(&self.scenario)?;
-        let scenario = Scenario {
-            seeds: self.seeds.unwrap_or(named.seeds),
-            moves_per_step: self.moves_per_step.unwrap_or(named.moves_per_step),
-            watched: self.watched.or(named.watched),
-            step: self.step.unwrap_or(named.step),
-            interval: self.interval.or(named.interval),
-            ..named
-        };
-        scenario.check()?;
-        ensure!(
-            scenario.traffic || (self.latency.is_none() && self.graph.is_none()),
-            "--latency and --graph need a scenario with traffic, such as edge"
-        );
-        let mut sources = Sources::generated();
-        if let Some(path) = &self.latency {
-            sources.round_trips = RoundTrips::read(path)?;
-        }
-        if let Some(path) = &self.graph {
-            sources.traffic = Traffic::read(path)?;
-        }
-        let tuned = self.tuning(scenario.base)?;
-        let trace = match &self.trace {
-            Some(path) => Trace::read(path, scenario.step)?,
-            None => {
-                let week = Generator::default();
-                let steps =
-                    scenario
-                        .steps()
-                        .max(if scenario.step == STEP { week.steps } else { 0 });
-                Generator {
-                    steps,
-                    step: scenario.step,
-                    ..week
-                }
-                .trace(0)
-            }
-        };
-        Ok(Inputs {
-            policies: if self.policy.is_empty() {
-                PolicyName::all_for(&scenario)
-            } else {
-                self.policy.clone()
-            },
-            load: describe("load", "trace", self.trace.as_ref()),
-            scenario,
-            trace,
-            sources,
-            tuned,
-        })
-    }
-}
-
-impl Inputs {
-    fn draw(&self, seed: u64) -> Result<World<'_>> {
-        let world = self
-            .scenario
-            .draw(&self.trace, seed)
-            .with_context(|| self.load.clone())?;
-        Ok(world.connected(&self.sources))
-    }
-}
-
 pub fn run(args: Args) -> Result<(), Failure> {
-    let page = args.report.as_deref();
-    page.map(check_writable)
-        .transpose()
-        .map_err(Failure::input)?;
+    check_writable(&args.report)?;
     match &args.source.recording {
         Some(location) => args.print(
             &recorded::replay(&args, location)?,
@@ -220,12 +78,10 @@ impl Args {
         if let Some(path) = &self.report {
             fs::write(path, html(report)?).with_context(|| path.display().to_string())?;
         }
-        let text = if self.json {
-            serde_json::to_string_pretty(report)? + "\n"
-        } else {
-            text(report)?
-        };
-        Ok(io::stdout().write_all(text.as_bytes())?)
+        if self.json {
+            return print_json(report);
+        }
+        Ok(io::stdout().write_all(text(report)?.as_bytes())?)
     }
 
     fn lineup(&self, tuned: Tuning) -> Lineup<'_> {
@@ -244,7 +100,7 @@ fn simulate(args: &Args) -> Result<Report> {
     let inputs = setting.read()?;
     let lineup = args.lineup(inputs.tuned);
     let seeds = inputs.scenario.seeds;
-    let bar = progress_bar(seeds as usize * inputs.policies.len());
+    let bar = progress::bar(seeds as usize * inputs.policies.len());
     let results = compare(
         |seed| inputs.draw(seed),
         seeds,
@@ -253,38 +109,12 @@ fn simulate(args: &Args) -> Result<Report> {
         args.log.as_deref(),
         || bar.inc(1),
     )?;
-    let network = inputs.scenario.traffic.then(|| {
-        let round_trips = describe("round trips", "latency", setting.latency.as_ref());
-        format!(
-            "{round_trips} and {}",
-            describe("traffic", "graph", setting.graph.as_ref())
-        )
-    });
     Ok(Report {
         scenario: setting.scenario.clone(),
         load: inputs.load,
-        network,
+        network: inputs.network,
         seeds,
         settings: inputs.scenario,
         results,
     })
-}
-
-pub fn tune(setting: Setting) -> Result<(), Failure> {
-    let inputs = setting.read().map_err(Failure::input)?;
-    let worlds: Result<Vec<_>> = (0..inputs.scenario.seeds)
-        .map(|seed| inputs.draw(seed))
-        .collect();
-    let found = |policy, score| eprintln!("{policy}: {score:.4}");
-    let tuned = tune::tune(
-        &worlds.map_err(Failure::input)?,
-        &inputs.policies,
-        inputs.tuned,
-        found,
-    )?;
-    Ok(writeln!(
-        io::stdout(),
-        "{}",
-        serde_json::to_string_pretty(&tuned)?
-    )?)
 }

@@ -1,16 +1,14 @@
 //! `trimtab simulate-scaling`: compares autoscalers.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use super::output::replace_file;
-use super::simulate::describe;
-use super::train::{check_writable, progress_bar};
-use super::train_scaling::Services;
-use super::{Failure, print_columns};
+use super::flags::{Services, describe};
+use super::output::{check_writable, print_columns, print_json, replace_file};
+use super::{Failure, progress};
 use crate::model::Engine;
 use crate::sim::scaling::STEP;
 use crate::sim::scaling::compare::{Lineup, PolicyName, compare};
@@ -61,23 +59,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    check_writable(&args.report)?;
     let report = simulate(&args).map_err(Failure::input)?;
     if let Some(path) = &args.report {
         replace_file(path, |file| Ok(file.write_all(report.html().as_bytes())?))?;
     }
     if args.json {
-        Ok(writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::to_string_pretty(&report)?
-        )?)
+        print_json(&report)
     } else {
         print_columns(&report.text())
     }
 }
 
 fn simulate(args: &Args) -> Result<Report> {
-    args.report.as_deref().map(check_writable).transpose()?;
     let requests = match &args.trace {
         Some(path) => Requests::read(path, STEP)?,
         None => generator::requests(args.load, 0),
@@ -109,7 +103,7 @@ fn simulate(args: &Args) -> Result<Report> {
         independent_model: args.independent_model.as_deref(),
         engine: args.engine,
     };
-    let bar = progress_bar(policies.len());
+    let bar = progress::bar(policies.len());
     Ok(Report {
         results: compare(&worlds, policies, &lineup, || bar.inc(1))?,
         load,

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::value::Valuer;
-use crate::model::{Engine, MigrationNetwork, QNetwork};
+use crate::model::{self, Engine, MigrationNetwork, QNetwork};
 use crate::sim::STEPS_PER_DAY;
 use crate::sim::controller::Controller;
 use crate::sim::lineup::checked;
@@ -19,6 +19,8 @@ use crate::sim::replay::Recording;
 use crate::sim::world::World;
 use crate::store::recording::civil;
 
+/// In a candidate's metadata: its `Verdict`, as JSON.
+const VERDICT_KEY: &str = "trimtab.gate";
 const FEWEST_STEPS: usize = 8;
 /// Of the steps that are not held back, the last so many choose among checkpoints.
 const CHOOSING_SHARE: f64 = 0.25;
@@ -55,6 +57,18 @@ pub struct Verdict {
     pub margin: f64,
     pub held_back_from: jiff::Timestamp,
     pub held_back_to: jiff::Timestamp,
+}
+
+impl Verdict {
+    pub fn state_in(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
+        model::add_property(onnx, VERDICT_KEY, serde_json::to_string(self)?);
+        Ok(())
+    }
+}
+
+pub fn has_failed_the_gate(onnx: &[u8]) -> bool {
+    let verdict = model::property(onnx, VERDICT_KEY).unwrap_or_default();
+    serde_json::from_str::<serde_json::Value>(&verdict).is_ok_and(|it| it["passed"] == false)
 }
 
 impl Periods {

@@ -1,8 +1,7 @@
 //! `trimtab simulate --recording`
 
 use super::Args;
-use crate::cli::Failure;
-use crate::cli::train::progress_bar;
+use crate::cli::{Failure, progress};
 use crate::decide::objective::Objective;
 use crate::sim::lineup::PolicyName;
 use crate::sim::replay::study::{Plan, Study, study};
@@ -39,6 +38,6 @@ pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
         log_to: args.log.as_deref(),
     };
     let recording = args.source.read(location, setting.step, terms)?;
-    let bar = progress_bar(plan.seeds as usize * plan.policies.len());
+    let bar = progress::bar(plan.seeds as usize * plan.policies.len());
     study(&recording, plan, || bar.inc(1)).map_err(Failure::input)
 }

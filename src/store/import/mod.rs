@@ -92,8 +92,13 @@ const NO_MEMORY: Skip = "memory use is missing, negative or not a number";
 #[derive(Default)]
 pub struct Tally {
     pub written: u64,
-    /// For each cause, how many rows, and where the first is.
-    pub skipped: BTreeMap<Skip, (u64, String)>,
+    pub skipped: BTreeMap<Skip, Skipped>,
+}
+
+pub struct Skipped {
+    pub rows: u64,
+    /// The file and row of the first.
+    pub first: String,
 }
 
 /// The files at these paths and in their folders.
@@ -181,8 +186,11 @@ pub fn import<F: Format>(
                     tally.written += 1;
                 }
                 Err(cause) => {
-                    let first = || (0, format!("{}, row {}", name(), rows.position().record()));
-                    tally.skipped.entry(cause).or_insert_with(first).0 += 1;
+                    let first = || Skipped {
+                        rows: 0,
+                        first: format!("{}, row {}", name(), rows.position().record()),
+                    };
+                    tally.skipped.entry(cause).or_insert_with(first).rows += 1;
                 }
             }
         }

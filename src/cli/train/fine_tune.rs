@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Failure, block_on, load_config, replay};
+use crate::cli::{Failure, block_on, load_config, replay};
 use crate::decide::objective::{Objective, Weights};
-use crate::model::{self, Engine, Kind, Layer};
+use crate::model::{Engine, Kind, Layer};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Entry, Shelf};
-use crate::train::gate::{Contender, Periods, Verdict};
+use crate::train::gate::{Contender, Periods, Verdict, has_failed_the_gate};
 use crate::train::within;
 
-/// In a candidate's metadata: its `Verdict`, as JSON.
-const VERDICT_KEY: &str = "trimtab.gate";
 const STALE_AFTER_DAYS: i64 = 7;
 
 #[derive(clap::Args)]
@@ -57,11 +55,6 @@ pub struct Start {
     pub digest: Digest,
     pub layers: Vec<Layer>,
     pub reward: Weights,
-}
-
-pub fn has_failed_the_gate(onnx: &[u8]) -> bool {
-    let verdict = model::property(onnx, VERDICT_KEY).unwrap_or_default();
-    serde_json::from_str::<serde_json::Value>(&verdict).is_ok_and(|it| it["passed"] == false)
 }
 
 /// A candidate that has failed must not take the place of a model that may be in service.
@@ -193,7 +186,7 @@ impl Flags {
             self.margin,
             self.min_held_back,
         )?;
-        model::add_property(onnx, VERDICT_KEY, serde_json::to_string(&verdict)?);
+        verdict.state_in(onnx)?;
         Ok(verdict)
     }
 

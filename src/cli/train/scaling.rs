@@ -1,14 +1,15 @@
 //! `trimtab train scaling`: trains the agents' actor and writes it as ONNX.
 
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::Failure;
-use super::train::{check_writable, watch_progress, write_curve, write_model};
+use super::results::{watch_progress, write_curve, write_model};
+use crate::cli::Failure;
+use crate::cli::flags::Services;
+use crate::cli::output::check_writable;
 use crate::model::ScalingNetwork;
-use crate::sim::scaling::{STEP, generator};
+use crate::sim::scaling::STEP;
 use crate::store::requests::Requests;
 use crate::train::scaling::curriculum::Curriculum;
 use crate::train::{scaling, within};
@@ -35,24 +36,8 @@ pub struct Args {
     settings: scaling::Hyperparameters,
 }
 
-#[derive(clap::Args)]
-pub struct Services {
-    /// In each generated application [default: from 2 to 10]
-    #[arg(long, value_name = "N", value_parser = within(1..=100_usize))]
-    services: Option<usize>,
-}
-
-impl Services {
-    pub fn range(&self) -> RangeInclusive<usize> {
-        self.services
-            .map_or(generator::SERVICES, |count| count..=count)
-    }
-}
-
 pub fn run(args: Args) -> Result<(), Failure> {
-    for path in args.curve.iter().chain([&args.out]) {
-        check_writable(path).map_err(Failure::input)?;
-    }
+    check_writable(args.curve.iter().chain([&args.out]))?;
     let settings = &args.settings;
     let mut curriculum = Curriculum::generated(settings.seed, args.services.range());
     let mut data = vec!["generated load and call graphs".to_owned()];

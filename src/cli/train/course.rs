@@ -1,0 +1,115 @@
+//! The steps that training a placement and a migration model have in common, from data to verdict.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use super::fine_tune::{self, Setup};
+use super::results::{watch_progress, write_curve, write_model};
+use crate::cli::Failure;
+use crate::cli::output::check_writable;
+use crate::model::Kind;
+use crate::sim::STEP;
+use crate::store::trace::Trace;
+use crate::train::curriculum::{Curriculum, Examination};
+use crate::train::{Progress, Trained};
+
+#[derive(clap::Args)]
+pub struct Course {
+    /// Usage to learn from, beside generated load; may be repeated
+    #[arg(long, value_name = "FILE")]
+    trace: Vec<PathBuf>,
+    /// Where to write the model [default: placement.onnx or migration.onnx; with --store, nowhere else]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Also write the learning curve here, as CSV
+    #[arg(long, value_name = "FILE")]
+    curve: Option<PathBuf>,
+    #[command(flatten)]
+    examination: Examination,
+    #[command(flatten)]
+    pub tuning: fine_tune::Flags,
+}
+
+/// What differs between the models.
+pub struct Job<'a, S> {
+    pub kind: Kind,
+    /// The policy that training starts from, unless it is given a model.
+    pub start: &'static str,
+    pub setup: &'a Setup,
+    pub settings: &'a S,
+    pub seed: u64,
+    pub steps: usize,
+}
+
+impl Course {
+    /// With the names of its data.
+    fn curriculum(&self, seed: u64) -> Result<(Curriculum, Vec<String>), Failure> {
+        let mut curriculum = Curriculum::generated(seed, self.examination);
+        let mut data = vec!["generated load".to_owned()];
+        for path in &self.trace {
+            let trace = Trace::read(path, STEP).map_err(Failure::input)?;
+            curriculum
+                .add(trace)
+                .with_context(|| path.display().to_string())
+                .map_err(Failure::input)?;
+            data.extend(path.file_name().map(|name| name.display().to_string()));
+        }
+        curriculum.recording = self.tuning.periods()?;
+        if let Some(location) = &self.tuning.source.recording {
+            data.push(format!("recording {location}"));
+        }
+        Ok((curriculum, data))
+    }
+
+    pub fn take(
+        &self,
+        job: Job<impl Serialize>,
+        train: impl FnOnce(&Curriculum, &mut dyn FnMut(Progress)) -> anyhow::Result<Trained>,
+        export: impl FnOnce(&Trained, &str) -> Vec<u8>,
+    ) -> Result<(), Failure> {
+        let Job {
+            kind, setup, steps, ..
+        } = job;
+        let start = setup
+            .start
+            .as_ref()
+            .map_or(job.start, |_| "the starting model");
+        let by_default = self
+            .tuning
+            .store
+            .is_none()
+            .then(|| format!("{}.onnx", kind.name()).into());
+        let out = self.out.clone().or(by_default);
+        check_writable(self.curve.iter().chain(&out))?;
+        let (curriculum, data) = self.curriculum(job.seed)?;
+
+        let trained = train(&curriculum, &mut watch_progress(steps, start))?;
+        let mut provenance = serde_json::json!({
+            "trainer": format!("trimtab {} train {}", env!("CARGO_PKG_VERSION"), kind.name()),
+            "data": data,
+            "hyperparameters": job.settings,
+            "examination": self.examination,
+            "checkpoint": trained.best,
+            "curve": trained.curve,
+        });
+        if let Some(start) = &setup.start {
+            provenance["from"] = start.digest.to_string().into();
+        }
+        let mut onnx = export(&trained, &provenance.to_string());
+        if let (Some(ranges), Some(_)) = (&trained.ranges, &setup.start) {
+            ranges.state_in(&mut onnx)?;
+        }
+        let judge = |periods| self.tuning.judge(kind, setup, periods, &mut onnx);
+        let verdict = curriculum.recording.as_ref().map(judge).transpose()?;
+
+        write_curve(self.curve.as_deref(), &trained)?;
+        if let Some(out) = out.filter(|out| fine_tune::may_write(&onnx, out)) {
+            write_model(&out, &onnx, &trained, start)?;
+        }
+        verdict.map_or(Ok(()), |verdict| {
+            self.tuning.conclude(kind, setup, &verdict, onnx)
+        })
+    }
+}
