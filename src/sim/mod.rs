@@ -10,6 +10,7 @@ pub mod generator;
 pub mod lineup;
 pub mod log;
 pub mod network;
+mod page;
 mod peers;
 pub mod policy;
 pub mod replay;
@@ -18,6 +19,7 @@ pub mod scaling;
 pub mod scenario;
 mod scheduler;
 pub mod simulation;
+mod table;
 #[cfg(test)]
 mod tests;
 pub mod tune;

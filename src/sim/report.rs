@@ -5,19 +5,11 @@ use std::fmt::{self, Write};
 use serde::Serialize;
 
 use super::compare::Outcome;
-use super::figures::{Figures, HOT_ABOVE};
-use super::lineup::PolicyName;
+use super::figures::Figures;
+use super::page::{PEERS_NOTE, escape, family, heat_maps, page_with_table};
 use super::scenario::Scenario;
+use super::table::{self, Column, aligned};
 use crate::decide::objective::Objective;
-
-pub(super) const PEERS_NOTE: &str = "descheduler, trimaran, koordinator and network-aware are re-implementations of those projects' rules.";
-const STYLE: &str = include_str!("report.css");
-/// One for each tenth of a node up to `HOT_ABOVE`, and one for hot.
-const SHADES: [&str; 10] = [
-    "#f7fbff", "#e3eef9", "#cfe1f2", "#b5d4e9", "#93c3df", "#6daed5", "#4b97c9", "#2f7ebc",
-    "#1864aa", "#e4572e",
-];
-const MOST_ROWS: usize = 80;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -29,12 +21,6 @@ pub struct Report {
     pub seeds: u64,
     pub settings: Scenario,
     pub results: Vec<Outcome>,
-}
-
-struct Column {
-    title: &'static str,
-    figure: fn(&Figures) -> f64,
-    decimals: usize,
 }
 
 impl Report {
@@ -60,68 +46,37 @@ impl Report {
         )
     }
 
-    /// The header, then a row a policy.
-    fn cells(&self) -> Vec<Vec<String>> {
-        let scenario = &self.settings;
-        let column = |shown: bool, title, decimals, figure| {
-            shown.then_some(Column {
-                title,
-                figure,
-                decimals,
-            })
-        };
+    fn columns(&self) -> Vec<Column<Figures>> {
+        let (scenario, column) = (&self.settings, Column::<Figures>::new);
         let packs = scenario.objective == Objective::Pack;
-        let columns = [
-            column(true, "objective", if packs { 1 } else { 3 }, |all| {
-                all.objective
-            }),
-            column(true, "imbalance", 3, |all| all.imbalance),
-            column(true, "hot %", 2, |all| 100.0 * all.hot_share),
-            column(true, "delay", 2, |all| all.delay),
-            column(true, "CPU %", 1, |all| 100.0 * all.utilization),
-            column(true, "moves/pod/day", 3, |all| all.moves_per_pod_day),
-            column(true, "memory full %", 2, |all| {
-                100.0 * all.memory_pressure_share
-            }),
-            column(scenario.traffic, "round trip ms", 1, |all| {
-                all.round_trip_ms
-            }),
-            column(!packs, "nodes", 1, |all| all.nodes_in_use),
-            column(scenario.autoscaler, "reversals", 1, |all| all.reversals),
-            column(
-                self.results
-                    .iter()
-                    .any(|result| result.figures.unfit_pods > 0.0),
-                "unfit pods",
-                1,
-                |all| all.unfit_pods,
-            ),
+        let mut columns = vec![
+            column("objective", if packs { 1 } else { 3 }, |all| all.objective),
+            column("imbalance", 3, |all| all.imbalance),
+            column("hot %", 2, |all| 100.0 * all.hot_share),
+            column("delay", 2, |all| all.delay),
+            column("CPU %", 1, |all| 100.0 * all.utilization),
+            column("moves/pod/day", 3, |all| all.moves_per_pod_day),
+            column("memory full %", 2, |all| 100.0 * all.memory_pressure_share),
         ];
-        let columns = || columns.iter().flatten();
-        let row = |result: &Outcome| {
-            let cell = |&Column {
-                            figure, decimals, ..
-                        }: &Column| {
-                with_margin(
-                    figure(&result.figures),
-                    result.margin.as_ref().map(figure),
-                    decimals,
-                )
-            };
-            [result.policy.to_string()]
-                .into_iter()
-                .chain(columns().map(cell))
-                .collect()
-        };
-        let header = ["policy"]
-            .into_iter()
-            .chain(columns().map(|column| column.title))
-            .map(String::from)
-            .collect();
-        [header]
-            .into_iter()
-            .chain(self.results.iter().map(row))
-            .collect()
+        if scenario.traffic {
+            columns.push(column("round trip ms", 1, |all| all.round_trip_ms));
+        }
+        if !packs {
+            columns.push(column("nodes", 1, |all| all.nodes_in_use));
+        }
+        if scenario.autoscaler {
+            columns.push(column("reversals", 1, |all| all.reversals));
+        }
+        if self.results.iter().any(|it| it.figures.unfit_pods > 0.0) {
+            columns.push(column("unfit pods", 1, |all| all.unfit_pods));
+        }
+        columns
+    }
+
+    fn cells(&self) -> Vec<Vec<String>> {
+        let results = self.results.iter();
+        let results = results.map(|it| (it.policy, &it.figures, it.margin.as_ref()));
+        table::cells(&self.columns(), results)
     }
 
     pub fn text(&self) -> Result<String, fmt::Error> {
@@ -187,122 +142,4 @@ impl Report {
         }
         out.write_str("</svg>")
     }
-}
-
-pub(super) fn with_margin(mean: f64, margin: Option<f64>, decimals: usize) -> String {
-    let margin = margin.map(|margin| format!(" ±{margin:.decimals$}"));
-    format!("{mean:.decimals$}{}", margin.unwrap_or_default())
-}
-
-/// The first column to the left, and the others to the right.
-pub(super) fn aligned(rows: &[Vec<String>]) -> Result<String, fmt::Error> {
-    let mut out = String::new();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    for row in rows {
-        write!(out, "{:<1$}", row[0], width(0))?;
-        for (column, cell) in row.iter().enumerate().skip(1) {
-            write!(out, "  {cell:>0$}", width(column))?;
-        }
-        out.push('\n');
-    }
-    Ok(out)
-}
-
-/// The start of a page, which `heat_maps` ends. `introduction` is HTML.
-pub(super) fn page_with_table(
-    subject: &str,
-    introduction: &str,
-    rows: &[Vec<String>],
-) -> Result<String, fmt::Error> {
-    let title = escape(&format!("trimtab: {subject}"));
-    let mut out = format!(
-        "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
-             <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1><p>{introduction}<p>{PEERS_NOTE}\n<div class=wide><table>"
-    );
-    for (index, row) in rows.iter().enumerate() {
-        let tag = if index == 0 { "th" } else { "td" };
-        write!(out, "\n<tr class={}>", family(&row[0]))?;
-        row.iter()
-            .try_for_each(|cell| match cell.split_once(" ±") {
-                Some((mean, margin)) => write!(out, "<{tag}>{mean} <small>±{margin}</small>"),
-                None => write!(out, "<{tag}>{cell}"),
-            })?;
-    }
-    Ok(out + "</table></div>\n")
-}
-
-pub(super) fn heat_maps<'a>(
-    out: &mut String,
-    runs: impl Iterator<Item = (PolicyName, &'a [Vec<f32>])>,
-) -> fmt::Result {
-    out.push_str("\n<h2>Node load</h2><p>The first seed: a row a node, and time from left to right. CPU use: ");
-    for (tenth, shade) in SHADES.iter().enumerate() {
-        write!(
-            out,
-            "<span class=key style='border-color:{shade}'>{}%</span>",
-            10 * tenth
-        )?;
-    }
-    out.push_str(" and above.<div class=maps>");
-    for (policy, snapshots) in runs {
-        write!(out, "\n<figure><figcaption>{policy}</figcaption>")?;
-        heat_map(out, snapshots)?;
-        out.push_str("</figure>");
-    }
-    out.push_str("</div></html>\n");
-    Ok(())
-}
-
-fn family(policy: &str) -> &'static str {
-    if policy.starts_with("trimtab") {
-        "own"
-    } else {
-        "other"
-    }
-}
-
-/// One path a shade keeps the page small.
-fn heat_map(out: &mut String, snapshots: &[Vec<f32>]) -> fmt::Result {
-    let nodes = snapshots.first().map_or(0, Vec::len);
-    let stride = nodes.div_ceil(MOST_ROWS).max(1);
-    let mut paths = SHADES.map(|_| String::new());
-    for (row, node) in (0..nodes).step_by(stride).enumerate() {
-        let shade = |loads: &Vec<f32>| {
-            if loads[node] > HOT_ABOVE {
-                9
-            } else {
-                ((10.0 * loads[node]) as usize).min(8)
-            }
-        };
-        let mut column = 0;
-        for stretch in snapshots.chunk_by(|a, b| shade(a) == shade(b)) {
-            write!(
-                paths[shade(&stretch[0])],
-                "M{column} {row}.5h{}",
-                stretch.len()
-            )?;
-            column += stretch.len();
-        }
-    }
-    write!(
-        out,
-        "<svg viewBox='0 0 {} {}' preserveAspectRatio=none shape-rendering=crispEdges>",
-        snapshots.len(),
-        nodes.div_ceil(stride)
-    )?;
-    for (shade, path) in SHADES.iter().zip(paths) {
-        write!(out, "<path stroke='{shade}' d='{path}'/>")?;
-    }
-    out.write_str("</svg>")
-}
-
-pub(super) fn escape(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
 }

@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::study::{Outcome, Study};
 use crate::sim::lineup::PolicyName;
-use crate::sim::report::{PEERS_NOTE, aligned, escape, heat_maps, page_with_table};
+use crate::sim::page::{PEERS_NOTE, escape, heat_maps, page_with_table};
+use crate::sim::table::aligned;
 
 /// A recording this short holds too little of a cluster's life to judge by.
 const SHORT_HOURS: f64 = 12.0;
@@ -50,7 +51,10 @@ impl Study {
         let parts: Vec<_> = counts
             .map(|(count, what, whose)| format!("{what} of {count} {whose}"))
             .collect();
-        (!parts.is_empty()).then(|| format!(
+        if parts.is_empty() {
+            return None;
+        }
+        Some(format!(
             "The recording lacks {}. Unknown constraints count as none, which can overstate the gains and the \
              nodes that could go. A pod of unknown requests or use keeps its node from going.",
             parts.join(", ")
@@ -58,12 +62,20 @@ impl Study {
     }
 
     fn findings(&self) -> Vec<String> {
-        let (fit, spare) = (&self.fidelity, &self.removable_nodes);
+        let mut findings = Vec::from_iter(self.gain());
+        findings.extend([self.removable(), self.movable(), self.faithfulness()]);
+        findings.extend(self.unknowns());
+        findings.extend(self.doubts().map(String::from));
+        findings
+    }
+
+    /// Of trimtab, or else of the first policy that was named.
+    fn gain(&self) -> Option<String> {
         let own = self
             .results
             .iter()
             .find(|it| it.policy == PolicyName::Trimtab);
-        let gain = own.or(self.results.get(1)).map(|result| {
+        own.or(self.results.get(1)).map(|result| {
             format!(
                 "{} would have avoided {} of {} hot node-hours (CPU above 90%), with {:.0} moves.",
                 result.policy,
@@ -71,7 +83,11 @@ impl Study {
                 self.hours(self.results[0].hot_node_hours),
                 result.moves
             )
-        });
+        })
+    }
+
+    fn removable(&self) -> String {
+        let spare = &self.removable_nodes;
         let mut names: Vec<_> = spare
             .nodes
             .iter()
@@ -83,7 +99,7 @@ impl Study {
             0 => "constraints",
             _ => "the constraints that are known",
         };
-        let removable = match spare.count {
+        match spare.count {
             0 => format!(
                 "0 of {} nodes could go: at {}, no node's load is known to fit elsewhere by requests, {constraints} and use.",
                 spare.of, spare.at
@@ -94,7 +110,10 @@ impl Study {
                 spare.at,
                 names.join(", ")
             ),
-        };
+        }
+    }
+
+    fn movable(&self) -> String {
         let unmovable = self.mobility.unmovable.iter();
         let reasons: Vec<_> = unmovable
             .map(|(why, count)| format!("{count} {why}"))
@@ -106,7 +125,12 @@ impl Study {
                 reasons.join(", ")
             );
         }
-        let fidelity = format!(
+        mobility + "."
+    }
+
+    fn faithfulness(&self) -> String {
+        let fit = &self.fidelity;
+        format!(
             "The replay of the real placements matches the recorded node load to {:.1} points of CPU on average, \
              and to {:.1} in 95% of the readings. It has {} hot node-hours where {} were recorded. \
              Pods explain {:.0}% of the nodes' use.",
@@ -115,7 +139,11 @@ impl Study {
             self.hours(fit.replayed_hot_node_hours),
             self.hours(fit.recorded_hot_node_hours),
             100.0 * fit.explained_by_pods
-        );
+        )
+    }
+
+    fn doubts(&self) -> impl Iterator<Item = &'static str> {
+        let fit = &self.fidelity;
         let doubts = [
             (
                 fit.mean_error > POOR_FIT,
@@ -130,14 +158,9 @@ impl Study {
                 "The recording is short. A day or more gives figures to go by.",
             ),
         ];
-        let doubts = doubts
+        doubts
             .into_iter()
-            .filter(|it| it.0)
-            .map(|it| it.1.to_owned());
-        let findings = gain
-            .into_iter()
-            .chain([removable, mobility + ".", fidelity]);
-        findings.chain(self.unknowns()).chain(doubts).collect()
+            .filter_map(|(applies, doubt)| applies.then_some(doubt))
     }
 
     fn cells(&self) -> Vec<Vec<String>> {

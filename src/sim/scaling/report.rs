@@ -5,19 +5,18 @@ use serde::Serialize;
 
 use super::compare::{Outcome, PolicyName};
 use super::run::{Figures, Moment};
-use crate::sim::report::with_margin;
+use crate::sim::page::STYLE;
+use crate::sim::table::{self, Column};
 
-const STYLE: &str = include_str!("../report.css");
 const NOTE: &str = "hpa is a re-implementation of the HorizontalPodAutoscaler's rule. The tuned rows are interpolated at trimtab's success rate.";
 /// The chart of cost against success shows from 90% to 99.99%.
 const NINES: (f64, f64) = (1.0, 4.0);
-type Column = (&'static str, usize, fn(&Figures) -> f64);
-const COLUMNS: [Column; 5] = [
-    ("replica-hours", 0, |all| all.replica_hours),
-    ("success %", 2, |all| 100.0 * all.success_rate),
-    ("delay ms", 1, |all| all.mean_delay_ms),
-    ("CPU %", 1, |all| 100.0 * all.utilization),
-    ("actions/service/day", 0, |all| all.actions_per_service_day),
+const COLUMNS: [Column<Figures>; 5] = [
+    Column::new("replica-hours", 0, |all| all.replica_hours),
+    Column::new("success %", 2, |all| 100.0 * all.success_rate),
+    Column::new("delay ms", 1, |all| all.mean_delay_ms),
+    Column::new("CPU %", 1, |all| 100.0 * all.utilization),
+    Column::new("actions/service/day", 0, |all| all.actions_per_service_day),
 ];
 
 #[derive(Serialize)]
@@ -67,28 +66,10 @@ impl Report {
         ))
     }
 
-    /// The header, then a row a policy.
     fn cells(&self) -> Vec<Vec<String>> {
-        let row = |result: &Outcome| {
-            let cell = |(_, decimals, figure): Column| {
-                with_margin(
-                    figure(&result.figures),
-                    result.margin.as_ref().map(figure),
-                    decimals,
-                )
-            };
-            [result.policy.to_string()]
-                .into_iter()
-                .chain(COLUMNS.map(cell))
-                .collect()
-        };
-        let header = ["policy"]
-            .into_iter()
-            .chain(COLUMNS.map(|(title, ..)| title));
-        [header.map(String::from).collect()]
-            .into_iter()
-            .chain(self.results.iter().map(row))
-            .collect()
+        let results = self.results.iter();
+        let results = results.map(|it| (it.policy, &it.figures, it.margin.as_ref()));
+        table::cells(&COLUMNS, results)
     }
 
     /// With tabs between the columns.
@@ -129,7 +110,9 @@ impl Report {
                 .wide { table {
                     tr { @for title in &cells[0] { th { (title) } } }
                     @for (row, result) in cells[1..].iter().zip(&self.results) {
-                        tr .own[result.policy == PolicyName::Trimtab] { @for cell in row { td { (cell) } } }
+                        tr .own[result.policy == PolicyName::Trimtab] {
+                            @for cell in row { td { (cell) } }
+                        }
                     }
                 } }
                 h2 { "Cost against success" }
@@ -164,6 +147,8 @@ impl Report {
             .into_iter()
             .flat_map(|tuned| &tuned.frontier);
         let in_view = settings.filter(|point| (low..=high).contains(&point.figures.replica_hours));
+        let label_height =
+            |index: usize| top + (bottom - top) * (index as f64 + 0.5) / results.len() as f64;
         html! {
             svg .plot viewBox="0 0 900 430" role="img" aria-label="Replica-hours against success" {
                 @for (step, success) in ["90%", "99%", "99.9%", "99.99%"].iter().enumerate() {
@@ -180,7 +165,7 @@ impl Report {
                 }
                 @for (index, result) in results.iter().enumerate() {
                     @let (x, y) = place(&result.figures);
-                    @let label = (top + (bottom - top) * (index as f64 + 0.5) / results.len() as f64).round();
+                    @let label = label_height(index).round();
                     g .own[result.policy == PolicyName::Trimtab] {
                         path .lead d=(format!("M{x} {y}H{right}L725 {label}")) {}
                         circle cx=(x) cy=(y) r="5" {}
