@@ -1,6 +1,6 @@
 //! trimtab as a simulated policy: the server's `Cluster` and `decide`, fed from virtual time.
 
-mod recorded;
+mod cast;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,19 +10,19 @@ use slotmap::SecondaryMap;
 
 use super::STEP;
 use super::policy::{Measurement, Policy};
-use super::world::{World, resources};
+use super::world::World;
 use crate::cluster::{
-    Cluster, Flow, NodeId, NodeSpec, ObjectName, Peer, PodId, PodSpec, Profile, Progress, Reading,
-    RoundTrip, Sample, Template, Timestamp, Uid, Usage, WorkloadKey,
+    Cluster, NodeId, NodeSpec, PodId, PodSpec, Profile, Reading, Sample, Template, Timestamp, Uid,
+    Usage,
 };
 use crate::decide::place::{self, Offer};
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::rebalance::record::{Record, Verdict};
-use crate::decide::rebalance::settings::{Allow, Limits, Settings};
+use crate::decide::rebalance::record::Verdict;
 use crate::decide::rebalance::steer;
 use crate::decide::shortlist;
 use crate::decide::value::{self, NodeState, Surroundings, Valuer};
+use cast::Cast;
 
 /// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
 const POINTS_PER_SCORE: f32 = 40.0;
@@ -49,81 +49,28 @@ struct TrackedPod {
 }
 
 impl Controller {
-    /// Every pod is a settled Deployment of one replica, which may move by Surge.
     pub fn new(world: &World, valuer: Valuer) -> Self {
-        let mut cluster = Cluster::default();
-        let node = |(index, (&allocatable, &speed))| {
-            cluster.apply_node(NodeSpec {
-                speed,
-                ..NodeSpec::new(format!("node-{index}"), resources(allocatable))
-            })
+        let cast = match &world.recorded {
+            Some(window) => Cast::recorded(window),
+            None => Cast::drawn(world),
         };
-        let nodes: Vec<_> = world
-            .nodes
-            .iter()
-            .zip(&world.speeds)
-            .enumerate()
-            .map(node)
-            .collect();
-        let name = |pod: usize| ObjectName::new("default", &format!("pod-{pod}"));
-        let pods = world.pods.iter().enumerate().map(|(index, pod)| {
-            let workload = WorkloadKey {
-                kind: "Deployment".into(),
-                name: name(index),
-            };
-            let progress = Progress {
-                settled: true,
-                pinned: false,
-                may_overlap: true,
-            };
-            cluster.catalog.progress.insert(workload.clone(), progress);
-            let mut template = Template::new(workload, pod.request);
-            template.mobility.tier = pod.tier;
-            TrackedPod {
-                template: Arc::new(template),
-                running: None,
-            }
-        });
-        let pods = pods.collect();
-
-        let flows = world.network.links.iter().map(|link| Flow {
-            from: name(link.pods[0]),
-            to: Peer {
-                name: name(link.pods[1]),
-                traffic: link.traffic,
-            },
-        });
-        cluster.set_flows(flows.collect());
-        let round_trips = nodes
-            .iter()
-            .zip(&world.network.round_trips)
-            .flat_map(|(&from, row)| {
-                nodes
-                    .iter()
-                    .zip(row)
-                    .map(move |(&to, &millis)| RoundTrip { from, to, millis })
-            });
-        cluster.set_round_trips(&round_trips.collect::<Vec<_>>());
-
-        let shipped = place::Settings::default();
+        let not_started = |template| TrackedPod {
+            template,
+            running: None,
+        };
         Self {
-            cluster,
-            placement: place::Settings {
-                objective: world.scenario.objective,
-                shortlist: world.scenario.shortlist.unwrap_or(shipped.shortlist),
-                ..shipped
-            },
+            cluster: cast.cluster,
+            placement: cast.placement,
             valuer,
             planner: Planner::default(),
-            gate: open_gate(world.scenario.moves_per_step),
+            gate: cast.gate,
             step: world.scenario.step,
-            nodes,
-            pods,
+            nodes: cast.nodes,
+            pods: cast.pods.into_iter().map(not_started).collect(),
             indices: SecondaryMap::new(),
             steering: FxHashMap::default(),
             fallbacks: 0,
         }
-        .recast(world.recorded.as_ref())
     }
 
     pub fn with_payback(mut self, payback: Duration) -> Self {
@@ -221,33 +168,6 @@ impl Controller {
             now: self.gate.now,
         };
         decide(offer, &mut self.valuer)
-    }
-}
-
-/// The shipped rules, but one sample sustains a move, and the only cap is on the moves of a round.
-fn open_gate(moves: usize) -> Gate {
-    let settings = Settings {
-        sustain: Duration::ZERO,
-        limits: Limits {
-            in_flight: moves,
-            in_flight_per_node: moves,
-            in_flight_per_namespace: moves,
-            per_hour: usize::MAX,
-            ..Limits::default()
-        },
-        allow: Allow {
-            surge: true,
-            ..Allow::default()
-        },
-        ..Settings::default()
-    };
-    Gate {
-        settings,
-        record: Record::default(),
-        in_flight: Vec::new(),
-        steerable: [Default::default()].into(),
-        closed: None,
-        now: Timestamp::default(),
     }
 }
 

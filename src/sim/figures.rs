@@ -126,6 +126,12 @@ impl Figures {
     }
 }
 
+/// Each node's CPU use, as a share of it.
+pub(super) fn loads(capacity: &[Usage], used: &[Usage]) -> Vec<f32> {
+    let nodes = capacity.iter().zip(used);
+    nodes.map(|(node, used)| used.cpu / node.cpu).collect()
+}
+
 /// Half the width of the mean's 95% confidence interval, for two values or more.
 pub(super) fn margin(values: &[f64]) -> f64 {
     let (freedom, centre) = (values.len() - 1, mean(values));

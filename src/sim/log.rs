@@ -7,10 +7,12 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::lineup::PolicyName;
+use super::replay::Window;
 use super::simulation::Run;
 use super::world::World;
 use crate::decide::objective::tier_factor;
 use crate::store::inert;
+use crate::store::recording::civil;
 
 /// Returns the seed's folder.
 pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
@@ -72,7 +74,27 @@ pub fn write_placements(folder: &Path, policy: PolicyName, run: &Run) -> Result<
     )
 }
 
-pub(super) fn write(
+/// A recording names its pods and nodes, so its placements stand alone.
+pub fn write_replayed(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot write {}", folder.display()))?;
+    let timeline = &window.recording.timeline;
+    let rows = run.placements.iter().map(|placement| {
+        (
+            civil(timeline.steps[placement.step].at),
+            inert(&window.lives[placement.pod].name.to_string()).into_owned(),
+            inert(&timeline.nodes[placement.node].name),
+            placement.cause,
+        )
+    });
+    write(
+        folder,
+        &format!("placements-{policy}"),
+        "time,pod,node,cause",
+        rows,
+    )
+}
+
+fn write(
     folder: &Path,
     name: &str,
     header: &str,

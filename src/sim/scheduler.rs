@@ -63,6 +63,20 @@ pub fn plugin_points(requested: Resources, allocatable: Resources) -> f64 {
     least_allocated + balanced_allocation
 }
 
+/// The node with the most points from the plugins and the policy together. Ties are drawn.
+pub fn winner(
+    nodes: &[usize],
+    plugins: impl Iterator<Item = f64>,
+    policy: &[f32],
+    tie_breaks: &mut Pcg64Mcg,
+) -> Option<usize> {
+    let total = |(plugins, &policy): (f64, &f32)| plugins + f64::from(policy);
+    let totals: Vec<_> = plugins.zip(policy).map(total).collect();
+    let best = totals.iter().copied().fold(f64::MIN, f64::max);
+    let tied: Vec<_> = (0..totals.len()).filter(|&at| totals[at] == best).collect();
+    tied.choose(tie_breaks).map(|&at| nodes[at])
+}
+
 /// At how many feasible nodes the search stops.
 pub fn sample_size(nodes: usize) -> usize {
     let percent = 50_usize.saturating_sub(nodes / 125).max(5);
@@ -129,21 +143,11 @@ impl Scheduler {
         if let [only] = nodes[..] {
             return Some(only);
         }
-        let total = |(&node, score): (&usize, f32)| {
-            let points = self.nodes[node].plugin_points(request);
-            (node, points + f64::from(score))
-        };
-        let mut totals: Vec<_> = nodes
+        let plugins = nodes
             .iter()
-            .zip(policy.points(pod, &nodes))
-            .map(total)
-            .collect();
-        let best = totals
-            .iter()
-            .map(|&(_, total)| total)
-            .fold(f64::MIN, f64::max);
-        totals.retain(|&(_, total)| total == best);
-        totals.choose(&mut self.tie_breaks).map(|&(node, _)| node)
+            .map(|&node| self.nodes[node].plugin_points(request));
+        let points = policy.points(pod, &nodes);
+        winner(&nodes, plugins, &points, &mut self.tie_breaks)
     }
 
     fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {

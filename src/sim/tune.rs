@@ -20,8 +20,22 @@ const FEWEST_FINALISTS: usize = 2;
 /// In nodes, for each unit of hot share past the limit: enough that no saving makes up for it.
 const HOT_PENALTY: f64 = 10_000.0;
 
-/// A setting, its values in the coarse grid, and all its values in order.
-type Axis = (&'static str, &'static [f64], &'static [f64]);
+#[derive(Clone, Copy)]
+struct Axis {
+    setting: &'static str,
+    /// Those of `values` that the coarse grid has.
+    coarse: &'static [f64],
+    /// In order.
+    values: &'static [f64],
+}
+
+const fn axis(setting: &'static str, coarse: &'static [f64], values: &'static [f64]) -> Axis {
+    Axis {
+        setting,
+        coarse,
+        values,
+    }
+}
 
 const LINES: &[f64] = &[
     0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.95,
@@ -29,37 +43,37 @@ const LINES: &[f64] = &[
 ];
 const WEIGHTS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 30.0, 100.0];
 const THRESHOLDS: [Axis; 4] = [
-    ("hotCpu", &[0.7, 0.8, 0.92], LINES),
-    ("coldCpu", &[0.3, 0.5, 0.65, 0.85], LINES),
-    ("hotMemory", &[0.8, 1.0], LINES),
-    ("coldMemory", &[0.55, 0.8], LINES),
+    axis("hotCpu", &[0.7, 0.8, 0.92], LINES),
+    axis("coldCpu", &[0.3, 0.5, 0.65, 0.85], LINES),
+    axis("hotMemory", &[0.8, 1.0], LINES),
+    axis("coldMemory", &[0.55, 0.8], LINES),
 ];
 const LOAD_AWARE: [Axis; 4] = [
-    ("weight", &[1.0, 30.0], WEIGHTS),
-    ("cpuWeight", &[0.8], &[0.5, 0.67, 0.8, 0.9, 1.0]),
-    ("filterCpu", &[0.65, 0.95], LINES),
-    ("filterMemory", &[0.95], LINES),
+    axis("weight", &[1.0, 30.0], WEIGHTS),
+    axis("cpuWeight", &[0.8], &[0.5, 0.67, 0.8, 0.9, 1.0]),
+    axis("filterCpu", &[0.65, 0.95], LINES),
+    axis("filterMemory", &[0.95], LINES),
 ];
-const NETWORK: [Axis; 1] = [("networkWeight", &[5.0], WEIGHTS)];
+const NETWORK: [Axis; 1] = [axis("networkWeight", &[5.0], WEIGHTS)];
 const TRIMARAN: [Axis; 4] = [
-    ("weight", &[1.0, 5.0, 100.0], WEIGHTS),
-    (
+    axis("weight", &[1.0, 5.0, 100.0], WEIGHTS),
+    axis(
         "windowMinutes",
         &[15.0, 360.0, 1440.0],
         &[5.0, 15.0, 60.0, 360.0, 1440.0],
     ),
-    ("margin", &[0.0, 1.0, 2.0], &[0.0, 0.5, 1.0, 2.0, 3.0]),
-    ("packingTarget", &[0.4], LINES),
+    axis("margin", &[0.0, 1.0, 2.0], &[0.0, 0.5, 1.0, 2.0, 3.0]),
+    axis("packingTarget", &[0.4], LINES),
 ];
 const GREEDY: [Axis; 2] = [
-    (
+    axis(
         "paybackMinutes",
         &[20.0, 45.0, 120.0],
         &[
             10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 270.0, 480.0,
         ],
     ),
-    (
+    axis(
         "varianceWeight",
         &[0.25, 1.0],
         &[0.0, 0.1, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0],
@@ -114,31 +128,22 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    fn coarse_grid(&self) -> Vec<Point> {
+        let mut grid = vec![Point::new()];
+        for Axis { coarse, values, .. } in &self.axes {
+            let indices = (0..values.len()).filter(|&index| coarse.contains(&values[index]));
+            let with = |index| grid.iter().map(move |point| [point, &[index][..]].concat());
+            grid = indices.flat_map(with).collect();
+        }
+        grid
+    }
+
     fn best(&mut self) -> Result<(Point, f64)> {
-        let grid = self
-            .axes
-            .iter()
-            .fold(vec![Point::new()], |points, (_, coarse, all)| {
-                let indices = (0..all.len()).filter(|&index| coarse.contains(&all[index]));
-                indices
-                    .flat_map(|index| {
-                        points
-                            .iter()
-                            .map(move |point| [point, &[index][..]].concat())
-                    })
-                    .collect()
-            });
-        let finalists = (grid.len() / FINALIST_EVERY).max(FEWEST_FINALISTS);
-        let screened = self
-            .ranked(grid, SCREENING_WORLDS)?
-            .into_iter()
-            .take(finalists);
-        let mut best = self
-            .ranked(
-                screened.map(|(point, _)| point).collect(),
-                self.worlds.len(),
-            )?
-            .swap_remove(0);
+        let grid = self.coarse_grid();
+        let count = (grid.len() / FINALIST_EVERY).max(FEWEST_FINALISTS);
+        let screened = self.ranked(grid, SCREENING_WORLDS)?.into_iter();
+        let finalists = screened.take(count).map(|(point, _)| point).collect();
+        let mut best = self.ranked(finalists, self.worlds.len())?.swap_remove(0);
         loop {
             let before = best.1;
             for axis in 0..self.axes.len() {
@@ -146,7 +151,7 @@ impl Search<'_> {
                 let steps = [
                     here,
                     here.saturating_sub(1),
-                    (here + 1).min(self.axes[axis].2.len() - 1),
+                    (here + 1).min(self.axes[axis].values.len() - 1),
                 ];
                 let near = steps.map(|index| {
                     let mut point = best.0.clone();
@@ -195,10 +200,10 @@ impl Search<'_> {
 
     fn settings(&self, point: &Point) -> Value {
         let mut settings = json!(Tuning::default());
-        for (&(name, _, values), &index) in self.axes.iter().zip(point) {
+        for (axis, &index) in self.axes.iter().zip(point) {
             // A whole number must read as one, for the settings that are counts.
-            let value = values[index];
-            settings[self.key][name] = if value.fract() == 0.0 {
+            let value = axis.values[index];
+            settings[self.key][axis.setting] = if value.fract() == 0.0 {
                 json!(value as u64)
             } else {
                 json!(value)

@@ -1,37 +1,17 @@
-//! The world that one seed draws from a scenario: nodes, pods, traffic and restarts.
+//! What a run is played on: nodes, pods, traffic and restarts, drawn or recorded.
 //!
 //! A world is fixed before any policy runs, so every policy meets the same one.
 
+mod draw;
+
 use std::ops::Range;
 
-use rand::seq::IndexedRandom;
-use rand::{RngExt, SeedableRng};
-use rand_pcg::Pcg64;
-
-use super::generator::lognormal;
 use super::network::{Network, Sources};
 use super::replay::Window;
-use super::scenario::{DAY, Scenario};
+use super::scenario::Scenario;
 use crate::cluster::{Resources, Tier, Usage};
 use crate::store::recording::Life;
-use crate::store::trace::Trace;
-
-/// Bounds time and memory when a trace's workloads are tiny beside the nodes.
-const MAX_PODS_PER_NODE: usize = 1000;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DrawError {
-    #[error(
-        "no workload has the {days} days of use that the scenario replays; the longest has {longest:.2}"
-    )]
-    ShortTrace { days: f32, longest: f32 },
-    #[error(
-        "the workloads use too little CPU to load the cluster with {MAX_PODS_PER_NODE} pods a node"
-    )]
-    IdleTrace,
-    #[error("one workload alone uses more CPU than the whole cluster has; is cpu in cores?")]
-    OversizedWorkload,
-}
+pub use draw::DrawError;
 
 #[derive(Clone)]
 pub struct World<'a> {
@@ -90,11 +70,6 @@ impl<'a> Pod<'a> {
         }
         .min(self.limit)
     }
-
-    fn mean(&self, part: fn(Usage) -> f32) -> f32 {
-        let steps = self.replayed.len();
-        (0..steps).map(|step| part(self.usage(step))).sum::<f32>() / steps as f32
-    }
 }
 
 impl World<'_> {
@@ -125,221 +100,9 @@ impl World<'_> {
     }
 }
 
-impl Scenario {
-    pub fn draw<'a>(&self, trace: &'a Trace, seed: u64) -> Result<World<'a>, DrawError> {
-        let rng = &mut Pcg64::seed_from_u64(seed);
-        let cores: Vec<f32> = (0..self.nodes)
-            .filter_map(|_| self.node_cores.choose(rng).copied())
-            .collect();
-        let spread = self.speed_spread;
-        let mut speed = || {
-            if spread > 0.0 {
-                1.0 + rng.random_range(-spread..spread)
-            } else {
-                1.0
-            }
-        };
-        let speeds: Vec<f32> = cores.iter().map(|_| speed()).collect();
-        let total_cores: f32 = cores.iter().sum();
-        let fewest_cores = cores.iter().copied().fold(f32::INFINITY, f32::min);
-        let capacity = cores
-            .iter()
-            .zip(&speeds)
-            .map(|(cores, speed)| cores * speed)
-            .sum();
-
-        let mut pods = self.draw_pods(trace, capacity, rng)?;
-        let bytes_per_core = size_memory(&mut pods, total_cores, fewest_cores, self.memory_use);
-        let mut requests = |part: fn(Usage) -> f32, per_core: f32| {
-            let wishes: Vec<_> = pods
-                .iter()
-                .map(|pod| pod.mean(part) * lognormal(rng, self.request_error))
-                .collect();
-            scale_to_fill(
-                &wishes,
-                self.requested * total_cores * per_core,
-                fewest_cores * per_core / 2.0,
-            )
-        };
-        let cpu = requests(|usage| usage.cpu, 1.0);
-        let memory = requests(|usage| usage.memory, bytes_per_core);
-        for (pod, (cpu, memory)) in pods.iter_mut().zip(cpu.into_iter().zip(memory)) {
-            pod.request = resources(Usage { cpu, memory });
-        }
-
-        let chance = self.step.div_duration_f64(self.restart_every).min(1.0);
-        let mut restarts = vec![Vec::new(); self.history_steps()];
-        restarts.resize_with(self.steps(), || {
-            (0..pods.len())
-                .filter(|_| rng.random_bool(chance))
-                .collect()
-        });
-        if self.tiers {
-            for pod in &mut pods {
-                pod.tier = [Tier::Normal, Tier::High, Tier::Critical][rng.random_range(0..3)];
-            }
-        }
-        let node = |&cpu: &f32| Usage {
-            cpu,
-            memory: cpu * bytes_per_core,
-        };
-        Ok(World {
-            scenario: self.clone(),
-            seed,
-            nodes: cores.iter().map(node).collect(),
-            speeds,
-            pods,
-            network: Network::default(),
-            restarts,
-            recorded: None,
-        })
-    }
-
-    fn draw_pods<'a>(
-        &self,
-        trace: &'a Trace,
-        capacity: f32,
-        rng: &mut Pcg64,
-    ) -> Result<Vec<Pod<'a>>, DrawError> {
-        let (steps, day) = (self.steps(), self.steps_in(DAY));
-        let all = trace.series.iter();
-        let long_enough: Vec<_> = all
-            .clone()
-            .filter(|series| series.usage.len() >= steps)
-            .collect();
-        let mut pods = Vec::new();
-        let mut used = 0.0;
-        while used < self.cpu_use * capacity {
-            let series = long_enough
-                .choose(rng)
-                .ok_or_else(|| DrawError::ShortTrace {
-                    days: steps as f32 / day as f32,
-                    longest: all
-                        .clone()
-                        .map(|series| series.usage.len())
-                        .max()
-                        .unwrap_or(0) as f32
-                        / day as f32,
-                })?;
-            if pods.len() == MAX_PODS_PER_NODE * self.nodes {
-                return Err(DrawError::IdleTrace);
-            }
-            let offset = rng.random_range(0..=(series.usage.len() - steps) / day) * day;
-            let pod = Pod {
-                workload: &series.workload,
-                offset,
-                factor: rng.random_range(0.5..1.5),
-                limit: Usage {
-                    cpu: self.max_pod_cores.unwrap_or(f32::INFINITY),
-                    memory: f32::INFINITY,
-                },
-                request: Resources::default(),
-                tier: Tier::Normal,
-                first: 0,
-                replayed: &series.usage[offset..offset + steps],
-            };
-            let mean = pod.mean(|usage| usage.cpu);
-            if mean > capacity {
-                return Err(DrawError::OversizedWorkload);
-            }
-            used += mean;
-            pods.push(pod);
-        }
-        Ok(pods)
-    }
-}
-
 pub fn resources(usage: Usage) -> Resources {
     Resources {
         millicores: (usage.cpu * 1000.0).round() as u64,
         bytes: usage.memory.round() as u64,
-    }
-}
-
-/// Caps the pods' memory at half the smallest node's, and returns the bytes a core at which
-/// the capped use is `share`. Each depends on the other, so this iterates.
-fn size_memory(pods: &mut [Pod], total_cores: f32, fewest_cores: f32, share: f32) -> f32 {
-    let mut bytes_per_core = f32::INFINITY;
-    for _ in 0..20 {
-        let used: f32 = pods.iter().map(|pod| pod.mean(|usage| usage.memory)).sum();
-        // A trace without memory figures still needs nodes that have some.
-        let needed = (used / share / total_cores).max(1.0);
-        if needed > 0.999 * bytes_per_core {
-            break;
-        }
-        bytes_per_core = needed;
-        for pod in pods.iter_mut() {
-            pod.limit.memory = fewest_cores * bytes_per_core / 2.0;
-        }
-    }
-    bytes_per_core
-}
-
-/// Scales `wishes` by the one factor at which they sum to `total` once each is capped.
-fn scale_to_fill(wishes: &[f32], total: f32, cap: f32) -> Vec<f32> {
-    let scaled = |factor: f32| wishes.iter().map(move |wish| (wish * factor).min(cap));
-    let (mut low, mut high) = (1e-6_f32, 1e6_f32);
-    for _ in 0..32 {
-        let middle = (low * high).sqrt();
-        if scaled(middle).sum::<f32>() < total {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    scaled(low).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sim::generator::Generator;
-
-    #[test]
-    fn bursty_has_the_stated_load_requests_and_restarts() {
-        let mut trace = Generator::default().trace(0);
-        // One workload large enough to meet the caps.
-        for usage in &mut trace.series[0].usage {
-            *usage = Usage {
-                cpu: 9.0,
-                memory: 1e11,
-            };
-        }
-        let world = Scenario::bursty().draw(&trace, 3).unwrap();
-        let cpu: fn(Usage) -> f32 = |usage| usage.cpu;
-        for (part, mean_use) in [(cpu, 0.55), (|usage| usage.memory, 0.6)] {
-            let nodes = world.nodes.iter().copied().map(part);
-            let capacity: f32 = nodes.clone().sum();
-            let used: f32 = world.pods.iter().map(|pod| pod.mean(part)).sum();
-            let requests = world.pods.iter().map(|pod| part(pod.request.into()));
-            assert!(
-                (used / capacity - mean_use).abs() < 0.01,
-                "{}",
-                used / capacity
-            );
-            assert!((requests.clone().sum::<f32>() / capacity - 0.75).abs() < 0.001);
-            let largest = requests.fold(0.0, f32::max) / nodes.fold(f32::MAX, f32::min);
-            assert!((largest - 0.5).abs() < 1e-6);
-        }
-        let restarts: usize = world.restarts.iter().map(Vec::len).sum();
-        assert!((restarts as f32 / world.pods.len() as f32 - 1.0).abs() < 0.1);
-        assert_eq!((world.nodes.len(), world.restarts.len()), (40, 864));
-    }
-
-    #[test]
-    fn a_trace_that_cannot_fill_the_scenario_is_refused() {
-        let refusal = |steps, cpu| {
-            let generator = Generator {
-                workloads: 1,
-                steps,
-                ..Generator::default()
-            };
-            let mut trace = generator.trace(0);
-            trace.series[0].usage.fill(Usage { cpu, memory: 1.0 });
-            Scenario::bursty().draw(&trace, 0).err().unwrap()
-        };
-        assert!(matches!(refusal(863, 1.0), DrawError::ShortTrace { .. }));
-        assert!(matches!(refusal(864, 0.0), DrawError::IdleTrace));
-        assert!(matches!(refusal(864, 9000.0), DrawError::OversizedWorkload));
     }
 }

@@ -206,12 +206,10 @@ impl<'a> Window<'a> {
 
     /// Other pods are placed by the scheduler alone.
     fn is_in_scope(&self, pod: usize) -> bool {
-        let (
-            life,
-            Recording {
-                terms, timeline, ..
-            },
-        ) = (self.lives[pod], self.recording);
+        let Recording {
+            terms, timeline, ..
+        } = self.recording;
+        let life = self.lives[pod];
         terms.schedulers.contains(&life.template.mobility.scheduler)
             && terms.pods.matches(&life.template.labels)
             && timeline

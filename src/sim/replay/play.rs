@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use rand::SeedableRng;
-use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64Mcg;
 
 use super::Window;
 use super::referee::Referee;
 use crate::cluster::{NodeSpec, Timestamp, Usage};
 use crate::decide::objective::Objective;
-use crate::sim::figures::Figures;
+use crate::sim::figures::{Figures, loads};
 use crate::sim::policy::{Measurement, Policy, Stock};
 use crate::sim::scheduler;
 use crate::sim::simulation::{Cause, Placement, Play, Run};
@@ -154,14 +153,9 @@ impl<'a> Replay<'a> {
         };
         let kept = policy.filter(pod, &feasible);
         let nodes = if kept.is_empty() { feasible } else { kept };
-        let points = self.referee.plugin_points(pod, &nodes).into_iter();
-        let totals: Vec<_> = points
-            .zip(policy.points(pod, &nodes))
-            .map(|(plugins, policy)| plugins + f64::from(policy))
-            .collect();
-        let best = totals.iter().copied().fold(f64::MIN, f64::max);
-        let tied: Vec<_> = (0..nodes.len()).filter(|&at| totals[at] == best).collect();
-        tied.choose(&mut self.tie_breaks).map(|&at| nodes[at])
+        let plugins = self.referee.plugin_points(pod, &nodes).into_iter();
+        let points = policy.points(pod, &nodes);
+        scheduler::winner(&nodes, plugins, &points, &mut self.tie_breaks)
     }
 
     fn rebalance(&mut self, policy: &mut dyn Policy) {
@@ -205,12 +199,7 @@ impl<'a> Replay<'a> {
         self.scored
             .push(Figures::of_step(&capacities, &counted, in_use));
         self.pod_steps += self.living.len();
-        let loads = used.iter().zip(&self.capacities);
-        self.loads.push(
-            loads
-                .map(|(used, capacity)| used.cpu / capacity.cpu)
-                .collect(),
-        );
+        self.loads.push(loads(&self.capacities, used));
     }
 }
 

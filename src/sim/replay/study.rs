@@ -8,14 +8,13 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::spare::{Spare, spare_nodes};
-use super::{Recording, Replay, Window};
+use super::{Recording, Replay};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::sim::figures::{Figures, HOT_ABOVE};
 use crate::sim::lineup::{Lineup, PolicyName};
 use crate::sim::log;
 use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
 use crate::sim::world::World;
-use crate::store::inert;
 use crate::store::recording::{Life, Unknown, civil};
 
 #[derive(Serialize)]
@@ -91,46 +90,17 @@ pub struct Plan<'a> {
 pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Result<Study> {
     let (timeline, whole) = (&recording.timeline, 0..recording.steps());
     let hours_a_step = timeline.step.as_secs_f64() / 3600.0;
-    let hot_hours = |loads: &[Vec<f32>]| {
-        hours_a_step
-            * loads
-                .iter()
-                .flatten()
-                .filter(|&&load| load > HOT_ABOVE)
-                .count() as f64
-    };
     let play = |policy, seed| {
         let world = recording.world(0, whole.clone(), seed);
         let run = plan.lineup.run(policy, &world, None)?;
         if let (Some(folder), Some(window), 0) = (plan.log_to, &world.recorded, seed) {
-            write_log(folder, policy, window, &run)?;
+            log::write_replayed(folder, policy, window, &run)?;
         }
         anyhow::Ok(run)
     };
     let real = play(PolicyName::Recorded, 0)?;
-    let baseline = hot_hours(&real.snapshots);
-    let outcome = |policy, runs: &[Run]| {
-        let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
-        let hot_node_hours = mean(&|run| hot_hours(&run.snapshots));
-        let loads = &runs[0].snapshots;
-        Outcome {
-            policy,
-            hot_node_hours,
-            hot_node_hours_avoided: baseline - hot_node_hours,
-            moves: mean(&|run| {
-                run.placements
-                    .iter()
-                    .filter(|it| it.cause == Cause::Move)
-                    .count() as f64
-            }),
-            figures: Figures::mean(&runs.iter().map(|run| run.figures).collect::<Vec<_>>()),
-            snapshots: loads
-                .iter()
-                .step_by(loads.len().div_ceil(SNAPSHOTS))
-                .cloned()
-                .collect(),
-        }
-    };
+    let baseline = hot_hours(&real, hours_a_step);
+    let outcome = |policy, runs: &[Run]| Outcome::of(policy, runs, baseline, hours_a_step);
     let under = |&policy: &PolicyName| {
         let runs = (0..plan.seeds).map(|seed| play(policy, seed).inspect(|_| done()));
         Ok(outcome(policy, &runs.collect::<Result<Vec<_>>>()?))
@@ -168,6 +138,33 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
         results,
         warnings: timeline.warnings.clone(),
     })
+}
+
+impl Outcome {
+    /// `baseline` is the hot node-hours of the recorded placements.
+    fn of(policy: PolicyName, runs: &[Run], baseline: f64, hours_a_step: f64) -> Self {
+        let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
+        let moves = |run: &Run| {
+            let placements = run.placements.iter();
+            placements.filter(|it| it.cause == Cause::Move).count() as f64
+        };
+        let hot_node_hours = mean(&|run| hot_hours(run, hours_a_step));
+        let loads = &runs[0].snapshots;
+        let stride = loads.len().div_ceil(SNAPSHOTS);
+        Self {
+            policy,
+            hot_node_hours,
+            hot_node_hours_avoided: baseline - hot_node_hours,
+            moves: mean(&moves),
+            figures: Figures::mean(&runs.iter().map(|run| run.figures).collect::<Vec<_>>()),
+            snapshots: loads.iter().step_by(stride).cloned().collect(),
+        }
+    }
+}
+
+fn hot_hours(run: &Run, hours_a_step: f64) -> f64 {
+    let loads = run.snapshots.iter().flatten();
+    hours_a_step * loads.filter(|&&load| load > HOT_ABOVE).count() as f64
 }
 
 fn fidelity(recording: &Recording, replayed: &[Vec<f32>], hours: f64) -> Fidelity {
@@ -215,24 +212,4 @@ fn mobility(world: &World) -> Mobility {
         movable: refusals.iter().filter(|refusal| refusal.is_none()).count(),
         unmovable,
     }
-}
-
-fn write_log(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
-    std::fs::create_dir_all(folder)
-        .with_context(|| format!("cannot write {}", folder.display()))?;
-    let timeline = &window.recording.timeline;
-    let rows = run.placements.iter().map(|placement| {
-        (
-            civil(timeline.steps[placement.step].at),
-            inert(&window.lives[placement.pod].name.to_string()).into_owned(),
-            inert(&timeline.nodes[placement.node].name),
-            placement.cause,
-        )
-    });
-    log::write(
-        folder,
-        &format!("placements-{policy}"),
-        "time,pod,node,cause",
-        rows,
-    )
 }

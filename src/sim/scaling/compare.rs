@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::frontier::{self, Point};
 use super::hpa::{self, Hpa};
-use super::run::{Figures, Moment, Run, Scaler, Team, run};
+use super::run::{Figures, Moment, Run, Team, run};
 use super::world::World;
 use crate::decide::scale::forecast::Forecast;
 use crate::decide::scale::observation::{Features, Leaning};
@@ -68,7 +68,7 @@ pub struct Lineup<'a> {
 }
 
 /// An actor that leans neither way.
-pub struct Untrained;
+struct Untrained;
 
 impl Actor for Untrained {
     fn leanings(&mut self, rows: &[Features]) -> Result<Vec<Leaning>, ModelError> {
@@ -83,82 +83,91 @@ pub fn compare(
     lineup: &Lineup,
     done: impl Fn(),
 ) -> Result<Vec<Outcome>> {
-    let play = |scaler: &(dyn Fn(&World) -> Result<Box<dyn Scaler>> + Sync)| -> Result<Vec<Run>> {
-        worlds
-            .par_iter()
-            .map(|world| run(world, &mut *scaler(world)?))
-            .collect()
+    let field = Field { worlds, lineup };
+    // The tuned baselines are set to trimtab's success rate, so it is played first, and once.
+    let needs_own = |policy: &PolicyName| {
+        use PolicyName::{ForecastTuned, HpaTuned, Trimtab};
+        matches!(policy, Trimtab | HpaTuned | ForecastTuned)
     };
-    let by_hpa = |settings| play(&|_| Ok(Box::new(Hpa::new(settings))));
-    let by_agents = |cooperates, policy: &(dyn Fn() -> Result<Policy> + Sync)| {
-        play(&|world| Ok(Box::new((Team::new(world, cooperates), policy()?))))
-    };
-    let by_forecast = |forecast| by_agents(true, &|| Ok(Policy::Forecast(forecast)));
-    let learned = |network: ScalingNetwork| Policy::Learned(Box::new(network));
-
-    let own_is_needed = [
-        PolicyName::Trimtab,
-        PolicyName::HpaTuned,
-        PolicyName::ForecastTuned,
-    ]
-    .iter()
-    .any(|policy| policies.contains(policy));
-    let own = own_is_needed
-        .then(|| {
-            by_agents(true, &|| {
-                Ok(learned(ScalingNetwork::load(lineup.model, lineup.engine)?))
-            })
-        })
-        .transpose()?
-        .map(|runs| Outcome::of(PolicyName::Trimtab, runs));
-    let own = || own.as_ref().context("trimtab has not been run");
-
-    let outcome = |&policy: &PolicyName| {
-        let outcome = match policy {
-            PolicyName::Trimtab => own()?.clone(),
-            PolicyName::Hpa => Outcome::of(policy, by_hpa(hpa::Settings::default())?),
-            PolicyName::Forecast => Outcome::of(policy, by_forecast(Forecast::default())?),
-            PolicyName::Untrained => Outcome::of(
-                policy,
-                by_agents(true, &|| Ok(Policy::Learned(Box::new(Untrained))))?,
-            ),
-            PolicyName::Independent => {
-                let load = || {
-                    Ok(learned(ScalingNetwork::load_independent(
-                        lineup.independent_model,
-                        lineup.engine,
-                    )?))
-                };
-                Outcome::of(policy, by_agents(false, &load)?)
-            }
-            PolicyName::HpaTuned | PolicyName::ForecastTuned => {
-                let (success, means) = (own()?.figures.success_rate, |runs| {
-                    Outcome::of(policy, runs).figures
-                });
-                let frontier = match policy {
-                    PolicyName::HpaTuned => {
-                        frontier::of_hpa(success, |settings| by_hpa(settings).map(means))?
-                    }
-                    _ => frontier::of_forecast(|settings| by_forecast(settings).map(means))?,
-                };
-                let figures =
-                    frontier::interpolate(&frontier, success).context("the frontier is empty")?;
-                Outcome {
-                    policy,
-                    figures,
-                    margin: None,
-                    frontier,
-                    moments: Vec::new(),
-                }
-            }
-        };
-        done();
-        Ok(outcome)
-    };
+    let own = policies.iter().any(needs_own).then(|| field.trimtab());
+    let own = own.transpose()?;
+    let outcome = |&policy: &PolicyName| field.outcome(policy, own.as_ref()).inspect(|_| done());
     policies.iter().map(outcome).collect()
 }
 
+/// Plays one policy at a time on every world.
+struct Field<'a> {
+    worlds: &'a [World<'a>],
+    lineup: &'a Lineup<'a>,
+}
+
+impl Field<'_> {
+    fn outcome(&self, policy: PolicyName, own: Option<&Outcome>) -> Result<Outcome> {
+        let own = || own.context("trimtab has not been run");
+        let means = |runs| Outcome::of(policy, runs).figures;
+        let runs = match policy {
+            PolicyName::Trimtab => return own().cloned(),
+            PolicyName::HpaTuned => {
+                let success = own()?.figures.success_rate;
+                let frontier = frontier::of_hpa(success, |it| self.hpa(it).map(means))?;
+                return Outcome::interpolated(policy, frontier, success);
+            }
+            PolicyName::ForecastTuned => {
+                let frontier = frontier::of_forecast(|it| self.forecast(it).map(means))?;
+                return Outcome::interpolated(policy, frontier, own()?.figures.success_rate);
+            }
+            PolicyName::Hpa => self.hpa(hpa::Settings::default())?,
+            PolicyName::Forecast => self.forecast(Forecast::default())?,
+            PolicyName::Untrained => self.agents(true, || Ok(learned(Untrained)))?,
+            PolicyName::Independent => {
+                let (model, engine) = (self.lineup.independent_model, self.lineup.engine);
+                let load = || Ok(learned(ScalingNetwork::load_independent(model, engine)?));
+                self.agents(false, load)?
+            }
+        };
+        Ok(Outcome::of(policy, runs))
+    }
+
+    fn trimtab(&self) -> Result<Outcome> {
+        let (model, engine) = (self.lineup.model, self.lineup.engine);
+        let runs = self.agents(true, || Ok(learned(ScalingNetwork::load(model, engine)?)))?;
+        Ok(Outcome::of(PolicyName::Trimtab, runs))
+    }
+
+    fn hpa(&self, settings: hpa::Settings) -> Result<Vec<Run>> {
+        let play = |world| run(world, &mut Hpa::new(settings));
+        self.worlds.par_iter().map(play).collect()
+    }
+
+    fn forecast(&self, settings: Forecast) -> Result<Vec<Run>> {
+        self.agents(true, || Ok(Policy::Forecast(settings)))
+    }
+
+    fn agents(
+        &self,
+        cooperate: bool,
+        policy: impl Fn() -> Result<Policy> + Sync,
+    ) -> Result<Vec<Run>> {
+        let play = |world| run(world, &mut (Team::new(world, cooperate), policy()?));
+        self.worlds.par_iter().map(play).collect()
+    }
+}
+
+fn learned(actor: impl Actor + 'static) -> Policy {
+    Policy::Learned(Box::new(actor))
+}
+
 impl Outcome {
+    fn interpolated(policy: PolicyName, frontier: Vec<Point>, success: f64) -> Result<Self> {
+        Ok(Self {
+            policy,
+            figures: frontier::interpolate(&frontier, success).context("the frontier is empty")?,
+            margin: None,
+            frontier,
+            moments: Vec::new(),
+        })
+    }
+
     fn of(policy: PolicyName, runs: Vec<Run>) -> Self {
         let figures: Vec<_> = runs.iter().map(|run| run.figures).collect();
         Self {
