@@ -4,6 +4,8 @@
 //! Q(pod, node) is that value with the pod minus that without. Every node gives a transition at
 //! every step. Values are kept as costs, and count the moves that a node is going to need.
 
+mod episode;
+
 use candle_core::{Result, Tensor};
 use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 use rand::seq::IndexedRandom;
@@ -12,7 +14,6 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
-use super::episode::Episode;
 use super::{
     Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
 };
@@ -22,8 +23,9 @@ use crate::decide::rebalance::settings::Settings;
 use crate::decide::value::Valuer;
 use crate::model::{Dense, Layer, QNetwork, Ranges};
 use crate::sim::STEP;
+use episode::Episode;
 
-pub(super) const CONTEXT_COUNT: usize = 7;
+const CONTEXT_COUNT: usize = 7;
 const BATCH: usize = 256;
 const REPLAY_CAPACITY: usize = 1_000_000;
 const STEPS_PER_TARGET_COPY: usize = 100;
@@ -127,11 +129,9 @@ pub fn train(
         }
         report(Progress::Step);
         if curriculum.is_checkpoint(step, settings.steps) {
-            report(Progress::Scored(selection.consider(
-                step,
-                &learner.online.residual,
-                &held_back_costs(&learner)?,
-            )?));
+            let costs = held_back_costs(&learner)?;
+            let score = selection.consider(step, &learner.online.residual, &costs)?;
+            report(Progress::Scored(score));
         }
     }
     let seen = replay.transitions.iter().map(|it| &it.from.features);
@@ -237,26 +237,13 @@ impl Learner {
 
     /// One gradient step on the temporal-difference error. Returns the loss.
     pub fn learn(&mut self, batch: &[Transition]) -> Result<f32> {
-        let later = self
-            .target
-            .of(batch.iter().map(|transition| &transition.to))?;
-        let costs = column(
-            batch
-                .iter()
-                .map(|transition| transition.cost / self.steps_per_value),
-        )?;
+        let later = self.target.of(batch.iter().map(|it| &it.to))?;
+        let costs = column(batch.iter().map(|it| it.cost / self.steps_per_value))?;
         let target = (costs + (later * self.bootstrap)?)?;
-        let error = (self
-            .online
-            .of(batch.iter().map(|transition| &transition.from))?
-            - target)?;
+        let error = (self.online.of(batch.iter().map(|it| &it.from))? - target)?;
         // Overloaded nodes have the largest errors, yet get no pods. Weighting by the state
         // quiets them; a Huber loss would also hide the rare overloads of the nodes that matter.
-        let weight = column(
-            batch
-                .iter()
-                .map(|transition| 1.0 / transition.from.scatter()),
-        )?;
+        let weight = column(batch.iter().map(|it| 1.0 / it.from.scatter()))?;
         let loss = (error * weight)?.sqr()?.mean_all()?;
         self.optimizer.backward_step(&loss)?;
         loss.to_scalar()

@@ -1,8 +1,7 @@
-//! Training in the simulator: one file an algorithm, and the worlds that they learn from.
+//! Training in the simulator: one module an algorithm, and the worlds that they learn from.
 
 pub mod curriculum;
 pub mod dqn;
-mod episode;
 pub mod gate;
 pub mod ppo;
 pub mod scaling;

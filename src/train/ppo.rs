@@ -4,8 +4,7 @@
 //! Migrating earns what the move really saves on its two nodes, less its cost; staying earns nothing,
 //! and keeps the choice open. Masked actions never reach the policy: see `decide::rebalance::proposal`.
 
-use std::collections::BTreeMap;
-use std::sync::mpsc;
+mod episode;
 
 use candle_core::{Result, Tensor};
 use candle_nn::{AdamW, Optimizer, ParamsAdamW};
@@ -18,23 +17,17 @@ use super::curriculum::{Curriculum, Lesson};
 use super::{
     Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
 };
-use crate::decide::objective::{Weights, tier_factor};
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::rebalance::proposal::{FEATURE_COUNT, MigrationPolicy, Proposal};
-use crate::decide::value::{ModelError, Valuer};
+use crate::decide::rebalance::proposal::FEATURE_COUNT;
+use crate::decide::value::Valuer;
 use crate::model::{Dense, Layer, LoadError, MigrationNetwork, QNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;
-use crate::sim::world::World;
 
 const WIDTHS: [usize; 3] = [FEATURE_COUNT, 32, 1];
 const BATCH: usize = 256;
 const EPOCHS: usize = 4;
 const ENTROPY_BONUS: f64 = 0.01;
-/// A move's saving in load is followed for this many steps.
-const SAVING_STEPS: usize = 24;
-/// Its saving in round trips lasts until a peer restarts or moves.
-const NEARNESS_STEPS: f32 = 144.0;
 
 type Features = [f32; FEATURE_COUNT];
 
@@ -88,21 +81,15 @@ pub fn train(
         let mut paths = Vec::new();
         for _ in 0..settings.episodes_per_step {
             let world = curriculum.training_world(Lesson::Migration, rng);
-            paths.extend(play(
-                &world,
-                Valuer::learned(load()?),
-                frozen(&learner.actor)?,
-                settings.discount,
-            ));
+            let (valuer, actor) = (Valuer::learned(load()?), frozen(&learner.actor)?);
+            paths.extend(episode::play(&world, valuer, actor, settings.discount));
         }
         selection.losses.extend(learner.improve(&paths, rng)?);
         report(Progress::Step);
         if curriculum.is_checkpoint(step, settings.steps) {
-            report(Progress::Scored(selection.consider(
-                step,
-                &learner.actor,
-                &held_back_costs(&learner.actor)?,
-            )?));
+            let costs = held_back_costs(&learner.actor)?;
+            let score = selection.consider(step, &learner.actor, &costs)?;
+            report(Progress::Scored(score));
         }
     }
     Ok(selection.trained)
@@ -199,15 +186,11 @@ impl Learner {
                 });
             }
         }
-        let spread = (targets
-            .iter()
-            .map(|target| target.advantage.powi(2))
-            .sum::<f32>()
-            / targets.len() as f32)
-            .sqrt();
-        targets
-            .iter_mut()
-            .for_each(|target| target.advantage /= spread.max(1e-6));
+        let squares: f32 = targets.iter().map(|it| it.advantage.powi(2)).sum();
+        let spread = (squares / targets.len() as f32).sqrt();
+        for target in &mut targets {
+            target.advantage /= spread.max(1e-6);
+        }
         Ok(targets)
     }
 
@@ -240,111 +223,4 @@ impl Learner {
 
 pub(super) fn sample(log_odds: f32, rng: &mut Pcg64) -> bool {
     rng.random::<f32>() * (1.0 + (-log_odds).exp()) < 1.0
-}
-
-/// The policy as it trains: it draws its actions, and tells of each.
-struct Explorer {
-    network: MigrationNetwork,
-    rng: Pcg64,
-    told: mpsc::Sender<(Proposal, f32, bool)>,
-}
-
-impl MigrationPolicy for Explorer {
-    fn decide(&mut self, proposals: &[Proposal]) -> std::result::Result<Vec<bool>, ModelError> {
-        let odds = self.network.log_odds(proposals)?;
-        let draw = |(proposal, log_odds): (&Proposal, f32)| {
-            let migrates = sample(log_odds, &mut self.rng);
-            self.told
-                .send((proposal.clone(), log_odds, migrates))
-                .map_err(|error| ModelError(error.to_string()))?;
-            Ok(migrates)
-        };
-        proposals.iter().zip(odds).map(draw).collect()
-    }
-}
-
-/// The end of an episode is a time limit, not a terminal state: paths still open there are dropped.
-fn play(world: &World, valuer: Valuer, actor: Dense, discount: f32) -> Vec<Vec<Choice>> {
-    let (told, heard) = mpsc::channel();
-    let reward = valuer.weights();
-    let explorer = Explorer {
-        network: MigrationNetwork::from_dense(actor),
-        rng: Pcg64::seed_from_u64(!world.seed),
-        told,
-    };
-    let mut controller =
-        Controller::new(world, valuer).with_planner(Planner::with_policy(explorer));
-    let mut simulation = simulation::begin(world, &mut controller);
-    let (mut finished, mut open) = (Vec::new(), BTreeMap::<usize, Vec<Choice>>::new());
-    for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
-        let (homes, running) = (
-            simulation.homes().to_vec(),
-            controller.pod_indices().clone(),
-        );
-        simulation.advance(&mut controller);
-        let mut waiting = std::mem::take(&mut open);
-        for (proposal, log_odds, migrated) in heard.try_iter() {
-            let pod = running[proposal.candidate.pod];
-            let target = controller
-                .node_index(proposal.candidate.target)
-                .filter(|_| migrated);
-            let saved = |target| saving(world, &homes, (pod, target), step, discount, &reward);
-            let mut path = waiting.remove(&pod).unwrap_or_default();
-            path.push(Choice {
-                features: proposal.features,
-                prior: proposal.prior(),
-                log_odds,
-                migrated,
-                reward: target.map_or(0.0, |target| {
-                    (saved(target) - reward.move_cost() * tier_factor(world.pods[pod].tier))
-                        / Weights::default().move_cost()
-                }),
-            });
-            if migrated {
-                finished.push(path);
-            } else {
-                open.insert(pod, path);
-            }
-        }
-        finished.extend(waiting.into_values());
-    }
-    finished
-}
-
-/// What moving one pod at `step` saves, if every other pod stays where it is.
-fn saving(
-    world: &World,
-    homes: &[usize],
-    (pod, target): (usize, usize),
-    step: usize,
-    discount: f32,
-    reward: &Weights,
-) -> f32 {
-    let capacities = world.capacities();
-    let mean_cores =
-        capacities.iter().map(|capacity| capacity.cpu).sum::<f32>() / capacities.len() as f32;
-    let in_load = |(node, sign): (usize, f32)| {
-        let tenants: Vec<_> = world
-            .pods
-            .iter()
-            .zip(homes)
-            .filter(|&(_, &home)| home == node)
-            .collect();
-        let cores = capacities[node].cpu;
-        // The cluster's mean cancels between the two nodes.
-        let cost = |used: f32| cores / mean_cores * reward.node_cost(used / cores, 0.0);
-        (step..step + SAVING_STEPS).rfold(0.0, |later, step| {
-            let used: f32 = tenants
-                .iter()
-                .map(|(tenant, _)| tenant.usage(step).cpu)
-                .sum();
-            cost(used) - cost(used + sign * world.pods[pod].usage(step).cpu) + discount * later
-        })
-    };
-    let mut moved = homes.to_vec();
-    moved[pod] = target;
-    let nearer = world.network.mean_round_trip(homes) - world.network.mean_round_trip(&moved);
-    in_load((homes[pod], -1.0))
-        + in_load((target, 1.0))
-        + NEARNESS_STEPS * capacities.len() as f32 * reward.round_trip_cost(nearer)
 }

@@ -3,7 +3,7 @@
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::dqn::{Hyperparameters, State, Transition};
+use super::{Hyperparameters, State, Transition};
 use crate::decide::features;
 use crate::decide::objective::Weights;
 use crate::decide::value::{NodeState, Outlook, Surroundings, Valuer};

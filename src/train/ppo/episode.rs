@@ -1,0 +1,129 @@
+//! One run of the product's controller under the exploring policy, and what each choice earned.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64;
+
+use super::{Choice, sample};
+use crate::decide::objective::{Weights, tier_factor};
+use crate::decide::rebalance::plan::Planner;
+use crate::decide::rebalance::proposal::{MigrationPolicy, Proposal};
+use crate::decide::value::{ModelError, Valuer};
+use crate::model::{Dense, MigrationNetwork};
+use crate::sim::controller::Controller;
+use crate::sim::simulation;
+use crate::sim::world::World;
+
+/// A move's saving in load is followed for this many steps.
+const SAVING_STEPS: usize = 24;
+/// Its saving in round trips lasts until a peer restarts or moves.
+const NEARNESS_STEPS: f32 = 144.0;
+
+/// The policy as it trains: it draws its actions, and tells of each.
+struct Explorer {
+    network: MigrationNetwork,
+    rng: Pcg64,
+    told: mpsc::Sender<(Proposal, f32, bool)>,
+}
+
+impl MigrationPolicy for Explorer {
+    fn decide(&mut self, proposals: &[Proposal]) -> Result<Vec<bool>, ModelError> {
+        let odds = self.network.log_odds(proposals)?;
+        let draw = |(proposal, log_odds): (&Proposal, f32)| {
+            let migrates = sample(log_odds, &mut self.rng);
+            self.told
+                .send((proposal.clone(), log_odds, migrates))
+                .map_err(|error| ModelError(error.to_string()))?;
+            Ok(migrates)
+        };
+        proposals.iter().zip(odds).map(draw).collect()
+    }
+}
+
+/// The end of an episode is a time limit, not a terminal state: paths still open there are dropped.
+pub fn play(world: &World, valuer: Valuer, actor: Dense, discount: f32) -> Vec<Vec<Choice>> {
+    let (told, heard) = mpsc::channel();
+    let reward = valuer.weights();
+    let explorer = Explorer {
+        network: MigrationNetwork::from_dense(actor),
+        rng: Pcg64::seed_from_u64(!world.seed),
+        told,
+    };
+    let mut controller =
+        Controller::new(world, valuer).with_planner(Planner::with_policy(explorer));
+    let mut simulation = simulation::begin(world, &mut controller);
+    let (mut finished, mut open) = (Vec::new(), BTreeMap::<usize, Vec<Choice>>::new());
+    for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
+        let (homes, running) = (
+            simulation.homes().to_vec(),
+            controller.pod_indices().clone(),
+        );
+        simulation.advance(&mut controller);
+        let mut waiting = std::mem::take(&mut open);
+        for (proposal, log_odds, migrated) in heard.try_iter() {
+            let pod = running[proposal.candidate.pod];
+            let target = controller
+                .node_index(proposal.candidate.target)
+                .filter(|_| migrated);
+            let saved = |target| saving(world, &homes, (pod, target), step, discount, &reward);
+            let mut path = waiting.remove(&pod).unwrap_or_default();
+            path.push(Choice {
+                features: proposal.features,
+                prior: proposal.prior(),
+                log_odds,
+                migrated,
+                reward: target.map_or(0.0, |target| {
+                    (saved(target) - reward.move_cost() * tier_factor(world.pods[pod].tier))
+                        / Weights::default().move_cost()
+                }),
+            });
+            if migrated {
+                finished.push(path);
+            } else {
+                open.insert(pod, path);
+            }
+        }
+        finished.extend(waiting.into_values());
+    }
+    finished
+}
+
+/// What moving one pod at `step` saves, if every other pod stays where it is.
+fn saving(
+    world: &World,
+    homes: &[usize],
+    (pod, target): (usize, usize),
+    step: usize,
+    discount: f32,
+    reward: &Weights,
+) -> f32 {
+    let capacities = world.capacities();
+    let mean_cores =
+        capacities.iter().map(|capacity| capacity.cpu).sum::<f32>() / capacities.len() as f32;
+    let in_load = |(node, sign): (usize, f32)| {
+        let tenants: Vec<_> = world
+            .pods
+            .iter()
+            .zip(homes)
+            .filter(|&(_, &home)| home == node)
+            .collect();
+        let cores = capacities[node].cpu;
+        // The cluster's mean cancels between the two nodes.
+        let cost = |used: f32| cores / mean_cores * reward.node_cost(used / cores, 0.0);
+        (step..step + SAVING_STEPS).rfold(0.0, |later, step| {
+            let used: f32 = tenants
+                .iter()
+                .map(|(tenant, _)| tenant.usage(step).cpu)
+                .sum();
+            cost(used) - cost(used + sign * world.pods[pod].usage(step).cpu) + discount * later
+        })
+    };
+    let mut moved = homes.to_vec();
+    moved[pod] = target;
+    let nearer = world.network.mean_round_trip(homes) - world.network.mean_round_trip(&moved);
+    in_load((homes[pod], -1.0))
+        + in_load((target, 1.0))
+        + NEARNESS_STEPS * capacities.len() as f32 * reward.round_trip_cost(nearer)
+}
