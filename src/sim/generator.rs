@@ -81,10 +81,7 @@ impl Generator {
                 usage: levels.into_iter().map(usage).collect(),
             });
         }
-        Trace {
-            step: self.step,
-            series,
-        }
+        Trace { series }
     }
 
     fn seconds(&self) -> impl Iterator<Item = f32> {

@@ -15,8 +15,10 @@ use crate::store::trace::Trace;
 
 /// One series in this many is held back.
 const HOLD_BACK_EVERY: usize = 4;
-/// The share of episodes that replay a recording, if there is one; and of the rest, the given traces.
-const RECORDED_SHARE: f64 = 0.8;
+/// The share of episodes that replay a recording, if there is one.
+const RECORDING_SHARE: f64 = 0.8;
+/// Of the rest, the share that replay the given traces.
+const GIVEN_SHARE: f64 = 0.8;
 /// The share of episodes on clusters like the benchmark's. The rest range widely.
 const TYPICAL_SHARE: f64 = 0.8;
 /// As a share of the smallest node. A pod that overloads a node alone teaches nothing.
@@ -45,7 +47,7 @@ pub enum Lesson {
 pub struct Curriculum {
     examination: Examination,
     generated: Vec<Trace>,
-    recorded: Vec<Trace>,
+    given: Vec<Trace>,
     held_back: Vec<Trace>,
     sources: Sources,
     /// With one, the other worlds only keep the model from forgetting.
@@ -65,7 +67,7 @@ impl Curriculum {
             generated: vec![mixed.trace(seed(1)), calm.trace(seed(2))],
             examination,
             sources: Sources::generated(),
-            recorded: Vec::new(),
+            given: Vec::new(),
             recording: None,
             held_back: vec![mixed.trace(seed(3))],
         }
@@ -84,22 +86,21 @@ impl Curriculum {
         });
         self.held_back.push(Trace {
             series: held_back.collect(),
-            step: trace.step,
         });
-        self.recorded.push(trace);
+        self.given.push(trace);
         Ok(())
     }
 
     pub fn training_world(&self, lesson: Lesson, rng: &mut Pcg64) -> World<'_> {
         if let Some(periods) = &self.recording
-            && rng.random_bool(RECORDED_SHARE)
+            && rng.random_bool(RECORDING_SHARE)
         {
             return periods.training_world(rng);
         }
         // A trace can be too idle for the cluster drawn; generated load never is.
         loop {
-            let traces = if rng.random_bool(RECORDED_SHARE) {
-                &self.recorded
+            let traces = if rng.random_bool(GIVEN_SHARE) {
+                &self.given
             } else {
                 &self.generated
             };

@@ -24,7 +24,6 @@ const COLUMNS: [&str; 4] = ["timestamp", "workload", "cpu", "memory"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
-    pub step: Duration,
     /// In order of workload, then of time, whatever the order of the file.
     pub series: Vec<Series>,
 }
@@ -96,6 +95,6 @@ impl Trace {
         }
         notation.check_consistent()?;
         let series = samples.resample(step, |workload, usage| Series { workload, usage })?;
-        Ok(Self { step, series })
+        Ok(Self { series })
     }
 }

@@ -19,7 +19,7 @@ const HELD_BACK_APPLICATIONS: usize = 96;
 /// The last part in so many of each series is held back.
 const HELD_BACK_PART: usize = 5;
 /// How often each kind of load is drawn. The given traces share their weight.
-const RECORDED_WEIGHT: f64 = 0.8;
+const GIVEN_WEIGHT: f64 = 0.8;
 const DAILY_WEIGHT: f64 = 0.17;
 const CROWD_WEIGHT: f64 = 0.03;
 
@@ -31,7 +31,7 @@ struct Source {
 pub struct Curriculum {
     daily: Source,
     crowds: Source,
-    recorded: Vec<Source>,
+    given: Vec<Source>,
     services: RangeInclusive<usize>,
 }
 
@@ -42,7 +42,7 @@ impl Curriculum {
         Self {
             daily: source(Load::Daily),
             crowds: source(Load::FlashCrowd),
-            recorded: Vec::new(),
+            given: Vec::new(),
             services,
         }
     }
@@ -54,16 +54,16 @@ impl Curriculum {
             !source.training.is_empty() && !source.held_back.is_empty(),
             "too short to learn from: it takes a series of 20 hours, and 4 hours of it within --data-share"
         );
-        self.recorded.push(source);
+        self.given.push(source);
         Ok(())
     }
 
     pub fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
-        let share = RECORDED_WEIGHT / self.recorded.len().max(1) as f64;
-        let recorded = self.recorded.iter().map(|source| (source, share));
+        let share = GIVEN_WEIGHT / self.given.len().max(1) as f64;
+        let given = self.given.iter().map(|source| (source, share));
         let sources: Vec<_> = [(&self.daily, DAILY_WEIGHT), (&self.crowds, CROWD_WEIGHT)]
             .into_iter()
-            .chain(recorded)
+            .chain(given)
             .collect();
         self.world(APPLICATIONS, rng, |rng| {
             let drawn = sources.choose_weighted(rng, |&(_, weight)| weight);
@@ -74,7 +74,7 @@ impl Curriculum {
     /// One for each given trace, and one of generated load.
     pub fn held_back_worlds(&self) -> Vec<World<'_>> {
         let rng = &mut Pcg64::seed_from_u64(0);
-        let sources = self.recorded.iter().chain([&self.daily]);
+        let sources = self.given.iter().chain([&self.daily]);
         sources
             .map(|source| self.world(HELD_BACK_APPLICATIONS, rng, |_| &source.held_back))
             .collect()
@@ -95,29 +95,26 @@ impl Curriculum {
                 continue;
             };
             let start = rng.random_range(0..=series.len() - EPISODE_STEPS);
-            let usual = Variation::default();
-            let variation = Variation {
-                size: 2_f32.powf(rng.random_range(-1.7..0.7)),
-                tolerated_slowdown: if rng.random_bool(0.2) {
-                    rng.random_range(2.5..8.0)
-                } else {
-                    usual.tolerated_slowdown
-                },
-                cpu_only: rng.random_bool(0.1),
-            };
-            // Without a latency, an agent cannot know of any other objective.
-            let variation = match variation.cpu_only {
-                true => Variation {
-                    tolerated_slowdown: usual.tolerated_slowdown,
-                    ..variation
-                },
-                false => variation,
-            };
+            let variation = draw_variation(rng);
             let application = generator::application(self.services.clone(), rng);
             let rates = &series[start..start + EPISODE_STEPS];
             world.add(&application, rates, variation, rng);
         }
         world
+    }
+}
+
+fn draw_variation(rng: &mut Pcg64) -> Variation {
+    let size = 2_f32.powf(rng.random_range(-1.7..0.7));
+    let unusual = rng.random_bool(0.2).then(|| rng.random_range(2.5..8.0));
+    let cpu_only = rng.random_bool(0.1);
+    Variation {
+        size,
+        // Without a latency, an agent cannot know of any other objective.
+        tolerated_slowdown: unusual
+            .filter(|_| !cpu_only)
+            .unwrap_or(Variation::default().tolerated_slowdown),
+        cpu_only,
     }
 }
 
