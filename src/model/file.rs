@@ -1,4 +1,4 @@
-//! ONNX files: writing a dense network, and checking any file against a contract.
+//! ONNX files: writing a dense network, checking any file against a contract, and their metadata.
 
 use prost::Message;
 
@@ -83,8 +83,10 @@ impl Contract {
         let reward = metadata(REWARD_KEY)
             .map_or(Some(Weights::default()), parse_reward)
             .ok_or_else(|| refusal(REWARD_KEY, "three weights, such as 1,1,1".into()))?;
-        if !matches!(&graph.input[..], [input] if input.name == INPUT && batch_width(input) == Some(self.inputs))
-        {
+        let fits = |input: &proto::ValueInfo| {
+            input.name == INPUT && batch_width(input) == Some(self.inputs)
+        };
+        if !matches!(&graph.input[..], [input] if fits(input)) {
             return Err(LoadError::Shape(format!(
                 "one input, `{INPUT}`, of float32 [N, {}]",
                 self.inputs
@@ -98,6 +100,23 @@ impl Contract {
         }
         Ok((graph, reward))
     }
+}
+
+/// A value of the file's metadata.
+pub fn property(onnx: &[u8], key: &str) -> Option<String> {
+    let properties = proto::Model::decode(onnx).ok()?.metadata_props;
+    let found = properties.into_iter().find(|property| property.key == key);
+    found.map(|property| property.value)
+}
+
+/// Protocol buffers merge what follows a message into it.
+pub fn add_property(onnx: &mut Vec<u8>, key: &str, value: String) {
+    let key = key.to_owned();
+    let addition = proto::Model {
+        metadata_props: vec![proto::Property { key, value }],
+        ..Default::default()
+    };
+    onnx.extend(addition.encode_to_vec());
 }
 
 fn parse_reward(text: &str) -> Option<Weights> {

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use prost::Message;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::file::{self, Contract};
 use super::{
     Engine, Layer, LoadError, MIGRATION, MigrationNetwork, Network, PLACEMENT, QNetwork, SHIPPED,
-    SHIPPED_MIGRATION, proto, read_bounded,
+    SHIPPED_MIGRATION, read_bounded,
 };
 use crate::decide::objective::Weights;
 
@@ -39,7 +38,7 @@ impl Kind {
 
     /// The kind that a file claims to be.
     pub fn of(onnx: &[u8]) -> Option<Self> {
-        let claimed = property(onnx, file::KIND_KEY)?;
+        let claimed = file::property(onnx, file::KIND_KEY)?;
         Self::ALL.into_iter().find(|kind| kind.name() == claimed)
     }
 
@@ -102,21 +101,4 @@ impl MigrationNetwork {
     pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
         Network::from_onnx(MIGRATION, onnx, engine).map(Self)
     }
-}
-
-/// A value of the file's metadata.
-pub fn property(onnx: &[u8], key: &str) -> Option<String> {
-    let properties = proto::Model::decode(onnx).ok()?.metadata_props;
-    let found = properties.into_iter().find(|property| property.key == key);
-    found.map(|property| property.value)
-}
-
-/// Protocol buffers merge what follows a message into it.
-pub fn add_property(onnx: &mut Vec<u8>, key: &str, value: String) {
-    let key = key.to_owned();
-    let addition = proto::Model {
-        metadata_props: vec![proto::Property { key, value }],
-        ..Default::default()
-    };
-    onnx.extend(addition.encode_to_vec());
 }

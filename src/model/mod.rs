@@ -27,7 +27,8 @@ use crate::decide::value::{ModelError, ValueModel};
 pub use actor::ScalingNetwork;
 pub use dense::{Dense, Layer};
 use file::Contract;
-pub use kind::{Kind, add_property, property};
+pub use file::{add_property, property};
+pub use kind::Kind;
 pub use ranges::Ranges;
 use runtime::Runtime;
 

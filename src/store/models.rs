@@ -4,69 +4,17 @@
 //! numbered entries, of which the last says which version is current. Only one writer can create
 //! the next entry, which makes a promotion atomic on a folder and on S3 alike.
 
-use std::fmt;
+mod digest;
+
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 use super::bucket::Bucket;
 use crate::model::MAX_FILE_MIB;
-
-const ALGORITHM: &str = "sha256:";
-const SHORTEST_PREFIX: usize = 6;
-
-/// A file's SHA-256, written as `sha256:` and 64 hex digits.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Digest(String);
-
-impl Digest {
-    pub fn of(content: &[u8]) -> Self {
-        let sum = Sha256::digest(content);
-        Self(sum.iter().map(|byte| format!("{byte:02x}")).collect())
-    }
-}
-
-fn hex_digits(text: &str) -> String {
-    let text = text.trim().to_ascii_lowercase();
-    text.strip_prefix(ALGORITHM).unwrap_or(&text).to_owned()
-}
-
-impl FromStr for Digest {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let hex = hex_digits(text);
-        ensure!(
-            hex.len() == 64 && hex.bytes().all(|digit| digit.is_ascii_hexdigit()),
-            "expected a digest: sha256: and 64 hex digits"
-        );
-        Ok(Self(hex))
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Digest> for String {
-    fn from(digest: Digest) -> Self {
-        digest.to_string()
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{ALGORITHM}{}", self.0)
-    }
-}
+pub use digest::Digest;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -135,8 +83,8 @@ impl Shelf {
 
     /// The versions whose digest starts so.
     pub async fn matching(&self, start: &str) -> Result<Vec<Digest>> {
-        let (start, mut versions) = (hex_digits(start), self.versions().await?);
-        versions.retain(|digest| start.len() >= SHORTEST_PREFIX && digest.0.starts_with(&start));
+        let mut versions = self.versions().await?;
+        versions.retain(|digest| digest.is_abbreviated_by(start));
         Ok(versions)
     }
 
@@ -243,7 +191,7 @@ impl Shelf {
     }
 
     fn version(&self, digest: &Digest) -> String {
-        format!("{}/versions/{}.onnx", self.kind, digest.0)
+        format!("{}/versions/{}.onnx", self.kind, digest.hex())
     }
 
     fn page(&self, number: u64) -> String {

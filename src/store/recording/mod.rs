@@ -1,8 +1,10 @@
 //! Recordings: a cluster's nodes, pods, placements and use, interval by interval.
 //!
 //! docs/recording.md describes the format. `wire` holds its types, `codec` turns frames into its
-//! lines and back, `writer` and `reader` keep those in segments, and `timeline` puts them on a step.
+//! lines and back, `writer` and `reader` keep those in segments, and `builder` makes a
+//! `timeline` of them.
 
+mod builder;
 mod codec;
 mod fact;
 mod members;

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::StreamExt;
 use serde_json::Value;
 
+use super::builder::Builder;
 use super::codec::Decoder;
 use super::members::{Rest, sound_part};
-use super::timeline::Builder;
 use super::wire::{FORMAT, Header, VERSION};
 use super::{Frame, Timeline};
 use crate::cluster::Timestamp;
@@ -31,6 +31,14 @@ pub struct Selection {
     pub last: Option<Duration>,
 }
 
+/// Of one segment's frames.
+#[derive(Clone, Copy)]
+struct Extent {
+    first: Timestamp,
+    last: Timestamp,
+    interval: Duration,
+}
+
 /// `location` is a recording, or one segment of it.
 pub async fn read(location: &Location, selection: Selection) -> Result<Timeline> {
     let (bucket, names) = segments(location).await?;
@@ -42,24 +50,23 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
     let extent = async |names: &mut dyn Iterator<Item = &String>| {
         for name in names {
             let (file, content) = fetch(name).await?;
-            let mut extent: Option<(Timestamp, Timestamp, Duration)> = None;
-            let note = |frame: Frame, interval| {
-                extent = Some((extent.map_or(frame.at, |it| it.0), frame.at, interval));
-                Ok(())
-            };
-            frames(&content.unwrap_or_default(), note).context(file)?;
-            if let Some(extent) = extent {
+            if let Some(extent) = extent_of(&content.unwrap_or_default()).context(file)? {
                 return Ok(extent);
             }
         }
         bail!("{location} holds no whole interval")
     };
-    let (first, _, interval) = extent(&mut names.iter()).await?;
-    let (_, last, last_interval) = extent(&mut names.iter().rev()).await?;
-    let from = selection.last.map(|span| last + last_interval - span);
-    let span = last.since(from.map_or(first, |from| from.max(first)));
+    let oldest = extent(&mut names.iter()).await?;
+    let newest = extent(&mut names.iter().rev()).await?;
+    let from = selection
+        .last
+        .map(|span| newest.last + newest.interval - span);
+    let start = from.map_or(oldest.first, |from| from.max(oldest.first));
+    let span = newest.last.since(start);
 
-    let step = selection.step.unwrap_or_else(|| step_for(span, interval));
+    let step = selection
+        .step
+        .unwrap_or_else(|| step_for(span, oldest.interval));
     let mut builder = Builder::new(step, from);
     let mut contents = futures::stream::iter(&names)
         .map(&fetch)
@@ -76,6 +83,19 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
         }
     }
     builder.finish().with_context(|| location.to_string())
+}
+
+fn extent_of(segment: &[u8]) -> Result<Option<Extent>> {
+    let mut extent: Option<Extent> = None;
+    frames(segment, |frame, interval| {
+        extent = Some(Extent {
+            first: extent.map_or(frame.at, |it| it.first),
+            last: frame.at,
+            interval,
+        });
+        Ok(())
+    })?;
+    Ok(extent)
 }
 
 fn step_for(span: Duration, interval: Duration) -> Duration {

@@ -4,14 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use rustc_hash::FxHashMap;
-
-use super::{Frame, Placed, Unknown};
-use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, Progress, Template, Timestamp, Usage};
-
-/// Bounds memory, at 8 bytes for a pod in a step and three times that for a node.
-const MOST_VALUES: usize = 200_000_000;
+use super::Unknown;
+use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
 
 pub struct Timeline {
     pub step: Duration,
@@ -31,7 +25,7 @@ pub struct Timeline {
 pub struct Step {
     pub at: Timestamp,
     /// By index into the timeline's. Nodes that came later are missing at the end.
-    nodes: Vec<Option<NodeStep>>,
+    pub(super) nodes: Vec<Option<NodeStep>>,
 }
 
 /// CPU is in cores of speed 1, here and in a `Life`.
@@ -53,15 +47,6 @@ pub struct Life {
     pub usage: Vec<Usage>,
     /// How many steps passed before its first reading. Their use is zero.
     pub unmeasured: usize,
-}
-
-#[cfg(test)]
-impl Timeline {
-    pub fn of(frames: impl Iterator<Item = Frame>, step: Duration) -> Self {
-        let mut builder = Builder::new(step, None);
-        frames.for_each(|frame| builder.add(frame, step).unwrap());
-        builder.finish().unwrap()
-    }
 }
 
 impl Step {
@@ -86,235 +71,5 @@ impl Life {
 
     pub fn was_never_measured(&self) -> bool {
         self.unmeasured == self.usage.len()
-    }
-
-    fn extend(&mut self, pod: &Placed, measured: Option<Usage>) {
-        self.unmeasured += usize::from(measured.is_none() && self.was_never_measured());
-        let used = measured.or(self.usage.last().copied());
-        self.usage.push(used.unwrap_or_default());
-        let requests = self.template.requests.max(pod.template.requests);
-        (self.template, self.unknown) = (pod.template.clone(), pod.unknown);
-        if requests != self.template.requests {
-            Arc::make_mut(&mut self.template).requests = requests;
-        }
-    }
-}
-
-#[derive(Default)]
-struct Mean(Usage, f32);
-
-impl Mean {
-    fn add(&mut self, usage: Usage) {
-        self.0 += usage;
-        self.1 += 1.0;
-    }
-
-    fn at_speed(&self, speed: f32) -> Usage {
-        Usage {
-            cpu: self.0.cpu / self.1 * speed,
-            memory: self.0.memory / self.1,
-        }
-    }
-}
-
-type PodKey = (ObjectName, Name);
-
-fn key(pod: &Placed) -> PodKey {
-    (pod.name.clone(), pod.node.clone())
-}
-
-/// The step that frames are still being added to.
-struct Open {
-    number: i64,
-    last: Arc<Frame>,
-    nodes: FxHashMap<Name, Mean>,
-    pods: FxHashMap<PodKey, Mean>,
-}
-
-pub(super) struct Builder {
-    timeline: Timeline,
-    from: Option<Timestamp>,
-    open: Option<Open>,
-    node_indices: FxHashMap<Name, usize>,
-    /// The lives of the last closed step.
-    living: FxHashMap<PodKey, usize>,
-    values: usize,
-    repeated: usize,
-}
-
-impl Builder {
-    pub fn new(step: Duration, from: Option<Timestamp>) -> Self {
-        Self {
-            timeline: Timeline {
-                step,
-                steps: Vec::new(),
-                nodes: Vec::new(),
-                guessed_nodes: BTreeSet::new(),
-                lives: Vec::new(),
-                catalog: Catalog::default(),
-                warnings: Vec::new(),
-            },
-            from,
-            open: None,
-            node_indices: FxHashMap::default(),
-            living: FxHashMap::default(),
-            values: 0,
-            repeated: 0,
-        }
-    }
-
-    pub fn warn(&mut self, warning: String) {
-        self.timeline.warnings.push(warning);
-    }
-
-    /// A frame stands for the whole of its interval, which may span several steps.
-    pub fn add(&mut self, mut frame: Frame, interval: Duration) -> Result<()> {
-        for fact in frame.facts.drain(..) {
-            fact.enter_in(&mut self.timeline.catalog);
-        }
-        if self.from.is_some_and(|from| frame.at < from) {
-            return Ok(());
-        }
-        if self
-            .open
-            .as_ref()
-            .is_some_and(|open| frame.at <= open.last.at)
-        {
-            self.repeated += 1;
-            return Ok(());
-        }
-        let number = |millis: i64| millis.div_euclid(self.timeline.step.as_millis() as i64);
-        let (first, last) = (
-            number(frame.at.millis()),
-            number((frame.at + interval).millis() - 1),
-        );
-        let frame = Arc::new(frame);
-        let first = self
-            .open
-            .as_ref()
-            .map_or(first, |open| first.max(open.number));
-        for number in first..=last.max(first) {
-            if let Some(done) = self.open.take_if(|open| open.number < number) {
-                self.close(done)?;
-            }
-            let open = self.open.get_or_insert_with(|| Open {
-                number,
-                last: frame.clone(),
-                nodes: FxHashMap::default(),
-                pods: FxHashMap::default(),
-            });
-            open.last = frame.clone();
-            for (spec, usage) in &frame.nodes {
-                usage.inspect(|&usage| open.nodes.entry(spec.name.clone()).or_default().add(usage));
-            }
-            for (pod, usage) in &frame.pods {
-                usage.inspect(|&usage| open.pods.entry(key(pod)).or_default().add(usage));
-            }
-        }
-        Ok(())
-    }
-
-    /// A step in which no node was measured says nothing about load, and is left out.
-    fn close(&mut self, open: Open) -> Result<()> {
-        let timeline = &mut self.timeline;
-        let mut nodes = vec![None; timeline.nodes.len()];
-        let has_room =
-            |spec: &NodeSpec| spec.allocatable.millicores > 0 && spec.allocatable.bytes > 0;
-        let listed = || open.last.nodes.iter().filter(|(spec, _)| has_room(spec));
-        if !listed().any(|(spec, _)| open.nodes.contains_key(&spec.name)) {
-            return Ok(());
-        }
-        for (spec, _) in listed() {
-            let index = *self
-                .node_indices
-                .entry(spec.name.clone())
-                .or_insert_with(|| {
-                    timeline.nodes.push(spec.clone());
-                    nodes.push(None);
-                    nodes.len() - 1
-                });
-            // Each segment describes a node anew. One copy lets a replay see at a glance that it is the same.
-            if timeline.nodes[index] != *spec {
-                timeline.nodes[index] = spec.clone();
-            }
-            nodes[index] = Some(NodeStep {
-                spec: timeline.nodes[index].clone(),
-                used: open
-                    .nodes
-                    .get(&spec.name)
-                    .map(|mean| mean.at_speed(spec.speed)),
-            });
-        }
-
-        timeline
-            .guessed_nodes
-            .extend(open.last.guessed_nodes.iter().cloned());
-
-        let mut before = std::mem::take(&mut self.living);
-        for (pod, _) in &open.last.pods {
-            let (key, node) = (key(pod), self.node_indices.get(&pod.node).copied());
-            let Some(node) = node.filter(|&node| nodes[node].is_some()) else {
-                continue;
-            };
-            ensure!(
-                !self.living.contains_key(&key),
-                "pod {} is listed twice",
-                pod.name
-            );
-            let index = before.remove(&key).unwrap_or_else(|| {
-                timeline.lives.push(Life {
-                    name: pod.name.clone(),
-                    template: pod.template.clone(),
-                    node,
-                    first: timeline.steps.len(),
-                    usage: Vec::new(),
-                    unmeasured: 0,
-                    unknown: pod.unknown,
-                });
-                timeline.lives.len() - 1
-            });
-            let (life, speed) = (&mut timeline.lives[index], timeline.nodes[node].speed);
-            let measured = open.pods.get(&key).map(|mean| mean.at_speed(speed));
-            life.extend(pod, measured);
-            self.living.insert(key, index);
-        }
-
-        self.values += self.living.len() + 3 * nodes.len();
-        ensure!(
-            self.values <= MOST_VALUES,
-            "the recording is too large to replay; give a longer --step, or only its end with --last"
-        );
-        let at = Timestamp::from_millis(open.number * timeline.step.as_millis() as i64);
-        timeline.steps.push(Step { at, nodes });
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<Timeline> {
-        self.open.take().map(|open| self.close(open)).transpose()?;
-        if self.repeated > 0 {
-            let count = self.repeated;
-            self.warn(format!(
-                "skipped {count} intervals that are no later than one before them"
-            ));
-        }
-        let mut timeline = self.timeline;
-        ensure!(
-            !timeline.steps.is_empty(),
-            "no node's use was measured in it; was the metrics source up?"
-        );
-        let unremarkable = Progress {
-            settled: true,
-            pinned: false,
-            may_overlap: true,
-        };
-        for life in &timeline.lives {
-            let workload = life.template.workload.clone();
-            timeline
-                .catalog
-                .progress
-                .entry(workload)
-                .or_insert(unremarkable);
-        }
-        Ok(timeline)
     }
 }
