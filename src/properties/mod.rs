@@ -39,6 +39,14 @@ const AWKWARD_TEXTS: [&str; 24] = [
     "1970-01-01T00:00:00Z",
 ];
 
+/// For `proptest!`: the same inputs every time.
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(0),
+        ..ProptestConfig::default()
+    }
+}
+
 /// Runs `test`, which panics if a property is broken, on the same inputs every time.
 pub fn for_all<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value)) {
     let config = ProptestConfig {

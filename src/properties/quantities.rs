@@ -1,3 +1,5 @@
+//! Kubernetes quantities, such as `250m` and `1Gi`.
+
 use proptest::sample::select;
 
 use super::*;

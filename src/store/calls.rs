@@ -195,7 +195,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(0), ..Default::default() })]
+        #![proptest_config(crate::properties::seeded())]
 
         #[test]
         fn whatever_is_read_has_callers_first(rows in "a,USER,p,1\n(a,[p-s],[q-t],[1-3]\n){0,5}") {

@@ -113,12 +113,13 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(0), ..Default::default() })]
+        #![proptest_config(crate::properties::seeded())]
 
         #[test]
         fn whatever_is_read_is_a_rate(rows in "([0-9]{1,3},[ab]?,[-0-9.,eNa\"]{0,4}\r?\n){0,6}") {
             if let Ok(requests) = parse(format!("timestamp,service,rate\n{rows}").as_bytes()) {
-                prop_assert!(requests.series.iter().flatten().all(|rate| (0.0..=1e12).contains(rate)));
+                let mut rates = requests.series.iter().flatten();
+                prop_assert!(rates.all(|rate| (0.0..=1e12).contains(rate)));
             }
         }
     }

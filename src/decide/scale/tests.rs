@@ -359,11 +359,14 @@ fn an_actor_that_gives_no_number_is_an_error() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(0), ..Default::default() })]
+    #![proptest_config(crate::properties::seeded())]
 
     #[test]
     fn no_readings_take_a_service_out_of_bounds_or_a_feature_out_of_the_numbers(
-        rounds in prop::collection::vec((signal(1e4), signal(1e12), signal(86_400.0), any::<bool>(), [-9.0..9.0_f32, -9.0..9.0_f32]), 1..80),
+        rounds in prop::collection::vec(
+            (signal(1e4), signal(1e12), signal(86_400.0), any::<bool>(), leaning()),
+            1..80,
+        ),
         min in 1..10_u32,
         span in 0..50_u32,
     ) {
@@ -373,12 +376,21 @@ proptest! {
             let services = replicas.map(|replicas| {
                 let mut seen = Service { stale, ..service(replicas, 0.0) };
                 (seen.limits.min, seen.limits.max) = (min, min + span);
-                seen.reading = cpu.map(|cpu| Reading { serving: replicas, cpu, rate, latency, queue: rate, ..Reading::default() });
+                seen.reading = cpu.map(|cpu| Reading {
+                    serving: replicas,
+                    cpu,
+                    rate,
+                    latency,
+                    queue: rate,
+                    ..Reading::default()
+                });
                 seen
             });
             let mut round = Round::begin(&mut agents, &services, &graph);
-            prop_assert!(round.observations.iter().flat_map(|seen| seen.features).all(f32::is_finite));
-            for (replicas, decided) in replicas.iter_mut().zip(round.decide(&mut bent(leaning)).unwrap()) {
+            let mut features = round.observations.iter().flat_map(|seen| seen.features);
+            prop_assert!(features.all(f32::is_finite));
+            let decisions = round.decide(&mut bent(leaning)).unwrap();
+            for (replicas, decided) in replicas.iter_mut().zip(decisions) {
                 prop_assert!((min..=min + span).contains(&decided.replicas));
                 prop_assert!(decided.replicas <= (2 * *replicas).max(*replicas + 4));
                 prop_assert!(decided.replicas >= *replicas || (!stale && cpu.is_some()));
@@ -386,6 +398,10 @@ proptest! {
             }
         }
     }
+}
+
+fn leaning() -> impl Strategy<Value = [f32; 2]> {
+    [-9.0..9.0_f32, -9.0..9.0_f32]
 }
 
 fn signal(most: f32) -> impl Strategy<Value = Option<f32>> {

@@ -158,9 +158,14 @@ fn unusable_files_are_refused() {
 }
 
 proptest! {
+    #![proptest_config(crate::properties::seeded())]
+
     #[test]
-    fn the_usual_units_read_as_the_full_parser_has_them(text in "[0-9]{1,5}([.][0-9]{1,3})?(n|m|Ki|Mi|Gi)") {
-        let (quick, full) = (cells::usual_quantity(&text).unwrap(), crate::cluster::parse_quantity(&text).unwrap());
+    fn the_usual_units_read_as_the_full_parser_has_them(
+        text in "[0-9]{1,5}([.][0-9]{1,3})?(n|m|Ki|Mi|Gi)"
+    ) {
+        let quick = cells::usual_quantity(&text).unwrap();
+        let full = crate::cluster::parse_quantity(&text).unwrap();
         prop_assert!((quick - full).abs() <= 1e-12 * full, "{quick} is not {full}");
     }
 
@@ -170,7 +175,8 @@ proptest! {
     ) {
         let series = parse(format!("{HEADER}{rows}")).map(|trace| trace.series).unwrap_or_default();
         for usage in series.iter().flat_map(|series| &series.usage) {
-            prop_assert!([usage.cpu, usage.memory].iter().all(|value| value.is_finite() && *value >= 0.0));
+            let values = [usage.cpu, usage.memory];
+            prop_assert!(values.iter().all(|value| value.is_finite() && *value >= 0.0));
         }
     }
 }
