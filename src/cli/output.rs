@@ -26,7 +26,9 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
 pub fn check_writable(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<(), Failure> {
     let check = |path: &Path| {
         ensure!(!path.is_dir(), "{} is a folder", path.display());
-        tempfile::tempfile_in(folder_of(path)).with_context(|| cannot_write(path))?;
+        if !is_stream(path) {
+            tempfile::tempfile_in(folder_of(path)).with_context(|| cannot_write(path))?;
+        }
         Ok(())
     };
     let checked = paths.into_iter().try_for_each(|path| check(path.as_ref()));
@@ -37,8 +39,7 @@ pub fn check_writable(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Resu
 pub fn replace_file<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let cannot = || cannot_write(path);
     ensure!(!path.is_dir(), "{} is a folder", path.display());
-    // A device or a pipe is there to be written to, and not to be replaced.
-    if path.exists() && !path.is_file() {
+    if is_stream(path) {
         return write(&mut File::create(path).with_context(cannot)?);
     }
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -51,6 +52,11 @@ pub fn replace_file<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) 
     Ok(result)
 }
 
+/// A device or a pipe is there to be written to, and not to be replaced.
+fn is_stream(path: &Path) -> bool {
+    path.exists() && !path.is_file()
+}
+
 fn folder_of(file: &Path) -> &Path {
     let folder = file.parent().filter(|it| !it.as_os_str().is_empty());
     folder.unwrap_or(Path::new("."))
@@ -58,4 +64,24 @@ fn folder_of(file: &Path) -> &Path {
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_is_written_to_although_its_folder_takes_no_files() {
+        // As a shell names it for `--out >(gzip)`.
+        let (reader, writer) = io::pipe().unwrap();
+        let path = format!("/dev/fd/{}", writer.as_raw_fd());
+        assert!(check_writable([&path]).is_ok());
+        assert!(check_writable(["/dev/fd/model.onnx"]).is_err());
+
+        replace_file(Path::new(&path), |file| Ok(file.write_all(b"model")?)).unwrap();
+        drop(writer);
+        assert_eq!(io::read_to_string(reader).unwrap(), "model");
+    }
 }
