@@ -77,12 +77,11 @@ impl State {
 
     /// Pods that wait for a second scheduler that is down.
     pub fn stranded_pods(&self, settings: &Settings) -> usize {
-        let down = !self.second_scheduler_is_up();
-        self.cluster()
-            .catalog
-            .unbound
-            .values()
-            .filter(|pod| down && pod.scheduler == settings.name)
-            .count()
+        if self.second_scheduler_is_up() {
+            return 0;
+        }
+        let cluster = self.snapshot();
+        let waiting = cluster.catalog.unbound.values();
+        waiting.filter(|pod| pod.scheduler == settings.name).count()
     }
 }

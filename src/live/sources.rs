@@ -71,14 +71,9 @@ impl Sources {
             "",
             Awaited::UntilTried,
             |state, change| {
-                let namespaces = &mut state.cluster().catalog.namespaces;
-                match change.object {
-                    Some(namespace) => namespaces.insert(
-                        change.name.name().into(),
-                        convert::labels(&namespace.metadata.labels),
-                    ),
-                    None => namespaces.remove(change.name.name()),
-                };
+                let name = change.name.name().into();
+                let labels = change.object.map(|it| convert::labels(&it.metadata.labels));
+                state.cluster().catalog.namespaces.set(name, labels);
                 Ok(())
             },
         );

@@ -1,4 +1,4 @@
-//! Anyone may call the admin port, and its answers take the lock that the scheduler waits for.
+//! Anyone may call the admin port, and its answers cost CPU that the scheduler's calls need.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,5 +1,7 @@
 //! Gathers all that a round needs to know of one service.
 
+use std::collections::BTreeSet;
+
 use super::Scaler;
 use super::memory::Memory;
 use super::replicas::Replicas;
@@ -7,13 +9,24 @@ use super::resource::{Mode, ServiceScaler};
 use super::signals::Signals;
 use super::status::{Findings, Problem};
 use super::target::Target;
+use crate::cluster::{Cluster, WorkloadKey};
 use crate::decide::scale::Service;
 use crate::live::state::{now, timestamp};
+
+/// What the API server and Prometheus say of a service.
+pub struct Look {
+    target: Target,
+    /// Why it may not write, though it is Active.
+    refusal: Option<Problem>,
+    signals: Signals,
+}
 
 /// A service whose target could be read.
 pub struct Case<'a, 'm> {
     pub scaler: &'a ServiceScaler,
     pub target: Target,
+    /// Those that the target's pods belong to.
+    pub workloads: BTreeSet<WorkloadKey>,
     pub service: Service,
     /// It is Active, and nothing stands in its way.
     pub writes: bool,
@@ -22,13 +35,11 @@ pub struct Case<'a, 'm> {
 }
 
 impl Scaler {
-    pub(super) async fn look<'a, 'm>(
+    pub(super) async fn look(
         &self,
-        scaler: &'a ServiceScaler,
+        scaler: &ServiceScaler,
         all: &[ServiceScaler],
-        memory: &'m mut Memory,
-        paused: bool,
-    ) -> Result<Case<'a, 'm>, Problem> {
+    ) -> Result<Look, Problem> {
         let (patience, queries) = (
             self.config.scaling.patience(),
             scaler.spec.queries.clone().unwrap_or_default(),
@@ -51,15 +62,29 @@ impl Scaler {
                 format!("the API server gave no answer within {patience:?}"),
             )
         };
-        let read = in_cluster.unwrap_or_else(|_| Err(silent()));
-        let (target, refusal) = read.inspect_err(|_| memory.expected = None)?;
+        let (target, refusal) = in_cluster.unwrap_or_else(|_| Err(silent()))?;
+        Ok(Look {
+            target,
+            refusal,
+            signals,
+        })
+    }
 
-        let replicas = Replicas::measure(
-            &self.state.cluster(),
-            &self.config.cluster_settings(),
-            &target.pods,
-            now(),
-        );
+    pub(super) fn case<'a, 'm>(
+        &self,
+        scaler: &'a ServiceScaler,
+        look: Look,
+        cluster: &Cluster,
+        memory: &'m mut Memory,
+        paused: bool,
+    ) -> Case<'a, 'm> {
+        let Look {
+            target,
+            refusal,
+            signals,
+        } = look;
+        let settings = self.config.cluster_settings();
+        let replicas = Replicas::measure(cluster, &settings, &target.pods, now());
         self.shield_from_moves(scaler, &replicas);
         let writes = scaler.spec.mode == Mode::Active && refusal.is_none();
         memory.notice_other_writer(writes, target.replicas);
@@ -75,8 +100,9 @@ impl Scaler {
         let outdated =
             replicas.oldest_sample < Some(memory.unchanged_since(target.replicas, now()));
         let metrics = signals.problem.clone().or(replicas.problem);
-        Ok(Case {
+        Case {
             scaler,
+            workloads: replicas.workloads,
             service: Service {
                 replicas: standing,
                 ready: standing.saturating_sub(replicas.starting),
@@ -97,7 +123,7 @@ impl Scaler {
             },
             target,
             memory,
-        })
+        }
     }
 
     /// The time comes from the status, so that it outlives a leader.
@@ -107,7 +133,7 @@ impl Scaler {
             .as_ref()
             .and_then(|status| status.last_scale_time.as_ref())
         {
-            self.note_scaling(replicas.workloads.iter().cloned(), timestamp(time.0));
+            self.note_scaling(&replicas.workloads, timestamp(time.0));
         }
     }
 }

@@ -12,6 +12,7 @@ mod target;
 mod team;
 mod writing;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -166,10 +167,10 @@ impl Scaler {
     }
 
     /// The rebalancer leaves a workload alone for a while after this.
-    fn note_scaling(&self, workloads: impl Iterator<Item = WorkloadKey>, at: Timestamp) {
+    fn note_scaling(&self, workloads: &BTreeSet<WorkloadKey>, at: Timestamp) {
         let scalings = &mut self.state.cluster().catalog.scalings;
         for workload in workloads {
-            let latest = scalings.entry(workload).or_insert(at);
+            let latest = scalings.entry(workload.clone()).or_insert(at);
             *latest = at.max(*latest);
         }
     }

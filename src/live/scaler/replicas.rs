@@ -55,11 +55,10 @@ impl Replicas {
                 Some((share, at)) => {
                     stamps.push(at);
                     if at >= warm_from {
-                        &mut warm
+                        warm.push(share);
                     } else {
-                        &mut warming
+                        warming.push(share);
                     }
-                    .push(share);
                 }
                 None => overdue += usize::from(now > warm_from + settings.stale_after),
             }

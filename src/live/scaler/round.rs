@@ -31,29 +31,30 @@ impl Scaler {
         let recall = |scaler| Memory::for_scaler(memories.remove(&uid(scaler)), scaler);
         let mut recalled: Vec<_> = all.iter().map(recall).collect();
 
-        let looks = all
-            .iter()
-            .zip(&mut recalled)
-            .map(|(scaler, memory)| self.look(scaler, &all, memory, control.paused));
+        let looks = all.iter().map(|scaler| self.look(scaler, &all));
+        let looks = together(looks.collect()).await;
+
+        let cluster = self.state.snapshot();
         let (mut cases, mut reports) = (Vec::new(), Vec::new());
-        for (scaler, looked) in all.iter().zip(together(looks.collect()).await) {
-            match looked {
-                Ok(case) => cases.push(case),
-                Err(problem) => reports.push((
-                    scaler,
-                    Findings {
-                        target: Some(problem),
-                        ..Findings::default()
-                    },
-                )),
+        for ((scaler, memory), look) in all.iter().zip(&mut recalled).zip(looks) {
+            match look {
+                Ok(look) => cases.push(self.case(scaler, look, &cluster, memory, control.paused)),
+                Err(problem) => {
+                    memory.expected = None;
+                    reports.push((scaler, Findings::without_target(problem)));
+                }
             }
         }
         let decisions = team::decide(&mut cases, policy);
-        let acts = cases
-            .iter_mut()
-            .zip(decisions)
-            .map(|(case, decision)| self.act(case, decision));
-        together(acts.collect()).await;
+        let mut acts = Vec::new();
+        for (case, decision) in cases.iter_mut().zip(decisions) {
+            let changes = case.departures(&cluster, decision);
+            acts.push(self.act(case, decision, changes));
+        }
+        // While it lives, every write to the cluster copies a page.
+        drop(cluster);
+
+        together(acts).await;
         reports.extend(cases.into_iter().map(|case| (case.scaler, case.findings)));
         *memories = all.iter().map(uid).zip(recalled).collect();
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::resource::{ServiceScaler, Status};
+use super::resource::{Mode, ServiceScaler, Status};
 use crate::decide::scale::Decision;
 
 const LONGEST_MESSAGE: usize = 1024;
@@ -34,6 +34,13 @@ pub struct Findings {
 }
 
 impl Findings {
+    pub fn without_target(problem: Problem) -> Self {
+        Self {
+            target: Some(problem),
+            ..Self::default()
+        }
+    }
+
     pub fn status(&self, scaler: &ServiceScaler) -> Status {
         let (before, now) = (
             scaler.status.clone().unwrap_or_default(),
@@ -63,7 +70,7 @@ impl Findings {
         if self.target.is_none() {
             conditions.push(condition("MetricsAvailable", self.metrics.as_ref()));
             conditions.push(condition("DependenciesValid", self.dependencies.as_ref()));
-            if scaler.spec.mode == super::resource::Mode::Active {
+            if scaler.spec.mode == Mode::Active {
                 conditions.push(condition("InControl", self.control.as_ref()));
             }
         }

@@ -4,7 +4,6 @@ use metrics::counter;
 use rustc_hash::FxHashMap;
 
 use super::case::Case;
-use super::resource::ServiceScaler;
 use super::status::Problem;
 use crate::cluster::ObjectName;
 use crate::decide::scale::forecast::Forecast;
@@ -36,7 +35,7 @@ fn connect(cases: &mut [Case]) -> CallGraph {
     for (caller, case) in cases.iter_mut().enumerate() {
         for name in case.scaler.dependencies() {
             match indices.get(&name) {
-                Some(&callee) if ServiceScaler::accepts(scalers[callee], case.scaler) => {
+                Some(&callee) if scalers[callee].accepts(case.scaler) => {
                     calls.push(Call { caller, callee })
                 }
                 Some(_) => {

@@ -11,10 +11,11 @@ use super::case::Case;
 use super::resource::{Mode, ServiceScaler};
 use super::status::{Problem, describe};
 use super::target::Target;
-use super::{Scaler, departures};
+use super::Scaler;
+use super::departures::Change;
 use crate::decide::scale::Decision;
 use crate::live::state::now;
-use crate::live::{convert, within_deadline};
+use crate::live::within_deadline;
 
 impl Scaler {
     /// Why an Active ServiceScaler may not write. `all` is in order of age.
@@ -76,14 +77,14 @@ impl Scaler {
         Some(Problem::new("OwnedByHpa", message))
     }
 
-    pub(super) async fn act(&self, case: &mut Case<'_, '_>, decision: Decision) {
+    pub(super) async fn act(&self, case: &mut Case<'_, '_>, decision: Decision, departures: Vec<Change>) {
         case.findings.decision = Some(decision);
         case.memory.recommended = Some(decision.replicas);
         if !case.writes || decision.replicas == case.target.replicas {
             return;
         }
-        self.note_scaling(case.target.pods.iter().map(convert::workload), now());
-        match self.write(case.scaler, &case.target, &decision).await {
+        self.note_scaling(&case.workloads, now());
+        match self.write(case.scaler, &case.target, &decision, departures).await {
             Ok(()) => {
                 case.memory.expected = Some(decision.replicas);
                 case.findings.current_replicas = Some(decision.replicas);
@@ -102,22 +103,19 @@ impl Scaler {
         scaler: &ServiceScaler,
         target: &Target,
         decision: &Decision,
+        departures: Vec<Change>,
     ) -> Result<()> {
         let (from, to) = (target.replicas, decision.replicas);
-        if let Some(leaving) = from.checked_sub(to) {
-            let changes =
-                departures::choose(&self.state.cluster(), &target.pods, leaving as usize, now());
-            let mark = async {
-                for change in changes {
-                    self.may_write()?;
-                    change.apply(target).await?;
-                }
-                Ok(())
-            };
-            // It is only a preference, so the scale-in goes ahead.
-            if let Err(cause) = within_deadline(mark).await {
-                warn!(scaler = %scaler.name(), %cause, "cannot set deletion costs");
+        let mark = async {
+            for change in departures {
+                self.may_write()?;
+                change.apply(target).await?;
             }
+            Ok(())
+        };
+        // It is only a preference, so the scale-in goes ahead.
+        if let Err(cause) = within_deadline(mark).await {
+            warn!(scaler = %scaler.name(), %cause, "cannot set deletion costs");
         }
         self.may_write()?;
         within_deadline(target.scale(to)).await?;
@@ -127,7 +125,8 @@ impl Scaler {
         } else {
             ("in", "ScaledIn")
         };
-        counter!("trimtab_scalings_total", "direction" => direction, "reason" => format!("{:?}", decision.reason)).increment(1);
+        let why = format!("{:?}", decision.reason);
+        counter!("trimtab_scalings_total", "direction" => direction, "reason" => why).increment(1);
         let note = format!("From {from} to {to} replicas: {}", describe(decision));
         self.events
             .publish(scaler.object_ref(&()), EventType::Normal, reason, &note);
