@@ -65,18 +65,25 @@ impl Settings {
 pub struct Recorder {
     /// Shared with the thread that encodes.
     writer: Arc<tokio::sync::Mutex<Writer>>,
+    bucket: Bucket,
     interval: Duration,
+    limits: Limits,
     /// Of the last frame.
     last: Option<Timestamp>,
+    /// Since then, another replica may have been the one to record.
+    stood_by: bool,
 }
 
 impl Recorder {
     pub fn new(bucket: Bucket, interval: Duration, limits: Limits) -> Self {
-        let writer = Writer::new(bucket, Source::Live, interval, limits);
+        let writer = Writer::new(bucket.clone(), Source::Live, interval, limits);
         Self {
             writer: Arc::new(writer.into()),
+            bucket,
             interval,
+            limits,
             last: None,
+            stood_by: false,
         }
     }
 
@@ -86,6 +93,7 @@ impl Recorder {
         loop {
             let at = self.next_interval().await;
             if !leads() || !state.waiting_for().is_empty() {
+                self.stood_by = true;
                 continue;
             }
             let written = self.record(&state, at, stale_after).await;
@@ -136,9 +144,16 @@ impl Recorder {
         }
     }
 
-    async fn record(&self, state: &Arc<State>, at: Timestamp, stale_after: Duration) -> Result<()> {
+    async fn record(&mut self, state: &Arc<State>, at: Timestamp, stale_after: Duration) -> Result<()> {
         let (mut writer, state) = (self.writer.clone().lock_owned().await, state.clone());
-        let rotated = writer.rotate_for(at).await;
+        let rotated = if std::mem::take(&mut self.stood_by) {
+            // The other replica's segments must sort between ours, even if our last is unfinished.
+            let fresh = Writer::new(self.bucket.clone(), Source::Live, self.interval, self.limits);
+            let mut former = std::mem::replace(&mut *writer, fresh);
+            former.flush().await
+        } else {
+            writer.rotate_for(at).await
+        };
         let encode = move || {
             writer
                 .push(&capture(&state, at, stale_after))

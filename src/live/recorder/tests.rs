@@ -1,11 +1,23 @@
+//! The frames that a page of the past becomes, and how two leaders share one recording.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::json;
+use anyhow::Result;
+use flate2::read::MultiGzDecoder;
+use serde_json::{Value, json};
 
+use super::Recorder;
 use super::inventory::Inventory;
 use super::past::Page;
+use crate::cluster::Timestamp;
 use crate::live::prometheus::Series;
-use crate::store::recording::{Frame, Unknown};
+use crate::live::state::State;
+use crate::store::bucket::{Bucket, Location};
+use crate::store::recording::{Frame, Limits, Unknown};
 
 /// Of the pod `shop/POD` on the node `a`.
 fn series(pod: &str, resource: &str, minutes: Range<u32>, value: f64) -> Series {
@@ -87,4 +99,42 @@ fn requests_count_every_container_and_are_never_taken_for_zero() {
         let frame = first(requesting(pod, main, 0.0, 0.0), &present);
         assert_eq!(described(&frame), (expected, false, None));
     }
+}
+
+#[tokio::test]
+async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_between() -> Result<()> {
+    const MINUTE: Duration = Duration::from_secs(60);
+    let home = tempfile::tempdir()?;
+    let [folder, away] = ["recording", "away"].map(|name| home.path().join(name));
+    let bucket = Bucket::create(&Location::Local(folder.clone()))?;
+    let limits = Limits {
+        rotate_every: 60 * MINUTE,
+        max_size: None,
+    };
+    let [mut first, mut second] = [(); 2].map(|()| Recorder::new(bucket.clone(), MINUTE, limits));
+    let state = Arc::new(State::default());
+    let record = async |recorder: &mut Recorder, minute: u32| {
+        let at = Timestamp::default() + minute * MINUTE;
+        recorder.record(&state, at, MINUTE).await
+    };
+
+    record(&mut first, 0).await?;
+    fs::rename(&folder, &away)?;
+    assert!(record(&mut first, 1).await.is_err());
+    fs::rename(&away, &folder)?;
+    first.stood_by = true;
+    record(&mut second, 2).await?;
+    record(&mut first, 3).await?;
+
+    // A reader goes by the segments' names, and skips an interval that is not after the last.
+    let mut minutes = Vec::new();
+    for segment in bucket.list("").await? {
+        let text = MultiGzDecoder::new(File::open(folder.join(segment.name))?);
+        for line in BufReader::new(text).lines().skip(1) {
+            let at = line?.parse::<Value>()?["at"].take();
+            minutes.push(serde_json::from_value::<jiff::Timestamp>(at)?.as_second() / 60);
+        }
+    }
+    assert_eq!(minutes, [0, 1, 2, 3]);
+    Ok(())
 }
