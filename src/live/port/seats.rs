@@ -175,12 +175,34 @@ impl Drop for Seat {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
     fn closed(seats: &[Arc<Seat>]) -> Vec<usize> {
         (0..seats.len())
             .filter(|&index| seats[index].dismissed.is_cancelled())
             .collect()
+    }
+
+    #[tokio::test]
+    async fn a_silent_connection_has_10_s_for_its_first_request_and_120_s_for_the_next() {
+        let port = Seats::new("test");
+        // Ages a connection, and gives the seconds that it has left, unless that closes it.
+        let left_after = |seat: &Seat, seconds| {
+            let active = port.table.lock().taken[seat.key].active;
+            port.table.lock().taken[seat.key].active = active - Duration::from_secs(seconds);
+            let is_lost = seat.lost().now_or_never().is_some();
+            assert_eq!(is_lost, seat.dismissed.is_cancelled());
+            Some((seat.deadline()? - active).as_secs())
+        };
+        let [mute, idle] = [(); 2].map(|()| port.take());
+        assert_eq!(left_after(&mute, 10), None);
+        idle.renew();
+        assert_eq!(left_after(&idle, 90), Some(30));
+        idle.renew();
+        assert_eq!(left_after(&idle, 0), Some(120));
+        assert_eq!(left_after(&idle, 120), None);
     }
 
     #[test]
