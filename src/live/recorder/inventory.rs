@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::objects::{Objects, pod_of, set_amount};
+use super::objects::{Objects, by_pod, set_amount};
 use crate::cluster::{Name, NodeSpec, ObjectName, Resources, Template, Timestamp, WorkloadKey};
 use crate::live::prometheus::Series;
 use crate::store::recording::{Frame, Placed, Unknown};
@@ -102,7 +102,7 @@ impl Inventory {
             }
         }
         self.sightings.clear();
-        for (series, pod) in objects.pods.iter().filter_map(|it| Some((it, pod_of(it)?))) {
+        for (series, pod) in by_pod(&objects.pods) {
             self.listed.insert(pod.clone());
             let sighting = self.sightings.entry(pod).or_default();
             let owner = series

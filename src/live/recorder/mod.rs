@@ -2,6 +2,8 @@
 
 mod inventory;
 mod objects;
+mod observer;
+mod page;
 pub mod past;
 #[cfg(test)]
 mod tests;
@@ -9,23 +11,18 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use kube::Client;
+use anyhow::{Context, Result};
 use metrics::counter;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::config::{self, Config};
-use super::rebalancer::catalog;
-use super::sources::Sources;
+pub use self::observer::Observer;
+use super::config;
 use super::state::{State, now};
 use super::telemetry::Complaint;
-use super::within_deadline;
 use crate::cluster::{Node, Pod, Reading, Timestamp};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer};
-
-const LISTING_DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -199,40 +196,3 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
     }
 }
 
-/// A look at a cluster in which trimtab need not be installed. It only lists and watches.
-pub struct Observer {
-    sources: Sources,
-    stale_after: Duration,
-}
-
-impl Observer {
-    /// Returns once the nodes and pods are known; and `with_usage`, once they have been measured.
-    pub async fn start(client: Client, config: &Config, with_usage: bool) -> Result<Self> {
-        within_deadline(async { Ok(client.apiserver_version().await?) })
-            .await
-            .context("cannot reach the cluster")?;
-        let mut sources = Sources::observe(client, config);
-        catalog::watch(&mut sources.watches());
-        if with_usage {
-            sources.poll(config, config.prometheus()?.as_ref());
-        }
-        let (state, deadline) = (&sources.state, now() + LISTING_DEADLINE);
-        while let [what, ..] = state.waiting_for()[..] {
-            if now() > deadline {
-                bail!("gave up waiting for {what}; may this account list and watch them?");
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        if let Some(cause) = state.fault("usage") {
-            bail!("there is no use to record: {cause}");
-        }
-        Ok(Self {
-            sources,
-            stale_after: config.usage.stale_after,
-        })
-    }
-
-    pub fn frame(&self) -> Frame {
-        capture(&self.sources.state, now(), self.stale_after)
-    }
-}

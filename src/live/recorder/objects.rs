@@ -45,7 +45,7 @@ impl Objects {
         let mut pods = FxHashMap::<_, [Resources; 3]>::default();
         let parts = [&self.requests, &self.init_requests, &self.sidecar_requests];
         for (part, all) in parts.into_iter().enumerate() {
-            for (series, pod) in all.iter().filter_map(|it| Some((it, pod_of(it)?))) {
+            for (series, pod) in by_pod(all) {
                 let largest = series.points().map(|(_, value)| value).fold(0.0, f64::max);
                 set_amount(&mut pods.entry(pod).or_default()[part], series, largest);
             }
@@ -56,11 +56,12 @@ impl Objects {
     }
 }
 
-pub fn pod_of(series: &Series) -> Option<ObjectName> {
-    Some(ObjectName::new(
-        series.label("namespace")?,
-        series.label("pod")?,
-    ))
+/// The series that name a pod, each with that pod.
+pub fn by_pod(all: &[Series]) -> impl Iterator<Item = (&Series, ObjectName)> {
+    all.iter().filter_map(|series| {
+        let pod = ObjectName::new(series.label("namespace")?, series.label("pod")?);
+        Some((series, pod))
+    })
 }
 
 pub fn set_amount(resources: &mut Resources, series: &Series, amount: f64) {

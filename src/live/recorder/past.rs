@@ -1,25 +1,29 @@
 //! Pulls a past period from Prometheus, page by page.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
 use tracing::debug;
 
 use super::inventory::Inventory;
-use super::objects::{Objects, pod_of};
-use crate::cluster::{Name, ObjectName, Timestamp, Usage};
+use super::objects::Objects;
+use super::page::Page;
+use crate::cluster::Timestamp;
 use crate::live::config::Config;
-use crate::live::prometheus::{Prometheus, Series, When};
+use crate::live::prometheus::{Prometheus, When};
 use crate::live::state::now;
-use crate::store::recording::{Frame, Placed, Writer};
+use crate::store::recording::{Frame, Writer};
 
 const FIRST_PAGE: u32 = 12;
 /// Prometheus refuses more than 11,000 points of a series.
 const LONGEST_PAGE: u32 = 1000;
 /// In the reply to one query. It bounds our memory, and is far below the default limit on samples.
 const POINTS_A_PAGE: usize = 500_000;
+
+const NONE_MEASURED: &str =
+    "no pod's use was measured; that needs cAdvisor's series, or usage.queries in --config";
+const NONE_LISTED: &str =
+    "without kube-state-metrics, a pod is recorded only while its memory was measured";
 
 pub struct Pull<'a> {
     pub prometheus: Prometheus,
@@ -36,14 +40,6 @@ pub struct Pulled {
     /// Intervals that were left out, because they have nodes but no pod.
     pub without_pods: usize,
     pub warnings: Vec<String>,
-}
-
-/// The series of one page. Use is CPU, then memory.
-#[derive(Default)]
-pub(super) struct Page {
-    pub nodes: [Vec<Series>; 2],
-    pub pods: [Vec<Series>; 2],
-    pub objects: Objects,
 }
 
 impl Pull<'_> {
@@ -79,18 +75,7 @@ impl Pull<'_> {
                 Err(cause) => return Err(cause),
             };
             any_listed |= !page.objects.pods.is_empty();
-            let series = page.pods[0]
-                .len()
-                .max(page.objects.requests.len())
-                .max(page.objects.pods.len());
-            // An empty page says nothing about how large the next will be.
-            let fitting = (POINTS_A_PAGE / series.max(1)) as u32;
-            let most = if page.nodes[0].is_empty() {
-                8 * FIRST_PAGE
-            } else {
-                2 * length
-            };
-            length = fitting.min(most).clamp(1, longest);
+            length = next_length(&page, length).clamp(1, longest);
             for mut frame in page.frames(&mut inventory) {
                 // Every cluster has pods, so their sources were down.
                 if frame.pods.is_empty() {
@@ -110,13 +95,13 @@ impl Pull<'_> {
         }
         let mut warnings = inventory.warnings();
         if first.is_some() {
-            warnings.extend((without_pods > 0).then(|| {
-                format!(
+            if without_pods > 0 {
+                warnings.push(format!(
                     "{without_pods} intervals are left out, because Prometheus has no pod in them"
-                )
-            }));
-            warnings.extend((!any_measured).then(|| "no pod's use was measured; that needs cAdvisor's series, or usage.queries in --config".into()));
-            warnings.extend((!any_listed).then(|| "without kube-state-metrics, a pod is recorded only while its memory was measured".into()));
+                ));
+            }
+            warnings.extend((!any_measured).then(|| NONE_MEASURED.into()));
+            warnings.extend((!any_listed).then(|| NONE_LISTED.into()));
         }
         Ok(Pulled {
             intervals,
@@ -147,126 +132,18 @@ impl Pull<'_> {
     }
 }
 
-/// CPU and memory, of which either may be missing.
-#[derive(Clone, Copy, Default)]
-struct Halves([Option<f32>; 2]);
-
-impl Halves {
-    fn whole(self) -> Option<Usage> {
-        let [cpu, memory] = self.0;
-        cpu.zip(memory).map(|(cpu, memory)| Usage { cpu, memory })
-    }
-}
-
-#[derive(Default)]
-struct Moment {
-    nodes: BTreeMap<Name, Halves>,
-    pods: BTreeMap<(Name, ObjectName), Halves>,
-    /// By kube-state-metrics. Empty while that is down.
-    listed: BTreeSet<(Name, ObjectName)>,
-}
-
-impl Page {
-    pub(super) fn frames(self, inventory: &mut Inventory) -> Vec<Frame> {
-        inventory.learn(&self.objects);
-        let mut moments = BTreeMap::<Timestamp, Moment>::new();
-        for half in 0..2 {
-            for series in &self.nodes[half] {
-                let Some(node) = inventory.node_of(series) else {
-                    continue;
-                };
-                for (at, value) in series.points() {
-                    let nodes = &mut moments.entry(at).or_default().nodes;
-                    nodes.entry(node.clone()).or_default().0[half] = Some(value as f32);
-                }
-            }
-        }
-        // A node whose exporter was down is still there.
-        for series in &self.objects.allocatable {
-            let node = inventory.node_of(series);
-            for ((at, _), node) in series.points().zip(node.iter().cycle()) {
-                if let Some(moment) = moments.get_mut(&at) {
-                    moment.nodes.entry(node.clone()).or_default();
-                }
-            }
-        }
-        for half in 0..2 {
-            for series in &self.pods[half] {
-                let Some(pod) = pod_of(series) else {
-                    continue;
-                };
-                for (at, value) in series.points() {
-                    if let Some(moment) = moments.get_mut(&at)
-                        && let Some(node) = inventory.host_of(&pod, series, at)
-                    {
-                        moment.nodes.entry(node.clone()).or_default();
-                        moment.pods.entry((node, pod.clone())).or_default().0[half] =
-                            Some(value as f32);
-                    }
-                }
-            }
-        }
-
-        for (series, pod) in self
-            .objects
-            .pods
-            .iter()
-            .filter_map(|it| Some((it, pod_of(it)?)))
-        {
-            for (at, _) in series.points() {
-                if let Some(moment) = moments.get_mut(&at)
-                    && let Some(node) = inventory.host_of(&pod, series, at)
-                {
-                    moment.nodes.entry(node.clone()).or_default();
-                    moment.listed.insert((node.clone(), pod.clone()));
-                    moment.pods.entry((node, pod.clone())).or_default();
-                }
-            }
-        }
-
-        let mut templates = FxHashMap::default();
-        let frame = |(at, mut moment): (Timestamp, Moment)| {
-            let nodes = moment.nodes.iter();
-            let nodes =
-                nodes.filter_map(|(name, used)| Some((inventory.node(name)?, used.whole())));
-            let nodes = nodes.collect();
-            let guessed = moment
-                .nodes
-                .into_keys()
-                .filter(|name| inventory.is_guessed(name));
-            let guessed_nodes = guessed.collect();
-            // cAdvisor's series are missing while a kubelet cannot be scraped, and linger for five
-            // minutes after a pod has ended. They vouch only for pods that nothing else does.
-            moment.pods.retain(|key, used| {
-                if !moment.listed.is_empty() && inventory.was_listed(&key.1) {
-                    moment.listed.contains(key)
-                } else {
-                    used.0[1].is_some()
-                }
-            });
-            let pods = moment.pods.into_iter().map(|((node, name), used)| {
-                let template = templates
-                    .entry(name.clone())
-                    .or_insert_with(|| inventory.template(&name));
-                let (template, unknown) = template.clone();
-                (
-                    Placed {
-                        name,
-                        node,
-                        template,
-                        unknown,
-                    },
-                    used.whole(),
-                )
-            });
-            Frame {
-                at,
-                nodes,
-                guessed_nodes,
-                pods: pods.collect(),
-                facts: Vec::new(),
-            }
-        };
-        moments.into_iter().map(frame).collect()
-    }
+/// How many steps to ask for after a page of `length`.
+fn next_length(page: &Page, length: u32) -> u32 {
+    let series = page.pods[0]
+        .len()
+        .max(page.objects.requests.len())
+        .max(page.objects.pods.len());
+    let fitting = (POINTS_A_PAGE / series.max(1)) as u32;
+    // An empty page says nothing about how large the next will be.
+    let most = if page.nodes[0].is_empty() {
+        8 * FIRST_PAGE
+    } else {
+        2 * length
+    };
+    fitting.min(most)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Recorder;
 use super::inventory::Inventory;
-use super::past::Page;
+use super::page::Page;
 use crate::cluster::Timestamp;
 use crate::live::prometheus::Series;
 use crate::live::state::State;
