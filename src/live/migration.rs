@@ -6,13 +6,13 @@
 )]
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::convert;
 use super::state::timestamp;
-use crate::cluster::{ObjectName, Timestamp, WorkloadKey};
+use crate::cluster::{ObjectName, Timestamp, Uid, WorkloadKey};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::Phase;
 
@@ -142,6 +142,12 @@ pub fn micro_time(time: Timestamp) -> MicroTime {
     MicroTime(jiff::Timestamp::from_millisecond(time.millis()).unwrap_or_default())
 }
 
+impl Plan {
+    pub fn pod(&self) -> Uid {
+        Uid(self.pod_uid.as_str().into())
+    }
+}
+
 impl PodMigration {
     pub fn name(&self) -> ObjectName {
         convert::object_name(&self.metadata)
@@ -175,6 +181,24 @@ impl PodMigration {
 
     pub fn plan_in_flight(&self) -> Option<&Plan> {
         self.plan().filter(|_| self.phase().is_in_flight())
+    }
+
+    pub fn replacement(&self) -> Option<&Replacement> {
+        self.status.as_ref()?.replacement.as_ref()
+    }
+
+    /// Whether the replacement is on the planned node. `None` while it is on none.
+    pub fn is_on_target(&self) -> Option<bool> {
+        Some(*self.replacement()?.node.as_ref()? == self.plan()?.target)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.labels().contains_key(FINISHED)
+    }
+
+    /// Rather than written by hand.
+    pub fn is_planned(&self) -> bool {
+        self.labels().contains_key(PLANNED)
     }
 
     pub fn workload(&self, plan: &Plan) -> WorkloadKey {

@@ -43,6 +43,13 @@ impl Steering {
         self.migrations.values()
     }
 
+    /// Those that are `wanted`, the last to change its phase first.
+    pub fn latest(&self, wanted: impl Fn(&PodMigration) -> bool) -> Vec<Arc<PodMigration>> {
+        let mut found: Vec<_> = self.migrations().filter(|it| wanted(it)).cloned().collect();
+        found.sort_by_key(|migration| std::cmp::Reverse(migration.phase_since()));
+        found
+    }
+
     fn apply(&mut self, name: ObjectName, migration: Option<PodMigration>) {
         let claim = self.claims.remove(&name).flatten();
         let first_asked = self.first_asked.remove(&name);

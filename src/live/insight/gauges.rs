@@ -22,15 +22,11 @@ impl Insight {
         let (mut in_flight, mut placed, mut landed) = (0, 0, 0);
         for migration in self.state.steering.lock().migrations() {
             in_flight += u32::from(migration.phase().is_in_flight());
-            let node = migration
-                .status
-                .as_ref()
-                .and_then(|status| status.replacement.as_ref()?.node.as_ref());
-            if let (Phase::Succeeded | Phase::Failed, Some(node), Some(plan)) =
-                (migration.phase(), node, migration.plan())
+            if let (Phase::Succeeded | Phase::Failed, Some(on_target)) =
+                (migration.phase(), migration.is_on_target())
             {
                 placed += 1;
-                landed += u32::from(*node == plan.target);
+                landed += u32::from(on_target);
             }
         }
         gauge!("trimtab_migrations_in_flight").set(in_flight);

@@ -133,8 +133,7 @@ impl Insight {
     }
 
     fn migrations(&self, now: Timestamp) -> Markup {
-        let mut all: Vec<_> = self.state.steering.lock().migrations().cloned().collect();
-        all.sort_by_key(|migration| std::cmp::Reverse(migration.phase_since()));
+        let all = self.state.steering.lock().latest(|_| true);
         let rows = all.iter().map(|migration| {
             let (from, to) = migration
                 .plan()

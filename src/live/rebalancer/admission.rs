@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use kube::ResourceExt;
 
 use super::{Leader, facts, review};
-use crate::cluster::{Cluster, ObjectName, PodId, Uid};
+use crate::cluster::{Cluster, ObjectName, PodId};
 use crate::decide::rebalance::gate::{Gate, Strategy};
 use crate::decide::rebalance::migration::{Outcome, Phase};
 use crate::decide::rebalance::quote::{Appraiser, Move};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::live::migration::{PLANNED, Plan, PodMigration, Status, micro_time};
+use crate::live::migration::{Plan, PodMigration, Status, micro_time};
 use crate::live::state::now;
 
 /// How long a hand-written move may wait for its turn.
@@ -31,7 +30,7 @@ impl Leader {
                 // The planner will look again with newer figures.
                 let queues = refusal.is_queueing()
                     && waited < LONGEST_QUEUE
-                    && !migration.labels().contains_key(PLANNED);
+                    && !migration.is_planned();
                 return if queues {
                     self.put_off(index);
                     self.update(index, |status| {
@@ -69,7 +68,7 @@ impl Leader {
     pub(super) fn objection(&self, migration: &PodMigration, plan: &Plan) -> Option<Refusal> {
         let gate = self.gate(Some(migration));
         let mut cluster = self.app.state.snapshot();
-        let Some(pod) = cluster.pod_id(&Uid(plan.pod_uid.as_str().into())) else {
+        let Some(pod) = cluster.pod_id(&plan.pod()) else {
             return Some(Refusal::PodGone);
         };
         match self.quote(
@@ -79,7 +78,7 @@ impl Leader {
             Some(plan.strategy),
             Some(&plan.target),
         ) {
-            Ok(quoted) if quoted.gain <= 0.0 && migration.labels().contains_key(PLANNED) => {
+            Ok(quoted) if quoted.gain <= 0.0 && migration.is_planned() => {
                 Some(Refusal::NoGain)
             }
             quoted => quoted.err(),

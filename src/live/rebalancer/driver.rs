@@ -2,16 +2,14 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt};
-use tracing::info;
+use kube::ResourceExt;
 
 use super::actuator::Answer;
 use super::{Leader, recreate, surge};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{self, Command, OldPod, Outcome, Phase};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::live::convert::MIGRATION_LABEL;
-use crate::live::migration::PodMigration;
+use crate::live::migration::{Plan, PodMigration};
 
 impl Leader {
     pub(super) async fn advance(&mut self, index: usize) -> Result<()> {
@@ -30,84 +28,61 @@ impl Leader {
         })
         .await?;
 
-        let app = self.app.clone();
-        let (actuator, pod) = (
-            app.actuator(),
-            findings.pod.as_ref().context("the pod is gone"),
-        );
-        let (command, detail) =
-            match migration::next(&findings.facts, &self.app.config.rebalancer.timing()) {
-                // This replica could not steer the replacement. If that lasts, the plan expires.
-                Command::Enter(Phase::Surging | Phase::Evicting)
-                | Command::Detach
-                | Command::Evict
-                    if findings.facts.old == OldPod::Running && !self.watch_shows(&migration) =>
-                {
-                    return Ok(());
-                }
-                Command::Detach => match actuator
-                    .detach(
-                        pod?,
-                        &migration.uid().unwrap_or_default(),
-                        &plan.workload_name,
-                    )
-                    .await?
-                {
-                    Answer::Refused(why) => (
-                        Command::Finish(Outcome::Refused(Refusal::Preflight)),
-                        Some(why),
-                    ),
-                    Answer::Done(()) => return Ok(()),
-                },
-                Command::Reattach => return actuator.reattach(pod?).await,
-                Command::Evict => {
-                    if plan.strategy == Strategy::Recreate {
-                        // A new version, so that a late write to end the move cannot drop the saved copy.
-                        let message = format!("evicting the pod at {}", jiff::Timestamp::now());
-                        self.update(index, |status| status.message = Some(message))
-                            .await?;
-                    }
-                    let none_before = self.not_evicted.remove(&plan.pod_uid);
-                    let Answer::Refused(why) = actuator.evict(pod?, findings.facts.old).await?
-                    else {
-                        return Ok(());
-                    };
-                    (
-                        migration::abandon_eviction(
-                            plan.strategy,
-                            Refusal::EvictionRefused,
-                            none_before,
-                        ),
-                        Some(why),
-                    )
-                }
-                Command::Create => return self.create_copy(index).await,
-                Command::Enter(phase @ (Phase::Surging | Phase::Evicting)) => {
-                    return self.begin(index, phase, plan.strategy, pod?).await;
-                }
-                other => (other, None),
-            };
-        match command {
-            Command::Finish(outcome) => self.finish(index, outcome, detail).await,
-            Command::Enter(phase) => {
-                let cause = findings
-                    .facts
-                    .halt
-                    .or(findings.facts.objection)
-                    .map(|refusal| refusal.to_string());
-                self.enter(index, phase, detail.or(cause), None).await
+        let (facts, pod) = (findings.facts, findings.pod.as_ref());
+        let pod = pod.context("the pod is gone");
+        match migration::next(&facts, &self.app.config.rebalancer.timing()) {
+            Command::Wait => Ok(()),
+            // This replica could not steer the replacement. If that lasts, the plan expires.
+            Command::Enter(Phase::Surging | Phase::Evicting) | Command::Detach | Command::Evict
+                if facts.old == OldPod::Running && !self.watch_shows(&migration) =>
+            {
+                Ok(())
             }
-            _ => match detail {
-                Some(why) => {
-                    self.hindered(
-                        index,
-                        "EvictionRefused",
-                        format!("the old pod cannot be evicted yet: {why}"),
-                    )
+            Command::Enter(phase @ (Phase::Surging | Phase::Evicting)) => {
+                self.begin(index, phase, plan.strategy, pod?).await
+            }
+            Command::Enter(phase) => {
+                let cause = facts.halt.or(facts.objection).map(|it| it.to_string());
+                self.enter(index, phase, cause, None).await
+            }
+            Command::Detach => self.detach(index, plan, pod?).await,
+            Command::Reattach => self.app.actuator().reattach(pod?).await,
+            Command::Evict => self.evict(index, plan, pod?, facts.old).await,
+            Command::Create => self.create_copy(index).await,
+            Command::Finish(outcome) => self.finish(index, outcome, None).await,
+        }
+    }
+
+    async fn detach(&mut self, index: usize, plan: &Plan, pod: &Pod) -> Result<()> {
+        let uid = self.open[index].uid().unwrap_or_default();
+        let answer = self.app.actuator().detach(pod, &uid, &plan.workload_name).await?;
+        match answer {
+            Answer::Done(()) => Ok(()),
+            Answer::Refused(why) => {
+                self.finish(index, Outcome::Refused(Refusal::Preflight), Some(why))
                     .await
-                }
-                None => Ok(()),
-            },
+            }
+        }
+    }
+
+    async fn evict(&mut self, index: usize, plan: &Plan, pod: &Pod, old: OldPod) -> Result<()> {
+        if plan.strategy == Strategy::Recreate {
+            // A new version, so that a late write to end the move cannot drop the saved copy.
+            let message = format!("evicting the pod at {}", jiff::Timestamp::now());
+            self.update(index, |status| status.message = Some(message))
+                .await?;
+        }
+        let none_before = self.not_evicted.remove(&plan.pod_uid);
+        let Answer::Refused(why) = self.app.actuator().evict(pod, old).await? else {
+            return Ok(());
+        };
+        match migration::abandon_eviction(plan.strategy, Refusal::EvictionRefused, none_before) {
+            Command::Finish(outcome) => self.finish(index, outcome, Some(why)).await,
+            Command::Enter(phase) => self.enter(index, phase, Some(why), None).await,
+            _ => {
+                let message = format!("the old pod cannot be evicted yet: {why}");
+                self.hindered(index, "EvictionRefused", message).await
+            }
         }
     }
 
@@ -219,52 +194,5 @@ impl Leader {
                 self.hindered(index, "CreateRefused", message).await
             }
         }
-    }
-
-    /// Puts right the detached pods whose PodMigration is gone, as after its finalizer was removed by hand.
-    pub(super) async fn sweep(&mut self) -> Result<()> {
-        let tended = |uid: &str| {
-            self.open.iter().any(|open| {
-                open.metadata.uid.as_deref() == Some(uid) && open.phase().is_in_flight()
-            })
-        };
-        let strays: Vec<_> = {
-            let cluster = self.app.state.snapshot();
-            let specs = cluster
-                .pods()
-                .map(|(_, pod)| pod.spec())
-                .filter(|pod| !pod.terminating);
-            specs
-                .filter(|pod| {
-                    pod.template
-                        .labels
-                        .get(MIGRATION_LABEL)
-                        .is_some_and(|uid| !tended(uid))
-                })
-                .map(|pod| pod.name.clone())
-                .collect()
-        };
-        for name in strays {
-            let pod = Api::<Pod>::namespaced(self.app.client.clone(), name.namespace())
-                .get_opt(name.name())
-                .await?;
-            let Some(pod) = pod.filter(|pod| pod.labels().contains_key(MIGRATION_LABEL)) else {
-                continue;
-            };
-            let paused = self.app.switchboard.read().await?.paused;
-            let standing = surge::standing(&self.app, &pod).await?;
-            match migration::tidy(standing, paused) {
-                Command::Reattach => self.app.actuator().reattach(&pod).await?,
-                Command::Evict => drop(
-                    self.app
-                        .actuator()
-                        .evict(&pod, OldPod::Detached(standing))
-                        .await?,
-                ),
-                _ => continue,
-            }
-            info!(pod = %name, "tidying a pod that an unfinished Surge left behind");
-        }
-        Ok(())
     }
 }

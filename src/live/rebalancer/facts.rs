@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
 use super::{Leader, recreate, surge};
-use crate::cluster::{self, Cluster, NodeId, PodId, Timestamp, Uid};
+use crate::cluster::{self, Cluster, NodeId, PodId, Timestamp};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{
     Facts, Landing, OldPod, Phase, Replacement, STALE_AFTER,
@@ -60,7 +60,7 @@ pub fn arrival(cluster: &Cluster, migration: &PodMigration) -> Option<Arrival> {
         .plan_in_flight()
         .filter(|plan| successor(cluster, migration, plan).is_none())?;
     Some(Arrival {
-        pod: cluster.pod_id(&Uid(plan.pod_uid.as_str().into()))?,
+        pod: cluster.pod_id(&plan.pod())?,
         source: cluster.node_id(&plan.source)?,
         target: cluster.node_id(&plan.target)?,
     })
@@ -88,6 +88,39 @@ impl Leader {
         age_of_plan(watched, stamp, now(), notice)
     }
 
+    /// With whether it is Ready. `namesake` is another pod that has the moved one's name by now.
+    fn find_replacement(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        namesake: Option<&Pod>,
+    ) -> Option<(migration::Replacement, bool)> {
+        let recorded = migration.replacement();
+        let describe = |name: &str, node: Option<&str>| {
+            let earlier = recorded
+                .filter(|recorded| recorded.name == name)
+                .and_then(|recorded| recorded.bound.clone());
+            migration::Replacement {
+                name: name.to_owned(),
+                node: node.map(str::to_owned),
+                bound: node.map(|_| earlier.unwrap_or(micro_time(now()))),
+            }
+        };
+        if plan.strategy != Strategy::Recreate {
+            let cluster = self.app.state.snapshot();
+            let pod = successor(&cluster, migration, plan)?;
+            let (spec, node) = (pod.spec(), &cluster.node(pod.node()).spec().name);
+            return Some((describe(spec.name.name(), Some(node)), spec.is_serving()));
+        }
+        let Some(copy) = namesake else {
+            // A copy that someone has deleted since is not made again.
+            return Some((recorded?.clone(), false));
+        };
+        let node = copy.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        let ready = convert::ready_at(copy).is_some();
+        Some((describe(&copy.name_any(), node), ready))
+    }
+
     pub(super) async fn find_out(
         &mut self,
         migration: &PodMigration,
@@ -112,42 +145,7 @@ impl Leader {
             Some(_) => OldPod::Running,
         };
 
-        let recorded = migration
-            .status
-            .as_ref()
-            .and_then(|status| status.replacement.as_ref());
-        let describe = |name: &str, node: Option<&str>| {
-            let earlier = recorded
-                .filter(|recorded| recorded.name == name)
-                .and_then(|recorded| recorded.bound.clone());
-            migration::Replacement {
-                name: name.to_owned(),
-                node: node.map(str::to_owned),
-                bound: node.map(|_| earlier.unwrap_or(micro_time(now()))),
-            }
-        };
-        let found = if plan.strategy == Strategy::Recreate {
-            let present = namesake.as_ref().map(|pod| {
-                let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
-                (
-                    describe(&pod.name_any(), node),
-                    convert::ready_at(pod).is_some(),
-                )
-            });
-            // A copy that someone has deleted since is not made again.
-            present.or(recorded.map(|recorded| (recorded.clone(), false)))
-        } else {
-            let cluster = self.app.state.snapshot();
-            successor(&cluster, migration, plan).map(|pod| {
-                (
-                    describe(
-                        pod.spec().name.name(),
-                        Some(&cluster.node(pod.node()).spec().name),
-                    ),
-                    pod.spec().is_serving(),
-                )
-            })
-        };
+        let found = self.find_replacement(migration, plan, namesake.as_ref());
         let replacement = found.as_ref().map(|(found, ready)| Replacement {
             landing: found.node.as_ref().map(|node| match node {
                 _ if *node == plan.target => Landing::Target,
@@ -187,7 +185,7 @@ impl Leader {
             workload_settled: cluster.catalog.progress.contains_key(&workload)
                 && gate.is_settled(&cluster, &workload)
                 // A watch that still shows the old pod is behind, and would not show the new one.
-                && cluster.pod_id(&Uid(plan.pod_uid.as_str().into())).is_none(),
+                && cluster.pod_id(&plan.pod()).is_none(),
             halt,
             objection,
         };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracing::warn;
 
@@ -84,7 +84,7 @@ pub async fn lead(app: Arc<Rebalancer>) {
 impl Leader {
     /// One step's failure does not keep the others from running; the first is returned.
     async fn tick(&mut self, round_is_due: bool) -> Result<()> {
-        let unfinished = |migration: &Arc<PodMigration>| !migration.labels().contains_key(FINISHED);
+        let unfinished = |migration: &Arc<PodMigration>| !migration.is_finished();
         let busy =
             !self.open.is_empty() || self.app.state.steering.lock().migrations().any(unfinished);
         if busy || round_is_due {

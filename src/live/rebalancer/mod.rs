@@ -4,7 +4,6 @@ mod actuator;
 mod admission;
 pub mod catalog;
 mod driver;
-
 mod facts;
 mod last_look;
 mod leader;
@@ -15,6 +14,7 @@ mod settings;
 mod status;
 mod stopwatch;
 mod surge;
+mod sweep;
 mod window;
 
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use crate::decide::objective::Weights;
 use crate::decide::place::Fraction;
 use crate::decide::rebalance::migration::Phase;
 use crate::decide::value::{NodeState, Surroundings};
-use crate::live::migration::{FINISHED, Plan, PodMigration};
+use crate::live::migration::{Plan, PodMigration};
 use crate::live::prometheus::When;
 use crate::live::state::{now, timestamp};
 use crate::live::within_deadline;
@@ -67,17 +67,7 @@ pub fn rounded(gain: f32) -> f64 {
 
 impl Leader {
     pub(super) async fn review(&mut self) -> Result<()> {
-        let mut finished: Vec<_> = self
-            .app
-            .state
-            .steering
-            .lock()
-            .migrations()
-            .filter(|each| each.labels().contains_key(FINISHED))
-            .cloned()
-            .collect();
-        finished.sort_by_key(|migration| std::cmp::Reverse(migration.phase_since()));
-        let mut outcome = Ok(());
+        let finished = self.app.state.steering.lock().latest(PodMigration::is_finished);
         for (newer, migration) in finished.into_iter().enumerate() {
             let Some(status) = &migration.status else {
                 continue;
@@ -87,26 +77,22 @@ impl Leader {
                 .plan()
                 .filter(|_| status.phase == Phase::Succeeded && status.reviewed.is_none());
             let settings = &self.app.config.rebalancer;
-            let step = match unreviewed {
-                Some(_) if age < settings.review_after => continue,
+            // Whatever fails would fail for the rest too, and moves in flight are waiting.
+            match unreviewed {
+                Some(_) if age < settings.review_after => {}
                 Some(plan) if age < settings.review_after.saturating_add(settings.keep_for) => {
-                    within_deadline(self.measure(&migration, plan)).await
+                    within_deadline(self.measure(&migration, plan)).await?
                 }
                 // A saved pod that was never restored is somebody's only copy.
                 _ if (age >= settings.keep_for || newer >= MOST_KEPT)
                     && status.saved_pod.is_none() =>
                 {
-                    within_deadline(self.delete(&migration)).await
+                    within_deadline(self.delete(&migration)).await?
                 }
-                _ => continue,
-            };
-            // Whatever failed would fail for the rest too, and moves in flight are waiting.
-            outcome = step;
-            if outcome.is_err() {
-                break;
+                _ => {}
             }
         }
-        outcome
+        Ok(())
     }
 
     async fn delete(&self, migration: &PodMigration) -> Result<()> {
@@ -121,17 +107,13 @@ impl Leader {
     }
 
     async fn measure(&mut self, migration: &PodMigration, plan: &Plan) -> Result<()> {
-        let landed = migration
-            .status
-            .as_ref()
-            .and_then(|status| status.replacement.as_ref()?.node.as_ref());
         // The cost before is only known for the planned pair.
         let after = cost_of(
             &self.app.state.snapshot(),
             [&plan.source, &plan.target],
             now(),
         )
-        .filter(|_| landed == Some(&plan.target));
+        .filter(|_| migration.is_on_target() == Some(true));
         let gain = after.map(|after| rounded(plan.cost_before as f32 - after));
         let migration = self
             .write_status(migration.clone(), |status| {

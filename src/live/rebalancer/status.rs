@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Leader;
 use crate::decide::rebalance::migration::{Outcome, Phase};
 use crate::decide::rebalance::record::Verdict;
-use crate::live::migration::{FINALIZER, FINISHED, PLANNED, PodMigration, Status, micro_time};
+use crate::live::migration::{FINALIZER, FINISHED, PodMigration, Status, micro_time};
 use crate::live::state::now;
 
 impl Status {
@@ -87,7 +87,7 @@ impl Leader {
     ) -> Result<()> {
         let migration = self.open[index].clone();
         let (name, mut record) = (migration.name(), self.record.clone());
-        let misses = if migration.labels().contains_key(PLANNED)
+        let misses = if migration.is_planned()
             || migration.phase() == Phase::Replacing
             || outcome.verdict() != Verdict::Refused
         {
@@ -132,7 +132,8 @@ impl Leader {
             status.explain(outcome.phase(), outcome.name(), message);
         })
         .await?;
-        counter!("trimtab_migrations_total", "phase" => format!("{:?}", outcome.phase()), "reason" => outcome.name()).increment(1);
+        let (phase, reason) = (format!("{:?}", outcome.phase()), outcome.name());
+        counter!("trimtab_migrations_total", "phase" => phase, "reason" => reason).increment(1);
         self.close(index).await
     }
 

@@ -21,27 +21,17 @@ const REVISION: &str = "deployment.kubernetes.io/revision";
 /// Refuses if anything would lose sight of the pod with its hash, or a quota has no room for a second.
 pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
     let (namespace, all) = (text(&pod.metadata.namespace), &ListParams::default());
-    let listed = async {
-        tokio::try_join!(
-            async {
-                Api::<Service>::namespaced(client.clone(), namespace)
-                    .list(all)
-                    .await
-            },
-            async {
-                Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace)
-                    .list(all)
-                    .await
-            },
-            async { Api::<NetworkPolicy>::all(client.clone()).list(all).await },
-            async {
-                Api::<ResourceQuota>::namespaced(client.clone(), namespace)
-                    .list(all)
-                    .await
-            },
-        )
-    };
-    let (services, budgets, policies, quotas) = match Answer::of(listed.await)? {
+    let services = Api::<Service>::namespaced(client.clone(), namespace);
+    let budgets = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
+    let policies = Api::<NetworkPolicy>::all(client.clone());
+    let quotas = Api::<ResourceQuota>::namespaced(client.clone(), namespace);
+    let listed = tokio::try_join!(
+        services.list(all),
+        budgets.list(all),
+        policies.list(all),
+        quotas.list(all),
+    );
+    let (services, budgets, policies, quotas) = match Answer::of(listed)? {
         Answer::Done(listed) => listed,
         Answer::Refused(why) => return Ok(Answer::Refused(why)),
     };

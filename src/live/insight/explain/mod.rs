@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, NodeId, PodId};
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::quote::Appraiser;
 use crate::live::extender::DECISION;
-use crate::live::migration::{Plan, PodMigration};
+use crate::live::migration::PodMigration;
 use crate::live::rebalancer::Mode;
 use crate::live::{convert, within_deadline};
 
@@ -127,17 +127,8 @@ impl Explainer {
         }
     }
 
-    fn moves(&mut self, concerns: impl Fn(&PodMigration, Option<&Plan>) -> bool) -> Result<()> {
-        let mut moves: Vec<_> = self
-            .insight
-            .state
-            .steering
-            .lock()
-            .migrations()
-            .filter(|each| concerns(each, each.plan()))
-            .cloned()
-            .collect();
-        moves.sort_by_key(|migration| std::cmp::Reverse(migration.phase_since()));
+    fn moves(&mut self, concerns: impl Fn(&PodMigration) -> bool) -> Result<()> {
+        let moves = self.insight.state.steering.lock().latest(concerns);
         if !moves.is_empty() {
             writeln!(self.text, "\nPodMigration\twhen\tfrom\tto\tphase\treason")?;
         }

@@ -87,7 +87,8 @@ impl Explainer {
             )?;
         }
         self.text = text;
-        self.moves(|_, plan| {
+        self.moves(|migration| {
+            let plan = migration.plan();
             plan.is_some_and(|plan| *plan.source == *name || *plan.target == *name)
         })
     }

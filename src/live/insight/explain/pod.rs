@@ -77,8 +77,8 @@ impl Explainer {
         if let Some(id) = id {
             writeln!(self.text, "Migration: {}", self.prospect(id))?;
         }
-        self.moves(|migration, plan| {
-            plan.map_or(
+        self.moves(|migration| {
+            migration.plan().map_or(
                 migration.spec.pod_name == spec.name.name()
                     && migration.namespace_name() == spec.name.namespace(),
                 |plan| migration.workload(plan) == template.workload,
