@@ -61,19 +61,7 @@ pub async fn examine(state: &State, client: &Client, config: &Config, model: &In
     }
     findings.push(switches(&control, config));
     if let Some(settings) = &config.second_scheduler {
-        let check = Check("second scheduler");
-        findings.push(match state.second_scheduler_is_up() {
-            true => check.ok("its Lease is fresh"),
-            false => check.fail(
-                format!(
-                    "the Lease {}/{} is not being renewed; {} pods wait for it",
-                    settings.lease_namespace,
-                    settings.lease_name,
-                    state.stranded_pods(settings)
-                ),
-                "read the log of the kube-scheduler container beside trimtab",
-            ),
-        });
+        findings.push(second_scheduler(state, settings));
     }
     Report {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -93,12 +81,14 @@ pub async fn kubernetes_version(client: &Client) -> Finding {
             );
         }
     };
+    let (version, oldest, newest) = (info.git_version, KNOWN_MINORS.start(), KNOWN_MINORS.end());
     // Managed clusters report minors such as "34+".
     match info.minor.trim_end_matches('+').parse() {
-        Ok(minor) if KNOWN_MINORS.contains(&minor) => check.ok(format!("Kubernetes {}", info.git_version)),
+        Ok(minor) if KNOWN_MINORS.contains(&minor) => check.ok(format!("Kubernetes {version}")),
         _ => check.warn(
-            format!("Kubernetes {} is outside 1.{} to 1.{}", info.git_version, KNOWN_MINORS.start(), KNOWN_MINORS.end()),
-            "try it in shadow mode first, and give a second scheduler the cluster's own minor version",
+            format!("Kubernetes {version} is outside 1.{oldest} to 1.{newest}"),
+            "try it in shadow mode first, \
+             and give a second scheduler the cluster's own minor version",
         ),
     }
 }
@@ -197,7 +187,7 @@ fn usage(state: &State, cluster: &Cluster, config: &Config, now: Timestamp) -> F
             "check prometheus.url, and that usage.queries return a series for each node and pod"
         }
     };
-    let ages: Vec<_> = cluster
+    let stamps: Vec<_> = cluster
         .nodes()
         .filter(|(_, node)| cluster.is_measured(node, now))
         .filter_map(|(_, node)| node.sampled_at())
@@ -217,7 +207,7 @@ fn usage(state: &State, cluster: &Cluster, config: &Config, now: Timestamp) -> F
         .or(state.fault("pod_usage"))
         .map(|cause| format!(": {cause}"))
         .unwrap_or_default();
-    let Some(&oldest) = ages.iter().min() else {
+    let Some(&oldest) = stamps.iter().min() else {
         return check.fail(
             format!("none of {nodes} nodes has a fresh sample{fault}"),
             remedy,
@@ -225,10 +215,10 @@ fn usage(state: &State, cluster: &Cluster, config: &Config, now: Timestamp) -> F
     };
     let detail = format!(
         "{} of {nodes} nodes and {measured_pods} of {pods} pods; the oldest sample was taken {}{fault}",
-        ages.len(),
+        stamps.len(),
         ago(oldest, now)
     );
-    if ages.len() == nodes && measured_pods * 10 >= pods * 9 && fault.is_empty() {
+    if stamps.len() == nodes && measured_pods * 10 >= pods * 9 && fault.is_empty() {
         check.ok(detail)
     } else {
         check.warn(detail, remedy)
@@ -290,6 +280,19 @@ fn calls(cluster: &Cluster, control: &Control, config: &Config, now: Timestamp) 
             remedy,
         ),
     }
+}
+
+fn second_scheduler(state: &State, settings: &second_scheduler::Settings) -> Finding {
+    let check = Check("second scheduler");
+    if state.second_scheduler_is_up() {
+        return check.ok("its Lease is fresh");
+    }
+    let lease = format!("{}/{}", settings.lease_namespace, settings.lease_name);
+    let stranded = state.stranded_pods(settings);
+    check.fail(
+        format!("the Lease {lease} is not being renewed; {stranded} pods wait for it"),
+        "read the log of the kube-scheduler container beside trimtab",
+    )
 }
 
 fn switches(control: &Control, config: &Config) -> Finding {

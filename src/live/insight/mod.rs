@@ -1,6 +1,7 @@
 //! What trimtab tells people about itself: gauges, explanations, a diagnosis and a status page.
 
 mod clock;
+pub mod dependants;
 pub mod doctor;
 mod explain;
 pub mod finding;

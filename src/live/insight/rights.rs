@@ -21,103 +21,101 @@ struct Right {
     name: String,
 }
 
-fn needed(config: &Config, own_namespace: &str) -> Vec<Right> {
-    let mut rights = Vec::new();
-    let mut need = |verbs: &'static str, resources: &'static str, namespace: &str, name: &str| {
-        let pairs = resources
-            .split(' ')
-            .flat_map(|resource| verbs.split(' ').map(move |verb| (verb, resource)));
-        rights.extend(pairs.map(|(verb, resource)| Right {
-            verb,
-            resource,
-            namespace: namespace.into(),
-            name: name.into(),
-        }));
-    };
-    need("get list watch", "nodes pods", "", "");
-    need("list watch", "namespaces podmigrations.trimtab.dev", "", "");
-    need("create", "pods/binding", "", "");
-    need(
+const LEASES: &str = "leases.coordination.k8s.io";
+
+/// Each verb on each resource, from lists with spaces between.
+#[derive(Default)]
+struct Needs(Vec<Right>);
+
+impl Needs {
+    fn everywhere(&mut self, verbs: &'static str, resources: &'static str) {
+        self.within(verbs, resources, "", "");
+    }
+
+    fn within(&mut self, verbs: &'static str, resources: &'static str, namespace: &str, name: &str) {
+        for resource in resources.split(' ') {
+            self.0.extend(verbs.split(' ').map(|verb| Right {
+                verb,
+                resource,
+                namespace: namespace.into(),
+                name: name.into(),
+            }));
+        }
+    }
+}
+
+/// `home` is trimtab's own namespace.
+fn needed(config: &Config, home: &str) -> Vec<Right> {
+    let mut needs = Needs::default();
+    needs.everywhere("get list watch", "nodes pods");
+    needs.everywhere("list watch", "namespaces podmigrations.trimtab.dev");
+    needs.everywhere("create", "pods/binding");
+    needs.within(
         "create",
         "configmaps leases.coordination.k8s.io",
-        own_namespace,
+        home,
         "",
     );
-    need(
+    needs.within(
         "get update",
-        "leases.coordination.k8s.io",
-        own_namespace,
+        LEASES,
+        home,
         "trimtab",
     );
-    need(
+    needs.within(
         "get list watch",
         "configmaps",
-        own_namespace,
+        home,
         "trimtab-pause",
     );
-    need(
+    needs.within(
         "get list watch patch",
         "configmaps",
-        own_namespace,
+        home,
         "trimtab-state",
     );
     if config.usage.source == SourceKind::MetricsApi {
-        need("list", "nodes.metrics.k8s.io pods.metrics.k8s.io", "", "");
+        needs.everywhere("list", "nodes.metrics.k8s.io pods.metrics.k8s.io");
     }
     if let Some(scheduler) = &config.second_scheduler {
-        need(
+        needs.within(
             "list watch",
-            "leases.coordination.k8s.io",
+            LEASES,
             &scheduler.lease_namespace,
             &scheduler.lease_name,
         );
     }
     let (mode, allow) = (config.rebalancer.mode, config.rules().allow);
     if mode != Mode::Off {
-        need(
-            "list watch",
-            "deployments.apps replicasets.apps statefulsets.apps horizontalpodautoscalers.autoscaling",
-            "",
-            "",
-        );
-        need(
-            "list watch",
-            "poddisruptionbudgets.policy persistentvolumes persistentvolumeclaims",
-            "",
-            "",
-        );
-        need("create", "events.events.k8s.io", "", "");
+        needs.everywhere("list watch", "deployments.apps replicasets.apps statefulsets.apps horizontalpodautoscalers.autoscaling");
+        needs.everywhere("list watch", "poddisruptionbudgets.policy persistentvolumes persistentvolumeclaims");
+        needs.everywhere("create", "events.events.k8s.io");
     }
     if mode == Mode::Active {
-        need("create patch delete", "podmigrations.trimtab.dev", "", "");
-        need("update", "podmigrations.trimtab.dev/status", "", "");
-        need("create", "pods/eviction", "", "");
+        needs.everywhere("create patch delete", "podmigrations.trimtab.dev");
+        needs.everywhere("update", "podmigrations.trimtab.dev/status");
+        needs.everywhere("create", "pods/eviction");
         if allow.surge {
-            need("patch", "pods", "", "");
-            need("get", "deployments.apps replicasets.apps", "", "");
-            need(
-                "list",
-                "services networkpolicies.networking.k8s.io resourcequotas",
-                "",
-                "",
-            );
+            needs.everywhere("patch", "pods");
+            needs.everywhere("get", "deployments.apps replicasets.apps");
+            needs.everywhere("list", "services networkpolicies.networking.k8s.io resourcequotas");
         }
         for namespace in &allow.recreate_in {
-            need("create", "pods", namespace, "");
-            need("get", "namespaces", namespace, namespace);
-            need("list", "configmaps services", namespace, "");
+            needs.within("create", "pods", namespace, "");
+            needs.within("get", "namespaces", namespace, namespace);
+            needs.within("list", "configmaps services", namespace, "");
         }
     }
     if config.scaling.mode != scaler::Mode::Off {
-        need("list", "servicescalers.trimtab.dev", "", "");
-        need("patch", "servicescalers.trimtab.dev/status", "", "");
-        need("get", "deployments.apps/scale", "", "");
+        needs.everywhere("list", "servicescalers.trimtab.dev");
+        needs.everywhere("patch", "servicescalers.trimtab.dev/status");
+        needs.everywhere("get", "deployments.apps/scale");
     }
     if config.scaling.mode == scaler::Mode::Active {
-        need("patch", "deployments.apps/scale pods", "", "");
-        need("list", "horizontalpodautoscalers.autoscaling", "", "");
+        needs.everywhere("patch", "deployments.apps/scale pods");
+        needs.everywhere("list", "horizontalpodautoscalers.autoscaling");
     }
-    rights
+    needs.0
 }
 
 pub async fn missing(client: &Client, config: &Config) -> Result<Vec<String>> {
@@ -141,7 +139,10 @@ async fn lacks(client: &Client, right: Right) -> Result<Option<String>> {
     } = right;
     let (resource, subresource) = written.split_once('/').unwrap_or((written, ""));
     let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-    let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name});
+    let attributes = json!({
+        "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+        "namespace": namespace, "name": name,
+    });
     let review: SelfSubjectAccessReview =
         serde_json::from_value(json!({"spec": {"resourceAttributes": attributes}}))?;
     let answer = Api::all(client.clone())

@@ -2,6 +2,7 @@
 
 mod node;
 mod pod;
+mod ranking;
 
 use std::fmt::Write;
 use std::sync::Arc;
