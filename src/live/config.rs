@@ -80,33 +80,7 @@ impl Config {
         })?;
         let mut config = config.unwrap_or_default();
         config.placement.objective = config.objective;
-        ensure!(
-            config.usage.stale_after > config.usage.interval,
-            "usage.staleAfter: must be longer than usage.interval, or every sample would go stale before the next"
-        );
-        ensure!(
-            config.uses_prometheus() || !config.rebalancer.health.is_configured(),
-            "rebalancer.health: needs prometheus.url"
-        );
-        ensure!(
-            config.webhook.is_none() || config.second_scheduler.is_some(),
-            "webhook: needs secondScheduler, whose Lease it goes by"
-        );
-        ensure!(
-            !config.extender.is_exposed(),
-            "extender.listen: anyone who reaches {} could bind pods; set extender.tls, listen on loopback, or set extender.allowPlaintext: true",
-            config.extender.listen
-        );
-        if let Some(second) = config
-            .second_scheduler
-            .as_ref()
-            .filter(|second| !config.rebalancer.scheduler_names.contains(&second.name))
-        {
-            anyhow::bail!(
-                "secondScheduler.name: {} is not among rebalancer.schedulerNames, so its calls would not count",
-                second.name
-            );
-        }
+        config.check()?;
         // A replacement cannot be steered from the shadows.
         if config.extender.mode == extender::Mode::Shadow
             && config.rebalancer.mode == rebalancer::Mode::Active
@@ -114,6 +88,38 @@ impl Config {
             config.rebalancer.mode = rebalancer::Mode::DryRun;
         }
         Ok(config)
+    }
+
+    /// The rules that involve more than one key.
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.usage.stale_after > self.usage.interval,
+            "usage.staleAfter: must be longer than usage.interval, or every sample would go stale before the next"
+        );
+        ensure!(
+            self.uses_prometheus() || !self.rebalancer.health.is_configured(),
+            "rebalancer.health: needs prometheus.url"
+        );
+        ensure!(
+            self.webhook.is_none() || self.second_scheduler.is_some(),
+            "webhook: needs secondScheduler, whose Lease it goes by"
+        );
+        ensure!(
+            !self.extender.is_exposed(),
+            "extender.listen: anyone who reaches {} could bind pods; set extender.tls, listen on loopback, or set extender.allowPlaintext: true",
+            self.extender.listen
+        );
+        if let Some(second) = self
+            .second_scheduler
+            .as_ref()
+            .filter(|second| !self.rebalancer.scheduler_names.contains(&second.name))
+        {
+            anyhow::bail!(
+                "secondScheduler.name: {} is not among rebalancer.schedulerNames, so its calls would not count",
+                second.name
+            );
+        }
+        Ok(())
     }
 
     /// The gate's rules. A pod whose placement is left to the scheduler cannot be steered, so it stays.

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ListParams, ObjectMeta, PostParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::{sleep, timeout, timeout_at};
@@ -108,9 +108,7 @@ impl Election {
     }
 
     pub fn is_leader(&self) -> bool {
-        self.leads_until
-            .lock()
-            .is_some_and(|until| Instant::now() < until)
+        self.deadline().is_some()
     }
 
     /// Call this right before a write: the process may have been suspended for any length of time.
@@ -160,20 +158,13 @@ impl Election {
 
     /// Lets another replica take over at once. Call it only when nothing acts any more.
     pub async fn resign(&self) -> Result<()> {
-        if self.leads_until.lock().take().is_some() {
-            let mut lease = self.api.get(NAME).await?;
-            if lease
-                .spec
-                .get_or_insert_default()
-                .holder_identity
-                .take()
-                .as_ref()
-                == Some(&self.identity)
-            {
-                self.api
-                    .replace(NAME, &PostParams::default(), &lease)
-                    .await?;
-            }
+        if self.leads_until.lock().take().is_none() {
+            return Ok(());
+        }
+        let mut lease = self.api.get(NAME).await?;
+        let holder = lease.spec.get_or_insert_default().holder_identity.take();
+        if holder.as_ref() == Some(&self.identity) {
+            self.api.replace(NAME, &PostParams::default(), &lease).await?;
         }
         Ok(())
     }
@@ -241,16 +232,8 @@ impl Election {
         spec.renew_time = now;
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
 
-        let admin = self
-            .admin
-            .as_ref()
-            .map(Address::to_string)
-            .unwrap_or_default();
-        lease
-            .metadata
-            .annotations
-            .get_or_insert_default()
-            .insert(ADMIN.into(), admin);
+        let admin = self.admin.as_ref().map(Address::to_string);
+        lease.annotations_mut().insert(ADMIN.into(), admin.unwrap_or_default());
 
         // The process may have been suspended since it began.
         if Instant::now() >= deadline {

@@ -63,7 +63,7 @@ pub async fn within_deadline<T>(calls: impl Future<Output = Result<T>>) -> Resul
     deprecated,
     reason = "the post-quantum provider, aws-lc, adds minutes to the build"
 )]
-fn crypto() -> rustls::crypto::CryptoProvider {
+pub fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

@@ -36,7 +36,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Applies `manifests/crds`, and returns once they are served.
+    /// Applies the CRD that every install has, PodMigration, and returns once it is served.
     pub async fn install_crds(&self) -> Result<()> {
         self.apply(serde_saphyr::from_str(include_str!(
             "../../manifests/crds/podmigrations.yaml"

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::crypto::CryptoProvider;
 
 use super::metrics_api;
 use super::scratch::write_file;
@@ -19,8 +18,7 @@ pub(super) struct Identity {
 
 impl Identity {
     pub fn generate(folder: &Path) -> Result<Self> {
-        // An error means that the program has already chosen a provider.
-        let _ = crypto().install_default();
+        crate::live::install_crypto();
 
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -65,12 +63,7 @@ impl Identity {
 /// A bearer token that other users of this machine cannot guess.
 pub(super) fn random_token() -> Result<String> {
     let mut bytes = [0; 16];
-    let filled = crypto().secure_random.fill(&mut bytes);
+    let filled = crate::live::crypto().secure_random.fill(&mut bytes);
     filled.map_err(|_| anyhow!("the system gives no random numbers"))?;
     Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
-}
-
-#[allow(deprecated, reason = "loopback needs no post-quantum key exchange")]
-fn crypto() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
