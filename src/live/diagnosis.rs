@@ -79,4 +79,3 @@ async fn look_from_here(client: &Client, config: &Config) -> Result<Report> {
     }
     Ok(doctor::examine(&sources.state, client, config, &config.model.load().1).await)
 }
-

@@ -164,7 +164,9 @@ impl Election {
         let mut lease = self.api.get(NAME).await?;
         let holder = lease.spec.get_or_insert_default().holder_identity.take();
         if holder.as_ref() == Some(&self.identity) {
-            self.api.replace(NAME, &PostParams::default(), &lease).await?;
+            self.api
+                .replace(NAME, &PostParams::default(), &lease)
+                .await?;
         }
         Ok(())
     }
@@ -233,7 +235,9 @@ impl Election {
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
 
         let admin = self.admin.as_ref().map(Address::to_string);
-        lease.annotations_mut().insert(ADMIN.into(), admin.unwrap_or_default());
+        lease
+            .annotations_mut()
+            .insert(ADMIN.into(), admin.unwrap_or_default());
 
         // The process may have been suspended since it began.
         if Instant::now() >= deadline {

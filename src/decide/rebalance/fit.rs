@@ -3,40 +3,13 @@
 //! Where the old pod's presence matters, the answer is the cautious one: it repels its replacement
 //! until it is gone, and it does not attract it.
 
-use rustc_hash::FxHashMap;
-
+use super::domains::Domains;
 use super::gate::Strategy;
+use super::liking::Liking;
 use super::refusal::Refusal;
 use crate::cluster::{
-    Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, PodTerm, Rules, Spread,
+    Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, Spread, Template,
 };
-use crate::decide::preference;
-
-/// A count of pods for each value of one topology label.
-struct Domains<'a> {
-    key: &'a str,
-    pods: FxHashMap<&'a str, u32>,
-}
-
-impl<'a> Domains<'a> {
-    fn count(cluster: &'a Cluster, key: &'a str, pods: impl Iterator<Item = &'a Pod>) -> Self {
-        let mut counts = FxHashMap::default();
-        for value in pods.filter_map(|pod| cluster.node(pod.node()).spec().labels.get(key)) {
-            *counts.entry(value).or_default() += 1;
-        }
-        Self { key, pods: counts }
-    }
-
-    /// `None` if the node lacks the label.
-    fn around(&self, node: &NodeSpec) -> Option<u32> {
-        Some(
-            self.pods
-                .get(node.labels.get(self.key)?)
-                .copied()
-                .unwrap_or(0),
-        )
-    }
-}
 
 pub struct Fit<'a> {
     cluster: &'a Cluster,
@@ -125,11 +98,6 @@ impl<'a> Fit<'a> {
     pub fn check(&self, id: NodeId) -> Result<(), Refusal> {
         let node = self.cluster.node(id);
         let (spec, rules) = (node.spec(), &self.pod.template.rules);
-        let neighbours = || {
-            node.pods()
-                .iter()
-                .map(|&id| &*self.cluster.pod(id).spec().template)
-        };
         let refusal = if id == self.source {
             Refusal::AlreadyThere
         } else if !spec.schedulable || spec.is_leaving() {
@@ -140,33 +108,13 @@ impl<'a> Fit<'a> {
             Refusal::UntoleratedTaint
         } else if !self.has_room(node) {
             Refusal::Requests
-        } else if rules.host_ports.iter().any(|port| {
-            neighbours()
-                .flat_map(|other| &other.rules.host_ports)
-                .any(|taken| port.clashes_with(taken))
-        }) {
+        } else if self.has_port_taken(node) {
             Refusal::HostPortTaken
-        } else if !self
-            .volumes
-            .iter()
-            .all(|terms| terms.iter().any(|term| term.matches(spec)))
-        {
+        } else if !self.reaches_volumes(spec) {
             Refusal::Volume
-        } else if self
-            .near
-            .iter()
-            .any(|domains| domains.around(spec).unwrap_or(0) == 0)
-            || self
-                .apart
-                .iter()
-                .any(|domains| domains.around(spec).unwrap_or(0) > 0)
-        {
+        } else if !self.meets_pod_affinity(spec) {
             Refusal::PodAffinity
-        } else if self
-            .spreads
-            .iter()
-            .any(|(domains, most)| domains.around(spec).is_none_or(|pods| pods > *most))
-        {
+        } else if self.breaks_spreading(spec) {
             Refusal::Spreading
         } else if !self
             .liking
@@ -179,14 +127,37 @@ impl<'a> Fit<'a> {
         Err(refusal)
     }
 
+    fn neighbours(&self, node: &Node) -> impl Iterator<Item = &Template> {
+        let pods = node.pods().iter();
+        pods.map(|&id| &*self.cluster.pod(id).spec().template)
+    }
+
+    fn has_port_taken(&self, node: &Node) -> bool {
+        self.pod.template.rules.host_ports.iter().any(|port| {
+            self.neighbours(node)
+                .flat_map(|other| &other.rules.host_ports)
+                .any(|taken| port.clashes_with(taken))
+        })
+    }
+
+    fn reaches_volumes(&self, node: &NodeSpec) -> bool {
+        let mut volumes = self.volumes.iter();
+        volumes.all(|terms| terms.iter().any(|term| term.matches(node)))
+    }
+
+    fn meets_pod_affinity(&self, node: &NodeSpec) -> bool {
+        let has_pods = |domains: &Domains| domains.around(node).unwrap_or(0) > 0;
+        self.near.iter().all(has_pods) && !self.apart.iter().any(has_pods)
+    }
+
+    fn breaks_spreading(&self, node: &NodeSpec) -> bool {
+        let mut spreads = self.spreads.iter();
+        spreads.any(|(domains, most)| domains.around(node).is_none_or(|pods| pods > *most))
+    }
+
     fn has_room(&self, node: &Node) -> bool {
         let (spec, own) = (node.spec(), &*self.pod.template);
-        let all = || {
-            node.pods()
-                .iter()
-                .map(|&id| &*self.cluster.pod(id).spec().template)
-                .chain([own])
-        };
+        let all = || self.neighbours(node).chain([own]);
         let amount = |list: &[(Name, u64)], resource: &Name| {
             list.iter()
                 .find(|(name, _)| name == resource)
@@ -295,57 +266,4 @@ fn spread_limit<'a>(
             .saturating_add(spread.max_skew)
             .saturating_sub(itself),
     )
-}
-
-/// A pod's soft rules, those about other pods included.
-pub struct Liking<'a> {
-    rules: &'a Rules,
-    attractions: Vec<(i32, Domains<'a>)>,
-    crowding: Vec<Domains<'a>>,
-}
-
-impl<'a> Liking<'a> {
-    pub fn new(cluster: &'a Cluster, pod: &'a PodSpec) -> Self {
-        let rules = &pod.template.rules;
-        let count = |term: &'a PodTerm| {
-            let others = cluster.pods_matching(term).filter(|other| {
-                let other = other.spec();
-                other.uid != pod.uid && !other.terminating
-            });
-            Domains::count(cluster, &term.topology_key, others)
-        };
-        Self {
-            rules,
-            attractions: rules
-                .preferred_pods
-                .iter()
-                .map(|(weight, term)| (*weight, count(term)))
-                .collect(),
-            crowding: rules
-                .spreads
-                .iter()
-                .filter(|spread| !spread.required)
-                .map(|spread| count(&spread.pods))
-                .collect(),
-        }
-    }
-
-    /// Whether the pod likes `node` as much as `other` in every respect, however the scheduler weighs them.
-    pub fn at_least(&self, node: &NodeSpec, other: &NodeSpec) -> bool {
-        let attraction = |node| {
-            self.attractions
-                .iter()
-                .map(|(weight, domains)| {
-                    i64::from(*weight) * i64::from(domains.around(node).unwrap_or(0))
-                })
-                .sum::<i64>()
-        };
-        preference::affinity(self.rules, node) >= preference::affinity(self.rules, other)
-            && preference::reluctance(self.rules, node) <= preference::reluctance(self.rules, other)
-            && attraction(node) >= attraction(other)
-            && self.crowding.iter().all(|domains| {
-                domains.around(node).unwrap_or(u32::MAX)
-                    <= domains.around(other).unwrap_or(u32::MAX)
-            })
-    }
 }

@@ -236,17 +236,12 @@ pub fn abandon_eviction(strategy: Strategy, refusal: Refusal, surely_not_evicted
 
 /// What to do with a detached pod whose move has been given up, or has vanished.
 pub fn tidy(detached: Detached, paused: bool) -> Command {
-    match detached {
-        Detached {
-            wanted_back: true, ..
-        }
-        | Detached {
-            scaled_away: true, ..
-        } => Command::Reattach,
-        Detached {
-            superfluous: true, ..
-        } if !paused => Command::Evict,
-        _ => Command::Wait,
+    if detached.wanted_back || detached.scaled_away {
+        Command::Reattach
+    } else if detached.superfluous && !paused {
+        Command::Evict
+    } else {
+        Command::Wait
     }
 }
 

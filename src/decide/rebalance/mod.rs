@@ -1,7 +1,9 @@
 //! Moving running pods: whether one may move, where it fits, whether that pays, and the steps.
 
+mod domains;
 pub mod fit;
 pub mod gate;
+mod liking;
 pub mod migration;
 pub mod plan;
 pub mod proposal;

@@ -1,6 +1,6 @@
 //! Narrows the scheduler's offer for a moved pod's replacement. It never leaves the pod without a node.
 
-use super::fit::Liking;
+use super::liking::Liking;
 use crate::cluster::{NodeId, PodSpec};
 use crate::decide::place::Offer;
 use crate::decide::value::NodeState;
@@ -36,11 +36,9 @@ pub fn narrow(
         &|id| acceptable(id) && has_room(id),
         &acceptable,
     ];
-    let masks = choices
+    choices
         .into_iter()
-        .map(|choice| offer.nodes.iter().map(|&id| choice(id)).collect::<Vec<_>>());
-    masks
-        .into_iter()
+        .map(|choice| offer.nodes.iter().map(|&id| choice(id)).collect::<Vec<_>>())
         .find(|mask| mask.contains(&true))
         .unwrap_or_else(|| vec![true; offer.nodes.len()])
 }

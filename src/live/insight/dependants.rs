@@ -55,7 +55,14 @@ async fn find(client: &Client, name: &str) -> Result<String> {
         job.template.spec.as_ref()
     });
     let unbound = naming::<Pod>(client, name, "spec.nodeName=", |each| each.spec.as_ref());
-    let found = tokio::try_join!(deployments, stateful_sets, daemon_sets, jobs, cron_jobs, unbound)?;
+    let found = tokio::try_join!(
+        deployments,
+        stateful_sets,
+        daemon_sets,
+        jobs,
+        cron_jobs,
+        unbound
+    )?;
     Ok(<[_; 6]>::from(found).concat().join(", "))
 }
 

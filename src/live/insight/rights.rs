@@ -32,7 +32,13 @@ impl Needs {
         self.within(verbs, resources, "", "");
     }
 
-    fn within(&mut self, verbs: &'static str, resources: &'static str, namespace: &str, name: &str) {
+    fn within(
+        &mut self,
+        verbs: &'static str,
+        resources: &'static str,
+        namespace: &str,
+        name: &str,
+    ) {
         for resource in resources.split(' ') {
             self.0.extend(verbs.split(' ').map(|verb| Right {
                 verb,
@@ -50,30 +56,10 @@ fn needed(config: &Config, home: &str) -> Vec<Right> {
     needs.everywhere("get list watch", "nodes pods");
     needs.everywhere("list watch", "namespaces podmigrations.trimtab.dev");
     needs.everywhere("create", "pods/binding");
-    needs.within(
-        "create",
-        "configmaps leases.coordination.k8s.io",
-        home,
-        "",
-    );
-    needs.within(
-        "get update",
-        LEASES,
-        home,
-        "trimtab",
-    );
-    needs.within(
-        "get list watch",
-        "configmaps",
-        home,
-        "trimtab-pause",
-    );
-    needs.within(
-        "get list watch patch",
-        "configmaps",
-        home,
-        "trimtab-state",
-    );
+    needs.within("create", "configmaps leases.coordination.k8s.io", home, "");
+    needs.within("get update", LEASES, home, "trimtab");
+    needs.within("get list watch", "configmaps", home, "trimtab-pause");
+    needs.within("get list watch patch", "configmaps", home, "trimtab-state");
     if config.usage.source == SourceKind::MetricsApi {
         needs.everywhere("list", "nodes.metrics.k8s.io pods.metrics.k8s.io");
     }
@@ -88,7 +74,10 @@ fn needed(config: &Config, home: &str) -> Vec<Right> {
     let (mode, allow) = (config.rebalancer.mode, config.rules().allow);
     if mode != Mode::Off {
         needs.everywhere("list watch", "deployments.apps replicasets.apps statefulsets.apps horizontalpodautoscalers.autoscaling");
-        needs.everywhere("list watch", "poddisruptionbudgets.policy persistentvolumes persistentvolumeclaims");
+        needs.everywhere(
+            "list watch",
+            "poddisruptionbudgets.policy persistentvolumes persistentvolumeclaims",
+        );
         needs.everywhere("create", "events.events.k8s.io");
     }
     if mode == Mode::Active {
@@ -98,7 +87,10 @@ fn needed(config: &Config, home: &str) -> Vec<Right> {
         if allow.surge {
             needs.everywhere("patch", "pods");
             needs.everywhere("get", "deployments.apps replicasets.apps");
-            needs.everywhere("list", "services networkpolicies.networking.k8s.io resourcequotas");
+            needs.everywhere(
+                "list",
+                "services networkpolicies.networking.k8s.io resourcequotas",
+            );
         }
         for namespace in &allow.recreate_in {
             needs.within("create", "pods", namespace, "");

@@ -28,9 +28,8 @@ impl Leader {
                     .map(|since| now().since(since))
                     .unwrap_or_default();
                 // The planner will look again with newer figures.
-                let queues = refusal.is_queueing()
-                    && waited < LONGEST_QUEUE
-                    && !migration.is_planned();
+                let queues =
+                    refusal.is_queueing() && waited < LONGEST_QUEUE && !migration.is_planned();
                 return if queues {
                     self.put_off(index);
                     self.update(index, |status| {
@@ -78,9 +77,7 @@ impl Leader {
             Some(plan.strategy),
             Some(&plan.target),
         ) {
-            Ok(quoted) if quoted.gain <= 0.0 && migration.is_planned() => {
-                Some(Refusal::NoGain)
-            }
+            Ok(quoted) if quoted.gain <= 0.0 && migration.is_planned() => Some(Refusal::NoGain),
             quoted => quoted.err(),
         }
     }

@@ -55,7 +55,11 @@ impl Leader {
 
     async fn detach(&mut self, index: usize, plan: &Plan, pod: &Pod) -> Result<()> {
         let uid = self.open[index].uid().unwrap_or_default();
-        let answer = self.app.actuator().detach(pod, &uid, &plan.workload_name).await?;
+        let answer = self
+            .app
+            .actuator()
+            .detach(pod, &uid, &plan.workload_name)
+            .await?;
         match answer {
             Answer::Done(()) => Ok(()),
             Answer::Refused(why) => {

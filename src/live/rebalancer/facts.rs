@@ -116,7 +116,10 @@ impl Leader {
             // A copy that someone has deleted since is not made again.
             return Some((recorded?.clone(), false));
         };
-        let node = copy.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        let node = copy
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.node_name.as_deref());
         let ready = convert::ready_at(copy).is_some();
         Some((describe(&copy.name_any(), node), ready))
     }

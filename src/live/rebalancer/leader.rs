@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kube::api::ListParams;
 use kube::Api;
+use kube::api::ListParams;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracing::warn;
 

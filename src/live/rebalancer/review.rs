@@ -67,7 +67,12 @@ pub fn rounded(gain: f32) -> f64 {
 
 impl Leader {
     pub(super) async fn review(&mut self) -> Result<()> {
-        let finished = self.app.state.steering.lock().latest(PodMigration::is_finished);
+        let finished = self
+            .app
+            .state
+            .steering
+            .lock()
+            .latest(PodMigration::is_finished);
         for (newer, migration) in finished.into_iter().enumerate() {
             let Some(status) = &migration.status else {
                 continue;

@@ -141,11 +141,21 @@ impl Recorder {
         }
     }
 
-    async fn record(&mut self, state: &Arc<State>, at: Timestamp, stale_after: Duration) -> Result<()> {
+    async fn record(
+        &mut self,
+        state: &Arc<State>,
+        at: Timestamp,
+        stale_after: Duration,
+    ) -> Result<()> {
         let (mut writer, state) = (self.writer.clone().lock_owned().await, state.clone());
         let rotated = if std::mem::take(&mut self.stood_by) {
             // The other replica's segments must sort between ours, even if our last is unfinished.
-            let fresh = Writer::new(self.bucket.clone(), Source::Live, self.interval, self.limits);
+            let fresh = Writer::new(
+                self.bucket.clone(),
+                Source::Live,
+                self.interval,
+                self.limits,
+            );
             let mut former = std::mem::replace(&mut *writer, fresh);
             former.flush().await
         } else {
@@ -195,4 +205,3 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
         ..Frame::default()
     }
 }
-

@@ -115,7 +115,12 @@ impl Moment {
         self.pods.entry((node, pod.clone())).or_default()
     }
 
-    fn frame(mut self, at: Timestamp, inventory: &mut Inventory, templates: &mut Templates) -> Frame {
+    fn frame(
+        mut self,
+        at: Timestamp,
+        inventory: &mut Inventory,
+        templates: &mut Templates,
+    ) -> Frame {
         let nodes = self.nodes.iter();
         let nodes = nodes.filter_map(|(name, used)| Some((inventory.node(name)?, used.whole())));
         let nodes = nodes.collect();

@@ -102,7 +102,8 @@ fn requests_count_every_container_and_are_never_taken_for_zero() {
 }
 
 #[tokio::test]
-async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_between() -> Result<()> {
+async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_between() -> Result<()>
+{
     const MINUTE: Duration = Duration::from_secs(60);
     let home = tempfile::tempdir()?;
     let [folder, away] = ["recording", "away"].map(|name| home.path().join(name));

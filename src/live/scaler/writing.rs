@@ -7,12 +7,12 @@ use kube::{Api, Resource, ResourceExt};
 use metrics::counter;
 use tracing::warn;
 
+use super::Scaler;
 use super::case::Case;
+use super::departures::Change;
 use super::resource::{Mode, ServiceScaler};
 use super::status::{Problem, describe};
 use super::target::Target;
-use super::Scaler;
-use super::departures::Change;
 use crate::decide::scale::Decision;
 use crate::live::state::now;
 use crate::live::within_deadline;
@@ -77,14 +77,22 @@ impl Scaler {
         Some(Problem::new("OwnedByHpa", message))
     }
 
-    pub(super) async fn act(&self, case: &mut Case<'_, '_>, decision: Decision, departures: Vec<Change>) {
+    pub(super) async fn act(
+        &self,
+        case: &mut Case<'_, '_>,
+        decision: Decision,
+        departures: Vec<Change>,
+    ) {
         case.findings.decision = Some(decision);
         case.memory.recommended = Some(decision.replicas);
         if !case.writes || decision.replicas == case.target.replicas {
             return;
         }
         self.note_scaling(&case.workloads, now());
-        match self.write(case.scaler, &case.target, &decision, departures).await {
+        match self
+            .write(case.scaler, &case.target, &decision, departures)
+            .await
+        {
             Ok(()) => {
                 case.memory.expected = Some(decision.replicas);
                 case.findings.current_replicas = Some(decision.replicas);

@@ -1,3 +1,5 @@
+//! Which nodes a moved pod fits, and where its replacement is steered.
+
 use super::{deploy, movable};
 use crate::cluster::fixture::*;
 use crate::cluster::*;

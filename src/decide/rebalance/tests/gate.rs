@@ -1,3 +1,5 @@
+//! Each rule of the gate, and the record of past moves.
+
 use std::time::Duration;
 
 use super::{deploy, movable, open_gate};

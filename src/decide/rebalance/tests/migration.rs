@@ -1,3 +1,5 @@
+//! The steps of a move, from every combination of facts.
+
 use std::time::Duration;
 
 use crate::decide::rebalance::gate::Strategy;

@@ -1,3 +1,5 @@
+//! What the tests of the rebalancer share.
+
 mod faults;
 mod fit;
 mod gate;

@@ -1,3 +1,5 @@
+//! What the planner moves, under every policy.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
