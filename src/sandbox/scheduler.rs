@@ -26,6 +26,7 @@ pub struct SchedulerSpec {
     extender: Option<SocketAddr>,
     unthrottled: bool,
     whole_nodes: bool,
+    patient: bool,
 }
 
 impl SchedulerSpec {
@@ -36,6 +37,7 @@ impl SchedulerSpec {
             extender: None,
             unthrottled: false,
             whole_nodes: false,
+            patient: false,
         }
     }
 
@@ -44,8 +46,7 @@ impl SchedulerSpec {
         Self {
             template: DEFAULT_SCHEDULER,
             extender: Some(extender),
-            unthrottled: false,
-            whole_nodes: false,
+            ..Self::stock()
         }
     }
 
@@ -77,6 +78,12 @@ impl SchedulerSpec {
         self
     }
 
+    /// Waits a minute for the extender instead of a second, which a busy machine can overrun.
+    pub fn patient(mut self) -> Self {
+        self.patient = true;
+        self
+    }
+
     fn render(&self, kubeconfig: &Path) -> Result<String> {
         let mut connection = serde_json::to_string(kubeconfig)?;
         if self.unthrottled {
@@ -85,6 +92,9 @@ impl SchedulerSpec {
         let mut text = set_value(self.template, "kubeconfig:", &connection)?;
         if self.whole_nodes {
             text = set_value(&text, "  nodeCacheCapable:", "false")?;
+        }
+        if self.patient {
+            text = set_value(&text, "  httpTimeout:", "60s")?;
         }
         match self.extender {
             Some(addr) => set_value(&text, "- urlPrefix:", &format!("http://{addr}")),

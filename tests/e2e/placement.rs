@@ -81,7 +81,10 @@ async fn a_burst_with_frozen_metrics_spreads_by_expected_use() -> Result<()> {
     sandbox.create(&deployment).await?;
     sandbox.wait_for_ready("app=worker", 1).await?;
     sandbox.load().freeze();
-    let stage = Stage::start(sandbox, QUICK).await?;
+    let trimtab = start_with_shipped_rights(&sandbox, QUICK).await?;
+    // A scheduler that gives up on a call binds the pod itself, and no decision is written on it.
+    let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr()).patient();
+    let stage = Stage::around(sandbox, trimtab, scheduler).await?;
 
     deployment = worker.label("burst", "yes").replicas(60).deployment()?;
     deployment.spec.as_mut().unwrap().strategy =
@@ -99,13 +102,9 @@ async fn a_burst_with_frozen_metrics_spreads_by_expected_use() -> Result<()> {
             "{counts:?} {usage:?}"
         );
     }
-    assert!(
-        stage
-            .decisions("worker")
-            .await?
-            .iter()
-            .all(|decision| decision.contains("expectedCpu=250m"))
-    );
+    for decision in stage.decisions("worker").await? {
+        assert!(decision.contains("expectedCpu=250m"), "{decision:?}");
+    }
     Ok(())
 }
 

@@ -142,9 +142,13 @@ pub struct Stage {
 impl Stage {
     pub async fn start(sandbox: Sandbox, settings: &str) -> Result<Self> {
         let trimtab = start_with_shipped_rights(&sandbox, settings).await?;
-        let scheduler = sandbox
-            .start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr()))
-            .await?;
+        let spec = SchedulerSpec::default_scheduler(trimtab.extender_addr());
+        Self::around(sandbox, trimtab, spec).await
+    }
+
+    /// As `start`, around a trimtab that already runs.
+    pub async fn around(sandbox: Sandbox, trimtab: Trimtab, spec: SchedulerSpec) -> Result<Self> {
+        let scheduler = sandbox.start_scheduler(spec).await?;
         Ok(Self {
             scheduler,
             trimtab,

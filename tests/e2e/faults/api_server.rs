@@ -9,8 +9,8 @@ async fn a_restart_in_mid_move_and_deletions_that_no_watch_saw_are_got_over() ->
     let settings = by_hand(json!({}));
     let sandbox = prepared(&settings).await?;
     let (trimtab, cable) = replica(&sandbox, "only", &settings).await?;
-    let extender = trimtab.extender_addr();
-    let mut stage = Stage::around(sandbox, trimtab, extender).await?;
+    let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr());
+    let mut stage = Stage::around(sandbox, trimtab, scheduler).await?;
     stage.deploy(opted_in("lone"), 1).await?;
     stage.deploy(service("doomed", "2"), 3).await?;
     stage.grow(&[("target", 3.0), ("spare", 3.0)]).await?;

@@ -52,8 +52,8 @@ async fn a_clock_that_is_ten_minutes_off_costs_no_pod_and_no_lead() -> Result<()
     let skewed = sandbox
         .start_trimtab_with_env(binary(), &settings.to_string(), &env)
         .await?;
-    let extender = skewed.extender_addr();
-    let mut stage = Stage::around(sandbox, skewed, extender).await?;
+    let scheduler = SchedulerSpec::default_scheduler(skewed.extender_addr());
+    let mut stage = Stage::around(sandbox, skewed, scheduler).await?;
     let doctor_says = async |stage: &Stage, side: &str| {
         let found = finding(&stage.trimtab, "clock").await?;
         ensure!(

@@ -68,22 +68,6 @@ async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
 }
 
 impl Stage {
-    /// As `start`, around a trimtab that already runs, which the scheduler reaches at `extender`.
-    async fn around(
-        sandbox: Sandbox,
-        trimtab: Trimtab,
-        extender: std::net::SocketAddr,
-    ) -> Result<Self> {
-        let scheduler = sandbox
-            .start_scheduler(SchedulerSpec::default_scheduler(extender))
-            .await?;
-        Ok(Self {
-            scheduler,
-            trimtab,
-            sandbox,
-        })
-    }
-
     /// Takes a lone replica's move to where the old pod is detached and the new one is not Ready
     /// until readiness is released. Returns the old pod.
     async fn surge_halfway(&self, app: &str, target: &str) -> Result<Pod> {

@@ -20,8 +20,8 @@ async fn no_pod_is_evicted_on_the_word_of_a_node_that_is_gone() -> Result<()> {
     let settings = by_hand(json!({}));
     let sandbox = prepared(&settings).await?;
     let (trimtab, cable) = replica(&sandbox, "only", &settings).await?;
-    let extender = trimtab.extender_addr();
-    let stage = Stage::around(sandbox, trimtab, extender).await?;
+    let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr());
+    let stage = Stage::around(sandbox, trimtab, scheduler).await?;
     for (app, replicas) in [("lone", 1), ("pair", 2), ("orphan", 1)] {
         stage.deploy(opted_in(app), replicas).await?;
     }

@@ -31,7 +31,8 @@ impl Pair {
             replica(&sandbox, "b", settings)
         )?;
         let service = Cable::to(first.extender_addr()).await?;
-        let stage = Stage::around(sandbox, first, service.addr()).await?;
+        let scheduler = SchedulerSpec::default_scheduler(service.addr());
+        let stage = Stage::around(sandbox, first, scheduler).await?;
         Ok(Self {
             other,
             cables: [first_cable, other_cable],

@@ -26,14 +26,8 @@ async fn serves_and_simulates(copy: &str) -> Result<()> {
 
     let sandbox = cluster(&[("hot", 8.5), ("cool", 1.0)]).await?;
     let trimtab = sandbox.start_trimtab(&launcher, QUICK).await?;
-    let scheduler = sandbox
-        .start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr()))
-        .await?;
-    let stage = Stage {
-        scheduler,
-        trimtab,
-        sandbox,
-    };
+    let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr());
+    let stage = Stage::around(sandbox, trimtab, scheduler).await?;
     assert_eq!(stage.deploy(small("web"), 2).await?, only("cool", 2));
     assert!(
         stage

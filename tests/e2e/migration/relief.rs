@@ -1,5 +1,7 @@
 //! A hot node cools, and its tenants do not notice.
 
+use trimtab::sandbox::SchedulerSpec;
+
 use super::*;
 
 const TENANTS: [(&str, &str, &str); 3] = [
@@ -17,16 +19,8 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
         &settings(json!({"mode": "dry-run", "sustain": "3s"})),
     )
     .await?;
-    let scheduler = sandbox
-        .start_scheduler(trimtab::sandbox::SchedulerSpec::default_scheduler(
-            dry_run.extender_addr(),
-        ))
-        .await?;
-    let mut stage = Stage {
-        scheduler,
-        trimtab: dry_run,
-        sandbox,
-    };
+    let scheduler = SchedulerSpec::default_scheduler(dry_run.extender_addr());
+    let mut stage = Stage::around(sandbox, dry_run, scheduler).await?;
     for (tenant, tier, cpu) in TENANTS {
         stage
             .sandbox
@@ -89,7 +83,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     wait_for_metric(&stage.trimtab, "trimtab_leader", |leads| leads == 1.0).await?;
     let follower = start_with_shipped_rights(&stage.sandbox, &active).await?;
     stage
-        .switch_scheduler(trimtab::sandbox::SchedulerSpec::default_scheduler(
+        .switch_scheduler(SchedulerSpec::default_scheduler(
             follower.extender_addr(),
         ))
         .await?;
