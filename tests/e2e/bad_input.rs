@@ -167,7 +167,7 @@ async fn the_extender_refuses_what_it_cannot_use_and_keeps_serving() -> Result<(
         .await?;
     let readyz = format!("http://{}/readyz", trimtab.admin_addr());
     let finish = async {
-        let http = reqwest::Client::builder().no_proxy().build()?;
+        let http = http_client()?;
         trimtab::sandbox::wait_until("it is unready", PATIENCE, async || {
             Ok(http.get(&readyz).send().await?.status() == 503)
         })

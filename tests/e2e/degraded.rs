@@ -8,7 +8,6 @@ use trimtab::sandbox::SchedulerSpec;
 
 use crate::stage::*;
 
-const FRESH: &str = r#"trimtab_nodes{metrics="fresh"}"#;
 const NO_METRICS: &str = r#"trimtab_fallbacks_total{reason="no_metrics"}"#;
 
 #[tokio::test]
@@ -24,16 +23,14 @@ async fn pods_schedule_when_nodes_are_hot_and_when_metrics_are_missing_or_stale(
     load.hide("c");
     load.hide("new");
     stage.sandbox.add_node(node("new")).await?;
-    wait_for_metric(trimtab, r#"trimtab_nodes{metrics="missing"}"#, |nodes| {
-        nodes == 2.0
-    })
+    wait_for_value(trimtab, r#"trimtab_nodes{metrics="missing"}"#, 2.0)
     .await?;
     for name in ["some-missing-1", "some-missing-2", "some-missing-3"] {
         assert_eq!(stage.deploy(small(name), 1).await?, only("a", 1));
     }
 
     load.backdate(Duration::from_secs(600));
-    wait_for_metric(trimtab, FRESH, |nodes| nodes == 0.0).await?;
+    wait_for_value(trimtab, FRESH, 0.0).await?;
     assert_eq!(
         stage.deploy(small("all-stale"), 8).await?.len(),
         4,
@@ -49,7 +46,7 @@ async fn pods_schedule_when_nodes_are_hot_and_when_metrics_are_missing_or_stale(
 
     stage.sandbox.load().fail_api(false);
     stage.sandbox.load().backdate(Duration::ZERO);
-    wait_for_metric(&stage.trimtab, FRESH, |nodes| nodes == 2.0).await?;
+    wait_for_value(&stage.trimtab, FRESH, 2.0).await?;
     assert_eq!(stage.deploy(small("recovered"), 1).await?, only("a", 1));
     Ok(())
 }

@@ -59,9 +59,7 @@ async fn shadow_mode_and_opt_outs_leave_the_choice_to_the_scheduler() -> Result<
     let mut stage = Stage::start(sandbox, &shadow.to_string()).await?;
     let placed = stage.deploy(small("web").uses("300m", "64Mi"), 8).await?;
     assert!(placed["hot"] >= 3, "{placed:?}");
-    wait_for_metric(&stage.trimtab, "trimtab_shadow_choices_total", |pods| {
-        pods == 8.0
-    })
+    wait_for_value(&stage.trimtab, "trimtab_shadow_choices_total", 8.0)
     .await?;
     assert_eq!(
         stage
@@ -168,7 +166,7 @@ async fn doctor_follows_a_cluster_from_broken_to_well_and_past_an_uninstall() ->
     sandbox.load().fail_api(false);
     sandbox.install_crds().await?;
     let mut stage = Stage::start(sandbox, QUICK).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_leader", |leads| leads == 1.0).await?;
+    wait_for_value(&stage.trimtab, "trimtab_leader", 1.0).await?;
     assert_eq!(
         finding(&stage.sandbox, "scheduler").await?["detail"],
         "no scheduler named default-scheduler or trimtab has called"
@@ -269,9 +267,7 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
 
     let markup = "<img src=x onerror=alert(1)>";
     stage.sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trimtab-state"}, "data": {"breaker": markup}})).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_breaker_tripped", |tripped| {
-        tripped == 1.0
-    })
+    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 1.0)
     .await?;
     let page = format!("http://{}/", stage.trimtab.admin_addr());
     let dom = browse(&stage.sandbox, &page).await?;
@@ -296,7 +292,7 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
     );
 
     run(&stage.sandbox, "resume").await?;
-    let http = reqwest::Client::builder().no_proxy().build()?;
+    let http = http_client()?;
     let planned = format!("<td>default/{}", &pod[..pod.len() - 5]);
     wait_until("the page lists the dry run's move", PATIENCE, async || {
         let text = http.get(&page).send().await?.text().await?;

@@ -73,11 +73,9 @@ async fn usage_and_its_history_come_from_prometheus_over_tls() -> Result<()> {
     );
 
     prometheus.stop();
-    wait_for_metric(
+    wait_for_value(
         &stage.trimtab,
-        r#"trimtab_nodes{metrics="fresh"}"#,
-        |nodes| nodes == 0.0,
-    )
+        FRESH, 0.0)
     .await?;
     assert_eq!(stage.deploy(small("after"), 3).await?.len(), 3);
     Ok(())
@@ -117,10 +115,8 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
     let settings =
         json!({"prometheus": {"url": prometheus.url()}, "network": {"interval": "300ms"}});
     let stage = Stage::start(sandbox, &settings.to_string()).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_round_trips", |pairs| pairs == 2.0).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_traffic_flows", |flows| {
-        flows == 1.0
-    })
+    wait_for_value(&stage.trimtab, "trimtab_round_trips", 2.0).await?;
+    wait_for_value(&stage.trimtab, "trimtab_traffic_flows", 1.0)
     .await?;
 
     assert_eq!(
@@ -147,9 +143,7 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
                 return (StatusCode::UNAUTHORIZED, String::new());
             }
             admitted.fetch_add(1, Ordering::Relaxed);
-            let request = reqwest::Client::builder()
-                .no_proxy()
-                .build()
+            let request = http_client()
                 .unwrap()
                 .post(&upstream)
                 .body(body);
@@ -185,8 +179,6 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
     );
     assert_eq!(admitted.load(Ordering::Relaxed), 0);
     std::fs::write(&token, "rotated\n")?;
-    wait_for_metric(&trimtab, r#"trimtab_nodes{metrics="fresh"}"#, |nodes| {
-        nodes == 3.0
-    })
+    wait_for_value(&trimtab, FRESH, 3.0)
     .await
 }

@@ -174,6 +174,11 @@ impl Machine {
         ensure!(output.status.success(), "{stderr}");
         Ok(())
     }
+
+    /// What the script prints as it fails.
+    async fn refusal(&self, args: &[&str]) -> String {
+        self.setup(args).await.unwrap_err().to_string()
+    }
 }
 
 fn write_program(file: &Path, script: &str) -> Result<()> {
@@ -215,7 +220,7 @@ async fn a_bare_machine_downloads_everything_once() -> Result<()> {
     assert!(!machine.tool("staging").exists());
     machine.take_request_count();
 
-    machine.setup(&["sandbox", "prometheus"]).await?;
+    machine.setup(&SERVERS).await?;
     let version = Command::new(machine.tool("bin/prometheus")).output()?;
     assert_eq!(version.stdout, b"version 2.34.0\n");
     assert_eq!(
@@ -224,7 +229,7 @@ async fn a_bare_machine_downloads_everything_once() -> Result<()> {
         "an archive and its checksum"
     );
 
-    machine.setup(&["sandbox", "prometheus"]).await?;
+    machine.setup(&SERVERS).await?;
     assert_eq!(machine.take_request_count(), 0);
     Ok(())
 }
@@ -236,11 +241,7 @@ async fn a_corrupted_download_is_refused_and_nothing_is_installed() -> Result<()
     let (archive, member) = (format!("{folder}.tar.gz"), format!("{folder}/etcd"));
     machine.publish_archive(ETCD_RELEASE, &archive, &member, "3.6.8 altered")?;
 
-    let error = machine
-        .setup(&["sandbox", "prometheus"])
-        .await
-        .unwrap_err()
-        .to_string();
+    let error = machine.refusal(&SERVERS).await;
     assert!(
         error.contains("etcd: refusing") && error.contains("SHA-256"),
         "{error}"
@@ -256,19 +257,11 @@ async fn a_download_without_a_published_checksum_is_refused() -> Result<()> {
     let list = machine.path(&format!("site/{ETCD_RELEASE}/SHA256SUMS"));
 
     fs::write(&list, format!("{}  other.zip\n", "0".repeat(64)))?;
-    let error = machine
-        .setup(&["sandbox", "prometheus"])
-        .await
-        .unwrap_err()
-        .to_string();
+    let error = machine.refusal(&SERVERS).await;
     assert!(error.contains("no checksum is published"), "{error}");
 
     fs::remove_file(&list)?;
-    let error = machine
-        .setup(&["sandbox", "prometheus"])
-        .await
-        .unwrap_err()
-        .to_string();
+    let error = machine.refusal(&SERVERS).await;
     assert!(
         error.contains("cannot download") && error.contains("SHA256SUMS"),
         "{error}"
@@ -282,11 +275,7 @@ async fn onnx_runtime_must_match_its_pinned_checksum() -> Result<()> {
     let mut machine = Machine::new().await?;
     machine.env.clear();
 
-    let error = machine
-        .setup(&["sandbox", "prometheus"])
-        .await
-        .unwrap_err()
-        .to_string();
+    let error = machine.refusal(&SERVERS).await;
     assert!(error.contains("onnxruntime: refusing"), "{error}");
     assert!(!machine.tool(LIBRARY).exists());
     Ok(())
@@ -307,7 +296,7 @@ async fn programs_already_present_are_reused_unless_too_old() -> Result<()> {
         .env
         .push(("ORT_DYLIB_PATH", library.display().to_string()));
 
-    machine.setup(&["sandbox", "prometheus"]).await?;
+    machine.setup(&SERVERS).await?;
     for name in KUBERNETES.into_iter().chain(["prometheus"]) {
         let target = fs::read_link(machine.tool("bin").join(name))?;
         assert_eq!(target, machine.path("path").join(name));
@@ -328,7 +317,7 @@ async fn conda_forge_comes_first_and_what_it_lacks_is_downloaded() -> Result<()>
         mkdir -p "$2/bin" && mv "$HOME/conda-etcd" "$2/bin/etcd""#;
     write_program(&machine.path("path/mamba"), only_has_etcd)?;
 
-    machine.setup(&["sandbox", "prometheus"]).await?;
+    machine.setup(&SERVERS).await?;
     assert!(fs::read_to_string(machine.tool("bin/etcd"))?.contains("3.4.16"));
     assert!(fs::read_to_string(machine.tool("bin/kubectl"))?.contains("1.34.3"));
     Ok(())
@@ -337,7 +326,7 @@ async fn conda_forge_comes_first_and_what_it_lacks_is_downloaded() -> Result<()>
 #[tokio::test]
 async fn the_tests_own_programs_are_fetched_or_asked_for_by_name() -> Result<()> {
     let machine = Machine::new().await?;
-    let error = machine.setup(&[]).await.unwrap_err().to_string();
+    let error = machine.refusal(&[]).await;
     assert!(error.contains("apt-get install buildah"), "{error}");
     assert!(fs::read_to_string(machine.tool("bin/helm"))?.contains("4.2.0"));
     assert!(fs::read_to_string(machine.tool("bin/promtool"))?.contains("promtool"));
@@ -348,7 +337,7 @@ async fn the_tests_own_programs_are_fetched_or_asked_for_by_name() -> Result<()>
     machine.setup(&[]).await?;
     assert!(machine.tool("bin/chromium").exists());
 
-    let error = machine.setup(&["hlem"]).await.unwrap_err().to_string();
+    let error = machine.refusal(&["hlem"]).await;
     assert!(error.contains("usage"), "{error}");
     Ok(())
 }

@@ -18,6 +18,7 @@ use crate::install::chart;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const QUICK: &str = "usage: {interval: 200ms}";
 pub const POLLS: &str = r#"trimtab_polls_total{subject="usage"}"#;
+pub const FRESH: &str = r#"trimtab_nodes{metrics="fresh"}"#;
 
 pub fn binary() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_trimtab"))
@@ -79,6 +80,10 @@ pub async fn wait_for_metric(
     .await
 }
 
+pub async fn wait_for_value(trimtab: &Trimtab, selector: &str, wanted: f64) -> Result<()> {
+    wait_for_metric(trimtab, selector, |value| value == wanted).await
+}
+
 /// Waits until trimtab has a sample that was taken after this call.
 pub async fn next_sample(trimtab: &Trimtab) -> Result<()> {
     // The metrics API stamps whole seconds, and trimtab takes a repeated stamp for a repeated sample.
@@ -88,12 +93,17 @@ pub async fn next_sample(trimtab: &Trimtab) -> Result<()> {
     wait_for_metric(trimtab, POLLS, |polls| polls >= before + 3.0).await
 }
 
+/// For servers on loopback, whatever proxy the environment names.
+pub fn http_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().no_proxy().build()
+}
+
 pub async fn post(
     trimtab: &Trimtab,
     verb: &str,
     body: impl Into<reqwest::Body>,
 ) -> Result<(u16, Value)> {
-    let http = reqwest::Client::builder().no_proxy().build()?;
+    let http = http_client()?;
     let response = http
         .post(format!("http://{}/{verb}", trimtab.extender_addr()))
         .body(body)

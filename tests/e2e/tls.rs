@@ -89,13 +89,13 @@ async fn certificates_rotate_and_the_webhook_hands_pods_only_to_a_living_schedul
     sandbox
         .create(&small("waiting").scheduler("trimtab").pod()?)
         .await?;
-    wait_for_metric(&trimtab, "trimtab_stranded_pods", |pods| pods == 1.0).await?;
+    wait_for_value(&trimtab, "trimtab_stranded_pods", 1.0).await?;
     let renew = async |seconds: u32| {
         let spec = json!({"holderIdentity": "it", "leaseDurationSeconds": seconds, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
         sandbox.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "trimtab-scheduler", "namespace": "kube-system"}, "spec": spec})).await
     };
     renew(600).await?;
-    wait_for_metric(&trimtab, "trimtab_stranded_pods", |pods| pods == 0.0).await?;
+    wait_for_value(&trimtab, "trimtab_stranded_pods", 0.0).await?;
     assert!(patch(small("web"), "shop").await?);
     for (workload, namespace) in [
         (small("unlabelled"), "kube-public"),

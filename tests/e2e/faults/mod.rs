@@ -19,13 +19,8 @@ use trimtab::sandbox::{Cable, Sandbox, SchedulerSpec, Trimtab, wait_until};
 use crate::migration::*;
 use crate::stage::*;
 
-const FRESH: &str = r#"trimtab_nodes{metrics="fresh"}"#;
 const LEADS: &str = "trimtab_leader";
 const UNMEASURED_PODS: &str = r#"trimtab_unmovable_pods{reason="StaleMetrics"}"#;
-
-async fn wait_for_value(trimtab: &Trimtab, selector: &str, wanted: f64) -> Result<()> {
-    wait_for_metric(trimtab, selector, |value| value == wanted).await
-}
 
 /// One node named `source`, the CRDs, and the chart's account for these settings.
 async fn prepared(settings: &str) -> Result<Sandbox> {
@@ -57,7 +52,7 @@ async fn delete_node(sandbox: &Sandbox, name: &str) -> Result<()> {
 
 /// One of the findings of the server's doctor.
 async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
-    let http = reqwest::Client::builder().no_proxy().build()?;
+    let http = http_client()?;
     let url = format!("http://{}/doctor", trimtab.admin_addr());
     let report: Value = http.get(url).send().await?.json().await?;
     let mut findings = report["findings"].as_array().into_iter().flatten();

@@ -161,7 +161,7 @@ async fn every_query_runs_on_a_real_prometheus_that_scrapes_trimtab() -> Result<
     )
     .await?;
 
-    let http = reqwest::Client::builder().no_proxy().build()?;
+    let http = http_client()?;
     let metrics = http
         .get(format!("http://{admin}/metrics"))
         .send()

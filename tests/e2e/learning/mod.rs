@@ -133,7 +133,7 @@ fn digest_in(text: &str) -> String {
 
 async fn wait_for_model(trimtab: &Trimtab, name: &str) -> Result<()> {
     let selector = format!("trimtab_model_info{{model=\"{name}\"}}");
-    wait_for_metric(trimtab, &selector, |is_in_use| is_in_use == 1.0).await?;
+    wait_for_value(trimtab, &selector, 1.0).await?;
     ensure!(
         trimtab.metric("trimtab_model_info").await? == 1.0,
         "two models claim to be in use"

@@ -89,7 +89,7 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
                 .await?;
             plant(&user, &onnx, &onnx)?;
         }
-        wait_for_metric(&trimtab, REFUSALS, |refusals| refusals == count).await?;
+        wait_for_value(&trimtab, REFUSALS, count).await?;
         assert!(trimtab.log().contains(cause), "{}", trimtab.log());
         wait_for_model(&trimtab, &careless).await?;
     }
@@ -107,7 +107,7 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
         .serve(&sandbox, &settings(json!({"digest": narrow})))
         .await?;
     wait_for_model(&pinned, &narrow).await?;
-    wait_for_metric(&pinned, "trimtab_model_drift", |share| share == 1.0).await?;
+    wait_for_value(&pinned, "trimtab_model_drift", 1.0).await?;
     assert_eq!(trimtab.metric("trimtab_model_drift").await?, 0.0);
 
     let ppo = concat!(env!("CARGO_MANIFEST_DIR"), "/onnx/migration.onnx");
@@ -119,8 +119,8 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     ))
     .await?;
     let swapped = r#"trimtab_model_swaps_total{kind="migration",outcome="swapped"}"#;
-    wait_for_metric(&pinned, swapped, |swaps| swaps == 1.0).await?;
-    wait_for_metric(&trimtab, "trimtab_model_refused", |refused| refused == 0.0).await?;
+    wait_for_value(&pinned, swapped, 1.0).await?;
+    wait_for_value(&trimtab, "trimtab_model_refused", 0.0).await?;
     wait_for_model(&pinned, &narrow).await?;
 
     // The version before is the one with the wrong checksum.

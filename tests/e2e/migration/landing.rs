@@ -98,11 +98,9 @@ async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Resul
                 .collect::<Vec<_>>(),
         )
         .await?;
-    wait_for_metric(
+    wait_for_value(
         &stage.trimtab,
-        r#"trimtab_nodes{metrics="fresh"}"#,
-        |nodes| nodes == 500.0,
-    )
+        FRESH, 500.0)
     .await?;
     next_sample(&stage.trimtab).await?;
     for index in 1..16 {

@@ -71,7 +71,7 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
     stage
         .run(&kubectl, "delete configmap trimtab-pause")
         .await?;
-    wait_for_metric(&stage.trimtab, "trimtab_paused", |paused| paused == 0.0).await?;
+    wait_for_value(&stage.trimtab, "trimtab_paused", 0.0).await?;
     assert_eq!(stage.try_move("one", "first", json!({})).await?, "Landed");
     let table = stage.run(&kubectl, "get podmigrations one").await?;
     assert_eq!(
@@ -104,7 +104,7 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
         "Paused"
     );
     stage.command("resume").await?;
-    wait_for_metric(&stage.trimtab, "trimtab_paused", |paused| paused == 0.0).await?;
+    wait_for_value(&stage.trimtab, "trimtab_paused", 0.0).await?;
     assert_eq!(
         stage.try_move("too-soon", "first", json!({})).await?,
         "Cooldown"
@@ -171,9 +171,7 @@ async fn misses_in_a_row_and_a_workload_that_suffers_trip_the_breaker() -> Resul
             .await?
             .contains("2 moves in a row missed")
     );
-    wait_for_metric(&stage.trimtab, "trimtab_breaker_tripped", |tripped| {
-        tripped == 0.0
-    })
+    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 0.0)
     .await?;
     assert_eq!(
         stage.try_move("backing-off", "stuck-1", json!({})).await?,
@@ -200,9 +198,7 @@ async fn misses_in_a_row_and_a_workload_that_suffers_trip_the_breaker() -> Resul
             .unwrap()
             .contains("latency of Deployment default/touchy rose from 0.1000 to 0.9000")
     );
-    wait_for_metric(&stage.trimtab, "trimtab_breaker_tripped", |tripped| {
-        tripped == 1.0
-    })
+    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 1.0)
     .await
 }
 
@@ -214,7 +210,7 @@ async fn a_leader_that_is_cut_off_stands_down_before_another_takes_over() -> Res
     let first = sandbox
         .start_trimtab_with_env(binary(), settings, &[("KUBECONFIG", path.as_os_str())])
         .await?;
-    wait_for_metric(&first, "trimtab_leader", |leads| leads == 1.0).await?;
+    wait_for_value(&first, "trimtab_leader", 1.0).await?;
     let second = sandbox.start_trimtab(binary(), settings).await?;
     let holder = async || {
         anyhow::Ok(
@@ -235,5 +231,5 @@ async fn a_leader_that_is_cut_off_stands_down_before_another_takes_over() -> Res
     .await?;
     assert_eq!(first.metric("trimtab_leader").await?, 0.0);
     assert!(first.log().contains("lost the lead"));
-    wait_for_metric(&second, "trimtab_leader", |leads| leads == 1.0).await
+    wait_for_value(&second, "trimtab_leader", 1.0).await
 }

@@ -106,14 +106,7 @@ async fn a_surge_is_undone_when_it_is_cancelled_opted_out_scaled_away_or_drained
     for app in ["cancelled", "opted-out", "scaled-away", "drained"] {
         stage.deploy(service(app, "100m"), 1).await?;
     }
-    stage
-        .sandbox
-        .create(
-            &service("bare", "100m")
-                .annotation("trimtab.dev/migrate", "true")
-                .pod()?,
-        )
-        .await?;
+    stage.sandbox.create(&opted_in("bare").pod()?).await?;
     stage.sandbox.wait_for_ready("app=bare", 1).await?;
     stage.grow(&[("target", 0.0)]).await?;
     let pods = Api::<Pod>::default_namespaced(stage.sandbox.client());

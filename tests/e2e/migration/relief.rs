@@ -80,7 +80,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     stage.scheduler.kill();
     let active = settings(json!({"reviewAfter": "1s", "keepFor": "8s"}));
     stage.trimtab = start_with_shipped_rights(&stage.sandbox, &active).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_leader", |leads| leads == 1.0).await?;
+    wait_for_value(&stage.trimtab, "trimtab_leader", 1.0).await?;
     let follower = start_with_shipped_rights(&stage.sandbox, &active).await?;
     stage
         .switch_scheduler(SchedulerSpec::default_scheduler(

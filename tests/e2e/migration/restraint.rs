@@ -8,7 +8,6 @@ use super::*;
 async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Result<()> {
     let stage = one_node(&by_hand(json!({"allow": {"recreateIn": ["default"]}}))).await?;
     let sandbox = &stage.sandbox;
-    let opted_in = |name| service(name, "100m").annotation("trimtab.dev/migrate", "true");
     for app in ["budgeted", "denied", "picky"] {
         stage.deploy(service(app, "100m"), 2).await?;
     }
@@ -189,9 +188,7 @@ async fn a_pod_too_big_for_comfort_stays_and_nodes_on_their_way_out_get_nothing(
     // An empty node takes the small pods, and would be no better for a big one.
     let big = stage.sandbox.placements("app=big").await?;
     stage.grow(&[("empty", 0.0)]).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_migrations_total", |moves| {
-        moves == 2.0
-    })
+    wait_for_value(&stage.trimtab, "trimtab_migrations_total", 2.0)
     .await?;
     stage.rounds(8).await?;
     assert_eq!(stage.statuses().await?.len(), 2);

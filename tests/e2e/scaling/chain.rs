@@ -178,7 +178,7 @@ async fn ramp(
     // Its pods are old and Ready, so only the recent scaling can keep them from moving.
     let pods = sandbox.wait_for_ready("app=cart", held as usize).await?;
     let pod = pods.keys().next().cloned().unwrap_or_default();
-    let explanation = reqwest::Client::builder().no_proxy().build()?.get(format!(
+    let explanation = http_client()?.get(format!(
         "http://{}/explain/pod/default/{pod}",
         trimtab.admin_addr()
     ));
@@ -338,7 +338,7 @@ async fn each_scalers_trouble_shows_in_its_own_conditions_and_a_recommendation_w
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trimtab-pause"}}),
         )
         .await?;
-    wait_for_metric(&trimtab, ADVICE, |advice| advice == 3.0).await?;
+    wait_for_value(&trimtab, ADVICE, 3.0).await?;
     let mut raised = active(json!({"name": "idle"}));
     raised["minReplicas"] = 5.into();
     sandbox.apply(scaler("first", raised)).await?;
@@ -356,5 +356,5 @@ async fn each_scalers_trouble_shows_in_its_own_conditions_and_a_recommendation_w
     api(&sandbox, "trimtab.dev", "v1alpha1", "ServiceScaler")
         .delete("adviser", &DeleteParams::default())
         .await?;
-    wait_for_metric(&trimtab, ADVICE, |advice| advice == 0.0).await
+    wait_for_value(&trimtab, ADVICE, 0.0).await
 }
