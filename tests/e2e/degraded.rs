@@ -23,8 +23,7 @@ async fn pods_schedule_when_nodes_are_hot_and_when_metrics_are_missing_or_stale(
     load.hide("c");
     load.hide("new");
     stage.sandbox.add_node(node("new")).await?;
-    wait_for_value(trimtab, r#"trimtab_nodes{metrics="missing"}"#, 2.0)
-    .await?;
+    wait_for_value(trimtab, r#"trimtab_nodes{metrics="missing"}"#, 2.0).await?;
     for name in ["some-missing-1", "some-missing-2", "some-missing-3"] {
         assert_eq!(stage.deploy(small(name), 1).await?, only("a", 1));
     }

@@ -73,10 +73,7 @@ async fn usage_and_its_history_come_from_prometheus_over_tls() -> Result<()> {
     );
 
     prometheus.stop();
-    wait_for_value(
-        &stage.trimtab,
-        FRESH, 0.0)
-    .await?;
+    wait_for_value(&stage.trimtab, FRESH, 0.0).await?;
     assert_eq!(stage.deploy(small("after"), 3).await?.len(), 3);
     Ok(())
 }
@@ -116,8 +113,7 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
         json!({"prometheus": {"url": prometheus.url()}, "network": {"interval": "300ms"}});
     let stage = Stage::start(sandbox, &settings.to_string()).await?;
     wait_for_value(&stage.trimtab, "trimtab_round_trips", 2.0).await?;
-    wait_for_value(&stage.trimtab, "trimtab_traffic_flows", 1.0)
-    .await?;
+    wait_for_value(&stage.trimtab, "trimtab_traffic_flows", 1.0).await?;
 
     assert_eq!(
         scores(&stage.trimtab, &small("stranger"), &["far", "near"]).await?,
@@ -143,10 +139,7 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
                 return (StatusCode::UNAUTHORIZED, String::new());
             }
             admitted.fetch_add(1, Ordering::Relaxed);
-            let request = http_client()
-                .unwrap()
-                .post(&upstream)
-                .body(body);
+            let request = http_client().unwrap().post(&upstream).body(body);
             let reply = request
                 .header("content-type", &headers["content-type"])
                 .send()
@@ -179,6 +172,5 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
     );
     assert_eq!(admitted.load(Ordering::Relaxed), 0);
     std::fs::write(&token, "rotated\n")?;
-    wait_for_value(&trimtab, FRESH, 3.0)
-    .await
+    wait_for_value(&trimtab, FRESH, 3.0).await
 }

@@ -98,10 +98,7 @@ async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Resul
                 .collect::<Vec<_>>(),
         )
         .await?;
-    wait_for_value(
-        &stage.trimtab,
-        FRESH, 500.0)
-    .await?;
+    wait_for_value(&stage.trimtab, FRESH, 500.0).await?;
     next_sample(&stage.trimtab).await?;
     for index in 1..16 {
         stage

@@ -171,8 +171,7 @@ async fn misses_in_a_row_and_a_workload_that_suffers_trip_the_breaker() -> Resul
             .await?
             .contains("2 moves in a row missed")
     );
-    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 0.0)
-    .await?;
+    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 0.0).await?;
     assert_eq!(
         stage.try_move("backing-off", "stuck-1", json!({})).await?,
         "Cooldown"
@@ -198,8 +197,7 @@ async fn misses_in_a_row_and_a_workload_that_suffers_trip_the_breaker() -> Resul
             .unwrap()
             .contains("latency of Deployment default/touchy rose from 0.1000 to 0.9000")
     );
-    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 1.0)
-    .await
+    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 1.0).await
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod crash;
 mod landing;
 mod leadership;
+mod low_water;
 mod owners;
 mod relief;
 mod restraint;
@@ -12,15 +13,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab::sandbox::{Sandbox, Workload, wait_until};
 
+pub use self::low_water::LowWater;
 use crate::stage::*;
 
 /// Active and quick, with `more` in place of the same keys of `rebalancer`.
@@ -232,54 +231,4 @@ pub fn node_of(pod: &Pod) -> &str {
         .as_ref()
         .and_then(|spec| spec.node_name.as_deref())
         .unwrap_or_default()
-}
-
-/// The fewest serving pods that each workload has had at any moment, from a watch that misses none.
-pub struct LowWater(Arc<Mutex<BTreeMap<String, usize>>>);
-
-impl LowWater {
-    pub async fn start(sandbox: &Sandbox) -> Self {
-        let marks = Arc::new(Mutex::new(BTreeMap::new()));
-        let mut events = watcher(Api::<Pod>::all(sandbox.client()), Default::default())
-            .default_backoff()
-            .boxed();
-        let (mut pods, mut listed) = (BTreeMap::new(), false);
-        let (started, has_started) = tokio::sync::oneshot::channel();
-        let (mut started, shared) = (Some(started), marks.clone());
-        tokio::spawn(async move {
-            while let Some(Ok(event)) = events.next().await {
-                match event {
-                    watcher::Event::InitApply(pod) | watcher::Event::Apply(pod) => {
-                        _ = pods.insert(pod.uid(), pod)
-                    }
-                    watcher::Event::Delete(pod) => _ = pods.remove(&pod.uid()),
-                    watcher::Event::Init => {}
-                    watcher::Event::InitDone => listed = true,
-                }
-                if listed {
-                    let mut marks = shared.lock();
-                    pods.values().for_each(|pod| {
-                        _ = marks
-                            .entry(pod.labels()["app"].clone())
-                            .or_insert(usize::MAX)
-                    });
-                    for (app, mark) in marks.iter_mut() {
-                        *mark = pods
-                            .values()
-                            .filter(|pod| pod.labels()["app"] == *app && is_serving(pod))
-                            .count()
-                            .min(*mark);
-                    }
-                    started.take().map(|started| started.send(()));
-                }
-            }
-            shared.lock().clear();
-        });
-        has_started.await.unwrap();
-        Self(marks)
-    }
-
-    pub fn of(&self, app: &str) -> usize {
-        self.0.lock()[app]
-    }
 }

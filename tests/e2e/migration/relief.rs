@@ -83,9 +83,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     wait_for_value(&stage.trimtab, "trimtab_leader", 1.0).await?;
     let follower = start_with_shipped_rights(&stage.sandbox, &active).await?;
     stage
-        .switch_scheduler(SchedulerSpec::default_scheduler(
-            follower.extender_addr(),
-        ))
+        .switch_scheduler(SchedulerSpec::default_scheduler(follower.extender_addr()))
         .await?;
 
     let mut reviewed = Vec::new();

@@ -188,8 +188,7 @@ async fn a_pod_too_big_for_comfort_stays_and_nodes_on_their_way_out_get_nothing(
     // An empty node takes the small pods, and would be no better for a big one.
     let big = stage.sandbox.placements("app=big").await?;
     stage.grow(&[("empty", 0.0)]).await?;
-    wait_for_value(&stage.trimtab, "trimtab_migrations_total", 2.0)
-    .await?;
+    wait_for_value(&stage.trimtab, "trimtab_migrations_total", 2.0).await?;
     stage.rounds(8).await?;
     assert_eq!(stage.statuses().await?.len(), 2);
     assert_eq!(

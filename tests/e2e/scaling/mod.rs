@@ -2,4 +2,5 @@
 
 mod chain;
 mod commands;
+mod conditions;
 mod shop;

@@ -1,4 +1,4 @@
-//! Services whose CPU use and metrics follow a request rate, and helpers to read their ServiceScalers.
+//! Services whose CPU use and metrics follow a request rate, and helpers for their ServiceScalers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab::sandbox::{MIB, Sandbox, Usage, Workload, wait_until};
 
+use crate::install::chart;
 use crate::stage::PATIENCE;
 
 /// Each service, and its calls for one request. A replica serves 10 calls a second.
@@ -89,6 +90,28 @@ impl Shop {
             tokio::time::sleep(Duration::from_millis(150)).await;
         }
     }
+}
+
+/// Applies a manifest whose CRD may not be served yet.
+pub async fn apply(sandbox: &Sandbox, manifest: Value) -> Result<()> {
+    wait_until("it is applied", PATIENCE, async || {
+        sandbox.apply(manifest.clone()).await.map(|()| true)
+    })
+    .await
+}
+
+pub async fn install_scaler_crd(sandbox: &Sandbox) -> Result<()> {
+    let rendered = chart::render(
+        "default",
+        &json!({"config": {"scaling": {"mode": "active"}}}),
+    )
+    .await?;
+    let crd = chart::find(
+        &rendered,
+        "CustomResourceDefinition",
+        "servicescalers.trimtab.dev",
+    );
+    sandbox.apply(crd.clone()).await
 }
 
 pub fn scaler(name: &str, spec: Value) -> Value {

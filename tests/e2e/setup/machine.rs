@@ -1,4 +1,4 @@
-//! `scripts/setup`, on a pretend machine whose only download host is on loopback.
+//! A pretend machine with only the basic utilities, and a download host on loopback.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -17,28 +17,27 @@ use trimtab::sandbox::find_program;
 /// All that the script finds on its `PATH`: no package manager, and none of the tools.
 const UTILITIES: &str = "bash chmod curl dirname flock gzip ln mkdir mv readlink realpath rm \
                          sha256sum sort tail tar uname wget";
-const KUBERNETES: [&str; 4] = [
+pub const KUBERNETES: [&str; 4] = [
     "kube-apiserver",
     "kube-controller-manager",
     "kube-scheduler",
     "kubectl",
 ];
-const LIBRARY: &str = "lib/libonnxruntime.so";
 const ARM: bool = cfg!(target_arch = "aarch64");
-const ARCH: &str = if ARM { "arm64" } else { "amd64" };
+pub const ARCH: &str = if ARM { "arm64" } else { "amd64" };
 const ORT_ARCH: &str = if ARM { "aarch64" } else { "x64" };
-const ETCD_RELEASE: &str = "etcd-io/etcd/releases/download/v3.6.8";
+pub const ETCD_RELEASE: &str = "etcd-io/etcd/releases/download/v3.6.8";
 
-struct Machine {
+pub struct Machine {
     home: TempDir,
     url: String,
     requests: Arc<AtomicUsize>,
-    env: Vec<(&'static str, String)>,
+    pub env: Vec<(&'static str, String)>,
 }
 
 impl Machine {
     /// A bare machine, and a host that has every release in its maker's layout.
-    async fn new() -> Result<Self> {
+    pub async fn new() -> Result<Self> {
         let home = tempfile::Builder::new().prefix("set up ").tempdir()?;
         let requests = Arc::new(AtomicUsize::new(0));
         let (site, counter) = (home.path().join("site"), requests.clone());
@@ -113,7 +112,7 @@ impl Machine {
     }
 
     /// Gives the archive's checksum.
-    fn publish_archive(
+    pub fn publish_archive(
         &self,
         release: &str,
         name: &str,
@@ -133,15 +132,15 @@ impl Machine {
         sha256(&archive)
     }
 
-    fn path(&self, relative: &str) -> PathBuf {
+    pub fn path(&self, relative: &str) -> PathBuf {
         self.home.path().join(relative)
     }
 
-    fn tool(&self, relative: &str) -> PathBuf {
+    pub fn tool(&self, relative: &str) -> PathBuf {
         self.path("my tools").join(relative)
     }
 
-    fn installed_programs(&self) -> Result<Vec<String>> {
+    pub fn installed_programs(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for entry in fs::read_dir(self.tool("bin"))? {
             names.push(entry?.file_name().to_string_lossy().into_owned());
@@ -150,12 +149,12 @@ impl Machine {
         Ok(names)
     }
 
-    fn take_request_count(&self) -> usize {
+    pub fn take_request_count(&self) -> usize {
         self.requests.swap(0, Ordering::Relaxed)
     }
 
     /// On failure, the error is what the script printed.
-    async fn setup(&self, args: &[&str]) -> Result<()> {
+    pub async fn setup(&self, args: &[&str]) -> Result<()> {
         let output =
             tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/setup"))
                 .args(args)
@@ -176,12 +175,12 @@ impl Machine {
     }
 
     /// What the script prints as it fails.
-    async fn refusal(&self, args: &[&str]) -> String {
+    pub async fn refusal(&self, args: &[&str]) -> String {
         self.setup(args).await.unwrap_err().to_string()
     }
 }
 
-fn write_program(file: &Path, script: &str) -> Result<()> {
+pub fn write_program(file: &Path, script: &str) -> Result<()> {
     fs::create_dir_all(file.with_file_name(""))?;
     // Written by a child: a file that this process holds open while another test forks cannot run.
     let mut writer = Command::new("sh");
@@ -201,143 +200,4 @@ fn write_program(file: &Path, script: &str) -> Result<()> {
 fn sha256(file: &Path) -> Result<String> {
     let output = Command::new("sha256sum").arg(file).output()?;
     Ok(String::from_utf8(output.stdout)?.chars().take(64).collect())
-}
-
-#[tokio::test]
-async fn a_bare_machine_downloads_everything_once() -> Result<()> {
-    let machine = Machine::new().await?;
-    // What an interrupted run may leave.
-    write_program(&machine.tool("staging/download"), "half")?;
-    fs::create_dir(machine.tool("bin"))?;
-    symlink("gone", machine.tool("bin/kubectl"))?;
-
-    machine.setup(&["sandbox"]).await?;
-    assert_eq!(
-        machine.installed_programs()?,
-        [&["etcd"], &KUBERNETES[..]].concat()
-    );
-    assert!(fs::read_to_string(machine.tool(LIBRARY))?.contains("1.24.2"));
-    assert!(!machine.tool("staging").exists());
-    machine.take_request_count();
-
-    machine.setup(&SERVERS).await?;
-    let version = Command::new(machine.tool("bin/prometheus")).output()?;
-    assert_eq!(version.stdout, b"version 2.34.0\n");
-    assert_eq!(
-        machine.take_request_count(),
-        2,
-        "an archive and its checksum"
-    );
-
-    machine.setup(&SERVERS).await?;
-    assert_eq!(machine.take_request_count(), 0);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_corrupted_download_is_refused_and_nothing_is_installed() -> Result<()> {
-    let machine = Machine::new().await?;
-    let folder = format!("etcd-v3.6.8-linux-{ARCH}");
-    let (archive, member) = (format!("{folder}.tar.gz"), format!("{folder}/etcd"));
-    machine.publish_archive(ETCD_RELEASE, &archive, &member, "3.6.8 altered")?;
-
-    let error = machine.refusal(&SERVERS).await;
-    assert!(
-        error.contains("etcd: refusing") && error.contains("SHA-256"),
-        "{error}"
-    );
-    assert!(machine.installed_programs()?.is_empty());
-    assert!(!machine.tool("staging").exists());
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_download_without_a_published_checksum_is_refused() -> Result<()> {
-    let machine = Machine::new().await?;
-    let list = machine.path(&format!("site/{ETCD_RELEASE}/SHA256SUMS"));
-
-    fs::write(&list, format!("{}  other.zip\n", "0".repeat(64)))?;
-    let error = machine.refusal(&SERVERS).await;
-    assert!(error.contains("no checksum is published"), "{error}");
-
-    fs::remove_file(&list)?;
-    let error = machine.refusal(&SERVERS).await;
-    assert!(
-        error.contains("cannot download") && error.contains("SHA256SUMS"),
-        "{error}"
-    );
-    assert!(machine.installed_programs()?.is_empty());
-    Ok(())
-}
-
-#[tokio::test]
-async fn onnx_runtime_must_match_its_pinned_checksum() -> Result<()> {
-    let mut machine = Machine::new().await?;
-    machine.env.clear();
-
-    let error = machine.refusal(&SERVERS).await;
-    assert!(error.contains("onnxruntime: refusing"), "{error}");
-    assert!(!machine.tool(LIBRARY).exists());
-    Ok(())
-}
-
-#[tokio::test]
-async fn programs_already_present_are_reused_unless_too_old() -> Result<()> {
-    let mut machine = Machine::new().await?;
-    let present = |name: &str| machine.path("path").join(name);
-    for name in KUBERNETES {
-        write_program(&present(name), "echo Kubernetes v1.34.1")?;
-    }
-    write_program(&present("prometheus"), "echo prometheus, version 3.5.0")?;
-    write_program(&present("etcd"), "echo etcd Version: 3.4.9")?;
-    let library = machine.path("libonnxruntime.so.1.22.0");
-    fs::write(&library, "mine")?;
-    machine
-        .env
-        .push(("ORT_DYLIB_PATH", library.display().to_string()));
-
-    machine.setup(&SERVERS).await?;
-    for name in KUBERNETES.into_iter().chain(["prometheus"]) {
-        let target = fs::read_link(machine.tool("bin").join(name))?;
-        assert_eq!(target, machine.path("path").join(name));
-    }
-    assert_eq!(fs::read_to_string(machine.tool(LIBRARY))?, "mine");
-    assert!(fs::read_to_string(machine.tool("bin/etcd"))?.contains("3.6.8"));
-    assert_eq!(machine.take_request_count(), 2, "etcd and its checksum");
-    Ok(())
-}
-
-#[tokio::test]
-async fn conda_forge_comes_first_and_what_it_lacks_is_downloaded() -> Result<()> {
-    let machine = Machine::new().await?;
-    write_program(&machine.path("conda-etcd"), "echo etcd Version: 3.4.16")?;
-    let only_has_etcd = r#"
-        case "$*" in *"--override-channels --channel conda-forge "*etcd=3.4.16) ;; *) exit 1 ;; esac
-        while [ "$1" != --prefix ]; do shift; done
-        mkdir -p "$2/bin" && mv "$HOME/conda-etcd" "$2/bin/etcd""#;
-    write_program(&machine.path("path/mamba"), only_has_etcd)?;
-
-    machine.setup(&SERVERS).await?;
-    assert!(fs::read_to_string(machine.tool("bin/etcd"))?.contains("3.4.16"));
-    assert!(fs::read_to_string(machine.tool("bin/kubectl"))?.contains("1.34.3"));
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_tests_own_programs_are_fetched_or_asked_for_by_name() -> Result<()> {
-    let machine = Machine::new().await?;
-    let error = machine.refusal(&[]).await;
-    assert!(error.contains("apt-get install buildah"), "{error}");
-    assert!(fs::read_to_string(machine.tool("bin/helm"))?.contains("4.2.0"));
-    assert!(fs::read_to_string(machine.tool("bin/promtool"))?.contains("promtool"));
-
-    for name in ["buildah", "chromium", "weed"] {
-        write_program(&machine.path("path").join(name), "")?;
-    }
-    machine.setup(&[]).await?;
-    assert!(machine.tool("bin/chromium").exists());
-
-    let error = machine.refusal(&["hlem"]).await;
-    assert!(error.contains("usage"), "{error}");
-    Ok(())
 }

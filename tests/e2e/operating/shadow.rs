@@ -1,0 +1,69 @@
+//! Where trimtab leaves the choice to the scheduler.
+
+use super::*;
+
+#[tokio::test]
+async fn shadow_mode_and_opt_outs_leave_the_choice_to_the_scheduler() -> Result<()> {
+    let sandbox = cluster(&[("hot", 9.5), ("cool", 1.5)]).await?;
+    sandbox.install_crds().await?;
+    let rebalancer =
+        json!({"mode": "active", "interval": "300ms", "sustain": "0s", "minPodAge": "0s"});
+    let shadow = json!({"usage": {"interval": "200ms"}, "extender": {"mode": "shadow"}, "rebalancer": rebalancer});
+    let mut stage = Stage::start(sandbox, &shadow.to_string()).await?;
+    let placed = stage.deploy(small("web").uses("300m", "64Mi"), 8).await?;
+    assert!(placed["hot"] >= 3, "{placed:?}");
+    wait_for_value(&stage.trimtab, "trimtab_shadow_choices_total", 8.0).await?;
+    assert_eq!(
+        stage
+            .trimtab
+            .metric(r#"trimtab_shadow_choices_total{choice="worse"}"#)
+            .await?,
+        placed["hot"] as f64
+    );
+    assert!(
+        stage
+            .decisions("web")
+            .await?
+            .iter()
+            .all(|decision| decision.ends_with("mode=shadow"))
+    );
+    wait_for_metric(&stage.trimtab, "trimtab_dry_run_moves_total", |moves| {
+        moves > 0.0
+    })
+    .await?;
+    assert_eq!(
+        count_by_node(&stage.sandbox.placements("app=web").await?),
+        placed
+    );
+
+    stage.trimtab.terminate().await?;
+    let selector = json!({"matchLabels": {"team": "a"}});
+    for (name, labels) in [
+        ("in", json!({"team": "a"})),
+        ("out", json!({"team": "a", "trimtab.dev/place": "false"})),
+    ] {
+        stage.sandbox.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})).await?;
+    }
+    let trimtab = stage
+        .sandbox
+        .start_trimtab(
+            binary(),
+            &json!({"extender": {"namespaceSelector": selector}}).to_string(),
+        )
+        .await?;
+    let nodes = ["hot", "cool"];
+    assert_eq!(
+        scores(&trimtab, &small("a").namespace("in"), &nodes).await?,
+        [0, 10]
+    );
+    for excluded in [
+        small("b"),
+        small("c").namespace("out"),
+        small("d")
+            .namespace("in")
+            .label("trimtab.dev/place", "false"),
+    ] {
+        assert_eq!(scores(&trimtab, &excluded, &nodes).await?, [0, 0]);
+    }
+    Ok(())
+}
