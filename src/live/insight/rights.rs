@@ -78,6 +78,8 @@ fn needed(config: &Config, home: &str) -> Vec<Right> {
             "list watch",
             "poddisruptionbudgets.policy persistentvolumes persistentvolumeclaims",
         );
+    }
+    if mode != Mode::Off || config.scaling.mode != scaler::Mode::Off {
         needs.everywhere("create", "events.events.k8s.io");
     }
     if mode == Mode::Active {
@@ -147,4 +149,19 @@ async fn lacks(client: &Client, right: Right) -> Result<Option<String>> {
     };
     Ok((!answer.status.is_some_and(|status| status.allowed))
         .then(|| format!("{verb} {written}{place}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scaler_needs_to_write_events_without_the_rebalancer_too() {
+        let writes_events = |scaling: &str| {
+            let text = format!("{{rebalancer: {{mode: off}}, scaling: {{mode: {scaling}}}}}");
+            let rights = needed(&Config::read(text.as_bytes()).unwrap(), "home");
+            rights.iter().any(|it| it.resource.starts_with("events."))
+        };
+        assert_eq!(["off", "recommend"].map(writes_events), [false, true]);
+    }
 }

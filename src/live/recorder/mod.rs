@@ -67,7 +67,7 @@ pub struct Recorder {
     limits: Limits,
     /// Of the last frame.
     last: Option<Timestamp>,
-    /// Since then, another replica may have been the one to record.
+    /// It has let an interval pass since it last wrote, so another replica may have recorded.
     stood_by: bool,
 }
 
