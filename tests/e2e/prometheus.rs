@@ -73,12 +73,7 @@ async fn usage_and_its_history_come_from_prometheus_over_tls() -> Result<()> {
     );
 
     prometheus.stop();
-    wait_for_metric(
-        &stage.trimtab,
-        r#"trimtab_nodes{metrics="fresh"}"#,
-        |nodes| nodes == 0.0,
-    )
-    .await?;
+    wait_for_value(&stage.trimtab, FRESH, 0.0).await?;
     assert_eq!(stage.deploy(small("after"), 3).await?.len(), 3);
     Ok(())
 }
@@ -117,11 +112,8 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
     let settings =
         json!({"prometheus": {"url": prometheus.url()}, "network": {"interval": "300ms"}});
     let stage = Stage::start(sandbox, &settings.to_string()).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_round_trips", |pairs| pairs == 2.0).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_traffic_flows", |flows| {
-        flows == 1.0
-    })
-    .await?;
+    wait_for_value(&stage.trimtab, "trimtab_round_trips", 2.0).await?;
+    wait_for_value(&stage.trimtab, "trimtab_traffic_flows", 1.0).await?;
 
     assert_eq!(
         scores(&stage.trimtab, &small("stranger"), &["far", "near"]).await?,
@@ -147,12 +139,7 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
                 return (StatusCode::UNAUTHORIZED, String::new());
             }
             admitted.fetch_add(1, Ordering::Relaxed);
-            let request = reqwest::Client::builder()
-                .no_proxy()
-                .build()
-                .unwrap()
-                .post(&upstream)
-                .body(body);
+            let request = http_client().unwrap().post(&upstream).body(body);
             let reply = request
                 .header("content-type", &headers["content-type"])
                 .send()
@@ -185,8 +172,5 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
     );
     assert_eq!(admitted.load(Ordering::Relaxed), 0);
     std::fs::write(&token, "rotated\n")?;
-    wait_for_metric(&trimtab, r#"trimtab_nodes{metrics="fresh"}"#, |nodes| {
-        nodes == 3.0
-    })
-    .await
+    wait_for_value(&trimtab, FRESH, 3.0).await
 }

@@ -21,103 +21,95 @@ struct Right {
     name: String,
 }
 
-fn needed(config: &Config, own_namespace: &str) -> Vec<Right> {
-    let mut rights = Vec::new();
-    let mut need = |verbs: &'static str, resources: &'static str, namespace: &str, name: &str| {
-        let pairs = resources
-            .split(' ')
-            .flat_map(|resource| verbs.split(' ').map(move |verb| (verb, resource)));
-        rights.extend(pairs.map(|(verb, resource)| Right {
-            verb,
-            resource,
-            namespace: namespace.into(),
-            name: name.into(),
-        }));
-    };
-    need("get list watch", "nodes pods", "", "");
-    need("list watch", "namespaces podmigrations.trimtab.dev", "", "");
-    need("create", "pods/binding", "", "");
-    need(
-        "create",
-        "configmaps leases.coordination.k8s.io",
-        own_namespace,
-        "",
-    );
-    need(
-        "get update",
-        "leases.coordination.k8s.io",
-        own_namespace,
-        "trimtab",
-    );
-    need(
-        "get list watch",
-        "configmaps",
-        own_namespace,
-        "trimtab-pause",
-    );
-    need(
-        "get list watch patch",
-        "configmaps",
-        own_namespace,
-        "trimtab-state",
-    );
+const LEASES: &str = "leases.coordination.k8s.io";
+
+/// Each verb on each resource, from lists with spaces between.
+#[derive(Default)]
+struct Needs(Vec<Right>);
+
+impl Needs {
+    fn everywhere(&mut self, verbs: &'static str, resources: &'static str) {
+        self.within(verbs, resources, "", "");
+    }
+
+    fn within(
+        &mut self,
+        verbs: &'static str,
+        resources: &'static str,
+        namespace: &str,
+        name: &str,
+    ) {
+        for resource in resources.split(' ') {
+            self.0.extend(verbs.split(' ').map(|verb| Right {
+                verb,
+                resource,
+                namespace: namespace.into(),
+                name: name.into(),
+            }));
+        }
+    }
+}
+
+/// `home` is trimtab's own namespace.
+fn needed(config: &Config, home: &str) -> Vec<Right> {
+    let mut needs = Needs::default();
+    needs.everywhere("get list watch", "nodes pods");
+    needs.everywhere("list watch", "namespaces podmigrations.trimtab.dev");
+    needs.everywhere("create", "pods/binding");
+    needs.within("create", "configmaps leases.coordination.k8s.io", home, "");
+    needs.within("get update", LEASES, home, "trimtab");
+    needs.within("get list watch", "configmaps", home, "trimtab-pause");
+    needs.within("get list watch patch", "configmaps", home, "trimtab-state");
     if config.usage.source == SourceKind::MetricsApi {
-        need("list", "nodes.metrics.k8s.io pods.metrics.k8s.io", "", "");
+        needs.everywhere("list", "nodes.metrics.k8s.io pods.metrics.k8s.io");
     }
     if let Some(scheduler) = &config.second_scheduler {
-        need(
+        needs.within(
             "list watch",
-            "leases.coordination.k8s.io",
+            LEASES,
             &scheduler.lease_namespace,
             &scheduler.lease_name,
         );
     }
     let (mode, allow) = (config.rebalancer.mode, config.rules().allow);
     if mode != Mode::Off {
-        need(
-            "list watch",
-            "deployments.apps replicasets.apps statefulsets.apps horizontalpodautoscalers.autoscaling",
-            "",
-            "",
-        );
-        need(
+        needs.everywhere("list watch", "deployments.apps replicasets.apps statefulsets.apps horizontalpodautoscalers.autoscaling");
+        needs.everywhere(
             "list watch",
             "poddisruptionbudgets.policy persistentvolumes persistentvolumeclaims",
-            "",
-            "",
         );
-        need("create", "events.events.k8s.io", "", "");
+    }
+    if mode != Mode::Off || config.scaling.mode != scaler::Mode::Off {
+        needs.everywhere("create", "events.events.k8s.io");
     }
     if mode == Mode::Active {
-        need("create patch delete", "podmigrations.trimtab.dev", "", "");
-        need("update", "podmigrations.trimtab.dev/status", "", "");
-        need("create", "pods/eviction", "", "");
+        needs.everywhere("create patch delete", "podmigrations.trimtab.dev");
+        needs.everywhere("update", "podmigrations.trimtab.dev/status");
+        needs.everywhere("create", "pods/eviction");
         if allow.surge {
-            need("patch", "pods", "", "");
-            need("get", "deployments.apps replicasets.apps", "", "");
-            need(
+            needs.everywhere("patch", "pods");
+            needs.everywhere("get", "deployments.apps replicasets.apps");
+            needs.everywhere(
                 "list",
                 "services networkpolicies.networking.k8s.io resourcequotas",
-                "",
-                "",
             );
         }
         for namespace in &allow.recreate_in {
-            need("create", "pods", namespace, "");
-            need("get", "namespaces", namespace, namespace);
-            need("list", "configmaps services", namespace, "");
+            needs.within("create", "pods", namespace, "");
+            needs.within("get", "namespaces", namespace, namespace);
+            needs.within("list", "configmaps services", namespace, "");
         }
     }
     if config.scaling.mode != scaler::Mode::Off {
-        need("list", "servicescalers.trimtab.dev", "", "");
-        need("patch", "servicescalers.trimtab.dev/status", "", "");
-        need("get", "deployments.apps/scale", "", "");
+        needs.everywhere("list", "servicescalers.trimtab.dev");
+        needs.everywhere("patch", "servicescalers.trimtab.dev/status");
+        needs.everywhere("get", "deployments.apps/scale");
     }
     if config.scaling.mode == scaler::Mode::Active {
-        need("patch", "deployments.apps/scale pods", "", "");
-        need("list", "horizontalpodautoscalers.autoscaling", "", "");
+        needs.everywhere("patch", "deployments.apps/scale pods");
+        needs.everywhere("list", "horizontalpodautoscalers.autoscaling");
     }
-    rights
+    needs.0
 }
 
 pub async fn missing(client: &Client, config: &Config) -> Result<Vec<String>> {
@@ -141,7 +133,10 @@ async fn lacks(client: &Client, right: Right) -> Result<Option<String>> {
     } = right;
     let (resource, subresource) = written.split_once('/').unwrap_or((written, ""));
     let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-    let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name});
+    let attributes = json!({
+        "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+        "namespace": namespace, "name": name,
+    });
     let review: SelfSubjectAccessReview =
         serde_json::from_value(json!({"spec": {"resourceAttributes": attributes}}))?;
     let answer = Api::all(client.clone())
@@ -154,4 +149,19 @@ async fn lacks(client: &Client, right: Right) -> Result<Option<String>> {
     };
     Ok((!answer.status.is_some_and(|status| status.allowed))
         .then(|| format!("{verb} {written}{place}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scaler_needs_to_write_events_without_the_rebalancer_too() {
+        let writes_events = |scaling: &str| {
+            let text = format!("{{rebalancer: {{mode: off}}, scaling: {{mode: {scaling}}}}}");
+            let rights = needed(&Config::read(text.as_bytes()).unwrap(), "home");
+            rights.iter().any(|it| it.resource.starts_with("events."))
+        };
+        assert_eq!(["off", "recommend"].map(writes_events), [false, true]);
+    }
 }

@@ -2,6 +2,8 @@
 
 mod inventory;
 mod objects;
+mod observer;
+mod page;
 pub mod past;
 #[cfg(test)]
 mod tests;
@@ -9,23 +11,18 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use kube::Client;
+use anyhow::{Context, Result};
 use metrics::counter;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::config::{self, Config};
-use super::rebalancer::catalog;
-use super::sources::Sources;
+pub use self::observer::Observer;
+use super::config;
 use super::state::{State, now};
 use super::telemetry::Complaint;
-use super::within_deadline;
 use crate::cluster::{Node, Pod, Reading, Timestamp};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer};
-
-const LISTING_DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -65,18 +62,25 @@ impl Settings {
 pub struct Recorder {
     /// Shared with the thread that encodes.
     writer: Arc<tokio::sync::Mutex<Writer>>,
+    bucket: Bucket,
     interval: Duration,
+    limits: Limits,
     /// Of the last frame.
     last: Option<Timestamp>,
+    /// It has let an interval pass since it last wrote, so another replica may have recorded.
+    stood_by: bool,
 }
 
 impl Recorder {
     pub fn new(bucket: Bucket, interval: Duration, limits: Limits) -> Self {
-        let writer = Writer::new(bucket, Source::Live, interval, limits);
+        let writer = Writer::new(bucket.clone(), Source::Live, interval, limits);
         Self {
             writer: Arc::new(writer.into()),
+            bucket,
             interval,
+            limits,
             last: None,
+            stood_by: false,
         }
     }
 
@@ -86,6 +90,7 @@ impl Recorder {
         loop {
             let at = self.next_interval().await;
             if !leads() || !state.waiting_for().is_empty() {
+                self.stood_by = true;
                 continue;
             }
             let written = self.record(&state, at, stale_after).await;
@@ -136,9 +141,26 @@ impl Recorder {
         }
     }
 
-    async fn record(&self, state: &Arc<State>, at: Timestamp, stale_after: Duration) -> Result<()> {
+    async fn record(
+        &mut self,
+        state: &Arc<State>,
+        at: Timestamp,
+        stale_after: Duration,
+    ) -> Result<()> {
         let (mut writer, state) = (self.writer.clone().lock_owned().await, state.clone());
-        let rotated = writer.rotate_for(at).await;
+        let rotated = if std::mem::take(&mut self.stood_by) {
+            // The other replica's segments must sort between ours, even if our last is unfinished.
+            let fresh = Writer::new(
+                self.bucket.clone(),
+                Source::Live,
+                self.interval,
+                self.limits,
+            );
+            let mut former = std::mem::replace(&mut *writer, fresh);
+            former.flush().await
+        } else {
+            writer.rotate_for(at).await
+        };
         let encode = move || {
             writer
                 .push(&capture(&state, at, stale_after))
@@ -181,43 +203,5 @@ fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
         pods: cluster.pods().map(pod).collect(),
         facts: Fact::all_in(&cluster.catalog),
         ..Frame::default()
-    }
-}
-
-/// A look at a cluster in which trimtab need not be installed. It only lists and watches.
-pub struct Observer {
-    sources: Sources,
-    stale_after: Duration,
-}
-
-impl Observer {
-    /// Returns once the nodes and pods are known; and `with_usage`, once they have been measured.
-    pub async fn start(client: Client, config: &Config, with_usage: bool) -> Result<Self> {
-        within_deadline(async { Ok(client.apiserver_version().await?) })
-            .await
-            .context("cannot reach the cluster")?;
-        let mut sources = Sources::observe(client, config);
-        catalog::watch(&mut sources.watches());
-        if with_usage {
-            sources.poll(config, config.prometheus()?.as_ref());
-        }
-        let (state, deadline) = (&sources.state, now() + LISTING_DEADLINE);
-        while let [what, ..] = state.waiting_for()[..] {
-            if now() > deadline {
-                bail!("gave up waiting for {what}; may this account list and watch them?");
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        if let Some(cause) = state.fault("usage") {
-            bail!("there is no use to record: {cause}");
-        }
-        Ok(Self {
-            sources,
-            stale_after: config.usage.stale_after,
-        })
-    }
-
-    pub fn frame(&self) -> Frame {
-        capture(&self.sources.state, now(), self.stale_after)
     }
 }

@@ -19,13 +19,8 @@ use trimtab::sandbox::{Cable, Sandbox, SchedulerSpec, Trimtab, wait_until};
 use crate::migration::*;
 use crate::stage::*;
 
-const FRESH: &str = r#"trimtab_nodes{metrics="fresh"}"#;
 const LEADS: &str = "trimtab_leader";
 const UNMEASURED_PODS: &str = r#"trimtab_unmovable_pods{reason="StaleMetrics"}"#;
-
-async fn wait_for_value(trimtab: &Trimtab, selector: &str, wanted: f64) -> Result<()> {
-    wait_for_metric(trimtab, selector, |value| value == wanted).await
-}
 
 /// One node named `source`, the CRDs, and the chart's account for these settings.
 async fn prepared(settings: &str) -> Result<Sandbox> {
@@ -57,7 +52,7 @@ async fn delete_node(sandbox: &Sandbox, name: &str) -> Result<()> {
 
 /// One of the findings of the server's doctor.
 async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
-    let http = reqwest::Client::builder().no_proxy().build()?;
+    let http = http_client()?;
     let url = format!("http://{}/doctor", trimtab.admin_addr());
     let report: Value = http.get(url).send().await?.json().await?;
     let mut findings = report["findings"].as_array().into_iter().flatten();
@@ -68,22 +63,6 @@ async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
 }
 
 impl Stage {
-    /// As `start`, around a trimtab that already runs, which the scheduler reaches at `extender`.
-    async fn around(
-        sandbox: Sandbox,
-        trimtab: Trimtab,
-        extender: std::net::SocketAddr,
-    ) -> Result<Self> {
-        let scheduler = sandbox
-            .start_scheduler(SchedulerSpec::default_scheduler(extender))
-            .await?;
-        Ok(Self {
-            scheduler,
-            trimtab,
-            sandbox,
-        })
-    }
-
     /// Takes a lone replica's move to where the old pod is detached and the new one is not Ready
     /// until readiness is released. Returns the old pod.
     async fn surge_halfway(&self, app: &str, target: &str) -> Result<Pod> {
