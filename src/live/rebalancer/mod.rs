@@ -10,6 +10,7 @@ mod leader;
 mod planning;
 mod recreate;
 mod review;
+mod round;
 mod settings;
 mod status;
 mod stopwatch;
@@ -25,7 +26,7 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use self::leader::{Leader, lead};
-use self::planning::Planned;
+use self::round::Planned;
 pub use self::settings::{Mode, Policy, Settings};
 use super::config::Config;
 use super::control::Switchboard;
@@ -39,7 +40,7 @@ use crate::decide::rebalance::gate::{Gate, InFlight};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::record::Record;
 use crate::decide::rebalance::refusal::Refusal;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 
 pub struct Rebalancer {
     config: Arc<Config>,
