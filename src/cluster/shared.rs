@@ -1,7 +1,7 @@
 //! Collections whose clones share their contents until one of them writes.
 //!
 //! The planner works on a clone of the cluster, and takes it under the lock that every scheduling
-//! request waits for. With these, that clone copies a few thousand pointers, and a later write
+//! request waits for. With these, that clone copies some thousand pointers, and a later write
 //! copies one page or shard.
 
 use std::borrow::Borrow;
@@ -12,34 +12,43 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slotmap::{Key, KeyData};
 
-const PAGE_SLOTS: usize = 32;
+/// Small pages keep a write's copy small, and chapters of them keep a clone quick.
+const PAGE_SLOTS: usize = 8;
+const CHAPTER_PAGES: usize = 64;
 const SHARDS: usize = 128;
 
 /// A `slotmap::SlotMap` in pages: the key of a removed value never finds another.
 #[derive(Clone, Debug)]
 pub struct Slab<K, V> {
-    pages: Vec<Arc<Page<K, V>>>,
+    chapters: Vec<Arc<Chapter<K, V>>>,
     /// The next key of each slot that has been vacated.
     vacant: Vec<K>,
     len: usize,
 }
 
+type Chapter<K, V> = [Option<Arc<Page<K, V>>>; CHAPTER_PAGES];
 type Page<K, V> = [Option<(K, V)>; PAGE_SLOTS];
 
 /// A key holds its slot in the low half, and an odd version in the high half.
 const FIRST_VERSION: u64 = 1 << 32;
 const NEXT_VERSION: u64 = 2 << 32;
 
-fn page_and_slot(key: impl Key) -> (usize, usize) {
+/// The chapter, the page in it, and the slot in that.
+fn address(key: impl Key) -> [usize; 3] {
     // Slots count from 1, as `SecondaryMap` expects.
     let index = (key.data().as_ffi() as u32).wrapping_sub(1) as usize;
-    (index / PAGE_SLOTS, index % PAGE_SLOTS)
+    let page = index / PAGE_SLOTS;
+    [
+        page / CHAPTER_PAGES,
+        page % CHAPTER_PAGES,
+        index % PAGE_SLOTS,
+    ]
 }
 
 impl<K, V> Default for Slab<K, V> {
     fn default() -> Self {
         Self {
-            pages: Vec::new(),
+            chapters: Vec::new(),
             vacant: Vec::new(),
             len: 0,
         }
@@ -51,11 +60,7 @@ impl<K: Key, V: Clone> Slab<K, V> {
         self.len += 1;
         let unused = || KeyData::from_ffi(FIRST_VERSION | self.len as u64).into();
         let key = self.vacant.pop().unwrap_or_else(unused);
-        let (page, slot) = page_and_slot(key);
-        if page == self.pages.len() {
-            self.pages.push(Arc::default());
-        }
-        Arc::make_mut(&mut self.pages[page])[slot] = Some((key, value));
+        *self.own_slot(key) = Some((key, value));
         key
     }
 
@@ -68,8 +73,8 @@ impl<K: Key, V: Clone> Slab<K, V> {
     }
 
     pub fn get(&self, key: K) -> Option<&V> {
-        let (page, slot) = page_and_slot(key);
-        let (current, value) = self.pages.get(page)?[slot].as_ref()?;
+        let [chapter, page, slot] = address(key);
+        let (current, value) = self.chapters.get(chapter)?[page].as_ref()?[slot].as_ref()?;
         (*current == key).then_some(value)
     }
 
@@ -87,7 +92,8 @@ impl<K: Key, V: Clone> Slab<K, V> {
 
     /// In the order of the slots.
     pub fn iter(&self) -> impl Iterator<Item = (K, &V)> {
-        let slots = self.pages.iter().flat_map(|page| page.iter());
+        let pages = self.chapters.iter().flat_map(|chapter| chapter.iter());
+        let slots = pages.flatten().flat_map(|page| page.iter());
         slots.flatten().map(|(key, value)| (*key, value))
     }
 
@@ -100,9 +106,18 @@ impl<K: Key, V: Clone> Slab<K, V> {
     }
 
     fn slot_mut(&mut self, key: K) -> Option<&mut Option<(K, V)>> {
-        let (page, slot) = page_and_slot(key);
-        self.contains_key(key)
-            .then(|| &mut Arc::make_mut(&mut self.pages[page])[slot])
+        self.contains_key(key).then(|| self.own_slot(key))
+    }
+
+    /// Adds its chapter and page if they are missing, and copies them if they are shared.
+    fn own_slot(&mut self, key: K) -> &mut Option<(K, V)> {
+        let [chapter, page, slot] = address(key);
+        if chapter == self.chapters.len() {
+            self.chapters
+                .push(Arc::new([const { None }; CHAPTER_PAGES]));
+        }
+        let page = &mut Arc::make_mut(&mut self.chapters[chapter])[page];
+        &mut Arc::make_mut(page.get_or_insert_default())[slot]
     }
 }
 
@@ -202,6 +217,20 @@ mod tests {
     use slotmap::{DefaultKey, SlotMap};
 
     use super::*;
+
+    #[test]
+    fn a_write_beside_a_clone_copies_one_page_of_many_chapters() {
+        let (mut slab, token) = (Slab::<DefaultKey, _>::default(), Arc::new(()));
+        let count = 3 * CHAPTER_PAGES * PAGE_SLOTS + 1;
+        let keys: Vec<_> = (0..count)
+            .map(|n| slab.insert((n, token.clone())))
+            .collect();
+        let clone = slab.clone();
+        slab[keys[1000]].0 = 0;
+        assert_eq!(Arc::strong_count(&token), 1 + count + PAGE_SLOTS);
+        assert!(clone.values().map(|(n, _)| *n).eq(0..count));
+        assert!(slab.keys().eq(keys.iter().copied()) && slab[keys[1000]].0 == 0);
+    }
 
     proptest! {
         #![proptest_config(crate::cluster::fixture::seeded(64))]

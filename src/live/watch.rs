@@ -152,12 +152,18 @@ impl Known {
                     convert::object_name(object.meta()),
                     convert::uid(object.meta()),
                 );
-                let (name, uid, namesake) = match self.objects.remove_entry(&name) {
-                    // The strings first seen are those that the cluster shares.
-                    Some((name, (known, _))) if known == uid => (name, known, None),
-                    other => (name, uid, other.map(gone)),
-                };
-                self.objects.insert(name.clone(), (uid.clone(), self.lists));
+                // The strings first seen are those that the cluster shares.
+                let entry = self.objects.entry(name);
+                let name = entry.key().clone();
+                let known = entry.or_insert((uid.clone(), self.lists));
+                let replaced =
+                    (known.0 != uid).then(|| std::mem::replace(known, (uid, self.lists)));
+                known.1 = self.lists;
+                let (uid, namesake) = (
+                    known.0.clone(),
+                    replaced.map(|old| gone((name.clone(), old))),
+                );
+
                 let object = Some(object);
                 namesake
                     .into_iter()
