@@ -126,6 +126,7 @@ impl Profile {
         rings.chain(cpu).chain([memory, memory_1h, memory_peak])
     }
 
+    #[inline]
     pub fn add_scaled(&mut self, other: &Self, factor: f32) {
         self.latest += factor * other.latest;
         self.mean_10m += factor * other.mean_10m;
@@ -148,6 +149,7 @@ impl Profile {
 }
 
 impl AddAssign<&Self> for Profile {
+    #[inline]
     fn add_assign(&mut self, other: &Self) {
         self.add_scaled(other, 1.0);
     }

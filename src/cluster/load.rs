@@ -123,6 +123,7 @@ impl Cluster {
     }
 
     /// The load to assume for a node without fresh metrics: missing is not idle.
+    #[cold]
     pub fn assumed_load(&self, node: &Node) -> Profile {
         let capacity = node.capacity();
         node.load().raised_to(Usage {

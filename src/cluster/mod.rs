@@ -193,6 +193,16 @@ impl Cluster {
         self.node_ids.get(name).filter(|&id| self.nodes[id].listed)
     }
 
+    /// `node_id` of each. In two passes, so that the processor can fetch many nodes at once.
+    pub fn node_ids<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str>,
+    ) -> impl Iterator<Item = Option<NodeId>> {
+        let ids: Vec<_> = names.map(|name| self.node_ids.get(name)).collect();
+        ids.into_iter()
+            .map(|id| id.filter(|&id| self.nodes[id].listed))
+    }
+
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id]
     }

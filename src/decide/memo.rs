@@ -89,7 +89,7 @@ mod tests {
     use crate::cluster::fixture::*;
     use crate::decide::features::Features;
     use crate::decide::place::{Candidate, Offer, Settings};
-    use crate::decide::value::{ModelError, Policy, ValueModel, Valuer};
+    use crate::decide::valuer::{ModelError, Policy, ValueModel, Valuer};
 
     #[derive(Clone, Default)]
     struct Model {

@@ -13,3 +13,4 @@ pub mod shortlist;
 #[cfg(test)]
 mod tests;
 pub mod value;
+pub mod valuer;

@@ -61,8 +61,8 @@ impl Weights {
     /// The expectation of `node_cost` when the utilization is normally distributed.
     pub fn expected_node_cost(&self, utilization: f32, deviation: f32, mean: f32) -> f32 {
         let queueing: f32 = NORMAL_SLICES
-            .map(|z| queueing_cost((utilization + z * deviation).max(0.0)))
             .iter()
+            .map(|z| queueing_cost((utilization + z * deviation).max(0.0)))
             .sum();
         self.imbalance * IMBALANCE_COST * ((utilization - mean).powi(2) + deviation.powi(2))
             + self.delay * queueing / NORMAL_SLICES.len() as f32

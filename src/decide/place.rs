@@ -8,8 +8,9 @@ use super::objective::Objective;
 use super::pack::Spare;
 use super::preference;
 use super::price::{self, Company};
-use super::value::{NodeState, Policy, Surroundings, Valuer};
-use crate::cluster::{Cluster, Expected, NodeId, Profile, Template, Timestamp, Usage};
+use super::value::{NodeState, Surroundings};
+use super::valuer::{Policy, Valuer};
+use crate::cluster::{Cluster, Expected, Node, NodeId, Profile, Template, Timestamp, Usage};
 
 /// The top of the extender protocol's scale.
 pub const TOP_SCORE: u8 = 10;
@@ -137,7 +138,7 @@ pub struct Offer<'a> {
 pub struct Candidate {
     pub node: NodeId,
     pub score: u8,
-    /// Minus the cost that the pod would add there.
+    /// Minus the cost that the pod would add there. Minus infinity if it is no contender.
     pub q: f32,
     pub cpu: f32,
     pub memory: f32,
@@ -170,14 +171,13 @@ impl Offer<'_> {
         let expected = self.cluster.expected_use(self.pod).profile;
         let mut refuge = false;
         let verdicts = self
-            .nodes
-            .iter()
+            .offered()
             .zip(self.favourites())
-            .map(|(&id, favourite)| {
-                if !self.is_measured(id) {
+            .map(|(node, favourite)| {
+                if !self.is_measured(node) {
                     return None;
                 }
-                let overload = self.settings.past_ceiling(self.fullness(id, &expected));
+                let overload = self.settings.past_ceiling(self.fullness(node, &expected));
                 refuge |= favourite && overload.is_none();
                 overload
             });
@@ -189,13 +189,10 @@ impl Offer<'_> {
     pub fn rank(&self, valuer: &mut Valuer) -> Option<Ranking> {
         let spare = Spare::of(self.cluster, self.settings, self.now);
         let surroundings = spare.set_aside(Surroundings::of(self.cluster, self.now)?);
-        if !self.nodes.iter().any(|&id| self.is_measured(id)) {
+        if !self.offered().any(|node| self.is_measured(node)) {
             return None;
         }
         let expected = self.cluster.expected_use(self.pod);
-        let (costs, policy) =
-            valuer.costs_around(&expected.profile, self.cluster, self.nodes, &surroundings);
-
         let full_load = price::cost_of_full_load(&expected.profile, &surroundings);
         let peers = self.cluster.peers(self.pod);
         let company = Company::new(
@@ -206,14 +203,15 @@ impl Offer<'_> {
             &valuer.weights(),
             self.settings,
         );
-        let offered = self.nodes.iter().zip(self.favourites()).zip(costs);
+        let offered = self.nodes.iter().zip(self.favourites());
         let mut candidates: Vec<_> = offered
-            .map(|((&node, favourite), [without, with])| {
+            .map(|(&id, favourite)| {
+                let node = self.cluster.node(id);
                 let fullness = self.fullness(node, &expected.profile);
                 Candidate {
-                    node,
+                    node: id,
                     score: 0,
-                    q: without - with - company.cost(node) - spare.reluctance(node) * full_load,
+                    q: f32::NEG_INFINITY,
                     cpu: fullness.cpu,
                     memory: fullness.memory,
                     measured: self.is_measured(node),
@@ -222,26 +220,20 @@ impl Offer<'_> {
                 }
             })
             .collect();
+        let less_other_costs =
+            |q: f32, node| q - company.cost(node) - spare.reluctance(node) * full_load;
+        let slopes = price::slopes(&expected.profile, &surroundings);
+        let contenders = self.contenders(&candidates, |it| {
+            less_other_costs(-slopes.cpu * it.cpu - slopes.memory * it.memory, it.node)
+        });
+        let nodes: Vec<_> = contenders.iter().map(|&index| self.nodes[index]).collect();
+        let (costs, policy) =
+            valuer.costs_around(&expected.profile, self.cluster, &nodes, &surroundings);
+        for (index, [without, with]) in contenders.into_iter().zip(costs) {
+            candidates[index].q = less_other_costs(without - with, self.nodes[index]);
+        }
 
-        // Preferences about other pods are not evaluated here, so any node might be the preferred one.
-        let top = if self.pod.rules.prefers_by_pods() {
-            TOP_SCORE_BESIDE_PREFERENCES
-        } else {
-            TOP_SCORE
-        };
-        let stays = |candidate: &Candidate| !self.cluster.node(candidate.node).spec().is_leaving();
-        score(
-            &mut candidates,
-            |candidate| !candidate.favourite && stays(candidate),
-            top / 5,
-            full_load,
-        );
-        let best = score(
-            &mut candidates,
-            |candidate| candidate.favourite,
-            top,
-            full_load,
-        )?;
+        let best = self.score(&mut candidates, full_load)?;
         Some(Ranking {
             candidates,
             best,
@@ -250,10 +242,27 @@ impl Offer<'_> {
         })
     }
 
+    /// Returns the best of the pod's favourites. The others get few points.
+    fn score(&self, candidates: &mut [Candidate], full_load: f32) -> Option<NodeId> {
+        // Preferences about other pods are not evaluated here, so any node might be the preferred one.
+        let top = if self.pod.rules.prefers_by_pods() {
+            TOP_SCORE_BESIDE_PREFERENCES
+        } else {
+            TOP_SCORE
+        };
+        let stays = |candidate: &Candidate| !self.cluster.node(candidate.node).spec().is_leaving();
+        score_group(
+            candidates,
+            |candidate| !candidate.favourite && stays(candidate),
+            top / 5,
+            full_load,
+        );
+        score_group(candidates, |candidate| candidate.favourite, top, full_load)
+    }
+
     /// The parts of a node that would be in use with the pod, without adding up a whole profile.
-    fn fullness(&self, id: NodeId, pod: &Profile) -> Usage {
-        let node = self.cluster.node(id);
-        let mut used = if self.is_measured(id) {
+    fn fullness(&self, node: &Node, pod: &Profile) -> Usage {
+        let mut used = if self.is_measured(node) {
             node.load().usage()
         } else {
             self.cluster.assumed_load(node).usage()
@@ -266,15 +275,16 @@ impl Offer<'_> {
         }
     }
 
-    fn is_measured(&self, id: NodeId) -> bool {
-        self.cluster.is_measured(self.cluster.node(id), self.now)
+    fn offered(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().map(|&id| self.cluster.node(id))
+    }
+
+    fn is_measured(&self, node: &Node) -> bool {
+        self.cluster.is_measured(node, self.now)
     }
 
     fn favourites(&self) -> Vec<bool> {
-        preference::favourites(
-            &self.pod.rules,
-            self.nodes.iter().map(|&id| self.cluster.node(id)),
-        )
+        preference::favourites(&self.pod.rules, self.offered())
     }
 }
 
@@ -282,7 +292,7 @@ impl Offer<'_> {
 ///
 /// The square root spends the few points on the close contenders, while true ties stay ties for the
 /// scheduler's own plugins to break. Overloaded nodes get nothing if another has room.
-fn score(
+fn score_group(
     candidates: &mut [Candidate],
     in_group: impl Fn(&Candidate) -> bool,
     top: u8,
@@ -291,8 +301,11 @@ fn score(
     let has_room = candidates
         .iter()
         .any(|candidate| in_group(candidate) && candidate.measured && !candidate.overloaded);
-    let contends =
-        |candidate: &Candidate| in_group(candidate) && !(has_room && candidate.overloaded);
+    let contends = |candidate: &Candidate| {
+        candidate.q != f32::NEG_INFINITY
+            && in_group(candidate)
+            && !(has_room && candidate.overloaded)
+    };
     let best = *candidates
         .iter()
         .filter(|candidate| contends(candidate))

@@ -16,10 +16,23 @@ const DISTANCE_OUTLASTS_LOAD: f32 = 12.0;
 ///
 /// A cost divided by this reads as a gap in utilization, whatever the size of the pod.
 pub fn cost_of_full_load(pod: &Profile, surroundings: &Surroundings) -> f32 {
+    let slopes = slopes(pod, surroundings);
+    (slopes.cpu + slopes.memory).max(f32::EPSILON)
+}
+
+/// The parts of `cost_of_full_load` that are due to each resource.
+pub struct Slopes {
+    pub cpu: f32,
+    pub memory: f32,
+}
+
+pub fn slopes(pod: &Profile, surroundings: &Surroundings) -> Slopes {
     let cores = pod.latest.max(pod.mean_1h).max(pod.mean_1d());
     let mean = surroundings.mean_capacity;
-    (2.0 * (IMBALANCE_COST * cores / mean.cpu + MEMORY_COST * pod.memory / mean.memory))
-        .max(f32::EPSILON)
+    Slopes {
+        cpu: 2.0 * (IMBALANCE_COST * cores / mean.cpu),
+        memory: 2.0 * (MEMORY_COST * pod.memory / mean.memory),
+    }
 }
 
 pub struct Company<'a> {

@@ -3,17 +3,47 @@
 //! At the shipped weight the scheduler's own plugins choose among the nodes that trimtab likes best,
 //! so the rest can be left out, unless the pod has a reason of its own to go elsewhere.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 
 use super::place::{Candidate, Offer, Overload, Ranking};
-use super::value::Valuer;
+use super::valuer::Valuer;
 
 /// kube-scheduler offers no more than this in clusters of up to about 200 nodes.
 const LONGEST_FULL_REPLY: usize = 100;
+/// For a short reply. Unless `percentageOfNodesToScore` is set, kube-scheduler offers no more than this.
+const MOST_VALUED: usize = 812;
 
 /// Whether a reply about this many nodes may leave some out.
 pub fn is_long(offered: usize) -> bool {
     offered > LONGEST_FULL_REPLY
+}
+
+/// A candidate's place in a contest. The least is the best, and of equals the first offered.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Standing {
+    merit: Reverse<u64>,
+    index: usize,
+}
+
+impl Standing {
+    /// Higher is better. `q` decides between equal `grades`.
+    fn new(index: usize, grades: [u8; 3], q: f32) -> Self {
+        // These bits compare as `f32::total_cmp` does.
+        let q = if q.is_sign_negative() {
+            !q.to_bits()
+        } else {
+            q.to_bits() | 1 << 31
+        };
+        let grades = grades
+            .into_iter()
+            .fold(0, |sum, grade| sum << 8 | u64::from(grade));
+        Self {
+            merit: Reverse(grades << 32 | u64::from(q)),
+            index,
+        }
+    }
 }
 
 impl Offer<'_> {
@@ -33,34 +63,61 @@ impl Offer<'_> {
                 .any(|(resource, _)| is_device(resource))
     }
 
-    /// For each candidate, whether it is among the best, or the best of its zone: the scheduler
-    /// spreads replicas over zones by default, and needs a node in each to do so.
+    /// The positions of the candidates that are worth valuing in full, in the order offered.
+    pub(super) fn contenders(
+        &self,
+        candidates: &[Candidate],
+        rough_q: impl Fn(&Candidate) -> f32,
+    ) -> Vec<usize> {
+        let all = 0..candidates.len();
+        let most = MOST_VALUED.max(self.settings.shortlist);
+        if candidates.len() <= most || !self.may_shorten() {
+            return all.collect();
+        }
+        let standings = candidates.iter().enumerate().map(|(index, candidate)| {
+            let grades = [
+                candidate.favourite,
+                !candidate.overloaded,
+                candidate.measured,
+            ];
+            Standing::new(index, grades.map(u8::from), rough_q(candidate))
+        });
+        let leads = self.leaders(most, standings);
+        all.filter(|&index| leads[index]).collect()
+    }
+
     fn shortlist(&self, ranking: &Ranking, open: impl Fn(usize) -> bool) -> Vec<bool> {
-        let candidates = &ranking.candidates;
-        let best_first = |&a: &usize, &b: &usize| {
-            let (first, second): (&Candidate, &Candidate) = (&candidates[a], &candidates[b]);
-            // Among many equals, the one that the ledger counts the pod on must stay in the running.
-            let standing = |it: &Candidate| (it.favourite, it.score, it.node == ranking.best);
-            standing(second)
-                .cmp(&standing(first))
-                .then_with(|| second.q.total_cmp(&first.q).then(a.cmp(&b)))
-        };
-        let mut best: Vec<_> = (0..candidates.len()).filter(|&index| open(index)).collect();
-        let mut by_zone = FxHashMap::default();
-        for &index in &best {
-            let zone = self.cluster.node(candidates[index].node).place();
-            let leader = by_zone.entry(zone).or_insert(index);
-            *leader = std::cmp::min_by(*leader, index, best_first);
+        let candidates = ranking.candidates.iter().enumerate();
+        let standings = candidates
+            .filter(|&(index, _)| open(index))
+            .map(|(index, candidate)| {
+                // Among many equals, the one that the ledger counts the pod on must stay in the running.
+                let counted = candidate.node == ranking.best;
+                let grades = [candidate.favourite.into(), candidate.score, counted.into()];
+                Standing::new(index, grades, candidate.q)
+            });
+        self.leaders(self.settings.shortlist, standings)
+    }
+
+    /// For each offered node, whether it is among the `count` best, or the best of its zone: the
+    /// scheduler spreads replicas over zones by default, and needs a node in each to do so.
+    fn leaders(&self, count: usize, standings: impl Iterator<Item = Standing>) -> Vec<bool> {
+        let (mut best, mut by_zone) = (Vec::with_capacity(self.nodes.len()), FxHashMap::default());
+        for standing in standings {
+            let zone = self.cluster.node(self.nodes[standing.index]).place();
+            let leader = by_zone.entry(zone).or_insert(standing);
+            *leader = standing.min(*leader);
+            best.push(standing);
         }
-        if best.len() > self.settings.shortlist {
-            best.select_nth_unstable_by(self.settings.shortlist, best_first);
-            best.truncate(self.settings.shortlist);
+        if best.len() > count {
+            best.select_nth_unstable(count);
+            best.truncate(count);
         }
-        let mut listed = vec![false; candidates.len()];
-        for index in best.into_iter().chain(by_zone.into_values()) {
-            listed[index] = true;
+        let mut leads = vec![false; self.nodes.len()];
+        for standing in best.into_iter().chain(by_zone.into_values()) {
+            leads[standing.index] = true;
         }
-        listed
+        leads
     }
 
     /// What filter answers for each offered node.
@@ -198,6 +255,41 @@ mod tests {
             named(&Fixture::measured(&equals), Rules::default(), 3)[1],
             [0, 1, 100]
         );
+    }
+
+    #[test]
+    fn of_a_huge_offer_the_coolest_are_valued_and_one_in_each_zone_unless_the_reply_is_full() {
+        let mut f = graded(1000, 1.0);
+        let labels = [("topology.kubernetes.io/zone", "far")]
+            .into_iter()
+            .collect();
+        f.cluster.apply_node(NodeSpec {
+            labels,
+            ..node("990")
+        });
+        let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
+        let [short, full] = [16, 0].map(|shortlist| {
+            let offer = Offer {
+                cluster: &f.cluster,
+                settings: &Settings {
+                    shortlist,
+                    ..Settings::default()
+                },
+                pod: &template("web", 100),
+                nodes: &nodes,
+                now: f.now,
+            };
+            offer.rank(&mut Valuer::analytic()).unwrap().candidates
+        });
+        for (index, (short, full)) in short.into_iter().zip(full).enumerate() {
+            assert!(full.q.is_finite());
+            if index < MOST_VALUED || index == 990 {
+                assert_eq!(short, full);
+            } else {
+                assert_eq!((short.score, short.q), (0, f32::NEG_INFINITY));
+            }
+        }
+        assert_eq!(named(&f, Rules::default(), 3)[0], [0, 1, 2, 990]);
     }
 
     #[test]

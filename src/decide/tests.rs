@@ -1,6 +1,6 @@
 use super::features::Features;
 use super::place::{Offer, Ranking, Settings};
-use super::value::{ModelError, Policy, ValueModel, Valuer};
+use super::valuer::{ModelError, Policy, ValueModel, Valuer};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
 

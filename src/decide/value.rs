@@ -1,24 +1,7 @@
-//! The value of a node: an analytic cost, corrected by a learned residual.
+//! A node's state, and its analytic cost.
 
-use super::features::{self, Features};
-use super::memo::Memo;
 use super::objective::Weights;
-use crate::cluster::{Cluster, Moments, Node, NodeId, Profile, Timestamp, Usage};
-
-/// Scores node states, one row each, in one call.
-pub trait ValueModel: Send {
-    /// What to add to the analytic cost of each row.
-    fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError>;
-
-    /// The reward that it was trained for, which the analytic part must share.
-    fn weights(&self) -> Weights {
-        Weights::default()
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ModelError(pub String);
+use crate::cluster::{Cluster, Moments, Node, Profile, Timestamp, Usage};
 
 /// A node as it is, or as it would be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +12,7 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    #[inline]
     pub fn of(cluster: &Cluster, node: &Node, now: Timestamp) -> Self {
         let load = if cluster.is_measured(node, now) {
             *node.load()
@@ -90,16 +74,6 @@ impl Surroundings {
     }
 }
 
-/// Which policy the costs came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Policy {
-    Learned,
-    /// There is no model.
-    Analytic,
-    /// The model failed, for this reason, so the costs are analytic.
-    Fallback(String),
-}
-
 /// Memory is a constraint, not a goal: a light touch that spreads its peaks, and a steep rise
 /// near the top for use that lasts. Moving pods after every spike costs more than it saves.
 pub const MEMORY_COST: f32 = 2.0;
@@ -139,7 +113,7 @@ impl Outlook {
         self.cost_with(node, node.load.moments(), surroundings, weights)
     }
 
-    fn weighted_cost_with(
+    pub(super) fn weighted_cost_with(
         self,
         node: &NodeState,
         moments: Moments,
@@ -183,117 +157,5 @@ impl Outlook {
                 costs.sum::<f32>() / load.recent.len() as f32
             }
         }
-    }
-}
-
-#[derive(Default)]
-pub struct Valuer {
-    outlook: Outlook,
-    model: Option<Box<dyn ValueModel>>,
-    memo: Memo,
-}
-
-impl Valuer {
-    pub fn analytic() -> Self {
-        Self::default()
-    }
-
-    pub fn with_outlook(outlook: Outlook) -> Self {
-        Self {
-            outlook,
-            ..Self::default()
-        }
-    }
-
-    pub fn learned(model: impl ValueModel + 'static) -> Self {
-        Self {
-            model: Some(Box::new(model)),
-            ..Self::default()
-        }
-    }
-
-    pub fn weights(&self) -> Weights {
-        self.model
-            .as_ref()
-            .map(|model| model.weights())
-            .unwrap_or_default()
-    }
-
-    /// Each node's cost without the pod and with it. Only those that have changed are worked out again.
-    pub fn costs_around(
-        &mut self,
-        pod: &Profile,
-        cluster: &Cluster,
-        nodes: &[NodeId],
-        surroundings: &Surroundings,
-    ) -> (Vec<[f32; 2]>, Policy) {
-        let state = |node, with_pod| {
-            let mut state = NodeState::of(cluster, cluster.node(node), surroundings.now);
-            if with_pod {
-                state.load += pod;
-            }
-            state
-        };
-        let mut memo = std::mem::take(&mut self.memo);
-        let missing = memo.missing(pod, cluster, nodes, surroundings);
-        let states = missing.iter().map(|row| state(row.node, row.with_pod));
-        let (costs, policy) = self.costs(states, surroundings);
-        if let Policy::Fallback(_) = policy {
-            // Learned and analytic costs must not be compared, so the memo is dropped.
-            let weights = self.weights();
-            let cost = |state| self.outlook.weighted_cost(&state, surroundings, &weights);
-            let both = |&node| [false, true].map(|with_pod| cost(state(node, with_pod)));
-            return (nodes.iter().map(both).collect(), policy);
-        }
-        memo.complete(missing, costs);
-        self.memo = memo;
-        (
-            nodes.iter().map(|&node| self.memo.costs(node)).collect(),
-            policy,
-        )
-    }
-
-    /// The weighted cost of each state, with the model's residual.
-    pub fn costs(
-        &mut self,
-        states: impl IntoIterator<Item = NodeState>,
-        surroundings: &Surroundings,
-    ) -> (Vec<f32>, Policy) {
-        let (weights, mean) = (self.weights(), surroundings.mean_capacity);
-        let states = states.into_iter();
-        let count = states.size_hint().0;
-        let (mut costs, mut sizes, mut rows) = (
-            Vec::with_capacity(count),
-            Vec::with_capacity(count),
-            Vec::with_capacity(count),
-        );
-        states.for_each(|state| {
-            let moments = state.load.moments();
-            costs.push(
-                self.outlook
-                    .weighted_cost_with(&state, moments, surroundings, &weights),
-            );
-            if self.model.is_some() {
-                sizes.push(state.capacity.cpu / mean.cpu);
-                rows.push(features::encode_with(&state, moments, surroundings));
-            }
-        });
-        let Some(model) = &mut self.model else {
-            return (costs, Policy::Analytic);
-        };
-        let policy = match model.residuals(&rows) {
-            Ok(residuals)
-                if residuals.len() == rows.len()
-                    && residuals.iter().all(|residual| residual.is_finite()) =>
-            {
-                for ((cost, size), residual) in costs.iter_mut().zip(sizes).zip(residuals) {
-                    *cost += size * residual;
-                }
-                Policy::Learned
-            }
-            Ok(_) => Policy::Fallback("the model did not return one finite number a row".into()),
-            Err(error) => Policy::Fallback(error.0),
-        };
-        (costs, policy)
     }
 }

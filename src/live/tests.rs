@@ -18,7 +18,7 @@ use super::watch::Watches;
 use crate::cluster::{self, Cluster, ObjectName, Reading, Sample, Timestamp, Usage};
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::model::{Engine, Layer, QNetwork};
 use crate::sandbox::{NodeSpec, Sandbox, SchedulerSpec, Workload, wait_until};
 use crate::sim::controller::Controller;

@@ -21,7 +21,8 @@ use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::record::Verdict;
 use crate::decide::rebalance::steer;
 use crate::decide::shortlist;
-use crate::decide::value::{self, NodeState, Surroundings, Valuer};
+use crate::decide::value::{NodeState, Surroundings};
+use crate::decide::valuer::{self, Valuer};
 use cast::Cast;
 
 /// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
@@ -139,7 +140,7 @@ impl Controller {
         let Some(ranking) = ranking else {
             return vec![0; nodes.len()];
         };
-        self.fallbacks += usize::from(matches!(ranking.policy, value::Policy::Fallback(_)));
+        self.fallbacks += usize::from(matches!(ranking.policy, valuer::Policy::Fallback(_)));
         ranking
             .candidates
             .iter()

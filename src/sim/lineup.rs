@@ -19,7 +19,8 @@ use super::simulation::{Play, Run, begin, run};
 use super::world::World;
 use crate::decide::objective::Objective;
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::value::{Outlook, Valuer};
+use crate::decide::value::Outlook;
+use crate::decide::valuer::Valuer;
 use crate::model::{Engine, LoadError, MigrationNetwork, QNetwork};
 
 /// The most of its node-steps that a packed cluster may spend hot.

@@ -20,7 +20,7 @@ use super::{
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::model::{Dense, Layer, QNetwork, Ranges};
 use crate::sim::STEP;
 use episode::Episode;

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::model::{self, Engine, MigrationNetwork, QNetwork};
 use crate::sim::STEPS_PER_DAY;
 use crate::sim::controller::Controller;

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::FEATURE_COUNT;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::model::{Dense, Layer, LoadError, MigrationNetwork, QNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;

@@ -10,7 +10,7 @@ use crate::cluster::{
 };
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::place::{Candidate, Offer, Settings};
-use crate::decide::value::{Policy, Valuer};
+use crate::decide::valuer::{Policy, Valuer};
 use crate::model::{Engine, QNetwork};
 
 fn parsed<T: clap::Args>(flags: &str) -> T {

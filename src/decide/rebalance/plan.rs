@@ -10,7 +10,7 @@ use super::prospect::prospects;
 use super::quote::{Appraiser, Departures, Move};
 use crate::cluster::{Cluster, NodeId, PodId, Timestamp, Uid};
 use crate::decide::place;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 
 /// Pods priced in a round, for each move that may be in flight.
 const QUOTES_PER_MOVE: usize = 8;

@@ -7,7 +7,7 @@
 use super::quote::{Appraiser, Move};
 use crate::cluster::Cluster;
 use crate::decide::objective::tier_factor;
-use crate::decide::value::ModelError;
+use crate::decide::valuer::ModelError;
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const FEATURE_COUNT: usize = 20;

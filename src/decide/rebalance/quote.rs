@@ -16,7 +16,8 @@ use crate::decide::objective::tier_factor;
 use crate::decide::pack::Spare;
 use crate::decide::place;
 use crate::decide::price::{self, Company, Locality};
-use crate::decide::value::{NodeState, Outlook, Policy, Surroundings, Valuer};
+use crate::decide::value::{NodeState, Outlook, Surroundings};
+use crate::decide::valuer::{Policy, Valuer};
 
 /// The period that the objective's costs are stated for.
 const STEP: Duration = Duration::from_secs(300);

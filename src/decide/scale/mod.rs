@@ -14,7 +14,7 @@ mod tests;
 
 use std::time::Duration;
 
-use super::value::ModelError;
+use super::valuer::ModelError;
 use demand::Demand;
 use forecast::Forecast;
 use graph::CallGraph;

@@ -1,3 +1,5 @@
+//! A Node object as a `NodeSpec`.
+
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use tracing::warn;

@@ -1,3 +1,5 @@
+//! A Pod object as a `PodSpec`.
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 
 use crate::cluster::{Basis, Cluster, Name, NodeId, ObjectName, Pod, Timestamp, Usage};
 use crate::decide::place::{Candidate, Ranking};
-use crate::decide::value::Policy;
+use crate::decide::valuer::Policy;
 
 /// The scheduler's choice is nearly always among the first few.
 const CANDIDATES_KEPT: usize = 16;

@@ -32,7 +32,7 @@ use crate::cluster::{Cluster, NodeId, PodSpec, Timestamp, Uid};
 use crate::decide::place::{self, Offer, Ranking};
 use crate::decide::rebalance::steer;
 use crate::decide::shortlist::Verdict;
-use crate::decide::value::{Policy, Valuer};
+use crate::decide::valuer::{Policy, Valuer};
 
 /// A ranked pod may never be bound.
 const DECISIONS_LAST: Duration = Duration::from_secs(60);
@@ -69,8 +69,8 @@ impl Known {
     fn new(cluster: &Cluster, request: &Request) -> Self {
         let offered = request.names().len();
         let mut known = (Vec::with_capacity(offered), Vec::with_capacity(offered));
-        let names = request.names().enumerate();
-        known.extend(names.filter_map(|(position, name)| Some((position, cluster.node_id(name)?))));
+        let ids = cluster.node_ids(request.names()).enumerate();
+        known.extend(ids.filter_map(|(position, id)| Some((position, id?))));
         let (positions, nodes) = known;
         Self {
             nodes,
@@ -107,10 +107,15 @@ impl Known {
 
 impl Extender {
     pub fn new(state: Arc<State>, client: kube::Client, valuer: Valuer, config: &Config) -> Self {
+        let mut placement = config.placement.clone();
+        // Shadow mode needs the score of whichever node the scheduler picks.
+        if config.extender.mode == Mode::Shadow {
+            placement.shortlist = 0;
+        }
         Self {
             state,
             client,
-            placement: config.placement.clone(),
+            placement,
             mode: config.extender.mode,
             scope: config.extender.scope(),
             valuer: Mutex::new(valuer),
@@ -263,10 +268,7 @@ impl Extender {
         let Some(mut ranking) = ranking else {
             return Vec::new();
         };
-        // Shadow mode needs the score of whichever node the scheduler picks.
-        if self.mode == Mode::Active {
-            offer.shorten(&mut ranking);
-        }
+        offer.shorten(&mut ranking);
         debug!(pod = %pod.name, best = &*cluster.node(ranking.best).spec().name, offered = nodes.len(), "ranked");
         cluster.guess(pod, ranking.best, now);
         let scores = ranking

@@ -25,7 +25,7 @@ use super::rebalancer::Rebalancer;
 use super::state::State;
 use crate::cluster::{Node, Timestamp, Usage};
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 
 pub struct Insight {
     pub state: Arc<State>,

@@ -11,7 +11,7 @@ use tracing::{error, info};
 
 use super::{InUse, Settings, publish_policy};
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::live::config::Config;
 use crate::live::insight::Insight;
 use crate::live::rebalancer::Policy;

@@ -16,7 +16,7 @@ use super::config;
 use super::rebalancer::Policy;
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::scale;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::model::{Engine, Kind, LoadError, MigrationNetwork, QNetwork, Ranges, ScalingNetwork};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::Digest;

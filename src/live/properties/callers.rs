@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use tower::ServiceExt;
 
 use super::*;
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::live::config::Config;
 use crate::live::extender::Extender;
 use crate::live::webhook::Webhook;

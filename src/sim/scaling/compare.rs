@@ -15,7 +15,7 @@ use super::world::World;
 use crate::decide::scale::forecast::Forecast;
 use crate::decide::scale::observation::{Features, Leaning};
 use crate::decide::scale::{Actor, Policy};
-use crate::decide::value::ModelError;
+use crate::decide::valuer::ModelError;
 use crate::model::{Engine, ScalingNetwork};
 use crate::sim::figures::margin;
 

@@ -10,7 +10,7 @@ use super::{Choice, sample};
 use crate::decide::objective::{Weights, tier_factor};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::{MigrationPolicy, Proposal};
-use crate::decide::value::{ModelError, Valuer};
+use crate::decide::valuer::{ModelError, Valuer};
 use crate::model::{Dense, MigrationNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;

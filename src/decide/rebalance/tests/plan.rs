@@ -10,7 +10,7 @@ use crate::cluster::fixture::*;
 use crate::cluster::*;
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::plan::{Plan, Planner};
-use crate::decide::value::Valuer;
+use crate::decide::valuer::Valuer;
 use crate::model::{Engine, MigrationNetwork, QNetwork};
 
 /// Pods that use fixed cores, on nodes whose daemons do too.

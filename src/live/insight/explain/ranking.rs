@@ -6,11 +6,12 @@ use anyhow::Result;
 
 use super::Explainer;
 use crate::cluster::{NodeId, PodId, PodSpec, Template};
-use crate::decide::place::{Candidate, Offer};
+use crate::decide::place::{Candidate, Offer, Settings};
 use crate::decide::price::{self, Company};
 use crate::decide::rebalance::fit::{Fit, repellers};
 use crate::decide::rebalance::gate::Strategy;
-use crate::decide::value::{Surroundings, Valuer};
+use crate::decide::value::Surroundings;
+use crate::decide::valuer::Valuer;
 use crate::live::insight::percent;
 
 const NODES_SHOWN: usize = 10;
@@ -72,7 +73,11 @@ impl Explainer {
     /// Best first. `None` if no node has fresh metrics.
     fn rank(&self, pod: &Template, nodes: &[NodeId]) -> Option<Vec<Row>> {
         let (cluster, now) = (&self.cluster, self.gate.now);
-        let settings = &self.insight.config.placement;
+        // Every node is valued, since the pod's own is shown wherever it ranks.
+        let settings = &Settings {
+            shortlist: 0,
+            ..self.insight.config.placement.clone()
+        };
         let offer = Offer {
             cluster,
             settings,
