@@ -37,7 +37,7 @@ struct Cli {
 enum Command {
     Serve(serve::Args),
     Demo(demo::Args),
-    /// Halt moves and scoring on every replica, until `trimtab resume`
+    /// Halt moves, scaling and scoring on every replica, until `trimtab resume`
     Pause(pause::Args),
     /// Lift a pause, and reset the breaker
     Resume(place::Place),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::print_columns;
 use super::{Failure, block_on};
-use crate::model::{Engine, Kind};
+use crate::model::{Engine, Kind, ScalingNetwork};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Shelf};
 use crate::train::gate::has_failed_the_gate;
@@ -22,7 +22,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Say whether a server would accept an ONNX file, and print its digest
+    /// Say whether a server would accept a placement or migration model, and print its digest
     Check { file: PathBuf },
     /// Check an ONNX file and add it to the store as a version, without promoting it
     #[command(alias = "push", alias = "publish")]
@@ -157,6 +157,12 @@ fn describe(digest: Option<&Digest>) -> String {
 
 fn read(file: &Path) -> Result<(Kind, Vec<u8>)> {
     let onnx = Kind::Placement.read(Some(file))?;
+    ensure!(
+        !ScalingNetwork::is_claimed_by(&onnx),
+        "{} is a scaling model, and `trimtab model` handles only placement and migration models; \
+         `trimtab simulate-scaling --model` tries it out",
+        file.display()
+    );
     // One of no known kind is refused with the reason.
     let kind = Kind::of(&onnx).unwrap_or(Kind::Placement);
     kind.vet(&onnx, Engine::Auto)

@@ -92,12 +92,10 @@ fn placement(
     if let Some(start) = &setup.start {
         let hidden = start.layers.iter().skip(1);
         settings.hidden = hidden.map(|layer| layer.inputs()).collect();
-        if settings.reward() == Weights::default() {
-            let reward = start.reward;
-            (settings.alpha, settings.beta, settings.delta) =
-                (reward.imbalance, reward.migration, reward.delay);
-        }
+        settings.inherit(start.reward);
     }
+    // So that the provenance states them.
+    settings.inherit(Weights::default());
     course.take(
         Job {
             kind: Kind::Placement,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::file::Contract;
+use super::file::{Contract, KIND_KEY, property};
 use super::{Engine, Layer, LoadError, Network};
 use crate::decide::objective::Weights;
 use crate::decide::scale::Actor;
@@ -29,6 +29,11 @@ impl ScalingNetwork {
     /// The simulator's baseline, which was trained without messages.
     pub fn load_independent(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
         Network::load(SCALING, path, SHIPPED_INDEPENDENT, engine).map(Self)
+    }
+
+    /// Whether a file claims to be one.
+    pub fn is_claimed_by(onnx: &[u8]) -> bool {
+        property(onnx, KIND_KEY).is_some_and(|kind| kind == SCALING.kind)
     }
 
     /// Nothing reads this model's reward, so its weights are recorded in the provenance alone.

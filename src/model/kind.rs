@@ -7,8 +7,8 @@ use rand_pcg::Pcg64;
 
 use super::file::{self, Contract};
 use super::{
-    Engine, Layer, LoadError, MIGRATION, MigrationNetwork, Network, PLACEMENT, QNetwork, SHIPPED,
-    SHIPPED_MIGRATION, read_bounded,
+    Engine, Layer, LoadError, MIGRATION, Network, PLACEMENT, SHIPPED, SHIPPED_MIGRATION,
+    read_bounded,
 };
 use crate::decide::objective::Weights;
 
@@ -79,26 +79,5 @@ impl Kind {
     pub fn layers(self, onnx: &[u8]) -> Result<Option<(Vec<Layer>, Weights)>, LoadError> {
         let (graph, reward) = self.contract().check(onnx)?;
         Ok(file::dense_layers(&graph).map(|layers| (layers, reward)))
-    }
-}
-
-impl LoadError {
-    pub fn in_file(self, path: &Path) -> Self {
-        Self::InFile {
-            path: path.to_owned(),
-            cause: Box::new(self),
-        }
-    }
-}
-
-impl QNetwork {
-    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
-        Network::from_onnx(PLACEMENT, onnx, engine).map(Self)
-    }
-}
-
-impl MigrationNetwork {
-    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
-        Network::from_onnx(MIGRATION, onnx, engine).map(Self)
     }
 }

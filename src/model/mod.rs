@@ -100,6 +100,15 @@ pub enum LoadError {
     NotFinite,
 }
 
+impl LoadError {
+    pub fn in_file(self, path: &Path) -> Self {
+        Self::InFile {
+            path: path.to_owned(),
+            cause: Box::new(self),
+        }
+    }
+}
+
 /// The placement model: a node's features in, the residual on its analytic cost out.
 pub struct QNetwork(Network);
 
@@ -122,6 +131,10 @@ impl QNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
         Network::load(PLACEMENT, path, SHIPPED, engine).map(Self)
+    }
+
+    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        Network::from_onnx(PLACEMENT, onnx, engine).map(Self)
     }
 
     /// The bytes of an ONNX file that `load` accepts if the layers lead from `FEATURE_COUNT`
@@ -152,6 +165,10 @@ impl MigrationNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
         Network::load(MIGRATION, path, SHIPPED_MIGRATION, engine).map(Self)
+    }
+
+    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        Network::from_onnx(MIGRATION, onnx, engine).map(Self)
     }
 
     pub fn export(layers: &[Layer], reward: Weights, provenance: &str) -> Vec<u8> {

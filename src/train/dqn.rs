@@ -63,24 +63,32 @@ pub struct Hyperparameters {
     /// A move must gain this many times its cost: the best of many noisy quotes is too hopeful
     #[arg(long, default_value_t = 1.3, value_parser = within(0.1..=10.0_f32))]
     pub caution: f32,
-    /// The reward's weight of imbalance
-    #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=100.0_f32))]
-    pub alpha: f32,
-    /// The reward's weight of moves
-    #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=100.0_f32))]
-    pub beta: f32,
-    /// The reward's weight of delay
-    #[arg(long, default_value_t = 1.0, value_parser = within(0.0..=100.0_f32))]
-    pub delta: f32,
+    /// The reward's weight of imbalance [default: 1, or that of the model that is fine-tuned]
+    #[arg(long, value_parser = within(0.0..=100.0_f32))]
+    pub alpha: Option<f32>,
+    /// The reward's weight of moves [default: 1, or that of the model that is fine-tuned]
+    #[arg(long, value_parser = within(0.0..=100.0_f32))]
+    pub beta: Option<f32>,
+    /// The reward's weight of delay [default: 1, or that of the model that is fine-tuned]
+    #[arg(long, value_parser = within(0.0..=100.0_f32))]
+    pub delta: Option<f32>,
 }
 
 impl Hyperparameters {
     pub fn reward(&self) -> Weights {
+        let default = Weights::default();
         Weights {
-            imbalance: self.alpha,
-            migration: self.beta,
-            delay: self.delta,
+            imbalance: self.alpha.unwrap_or(default.imbalance),
+            migration: self.beta.unwrap_or(default.migration),
+            delay: self.delta.unwrap_or(default.delay),
         }
+    }
+
+    /// Fills in the weights that were not given.
+    pub fn inherit(&mut self, reward: Weights) {
+        self.alpha.get_or_insert(reward.imbalance);
+        self.beta.get_or_insert(reward.migration);
+        self.delta.get_or_insert(reward.delay);
     }
 }
 

@@ -42,6 +42,7 @@ pub struct Hyperparameters {
     /// Runs of the simulator in each round
     #[arg(long, default_value_t = 3, value_parser = within(1..=1000_usize))]
     pub episodes_per_step: usize,
+    /// Adam's
     #[arg(long, default_value_t = 0.001, value_parser = within(1e-6..=0.1))]
     pub learning_rate: f64,
     /// For each five-minute step. Later moves would have closed the same gap, so it is steep

@@ -9,6 +9,7 @@ use crate::cluster::{
     WorkloadKey,
 };
 use crate::decide::features::FEATURE_COUNT;
+use crate::decide::objective::Weights;
 use crate::decide::place::{Candidate, Offer, Settings};
 use crate::decide::valuer::{Policy, Valuer};
 use crate::model::{Engine, QNetwork};
@@ -196,4 +197,16 @@ fn the_shipped_model_prefers_the_cooler_of_two_steady_nodes_and_ties_equal_ones(
             }
         }
     }
+}
+
+#[test]
+fn a_weight_that_is_given_stands_even_at_its_default_and_the_others_are_inherited() {
+    let mut settings: Hyperparameters = parsed("--alpha 1");
+    let weights = |imbalance| Weights {
+        imbalance,
+        migration: 3.0,
+        delay: 4.0,
+    };
+    settings.inherit(weights(2.0));
+    assert_eq!(settings.reward(), weights(1.0));
 }

@@ -88,6 +88,8 @@ fn the_table_says_when_the_load_is_generated() {
 #[test]
 fn bad_input_exits_with_2_and_names_the_cause() {
     let folder = folder_with_trace();
+    let scaling = include_bytes!("../../onnx/scaling.onnx");
+    fs::write(folder.path().join("scaling.onnx"), scaling).unwrap();
     let header = "timestamp,workload,cpu,memory\n";
     fs::write(
         folder.path().join("bad.csv"),
@@ -130,6 +132,10 @@ fn bad_input_exits_with_2_and_names_the_cause() {
             "short.csv: no workload",
         ),
         ("train placement --discount 1", "from 0 to 0.999"),
+        (
+            "model check scaling.onnx",
+            "scaling.onnx is a scaling model",
+        ),
         ("train placement --alpha NaN", "--alpha"),
         ("train placement --out none/model.onnx", "cannot write"),
     ] {

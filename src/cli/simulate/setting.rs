@@ -30,7 +30,7 @@ pub struct Setting {
     /// Traffic between services as JSON, for a scenario with traffic [default: generated]
     #[arg(long, value_name = "FILE")]
     graph: Option<PathBuf>,
-    /// [default: all]
+    /// The policies to run; `tune` searches those that end in -tuned [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub(super) policy: Vec<PolicyName>,
     /// How many clusters to draw and average over [default: 8; 2 for large; 1 for a recording]
