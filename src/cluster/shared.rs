@@ -178,11 +178,11 @@ impl<K: Clone + Eq + Hash, V: Clone> Map<K, V> {
     }
 
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
-        Arc::make_mut(&mut self.0[shard(&key)]).insert(key, value)
+        self.shard_to_add_to(&key).insert(key, value)
     }
 
     pub fn entry(&mut self, key: K) -> std::collections::hash_map::Entry<'_, K, V> {
-        Arc::make_mut(&mut self.0[shard(&key)]).entry(key)
+        self.shard_to_add_to(&key).entry(key)
     }
 
     /// Inserts the value, or removes the key if there is none.
@@ -199,6 +199,13 @@ impl<K: Clone + Eq + Hash, V: Clone> Map<K, V> {
 
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.0.iter().flat_map(|shard| shard.values())
+    }
+
+    fn shard_to_add_to(&mut self, key: &K) -> &mut FxHashMap<K, V> {
+        let shard = Arc::make_mut(&mut self.0[shard(key)]);
+        // Keys that come and go make a table double, even though it holds no more of them.
+        shard.shrink_to(shard.len() + shard.len() / 4 + 1);
+        shard
     }
 
     /// A shard that lacks the key is not copied.

@@ -1,5 +1,6 @@
 //! Follows the API server, turning each event straight into the compact state.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
-use rustc_hash::FxHashMap;
+
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -130,8 +131,8 @@ fn describe(error: watcher::Error) -> String {
 /// The objects seen so far, to find those that were deleted while the watch was down.
 #[derive(Default)]
 struct Known {
-    /// Each with the list that was last begun when it was seen.
-    objects: FxHashMap<ObjectName, (Uid, u32)>,
+    /// Each with the list that was last begun when it was seen. A hash table would double under churn.
+    objects: BTreeMap<ObjectName, (Uid, u32)>,
     lists: u32,
 }
 
@@ -178,7 +179,7 @@ impl Known {
                 .collect(),
             Event::InitDone => self
                 .objects
-                .extract_if(|_, (_, seen)| *seen != self.lists)
+                .extract_if(.., |_, (_, seen)| *seen != self.lists)
                 .map(gone)
                 .collect(),
         }
