@@ -17,7 +17,7 @@ use clap::Parser;
 use api::Api;
 use objects::Stage;
 use scheduler::{Scheduler, Verb};
-use server::{PLANS, POLLS, Server};
+use server::{FAILED_BACKFILLS, PLANS, POLLS, Server};
 use world::{Pod, World};
 
 /// Kubernetes states its own latency goals for 20 pods a second on 5,000 nodes.
@@ -117,8 +117,14 @@ impl Run {
                 fresh as usize == nodes
             })
             .await?;
+        let [failed] = server.metrics([FAILED_BACKFILLS]).await?;
+        ensure!(
+            failed == 0.0,
+            "the backfill failed; try a shorter --backfill"
+        );
         println!(
-            "  memory with a day of history: {:.0} MiB",
+            "  memory with its history, after {:.0?}: {:.0} MiB",
+            started.elapsed(),
             server.mebibytes("VmRSS")?
         );
         Ok(Self { api, server, nodes })

@@ -12,6 +12,7 @@ use tokio::process::{Child, Command};
 use trimtab::sandbox::{Port, wait_until};
 
 pub const POLLS: &str = r#"trimtab_polls_total{subject="usage",outcome="ok"}"#;
+pub const FAILED_BACKFILLS: &str = r#"trimtab_polls_total{subject="backfill",outcome="failed"}"#;
 pub const PLANS: &str = "trimtab_plan_duration_seconds_count";
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -25,6 +26,9 @@ pub struct Settings {
     /// Of usage: metrics-api or prometheus
     #[arg(long, default_value = "metrics-api")]
     source: String,
+    /// How much history to read from Prometheus
+    #[arg(long, default_value = "24h")]
+    backfill: String,
 }
 
 pub struct Server {
@@ -44,7 +48,7 @@ impl Server {
             "admin": {"listen": admin.addr()},
             "model": {"engine": settings.engine},
             "objective": settings.objective,
-            "usage": {"interval": "5s", "source": settings.source},
+            "usage": {"interval": "5s", "source": settings.source, "backfill": settings.backfill},
             "prometheus": {"url": (settings.source == "prometheus").then(|| format!("http://{api}/prometheus"))},
             "rebalancer": {"interval": "3s", "sustain": "0s", "cooldown": "1s"},
         });

@@ -61,14 +61,6 @@ impl NodeSpec {
         }
     }
 
-    fn capacity(&self) -> Usage {
-        let Usage { cpu, memory } = self.allocatable.into();
-        Usage {
-            cpu: (cpu * self.speed).max(0.001),
-            memory: memory.max(1.0),
-        }
-    }
-
     /// Whether a node autoscaler is draining it, or is about to.
     pub fn is_leaving(&self) -> bool {
         self.taints
@@ -84,9 +76,7 @@ pub struct Node {
     /// False while only its pods vouch for it: the two watches run independently.
     pub(super) listed: bool,
     place: Place,
-    capacity: Usage,
-    speed: f32,
-    tainted: bool,
+    gist: Gist,
     pub(super) pods: Vec<PodId>,
     pub(super) occupancy: Occupancy,
     /// The ledger's pods for this node, with their expected use.
@@ -98,6 +88,34 @@ pub struct Node {
     pub(super) departures: Vec<Departure>,
     load: Profile,
     fingerprint: Fingerprint,
+}
+
+/// What ranking reads from the spec of every node.
+#[derive(Clone, Copy, Debug)]
+struct Gist {
+    allocatable: Resources,
+    capacity: Usage,
+    speed: f32,
+    tainted: bool,
+    open: bool,
+    do_not_disrupt: bool,
+}
+
+impl Gist {
+    fn of(spec: &NodeSpec) -> Self {
+        let Usage { cpu, memory } = spec.allocatable.into();
+        Self {
+            allocatable: spec.allocatable,
+            capacity: Usage {
+                cpu: (cpu * spec.speed).max(0.001),
+                memory: memory.max(1.0),
+            },
+            speed: spec.speed,
+            tainted: !spec.taints.is_empty(),
+            open: spec.schedulable && !spec.is_leaving(),
+            do_not_disrupt: spec.do_not_disrupt,
+        }
+    }
 }
 
 /// A hash of a node's load, capacity and speed: while it is the same, so are they.
@@ -143,9 +161,7 @@ impl Node {
     pub(super) fn unlisted(name: Name) -> Self {
         let spec = NodeSpec::new(name, Resources::default());
         Self {
-            capacity: spec.capacity(),
-            speed: spec.speed,
-            tainted: false,
+            gist: Gist::of(&spec),
             spec: Arc::new(spec),
             listed: false,
             pods: Vec::new(),
@@ -161,8 +177,7 @@ impl Node {
     }
 
     pub(super) fn list(&mut self, spec: NodeSpec, place: Place) {
-        (self.listed, self.place, self.tainted) = (true, place, !spec.taints.is_empty());
-        (self.capacity, self.speed) = (spec.capacity(), spec.speed);
+        (self.listed, self.place, self.gist) = (true, place, Gist::of(&spec));
         self.spec = Arc::new(spec);
         self.set_load(self.load);
     }
@@ -170,11 +185,12 @@ impl Node {
     pub(super) fn unlist(&mut self) {
         self.listed = false;
         Arc::make_mut(&mut self.spec).schedulable = false;
+        self.gist = Gist::of(&self.spec);
     }
 
     pub(super) fn set_load(&mut self, load: Profile) {
         let mut hasher = FxHasher::default();
-        let size = [self.capacity.cpu, self.capacity.memory, self.speed];
+        let size = [self.capacity().cpu, self.capacity().memory, self.speed()];
         for figure in load.figures().chain(size) {
             hasher.write_u32(figure.to_bits());
         }
@@ -202,9 +218,9 @@ impl Node {
         self.occupancy.tenanted
     }
 
-    /// Whether one of those has opted out of moves for good.
+    /// Whether it, or one of those pods, has opted out of moves for good.
     pub fn is_anchored(&self) -> bool {
-        self.occupancy.anchored
+        self.gist.do_not_disrupt || self.occupancy.anchored
     }
 
     /// Whether one of its pods requires others to stay away.
@@ -219,15 +235,24 @@ impl Node {
 
     /// Allocatable memory, and CPU in reference cores. Never zero, so that it can divide.
     pub fn capacity(&self) -> Usage {
-        self.capacity
+        self.gist.capacity
+    }
+
+    pub fn allocatable(&self) -> Resources {
+        self.gist.allocatable
     }
 
     pub fn speed(&self) -> f32 {
-        self.speed
+        self.gist.speed
     }
 
     pub fn is_tainted(&self) -> bool {
-        self.tainted
+        self.gist.tainted
+    }
+
+    /// Whether it is schedulable, and no node autoscaler is about to remove it.
+    pub fn is_open(&self) -> bool {
+        self.gist.open
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

@@ -31,16 +31,14 @@ impl Spare {
         if settings.objective == Objective::Balance {
             return Self::default();
         }
-        let usable = |node: &Node| {
-            node.spec().schedulable && !node.spec().is_leaving() && cluster.is_measured(node, now)
-        };
+        let usable = |node: &Node| node.is_open() && cluster.is_measured(node, now);
         let mut nodes: Vec<_> = cluster.nodes().filter(|(_, node)| usable(node)).collect();
         nodes.sort_by_cached_key(|&(id, node)| (node.pods().len(), id));
 
         let (mut capacity, mut allocatable) = (Usage::default(), Resources::default());
         for (_, node) in &nodes {
             capacity += node.capacity();
-            allocatable = allocatable + node.spec().allocatable;
+            allocatable = allocatable + node.allocatable();
         }
         let requests = cluster.nodes().map(|(_, node)| node.requested());
         let requested = Usage::from(requests.fold(Resources::default(), |sum, each| sum + each));
@@ -52,14 +50,14 @@ impl Spare {
         for (id, node) in nodes {
             let (left, room) = (
                 capacity.saturating_sub(node.capacity()),
-                allocatable - node.spec().allocatable,
+                allocatable - node.allocatable(),
             );
             let slack = if node.has_tenants() { 1.0 } else { HYSTERESIS };
             let suffices = busiest < slack * settings.pack_to.get() * left.cpu
                 && load.memory < slack * MOST_MEMORY * settings.memory_ceiling.get() * left.memory
                 && requested.cpu < slack * MOST_REQUESTED * Usage::from(room).cpu
                 && requested.memory < slack * MOST_REQUESTED * Usage::from(room).memory;
-            if suffices && !node.spec().do_not_disrupt && !node.is_anchored() {
+            if suffices && !node.is_anchored() {
                 (capacity, allocatable) = (left, room);
                 chosen.push(id);
             }

@@ -1,11 +1,12 @@
 //! The answers to the four usage queries, paired up. Those about pods are kept small: there may be 150,000.
 
 use std::collections::BTreeSet;
-use std::hash::Hash;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::prometheus::Queries;
 use crate::cluster::{Name, NodeId, ObjectName, Timestamp, Usage};
@@ -14,8 +15,11 @@ use crate::live::state::State;
 
 pub struct Page {
     nodes: Vec<Curves<NodeId>>,
-    pods: Vec<Curves<(ObjectName, Option<NodeId>)>>,
+    pods: Vec<Curves<PodOnNode>>,
 }
+
+/// The node is `None` if the series names none that is known.
+type PodOnNode = (ObjectName, Option<NodeId>);
 
 /// What was used at one moment.
 #[derive(Default)]
@@ -33,21 +37,37 @@ struct Curves<Subject> {
 
 struct Curve(Box<[(Timestamp, f32)]>);
 
+/// A hash of the labels that name a pod and its node. It pairs two series without keeping both names.
+#[derive(PartialEq, Eq, Hash)]
+struct PodKey(u64);
+
 #[derive(Deserialize)]
 #[serde(from = "Series")]
-struct PodSeries {
+struct Keyed(PodKey, Curve);
+
+#[derive(Deserialize)]
+#[serde(from = "Series")]
+struct Named {
     pod: Option<ObjectName>,
     node: Option<Name>,
-    curve: Curve,
+    series: Keyed,
 }
 
-impl From<Series> for PodSeries {
+impl From<Series> for Keyed {
+    fn from(series: Series) -> Self {
+        let labels = ["namespace", "pod", "node"].map(|name| series.label(name));
+        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(labels);
+        Self(PodKey(key), Curve::of(&series))
+    }
+}
+
+impl From<Series> for Named {
     fn from(series: Series) -> Self {
         let pod = series.label("namespace").zip(series.label("pod"));
         Self {
             pod: pod.map(|(namespace, name)| ObjectName::new(namespace, name)),
             node: series.label("node").map(Name::from),
-            curve: Curve::of(&series),
+            series: series.into(),
         }
     }
 }
@@ -68,21 +88,7 @@ impl Curve {
     }
 }
 
-impl<Subject: Eq + Hash> Curves<Subject> {
-    fn paired(cpu: Vec<(Subject, Curve)>, memory: Vec<(Subject, Curve)>) -> Vec<Self> {
-        let mut memory: FxHashMap<_, _> = memory.into_iter().collect();
-        let pair = |(subject, cpu)| {
-            let memory = memory.remove(&subject)?;
-            Some(Self {
-                subject,
-                cpu,
-                memory,
-            })
-        };
-        // Where a subject has several series, the last of each resource counts.
-        cpu.into_iter().rev().filter_map(pair).collect()
-    }
-
+impl<Subject> Curves<Subject> {
     fn at(&self, time: Timestamp) -> Option<(&Subject, Usage)> {
         let (cpu, memory) = self.cpu.at(time).zip(self.memory.at(time))?;
         Some((&self.subject, Usage { cpu, memory }))
@@ -101,32 +107,18 @@ impl Page {
         nodes: &NodeFinder,
         when: When,
     ) -> Result<Self> {
-        let of_nodes = async |key: &'static str, query: &str| {
-            let all = prometheus.query(query, when).await.context(key)?;
-            let curve = |series: &Series| Some((node_of(series, nodes)?, Curve::of(series)));
-            anyhow::Ok(all.iter().filter_map(curve).collect())
-        };
-        let of_pods = async |key: &'static str, query: &str| {
-            let all = prometheus.query_as(query, when).await.context(key)?;
-            let curve = |PodSeries { pod, node, curve }| {
-                Some(((pod?, node.and_then(|node| nodes.find(&node))), curve))
-            };
-            anyhow::Ok(all.into_iter().filter_map(curve).collect())
-        };
-        let (cpu, memory) = tokio::try_join!(
-            of_nodes("usage.queries.nodeCpu", &queries.node_cpu),
-            of_nodes("usage.queries.nodeMemory", &queries.node_memory)
-        )?;
-        // One after the other, which takes less memory here and in Prometheus.
-        let pods = async {
-            let cpu = of_pods("usage.queries.podCpu", &queries.pod_cpu).await?;
-            let memory = of_pods("usage.queries.podMemory", &queries.pod_memory).await?;
-            Ok(Curves::paired(cpu, memory))
+        let source = Source {
+            prometheus,
+            queries,
+            nodes,
+            when,
         };
         Ok(Self {
-            nodes: Curves::paired(cpu, memory),
+            nodes: source.of_nodes().await?,
             // Nodes alone are enough to rank by.
-            pods: state.note_poll("pod_usage", pods.await).unwrap_or_default(),
+            pods: state
+                .note_poll("pod_usage", source.of_pods().await)
+                .unwrap_or_default(),
         })
     }
 
@@ -146,6 +138,67 @@ impl Page {
                     .collect(),
             }
         })
+    }
+}
+
+struct Source<'a> {
+    prometheus: &'a Prometheus,
+    queries: &'a Queries,
+    nodes: &'a NodeFinder,
+    when: When,
+}
+
+impl Source<'_> {
+    async fn query<T: DeserializeOwned + Send + 'static>(
+        &self,
+        key: &str,
+        query: &str,
+    ) -> Result<Vec<T>> {
+        let answer = self.prometheus.query_as(query, self.when).await;
+        answer.with_context(|| format!("usage.queries.{key}"))
+    }
+
+    async fn of_nodes(&self) -> Result<Vec<Curves<NodeId>>> {
+        let (cpu, memory) = tokio::try_join!(
+            self.query("nodeCpu", &self.queries.node_cpu),
+            self.query("nodeMemory", &self.queries.node_memory)
+        )?;
+        let by_node = |all: Vec<Series>| -> FxHashMap<_, _> {
+            let curve = |series| Some((node_of(series, self.nodes)?, Curve::of(series)));
+            all.iter().filter_map(curve).collect()
+        };
+        let mut memory = by_node(memory);
+        let pair = |(subject, cpu)| {
+            let memory = memory.remove(&subject)?;
+            Some(Curves {
+                subject,
+                cpu,
+                memory,
+            })
+        };
+        Ok(by_node(cpu).into_iter().filter_map(pair).collect())
+    }
+
+    /// One query after the other, which takes less memory here and in Prometheus.
+    async fn of_pods(&self) -> Result<Vec<Curves<PodOnNode>>> {
+        let memory = self.query("podMemory", &self.queries.pod_memory).await?;
+        let mut memory: FxHashMap<_, _> = memory
+            .into_iter()
+            .map(|Keyed(key, curve)| (key, curve))
+            .collect();
+        let pair = |Named {
+                        pod,
+                        node,
+                        series: Keyed(key, cpu),
+                    }| {
+            Some(Curves {
+                subject: (pod?, node.and_then(|node| self.nodes.find(&node))),
+                cpu,
+                memory: memory.remove(&key)?,
+            })
+        };
+        let cpu = self.query("podCpu", &self.queries.pod_cpu).await?;
+        Ok(cpu.into_iter().filter_map(pair).collect())
     }
 }
 
