@@ -17,11 +17,12 @@ use clap::Parser;
 use api::Api;
 use objects::Stage;
 use scheduler::{Scheduler, Verb};
-use server::{FAILED_BACKFILLS, PLANS, POLLS, Server};
+use server::{PLANS, POLLS, Server};
 use world::{Pod, World};
 
 /// Kubernetes states its own latency goals for 20 pods a second on 5,000 nodes.
 const CHURN_PER_NODE_AND_MINUTE: f64 = 20.0 * 60.0 / 5000.0;
+const LONGEST_FULL_REPLY: usize = 100;
 const PLANS_TIMED: usize = 5;
 
 #[derive(Parser)]
@@ -35,6 +36,9 @@ struct Args {
     /// The numbers of candidates to time each with
     #[arg(long, value_delimiter = ',', default_value = "500,5000")]
     candidates: Vec<usize>,
+    /// Offer the nodes in a random order, not that of the list
+    #[arg(long)]
+    shuffle: bool,
     /// Of calls for each of those
     #[arg(long, default_value_t = 20)]
     seconds: u64,
@@ -76,11 +80,12 @@ async fn main() -> Result<()> {
         let plan = run.time_plans().await?;
         for &count in candidates {
             for &verb in &args.verbs {
-                run.time_calls(verb, count, args.seconds).await?;
+                run.time_calls(verb, count, &args).await?;
             }
         }
         run.relist().await?;
         run.churn(args.churn_minutes).await?;
+        run.server.ensure_no_poll_failed().await?;
         let peak = run.server.mebibytes("VmHWM")?;
         println!("  memory at its peak: {peak:.0} MiB");
         figures.push((nodes, plan, peak));
@@ -117,11 +122,7 @@ impl Run {
                 fresh as usize == nodes
             })
             .await?;
-        let [failed] = server.metrics([FAILED_BACKFILLS]).await?;
-        ensure!(
-            failed == 0.0,
-            "the backfill failed; try a shorter --backfill"
-        );
+        server.ensure_no_poll_failed().await?;
         println!(
             "  memory with its history, after {:.0?}: {:.0} MiB",
             started.elapsed(),
@@ -157,7 +158,7 @@ impl Run {
         Ok(median)
     }
 
-    async fn time_calls(&self, verb: Verb, candidates: usize, seconds: u64) -> Result<()> {
+    async fn time_calls(&self, verb: Verb, candidates: usize, args: &Args) -> Result<()> {
         let series = [
             &format!(r#"trimtab_extender_requests_total{{verb="{verb}",outcome="ok"}}"#),
             r#"trimtab_decisions_total{policy="model"}"#,
@@ -170,8 +171,11 @@ impl Run {
             extender: self.server.extender.addr(),
             verb,
             candidates,
+            shuffled: args.shuffle,
         };
-        let calls = scheduler.call_for(Duration::from_secs(seconds)).await?;
+        let calls = scheduler
+            .call_for(Duration::from_secs(args.seconds))
+            .await?;
         let after = self.server.metrics(series).await?;
         let [answered, ranked, polls, plans] =
             std::array::from_fn(|index| (after[index] - before[index]) as usize);
@@ -179,6 +183,12 @@ impl Run {
             answered == calls.len() && (verb == Verb::Filter || ranked == answered),
             "of {} calls, trimtab answered {answered} and the model ranked {ranked}",
             calls.len()
+        );
+
+        let mut short_replies = calls.iter().filter(|call| !call.has_preferences);
+        ensure!(
+            candidates <= LONGEST_FULL_REPLY || short_replies.all(|call| call.named < candidates),
+            "a reply named every node, so nothing was ranked"
         );
 
         println!("  {verb}, {candidates} candidates, during {polls} polls and {plans} plans");

@@ -3,6 +3,7 @@
 //! Each call is for another workload's pod, which then takes an old pod's place through the watch.
 //! The same request also goes to a server that does nothing, to show what HTTP and the machine cost.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::net::{SocketAddr, TcpListener};
@@ -13,6 +14,9 @@ use anyhow::{Context, Result};
 use axum::Router;
 use axum::body::Bytes;
 use axum::serve::ListenerExt;
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_pcg::Pcg64Mcg;
 use serde::Deserialize;
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
@@ -46,6 +50,8 @@ pub struct Call {
     /// What the same request took at the server that does nothing.
     pub floor: Duration,
     pub has_preferences: bool,
+    /// How many nodes the reply named.
+    pub named: usize,
 }
 
 pub struct Scheduler {
@@ -53,6 +59,7 @@ pub struct Scheduler {
     pub extender: SocketAddr,
     pub verb: Verb,
     pub candidates: usize,
+    pub shuffled: bool,
 }
 
 impl Scheduler {
@@ -86,7 +93,11 @@ impl Scheduler {
         let nodes = self.api.world.lock().nodes;
         let names: Vec<_> = (0..nodes).map(node_name).collect();
         let indices: HashMap<_, _> = names.iter().map(String::as_str).zip(0..).collect();
-        let offers = names
+        let mut order: Vec<_> = names.iter().collect();
+        if self.shuffled {
+            order.shuffle(&mut Pcg64Mcg::seed_from_u64(1));
+        }
+        let offers = order
             .chunks_exact(self.candidates)
             .map(serde_json::to_string)
             .collect::<Result<Vec<_>, _>>()?;
@@ -108,22 +119,35 @@ impl Scheduler {
                 r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{offer}}}"#
             ));
             ticks.tick().await;
-            let (took, reply) = time(self.extender, body.clone()).await?;
-            let (floor, _) = time(idler, body).await?;
+            // The first call after a pause is the slower, so they take turns.
+            let [own, floor] = [self.extender, idler].map(|server| time(server, body.clone()));
+            let ((took, reply), (floor, _)) = if calls.len() % 2 == 0 {
+                (own.await?, floor.await?)
+            } else {
+                let floor = floor.await?;
+                (own.await?, floor)
+            };
+            let named = self.verb.best_first(&reply)?;
+            let rank = match self.verb {
+                Verb::Prioritize => 0,
+                // The scheduler's own plugins would spread the pods over the nodes that pass.
+                Verb::Filter => calls.len() % named.len().max(1),
+            };
+            let chosen = named.get(rank).context("the reply names no node")?;
             calls.push(Call {
                 took,
                 floor,
                 has_preferences: old.workload.spreads(),
+                named: named.len(),
             });
-            placed.send(old.successor(indices[self.verb.choice(&reply)?]))?;
+            placed.send(old.successor(indices[chosen]))?;
         }
         Ok(calls)
     }
 }
 
 impl Verb {
-    /// The node with the highest score, or the first that passes.
-    fn choice(self, reply: &[u8]) -> Result<&str> {
+    fn best_first(self, reply: &[u8]) -> Result<Vec<&str>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Score<'a> {
@@ -136,20 +160,14 @@ impl Verb {
             #[serde(borrow)]
             node_names: Vec<&'a str>,
         }
-        let node = match self {
-            Self::Filter => serde_json::from_slice::<Passed>(reply)?
-                .node_names
-                .first()
-                .copied(),
+        Ok(match self {
+            Self::Filter => serde_json::from_slice::<Passed>(reply)?.node_names,
             Self::Prioritize => {
-                let scores: Vec<Score> = serde_json::from_slice(reply)?;
-                scores
-                    .iter()
-                    .max_by_key(|each| each.score)
-                    .map(|best| best.host)
+                let mut scores: Vec<Score> = serde_json::from_slice(reply)?;
+                scores.sort_by_key(|each| Reverse(each.score));
+                scores.into_iter().map(|each| each.host).collect()
             }
-        };
-        node.context("the reply names no node")
+        })
     }
 }
 

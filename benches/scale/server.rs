@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 use trimtab::sandbox::{Port, wait_until};
 
 pub const POLLS: &str = r#"trimtab_polls_total{subject="usage",outcome="ok"}"#;
-pub const FAILED_BACKFILLS: &str = r#"trimtab_polls_total{subject="backfill",outcome="failed"}"#;
+
 pub const PLANS: &str = "trimtab_plan_duration_seconds_count";
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -96,6 +96,18 @@ impl Server {
                 .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
         };
         Ok(series.map(|name| value(name).unwrap_or(0.0)))
+    }
+
+    /// trimtab carries on without its history, or without the pods' usage, and would then need less memory.
+    pub async fn ensure_no_poll_failed(&self) -> Result<()> {
+        for subject in ["backfill", "usage", "pod_usage"] {
+            let series = format!(r#"trimtab_polls_total{{subject="{subject}",outcome="failed"}}"#);
+            ensure!(
+                self.metrics([&series]).await? == [0.0],
+                "a poll of {subject} failed"
+            );
+        }
+        Ok(())
     }
 
     pub async fn wait_for(&self, series: &str, wanted: impl Fn(f64) -> bool) -> Result<()> {
