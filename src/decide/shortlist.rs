@@ -29,7 +29,7 @@ struct Standing {
 
 impl Standing {
     /// Higher is better. `q` decides between equal `grades`.
-    fn new(index: usize, grades: [u8; 3], q: f32) -> Self {
+    fn new<const N: usize>(index: usize, grades: [u8; N], q: f32) -> Self {
         // These bits compare as `f32::total_cmp` does.
         let q = if q.is_sign_negative() {
             !q.to_bits()
@@ -75,11 +75,7 @@ impl Offer<'_> {
             return all.collect();
         }
         let standings = candidates.iter().enumerate().map(|(index, candidate)| {
-            let grades = [
-                candidate.favourite,
-                !candidate.overloaded,
-                candidate.measured,
-            ];
+            let grades = [candidate.favourite, !candidate.overloaded];
             Standing::new(index, grades.map(u8::from), rough_q(candidate))
         });
         let leads = self.leaders(most, standings);
@@ -290,6 +286,22 @@ mod tests {
             }
         }
         assert_eq!(named(&f, Rules::default(), 3)[0], [0, 1, 2, 990]);
+    }
+
+    #[test]
+    fn a_node_without_metrics_contends_in_a_huge_offer_by_its_assumed_load() {
+        let names: Vec<_> = (0..900).map(|index| index.to_string()).collect();
+        let busy: Vec<_> = names.iter().map(|name| (&**name, 6.0)).collect();
+        let mut f = Fixture::measured(&busy);
+        f.cluster.apply_node(node("new"));
+        for name in &names {
+            f.run(pod(&format!("on-{name}"), &template("hog", 2000)), name);
+        }
+        assert!(
+            named(&f, Rules::default(), 3)
+                .iter()
+                .all(|named| named.contains(&900))
+        );
     }
 
     #[test]

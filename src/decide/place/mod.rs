@@ -1,14 +1,12 @@
 //! Where a new pod should go: the extender's filter and prioritize, without the HTTP.
 
-use std::fmt;
+mod settings;
 
-use serde::Deserialize;
-
-use super::objective::Objective;
+pub use self::settings::{Fraction, Overload, Settings};
 use super::pack::Spare;
 use super::preference;
 use super::price::{self, Company};
-use super::value::{NodeState, Surroundings};
+use super::value::Surroundings;
 use super::valuer::{Policy, Valuer};
 use crate::cluster::{Cluster, Expected, Node, NodeId, Profile, Template, Timestamp, Usage};
 
@@ -18,110 +16,6 @@ pub const TOP_SCORE: u8 = 10;
 const TOP_SCORE_BESIDE_PREFERENCES: u8 = 2;
 /// A node this much fuller than the best one scores nothing.
 const HOPELESS_GAP: f32 = 0.25;
-
-/// A part of a node's capacity, from 0 to 1.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(try_from = "f32")]
-pub struct Fraction(f32);
-
-impl Fraction {
-    pub const fn percent(percent: u8) -> Self {
-        Self(percent as f32 / 100.0)
-    }
-
-    pub fn get(self) -> f32 {
-        self.0
-    }
-}
-
-impl TryFrom<f32> for Fraction {
-    type Error = String;
-
-    fn try_from(value: f32) -> Result<Self, String> {
-        if (0.0..=1.0).contains(&value) {
-            Ok(Self(value))
-        } else {
-            Err(format!(
-                "{value} is not a fraction from 0 to 1; write 80% as 0.8"
-            ))
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Settings {
-    pub cpu_ceiling: Fraction,
-    pub memory_ceiling: Fraction,
-    /// How much fuller a node may be and still win by being next to the pod's peers.
-    pub locality: Fraction,
-    /// How much fuller a node may be and still win against one that holds all of the pod's replicas.
-    pub replica_spread: Fraction,
-    /// Under `Objective::Pack`, the CPU use to fill nodes to in the day's busiest hour.
-    pub pack_to: Fraction,
-    /// How many of the best nodes a long reply names. 0 names them all.
-    pub shortlist: usize,
-    /// A key of its own in the config file, since the rebalancer shares it.
-    #[serde(skip)]
-    pub objective: Objective,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            cpu_ceiling: Fraction(0.9),
-            memory_ceiling: Fraction(0.9),
-            locality: Fraction(0.1),
-            replica_spread: Fraction(0.25),
-            pack_to: Fraction(0.65),
-            shortlist: 16,
-            objective: Objective::default(),
-        }
-    }
-}
-
-impl Settings {
-    pub fn overload(&self, node: &NodeState) -> Option<Overload> {
-        self.past_ceiling(Usage {
-            cpu: node.cpu(),
-            memory: node.memory(),
-        })
-    }
-
-    fn past_ceiling(&self, fullness: Usage) -> Option<Overload> {
-        if fullness.memory > self.memory_ceiling.0 {
-            Some(Overload {
-                resource: "memory",
-                ceiling: self.memory_ceiling,
-            })
-        } else if fullness.cpu > self.cpu_ceiling.0 {
-            Some(Overload {
-                resource: "CPU",
-                ceiling: self.cpu_ceiling,
-            })
-        } else {
-            None
-        }
-    }
-}
-
-/// Why a node was turned down. It omits the node's own figure, so the scheduler can group equal reasons.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Overload {
-    resource: &'static str,
-    ceiling: Fraction,
-}
-
-impl fmt::Display for Overload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "trimtab expects {} use above {:.0}%",
-            self.resource,
-            100.0 * self.ceiling.0
-        )
-    }
-}
 
 /// A pod, and the nodes that the scheduler offers for it.
 #[derive(Clone, Copy)]

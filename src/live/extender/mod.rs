@@ -3,6 +3,7 @@
 mod bind;
 mod decision;
 mod http;
+mod known;
 mod protocol;
 mod settings;
 mod threads;
@@ -21,6 +22,7 @@ pub use self::bind::DECISION;
 pub use self::decision::Choice;
 use self::decision::{Decision, Placement};
 use self::http::Refusal;
+use self::known::Known;
 use self::protocol::Request;
 pub use self::settings::{Mode, Settings};
 pub use self::threads::Threads;
@@ -53,56 +55,6 @@ pub struct Extender {
     shortlisted: Mutex<FxHashMap<Uid, Timestamp>>,
     /// Newest first.
     placements: Mutex<VecDeque<Placement>>,
-}
-
-/// The offered nodes that the watch knows. One that it does not know yet passes, and scores nothing.
-struct Known {
-    nodes: Vec<NodeId>,
-    /// Where each stands in the request.
-    positions: Vec<usize>,
-    offered: usize,
-    /// Whether the others are ruled out, because the pod is a moved one's replacement.
-    steered: bool,
-}
-
-impl Known {
-    fn new(cluster: &Cluster, request: &Request) -> Self {
-        let offered = request.names().len();
-        let mut known = (Vec::with_capacity(offered), Vec::with_capacity(offered));
-        let ids = cluster.node_ids(request.names()).enumerate();
-        known.extend(ids.filter_map(|(position, id)| Some((position, id?))));
-        let (positions, nodes) = known;
-        Self {
-            nodes,
-            positions,
-            offered,
-            steered: false,
-        }
-    }
-
-    fn keep(&mut self, allowed: &[bool]) {
-        self.steered = allowed.contains(&false);
-        let kept = self
-            .positions
-            .iter()
-            .zip(&self.nodes)
-            .zip(allowed)
-            .filter(|(_, allowed)| **allowed);
-        (self.positions, self.nodes) = kept.map(|((&position, &node), _)| (position, node)).unzip();
-    }
-
-    /// One answer for each offered node, from one for each known node.
-    fn in_request_order<T: Clone>(
-        &self,
-        answers: impl IntoIterator<Item = T>,
-        others: T,
-    ) -> Vec<T> {
-        let mut all = vec![others; self.offered];
-        for (&position, answer) in self.positions.iter().zip(answers) {
-            all[position] = answer;
-        }
-        all
-    }
 }
 
 impl Extender {

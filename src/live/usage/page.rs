@@ -37,38 +37,41 @@ struct Curves<Subject> {
 
 struct Curve(Box<[(Timestamp, f32)]>);
 
-/// A hash of the labels that name a pod and its node. It pairs two series without keeping both names.
+/// A hash of a pod's name. It pairs two series without keeping the name twice.
 #[derive(PartialEq, Eq, Hash)]
 struct PodKey(u64);
 
 #[derive(Deserialize)]
 #[serde(from = "Series")]
-struct Keyed(PodKey, Curve);
+struct Keyed {
+    pod: PodKey,
+    node: Option<Name>,
+    curve: Curve,
+}
 
 #[derive(Deserialize)]
 #[serde(from = "Series")]
-struct Named {
-    pod: Option<ObjectName>,
-    node: Option<Name>,
-    series: Keyed,
+struct Named(Option<ObjectName>, Keyed);
+
+fn pod_of(series: &Series) -> Option<(&str, &str)> {
+    series.label("namespace").zip(series.label("pod"))
 }
 
 impl From<Series> for Keyed {
     fn from(series: Series) -> Self {
-        let labels = ["namespace", "pod", "node"].map(|name| series.label(name));
-        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(labels);
-        Self(PodKey(key), Curve::of(&series))
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        Self {
+            pod: PodKey(hasher.hash_one(pod_of(&series))),
+            node: series.label("node").map(Name::from),
+            curve: Curve::of(&series),
+        }
     }
 }
 
 impl From<Series> for Named {
     fn from(series: Series) -> Self {
-        let pod = series.label("namespace").zip(series.label("pod"));
-        Self {
-            pod: pod.map(|(namespace, name)| ObjectName::new(namespace, name)),
-            node: series.label("node").map(Name::from),
-            series: series.into(),
-        }
+        let name = pod_of(&series).map(|(namespace, name)| ObjectName::new(namespace, name));
+        Self(name, series.into())
     }
 }
 
@@ -179,31 +182,74 @@ impl Source<'_> {
         Ok(by_node(cpu).into_iter().filter_map(pair).collect())
     }
 
-    /// One query after the other, which takes less memory here and in Prometheus.
     async fn of_pods(&self) -> Result<Vec<Curves<PodOnNode>>> {
-        let memory = self.query("podMemory", &self.queries.pod_memory).await?;
-        let mut memory: FxHashMap<_, _> = memory
-            .into_iter()
-            .map(|Keyed(key, curve)| (key, curve))
-            .collect();
-        let pair = |Named {
-                        pod,
-                        node,
-                        series: Keyed(key, cpu),
-                    }| {
-            Some(Curves {
-                subject: (pod?, node.and_then(|node| self.nodes.find(&node))),
-                cpu,
-                memory: memory.remove(&key)?,
-            })
-        };
-        let cpu = self.query("podCpu", &self.queries.pod_cpu).await?;
-        Ok(cpu.into_iter().filter_map(pair).collect())
+        let (cpu, memory) = tokio::try_join!(
+            self.query("podCpu", &self.queries.pod_cpu),
+            self.query("podMemory", &self.queries.pod_memory)
+        )?;
+        Ok(pair_pods(cpu, memory, self.nodes))
     }
+}
+
+/// Of several series for one pod on one node, the first counts.
+fn pair_pods(cpu: Vec<Named>, memory: Vec<Keyed>, nodes: &NodeFinder) -> Vec<Curves<PodOnNode>> {
+    let resolved =
+        |Keyed { pod, node, curve }| ((pod, node.and_then(|node| nodes.find(&node))), curve);
+    let mut memory: FxHashMap<_, _> = memory.into_iter().rev().map(resolved).collect();
+    let pair = |Named(name, series)| {
+        let (key, cpu) = resolved(series);
+        Some(Curves {
+            subject: (name?, key.1),
+            cpu,
+            memory: memory.remove(&key)?,
+        })
+    };
+    cpu.into_iter().filter_map(pair).collect()
 }
 
 pub fn node_of(series: &Series, nodes: &NodeFinder) -> Option<NodeId> {
     ["node", "instance"]
         .into_iter()
         .find_map(|label| nodes.find(series.label(label)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+    use crate::cluster::NodeSpec;
+    use crate::cluster::fixture::{Fixture, node};
+
+    #[test]
+    fn series_pair_by_pod_and_node_however_the_node_is_named() {
+        let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
+        f.cluster.apply_node(NodeSpec {
+            addresses: vec!["192.0.2.1".into()],
+            ..node("a")
+        });
+        let series = |pod: &str, node: &str, values: Value| json!({"metric": {"namespace": "ns", "pod": pod, "node": node}, "values": values});
+        let cpu = json!([
+            series("db", "a", json!([[1, "1"], [2, "2"]])),
+            series("db", "b", json!([[3, "3"]])),
+            series("no-memory", "a", json!([[2, "9"]])),
+        ]);
+        let memory = json!([
+            series("db", "b", json!([[3, "30"]])),
+            series("db", "192.0.2.1:10250", json!([[2, "20"]])),
+        ]);
+        let nodes = NodeFinder::new(&f.cluster);
+        let page = Page {
+            nodes: Vec::new(),
+            pods: pair_pods(
+                from_value(cpu).unwrap(),
+                from_value(memory).unwrap(),
+                &nodes,
+            ),
+        };
+        let db = ObjectName::new("ns", "db");
+        let on = |node, cpu, memory| vec![(&db, Some(f.id(node)), Usage { cpu, memory })];
+        let pods: Vec<_> = page.moments().map(|moment| moment.pods).collect();
+        assert_eq!(pods, [vec![], on("a", 2.0, 20.0), on("b", 3.0, 30.0)]);
+    }
 }
