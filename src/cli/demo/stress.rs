@@ -60,7 +60,13 @@ pub async fn relieve(sandbox: &Sandbox) -> Result<(Relief, (Trimtab, Process))> 
         .start_scheduler(SchedulerSpec::default_scheduler(trimtab.extender_addr()))
         .await?;
     let started = tokio::time::Instant::now();
-    let moves = async || trimtab.metric("trimtab_migrations_total").await;
+    // A move that was blocked has not touched its pod.
+    let moves = async || {
+        let blocked = trimtab
+            .metric(r#"trimtab_migrations_total{phase="Blocked"}"#)
+            .await?;
+        anyhow::Ok(trimtab.metric("trimtab_migrations_total").await? - blocked)
+    };
     let at_rest = async || {
         let pending = trimtab.metric("trimtab_migrations_in_flight").await?
             + trimtab.metric("trimtab_planned_moves").await?;
