@@ -9,30 +9,51 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::NodeId;
+use super::{Map, Name, NodeId};
 
 /// Nearly every node's name is also the value of a label, which has at most 63 characters.
 type InlineName = SmallVec<[u8; 64]>;
 
-/// In one piece, since nodes seldom come or go.
 #[derive(Clone, Debug, Default)]
-pub struct Directory(Arc<IndexMap<InlineName, NodeId, FxBuildHasher>>);
+pub struct Directory {
+    /// In one piece, since nodes seldom come or go.
+    listed: Arc<IndexMap<InlineName, NodeId, FxBuildHasher>>,
+    /// Those that only their pods vouch for.
+    unlisted: Map<Name, NodeId>,
+}
 
 impl Directory {
-    pub fn get(&self, name: &str) -> Option<NodeId> {
-        self.0.get(name.as_bytes()).copied()
+    pub fn listed(&self, name: &str) -> Option<NodeId> {
+        self.listed.get(name.as_bytes()).copied()
     }
 
-    pub fn insert(&mut self, name: &str, id: NodeId) {
-        Arc::make_mut(&mut self.0).insert(name.as_bytes().into(), id);
+    pub fn any(&self, name: &str) -> Option<NodeId> {
+        self.listed(name)
+            .or_else(|| self.unlisted.get(name).copied())
     }
 
-    pub fn remove(&mut self, name: &str) {
-        Arc::make_mut(&mut self.0).swap_remove(name.as_bytes());
+    pub fn add_unlisted(&mut self, name: &str, id: NodeId) {
+        self.unlisted.insert(name.into(), id);
+    }
+
+    pub fn remove_unlisted(&mut self, name: &str) {
+        self.unlisted.remove(name);
+    }
+
+    pub fn list(&mut self, name: &str) {
+        if let Some(id) = self.unlisted.remove(name) {
+            Arc::make_mut(&mut self.listed).insert(name.as_bytes().into(), id);
+        }
+    }
+
+    pub fn unlist(&mut self, name: &str) {
+        if let Some(id) = Arc::make_mut(&mut self.listed).swap_remove(name.as_bytes()) {
+            self.add_unlisted(name, id);
+        }
     }
 
     #[cfg(test)]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.listed.len() + self.unlisted.values().count()
     }
 }

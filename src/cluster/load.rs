@@ -173,7 +173,7 @@ impl Cluster {
     pub(super) fn sum_load(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if !node.listed && node.pods.is_empty() && node.reserved.is_empty() {
-            self.node_ids.remove(&node.spec().name);
+            self.node_ids.remove_unlisted(&node.spec().name);
             self.nodes.remove(id);
             return;
         }

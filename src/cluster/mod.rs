@@ -34,7 +34,7 @@ use rustc_hash::FxHashMap;
 pub use catalog::{Budget, Catalog, Claim, Progress, Unbound};
 pub use history::{History, Moments, Profile, Reading};
 pub use labels::{Labels, Selector, Test};
-pub use latency::{Distances, RoundTrip, RoundTrips, Topology};
+pub use latency::{Distances, Place, RoundTrip, RoundTrips, Topology};
 pub use load::{Basis, Expected, Totals};
 pub use mobility::{Consent, Mobility, Tier};
 pub use node::{Fingerprint, Node, NodeId, NodeSpec};
@@ -90,12 +90,14 @@ impl Cluster {
     pub fn apply_node(&mut self, spec: NodeSpec) -> NodeId {
         let id = self.node_entry(&spec.name);
         let place = self.settings.topology.place(&spec.labels);
+        self.node_ids.list(&spec.name);
         self.nodes[id].list(spec, place);
         id
     }
 
     pub fn remove_node(&mut self, name: &str) {
         if let Some(id) = self.node_id(name) {
+            self.node_ids.unlist(name);
             self.nodes[id].unlist();
             self.settle(id);
         }
@@ -190,17 +192,7 @@ impl Cluster {
     }
 
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
-        self.node_ids.get(name).filter(|&id| self.nodes[id].listed)
-    }
-
-    /// `node_id` of each. In two passes, so that the processor can fetch many nodes at once.
-    pub fn node_ids<'a>(
-        &self,
-        names: impl Iterator<Item = &'a str>,
-    ) -> impl Iterator<Item = Option<NodeId>> {
-        let ids: Vec<_> = names.map(|name| self.node_ids.get(name)).collect();
-        ids.into_iter()
-            .map(|id| id.filter(|&id| self.nodes[id].listed))
+        self.node_ids.listed(name)
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -279,11 +271,11 @@ impl Cluster {
     }
 
     fn node_entry(&mut self, name: &str) -> NodeId {
-        if let Some(id) = self.node_ids.get(name) {
+        if let Some(id) = self.node_ids.any(name) {
             return id;
         }
         let id = self.nodes.insert(Node::unlisted(name.into()));
-        self.node_ids.insert(name, id);
+        self.node_ids.add_unlisted(name, id);
         id
     }
 

@@ -225,7 +225,11 @@ fn audit(cluster: &Cluster) {
             node.listed || node.pods.len() + node.reserved.len() > 0,
             "a node leaked"
         );
-        assert_eq!(cluster.node_ids.get(&node.spec().name), Some(id));
+        assert_eq!(cluster.node_ids.any(&node.spec().name), Some(id));
+        assert_eq!(
+            cluster.node_id(&node.spec().name),
+            node.listed.then_some(id)
+        );
         let pods = || node.pods.iter().map(|&pod| &cluster.pods[pod]);
         assert!(pods().all(|pod| pod.node == id));
         let occupancy = pods().fold(node::Occupancy::default(), |sum, pod| {

@@ -8,29 +8,39 @@ const TAINT_POINTS: f32 = 300.0;
 /// A preference worth less than one trimtab point (weight 4, times 10) is too small to matter.
 const SMALL_GAP: f32 = 40.0;
 
-/// For each node, whether the pod likes it about as much as any other, by node affinity and taints.
-pub fn favourites<'a>(rules: &Rules, nodes: impl Iterator<Item = &'a Node>) -> Vec<bool> {
-    // Most nodes have no taints, and their specs need not be fetched from memory.
-    let reluctance = |node: &Node| {
-        if node.is_tainted() {
-            reluctance(rules, node.spec())
-        } else {
-            0.0
+/// What a pod's node affinity and tolerations make of one node.
+pub struct Appeal {
+    affinity: f32,
+    reluctance: f32,
+}
+
+impl Appeal {
+    pub fn of(rules: &Rules, node: &Node) -> Self {
+        Self {
+            affinity: affinity(rules, node.spec()),
+            // Most nodes have no taints, and their specs need not be fetched from memory.
+            reluctance: if node.is_tainted() {
+                reluctance(rules, node.spec())
+            } else {
+                0.0
+            },
         }
-    };
-    let raw: Vec<_> = nodes
-        .map(|node| (affinity(rules, node.spec()), reluctance(node)))
-        .collect();
-    let (most_affinity, most_reluctance) = raw.iter().fold((1.0_f32, 1.0_f32), |most, each| {
-        (most.0.max(each.0), most.1.max(each.1))
+    }
+}
+
+/// For each node, whether the pod likes it about as much as any other.
+pub fn favourites(appeals: &[Appeal]) -> impl Iterator<Item = bool> {
+    let (most_affinity, most_reluctance) = appeals.iter().fold((1.0_f32, 1.0_f32), |most, each| {
+        (most.0.max(each.affinity), most.1.max(each.reluctance))
     });
-    let points = |&(affinity, reluctance): &(f32, f32)| {
-        AFFINITY_POINTS * affinity / most_affinity - TAINT_POINTS * reluctance / most_reluctance
+    let points = move |each: &Appeal| {
+        AFFINITY_POINTS * each.affinity / most_affinity
+            - TAINT_POINTS * each.reluctance / most_reluctance
     };
-    let best = raw.iter().map(points).fold(f32::MIN, f32::max);
-    raw.iter()
-        .map(|each| best - points(each) < SMALL_GAP)
-        .collect()
+    let best = appeals.iter().map(points).fold(f32::MIN, f32::max);
+    appeals
+        .iter()
+        .map(move |each| best - points(each) < SMALL_GAP)
 }
 
 pub fn affinity(rules: &Rules, node: &NodeSpec) -> f32 {

@@ -12,8 +12,10 @@ use super::valuer::Valuer;
 
 /// kube-scheduler offers no more than this in clusters of up to about 200 nodes.
 const LONGEST_FULL_REPLY: usize = 100;
-/// For a short reply. Unless `percentageOfNodesToScore` is set, kube-scheduler offers no more than this.
-const MOST_VALUED: usize = 812;
+/// Unless `percentageOfNodesToScore` is set, kube-scheduler offers no more than this at any size.
+const LARGEST_USUAL_OFFER: usize = 812;
+/// How many nodes of a larger offer are valued in full for a short reply.
+const MOST_VALUED: usize = 256;
 
 /// Whether a reply about this many nodes may leave some out.
 pub fn is_long(offered: usize) -> bool {
@@ -46,6 +48,31 @@ impl Standing {
     }
 }
 
+/// For each candidate, whether it is among the `count` best, or the best of its zone: the
+/// scheduler spreads replicas over zones by default, and needs a node in each to do so.
+fn leaders(
+    candidates: &[Candidate],
+    count: usize,
+    standings: impl Iterator<Item = Standing>,
+) -> Vec<bool> {
+    let (mut best, mut by_zone) = (Vec::with_capacity(candidates.len()), FxHashMap::default());
+    for standing in standings {
+        let zone = candidates[standing.index].place;
+        let leader = by_zone.entry(zone).or_insert(standing);
+        *leader = standing.min(*leader);
+        best.push(standing);
+    }
+    if best.len() > count {
+        best.select_nth_unstable(count);
+        best.truncate(count);
+    }
+    let mut leads = vec![false; candidates.len()];
+    for standing in best.into_iter().chain(by_zone.into_values()) {
+        leads[standing.index] = true;
+    }
+    leads
+}
+
 impl Offer<'_> {
     /// Not for a pod with preferences, nor one whose volumes or devices another extender may filter by.
     pub fn may_shorten(&self) -> bool {
@@ -70,15 +97,18 @@ impl Offer<'_> {
         rough_q: impl Fn(&Candidate) -> f32,
     ) -> Vec<usize> {
         let all = 0..candidates.len();
-        let most = MOST_VALUED.max(self.settings.shortlist);
-        if candidates.len() <= most || !self.may_shorten() {
+        if candidates.len() <= LARGEST_USUAL_OFFER || !self.may_shorten() {
             return all.collect();
         }
         let standings = candidates.iter().enumerate().map(|(index, candidate)| {
             let grades = [candidate.favourite, !candidate.overloaded];
             Standing::new(index, grades.map(u8::from), rough_q(candidate))
         });
-        let leads = self.leaders(most, standings);
+        let leads = leaders(
+            candidates,
+            MOST_VALUED.max(self.settings.shortlist),
+            standings,
+        );
         all.filter(|&index| leads[index]).collect()
     }
 
@@ -92,28 +122,7 @@ impl Offer<'_> {
                 let grades = [candidate.favourite.into(), candidate.score, counted.into()];
                 Standing::new(index, grades, candidate.q)
             });
-        self.leaders(self.settings.shortlist, standings)
-    }
-
-    /// For each offered node, whether it is among the `count` best, or the best of its zone: the
-    /// scheduler spreads replicas over zones by default, and needs a node in each to do so.
-    fn leaders(&self, count: usize, standings: impl Iterator<Item = Standing>) -> Vec<bool> {
-        let (mut best, mut by_zone) = (Vec::with_capacity(self.nodes.len()), FxHashMap::default());
-        for standing in standings {
-            let zone = self.cluster.node(self.nodes[standing.index]).place();
-            let leader = by_zone.entry(zone).or_insert(standing);
-            *leader = standing.min(*leader);
-            best.push(standing);
-        }
-        if best.len() > count {
-            best.select_nth_unstable(count);
-            best.truncate(count);
-        }
-        let mut leads = vec![false; self.nodes.len()];
-        for standing in best.into_iter().chain(by_zone.into_values()) {
-            leads[standing.index] = true;
-        }
-        leads
+        leaders(&ranking.candidates, self.settings.shortlist, standings)
     }
 
     /// What filter answers for each offered node.

@@ -4,11 +4,11 @@ mod settings;
 
 pub use self::settings::{Fraction, Overload, Settings};
 use super::pack::Spare;
-use super::preference;
+use super::preference::{self, Appeal};
 use super::price::{self, Company};
 use super::value::Surroundings;
 use super::valuer::{Policy, Valuer};
-use crate::cluster::{Cluster, Expected, Node, NodeId, Profile, Template, Timestamp, Usage};
+use crate::cluster::{Cluster, Expected, Node, NodeId, Place, Profile, Template, Timestamp, Usage};
 
 /// The top of the extender protocol's scale.
 pub const TOP_SCORE: u8 = 10;
@@ -31,6 +31,7 @@ pub struct Offer<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Candidate {
     pub node: NodeId,
+    pub place: Place,
     pub score: u8,
     /// Minus the cost that the pod would add there. Minus infinity if it is no contender.
     pub q: f32,
@@ -62,28 +63,33 @@ impl Offer<'_> {
         if self.pod.rules.prefers_by_pods() {
             return keep_all();
         }
-        let expected = self.cluster.expected_use(self.pod).profile;
-        let mut refuge = false;
-        let verdicts = self
-            .offered()
-            .zip(self.favourites())
-            .map(|(node, favourite)| {
-                if !self.is_measured(node) {
-                    return None;
-                }
-                let overload = self.settings.past_ceiling(self.fullness(node, &expected));
-                refuge |= favourite && overload.is_none();
-                overload
-            });
-        let verdicts = verdicts.collect();
-        if refuge { verdicts } else { keep_all() }
+        let candidates = self.candidates(&self.cluster.expected_use(self.pod).profile);
+        let is_refuge = |it: &Candidate| it.measured && it.favourite && !it.overloaded;
+        if !candidates.iter().any(is_refuge) {
+            return keep_all();
+        }
+        let overload = |&Candidate {
+                            cpu,
+                            memory,
+                            measured,
+                            ..
+                        }| {
+            self.settings
+                .past_ceiling(Usage { cpu, memory })
+                .filter(|_| measured)
+        };
+        candidates.iter().map(overload).collect()
     }
 
     /// Scores the offered nodes. `None` if none has fresh metrics: the scheduler then decides alone.
     pub fn rank(&self, valuer: &mut Valuer) -> Option<Ranking> {
         let spare = Spare::of(self.cluster, self.settings, self.now);
         let surroundings = spare.set_aside(Surroundings::of(self.cluster, self.now)?);
-        if !self.offered().any(|node| self.is_measured(node)) {
+        if !self
+            .nodes
+            .iter()
+            .any(|&id| self.is_measured(self.cluster.node(id)))
+        {
             return None;
         }
         let expected = self.cluster.expected_use(self.pod);
@@ -97,23 +103,7 @@ impl Offer<'_> {
             &valuer.weights(),
             self.settings,
         );
-        let offered = self.nodes.iter().zip(self.favourites());
-        let mut candidates: Vec<_> = offered
-            .map(|(&id, favourite)| {
-                let node = self.cluster.node(id);
-                let fullness = self.fullness(node, &expected.profile);
-                Candidate {
-                    node: id,
-                    score: 0,
-                    q: f32::NEG_INFINITY,
-                    cpu: fullness.cpu,
-                    memory: fullness.memory,
-                    measured: self.is_measured(node),
-                    overloaded: self.settings.past_ceiling(fullness).is_some(),
-                    favourite,
-                }
-            })
-            .collect();
+        let mut candidates = self.candidates(&expected.profile);
         let less_other_costs =
             |q: f32, node| q - company.cost(node) - spare.reluctance(node) * full_load;
         let slopes = price::slopes(&expected.profile, &surroundings);
@@ -154,6 +144,31 @@ impl Offer<'_> {
         score_group(candidates, |candidate| candidate.favourite, top, full_load)
     }
 
+    /// Not yet valued. In one pass over the nodes, since each has to be fetched from memory.
+    fn candidates(&self, pod: &Profile) -> Vec<Candidate> {
+        let read = |&id| {
+            let node = self.cluster.node(id);
+            let fullness = self.fullness(node, pod);
+            let candidate = Candidate {
+                node: id,
+                place: node.place(),
+                score: 0,
+                q: f32::NEG_INFINITY,
+                cpu: fullness.cpu,
+                memory: fullness.memory,
+                measured: self.is_measured(node),
+                overloaded: self.settings.past_ceiling(fullness).is_some(),
+                favourite: false,
+            };
+            (candidate, Appeal::of(&self.pod.rules, node))
+        };
+        let (mut candidates, appeals): (Vec<_>, Vec<_>) = self.nodes.iter().map(read).unzip();
+        for (candidate, favourite) in candidates.iter_mut().zip(preference::favourites(&appeals)) {
+            candidate.favourite = favourite;
+        }
+        candidates
+    }
+
     /// The parts of a node that would be in use with the pod, without adding up a whole profile.
     fn fullness(&self, node: &Node, pod: &Profile) -> Usage {
         let mut used = if self.is_measured(node) {
@@ -169,16 +184,8 @@ impl Offer<'_> {
         }
     }
 
-    fn offered(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().map(|&id| self.cluster.node(id))
-    }
-
     fn is_measured(&self, node: &Node) -> bool {
         self.cluster.is_measured(node, self.now)
-    }
-
-    fn favourites(&self) -> Vec<bool> {
-        preference::favourites(&self.pod.rules, self.offered())
     }
 }
 

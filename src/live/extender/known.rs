@@ -17,8 +17,8 @@ impl Known {
     pub fn new(cluster: &Cluster, request: &Request) -> Self {
         let offered = request.names().len();
         let mut known = (Vec::with_capacity(offered), Vec::with_capacity(offered));
-        let ids = cluster.node_ids(request.names()).enumerate();
-        known.extend(ids.filter_map(|(position, id)| Some((position, id?))));
+        let names = request.names().enumerate();
+        known.extend(names.filter_map(|(position, name)| Some((position, cluster.node_id(name)?))));
         let (positions, nodes) = known;
         Self {
             nodes,
