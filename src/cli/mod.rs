@@ -111,7 +111,13 @@ fn load_config(path: Option<&Path>) -> Result<Config, Failure> {
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     crate::live::install_crypto();
-    tokio::runtime::Runtime::new()?.block_on(work)
+    // Each thread keeps memory of its own, and two keep up with the largest cluster's watches.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime
+        .worker_threads(2)
+        .enable_all()
+        .build()?
+        .block_on(work)
 }
 
 /// Resolves on Ctrl-C or SIGTERM. It listens from this call on, not from its first poll.
