@@ -54,6 +54,9 @@ pub struct Scenario {
     /// trimtab's `placement.shortlist`. `None` is the shipped one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortlist: Option<usize>,
+    /// The scheduler offers every node that fits, as with `percentageOfNodesToScore: 100`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub offer_all_nodes: bool,
     #[serde(with = "humantime_serde")]
     pub step: Duration,
     /// Between rounds of moves. `None` is every step.
@@ -93,6 +96,7 @@ impl Scenario {
             autoscaler: false,
             moves_per_step: 4,
             shortlist: None,
+            offer_all_nodes: false,
             step: STEP,
             interval: None,
             history: DAY,

@@ -15,6 +15,8 @@ pub struct Scheduler {
     requests: Vec<Resources>,
     /// Each search for feasible nodes carries on where the last one stopped.
     next_node: usize,
+    /// And stops at this many.
+    enough: usize,
     tie_breaks: Pcg64Mcg,
     unfit_pods: usize,
 }
@@ -95,6 +97,11 @@ impl Scheduler {
             nodes: world.nodes.iter().map(node).collect(),
             requests: world.pods.iter().map(|pod| pod.request).collect(),
             next_node: 0,
+            enough: if world.scenario.offer_all_nodes {
+                world.nodes.len()
+            } else {
+                sample_size(world.nodes.len())
+            },
             tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
             unfit_pods: 0,
         }
@@ -152,14 +159,14 @@ impl Scheduler {
 
     fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {
         let count = self.nodes.len();
-        let enough = sample_size(count);
+
         let mut feasible = Vec::new();
         for _ in 0..count {
             if self.nodes[self.next_node].has_room(request) {
                 feasible.push(self.next_node);
             }
             self.next_node = (self.next_node + 1) % count;
-            if feasible.len() == enough {
+            if feasible.len() == self.enough {
                 break;
             }
         }

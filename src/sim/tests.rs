@@ -179,6 +179,27 @@ fn a_large_cluster_is_offered_in_rotating_samples() {
 }
 
 #[test]
+fn a_scenario_can_have_every_node_offered() {
+    struct Counts(usize);
+    impl Policy for Counts {
+        fn filter(&mut self, _: usize, nodes: &[usize]) -> Vec<usize> {
+            self.0 = nodes.len();
+            nodes.to_vec()
+        }
+    }
+    let offered = [false, true].map(|offer_all_nodes| {
+        let trace = generated();
+        let mut world = small().draw(&trace, 0).unwrap();
+        world.nodes = vec![world.nodes[0]; 300];
+        world.scenario.offer_all_nodes = offer_all_nodes;
+        let mut counts = Counts(0);
+        Scheduler::new(&world).place(0, &mut counts);
+        counts.0
+    });
+    assert_eq!(offered, [144, 300]);
+}
+
+#[test]
 fn a_pod_is_placed_before_its_step_is_seen() {
     let trace = generated();
     let world = small().draw(&trace, 0).unwrap();
