@@ -159,7 +159,6 @@ impl Scheduler {
 
     fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {
         let count = self.nodes.len();
-
         let mut feasible = Vec::new();
         for _ in 0..count {
             if self.nodes[self.next_node].has_room(request) {

@@ -102,6 +102,8 @@ pub async fn backfill(prometheus: &Prometheus, settings: &Settings, state: &Stat
             for moment in page.moments() {
                 let at = moment.at;
                 super::observe(state, &past_sample(moment, state), at);
+                // A page of a large cluster takes seconds, which probes and the lease cannot wait.
+                tokio::task::yield_now().await;
             }
             start = end + BACKFILL_STEP;
         }
