@@ -122,6 +122,8 @@ impl Run {
                 fresh as usize == nodes
             })
             .await?;
+        // Nodes look fresh during a backfill too.
+        server.wait_for(POLLS, |polls| polls > 0.0).await?;
         server.ensure_no_poll_failed().await?;
         println!(
             "  memory with its history, after {:.0?}: {:.0} MiB",
