@@ -46,8 +46,7 @@ async fn the_demo_shows_a_gain_and_its_kept_cluster_answers_until_ctrl_c() -> Re
         .split_whitespace()
         .filter_map(|word| word.strip_suffix('%')?.parse().ok())
         .collect();
-    // The demo stops below 85%, and rounds what it prints.
-    assert!(percents[0] > 90 && percents[1] <= 85, "{output}");
+    assert!(percents[0] > 90 && percents[1] < 85, "{output}");
 
     let instructions = &output[output.find("export KUBECONFIG").unwrap()..];
     let home = tempfile::tempdir()?;

@@ -10,7 +10,8 @@ use crate::sandbox::{Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_un
 /// With the node's own pods, this takes it to about 100%.
 const STRESS: &str = "3800m";
 /// Between two plans nothing is in flight either, so rest alone is not the end.
-const COOLED: f32 = 0.85;
+/// Anything less is printed as under 85%.
+const COOLED: f32 = 0.845;
 /// The demo reports whatever has happened by then.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Seconds where the defaults have minutes.
