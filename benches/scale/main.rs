@@ -22,7 +22,7 @@ use world::{Pod, World};
 
 /// Kubernetes states its own latency goals for 20 pods a second on 5,000 nodes.
 const CHURN_PER_NODE_AND_MINUTE: f64 = 20.0 * 60.0 / 5000.0;
-const LONGEST_FULL_REPLY: usize = 100;
+const MAX_FULL_REPLY: usize = 100;
 const PLANS_TIMED: usize = 5;
 
 #[derive(Parser)]
@@ -189,7 +189,7 @@ impl Run {
 
         let mut short_replies = calls.iter().filter(|call| !call.has_preferences);
         ensure!(
-            candidates <= LONGEST_FULL_REPLY || short_replies.all(|call| call.named < candidates),
+            candidates <= MAX_FULL_REPLY || short_replies.all(|call| call.named < candidates),
             "a reply named every node, so nothing was ranked"
         );
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::output::{print_columns, print_json};
 use super::place::AdminPort;
 use super::{Failure, block_on, load_config};
-use crate::live::{self, Verdict};
+use crate::live::admin::{self, Severity};
 
-/// Check everything that trimtab depends on, and say how to mend what is wrong
+/// Check everything that trimtab depends on, and say how to fix what is wrong
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -23,10 +23,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let config = load_config(args.config.as_deref())?;
     block_on(async {
-        let findings = live::diagnose(
+        let findings = admin::diagnose(
             args.admin.place.connect().await?,
             args.admin.url.as_ref(),
-            config,
+            config.local_check(),
         )
         .await?;
         if args.json {
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
                 let remedy = finding
                     .remedy
                     .as_ref()
-                    .map(|remedy| format!("\t\tto mend: {}\n", plain(remedy)))
+                    .map(|remedy| format!("\t\tto fix: {}\n", plain(remedy)))
                     .unwrap_or_default();
                 format!(
                     "{}\t{}\t{}\n{remedy}",
@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         }
         match findings
             .iter()
-            .filter(|finding| finding.verdict == Verdict::Fail)
+            .filter(|finding| finding.verdict == Severity::Fail)
             .count()
         {
             0 => Ok(()),

@@ -5,7 +5,8 @@ use anyhow::anyhow;
 use super::output::print_columns;
 use super::place::AdminPort;
 use super::{Failure, block_on};
-use crate::live::{self, is_object_name};
+use crate::live::admin;
+use crate::live::runtime::object::is_object_name;
 
 /// Say why a pod is where it is, or what makes a node as it is
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     block_on(async {
         let client = args.admin.place.connect().await?;
-        let answer = live::ask(
+        let answer = admin::client::ask(
             &client,
             args.admin.url.as_ref(),
             &format!("/explain/{kind}/{name}"),

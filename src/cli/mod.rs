@@ -110,7 +110,7 @@ fn load_config(path: Option<&Path>) -> Result<Config, Failure> {
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    crate::live::install_crypto();
+    crate::live::runtime::tls::install_crypto();
     // Each thread keeps memory of its own, and two keep up with the largest cluster's watches.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime

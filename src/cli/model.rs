@@ -10,8 +10,8 @@ use super::output::print_columns;
 use super::{Failure, block_on};
 use crate::model::{Engine, Kind, ScalingNetwork};
 use crate::store::bucket::{Bucket, Location};
-use crate::store::models::{Digest, Shelf};
-use crate::train::gate::has_failed_the_gate;
+use crate::store::models::{Digest, ModelRegistry};
+use crate::train::validation::has_failed_the_gate;
 
 /// Check models, keep them in a store, and choose the one that servers run
 #[derive(clap::Args)]
@@ -69,8 +69,8 @@ struct Store {
 }
 
 impl Store {
-    fn open(&self, kind: Kind) -> Result<Shelf> {
-        Ok(Shelf::new(Bucket::open(&self.store)?, kind.name()))
+    fn open(&self, kind: Kind) -> Result<ModelRegistry> {
+        Ok(ModelRegistry::new(Bucket::open(&self.store)?, kind.name()))
     }
 
     async fn add(&self, kind: Kind, onnx: Vec<u8>) -> Result<Digest> {
@@ -109,8 +109,10 @@ impl Store {
             force || !has_failed_the_gate(&onnx),
             "{version} failed the gate: it did not beat the current model and the analytic policy over a long enough period. --force promotes it anyway"
         );
-        let (digest, shelf) = (self.add(kind, onnx).await?, self.open(kind)?);
-        shelf.promote(&digest, shelf.head().await?.as_ref()).await?;
+        let (digest, registry) = (self.add(kind, onnx).await?, self.open(kind)?);
+        registry
+            .promote(&digest, registry.head().await?.as_ref())
+            .await?;
         Ok(format!(
             "Promoted {digest}: it is the current {} model.\n",
             kind.name()
@@ -121,8 +123,8 @@ impl Store {
         let (mut all, mut text) = (json!({}), "kind\tversion\tstate\n".to_owned());
         let mut history = String::new();
         for kind in Kind::ALL {
-            let (shelf, name) = (self.open(kind)?, kind.name());
-            let (versions, log) = (shelf.versions().await?, shelf.log().await?);
+            let (registry, name) = (self.open(kind)?, kind.name());
+            let (versions, log) = (registry.versions().await?, registry.log().await?);
             let current = log.last().and_then(|head| head.digest.as_ref());
             for version in &versions {
                 let state = if Some(version) == current {

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::place::Place;
 use super::{Failure, block_on};
-use crate::live::{self, Client, Switchboard, within_deadline};
+use crate::live::index::control::StateConfigMaps;
+use crate::live::rebalancer;
+use crate::live::runtime::client::Client;
+use crate::live::runtime::{lease, telemetry, within_deadline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,8 +31,8 @@ async fn connect(place: Place) -> Result<(Client, String), Failure> {
     let client = place.connect().await?;
     let namespace = client.default_namespace().to_owned();
     // A stop button pressed in the wrong namespace would otherwise seem to have worked.
-    if let Ok(false) = within_deadline(live::has_run(client.clone())).await {
-        if let Some(home) = within_deadline(live::homes(client.clone()))
+    if let Ok(false) = within_deadline(lease::has_run(client.clone())).await {
+        if let Some(home) = within_deadline(lease::homes(client.clone()))
             .await
             .unwrap_or_default()
             .first()
@@ -46,7 +49,7 @@ async fn connect(place: Place) -> Result<(Client, String), Failure> {
 pub fn pause(args: Args) -> Result<(), Failure> {
     block_on(async {
         let (client, namespace) = connect(args.place).await?;
-        within_deadline(Switchboard::new(client).pause(&args.reason)).await?;
+        within_deadline(StateConfigMaps::new(client).pause(&args.reason)).await?;
         println!("Paused trimtab in namespace {namespace}.");
         Ok(())
     })
@@ -55,7 +58,7 @@ pub fn pause(args: Args) -> Result<(), Failure> {
 pub fn resume(place: Place) -> Result<(), Failure> {
     block_on(async {
         let (client, namespace) = connect(place).await?;
-        let before = within_deadline(Switchboard::new(client).resume()).await?;
+        let before = within_deadline(StateConfigMaps::new(client).resume()).await?;
         if let Some(reason) = &before.breaker {
             println!("Reset the breaker, which had tripped on {reason}.");
         }
@@ -70,10 +73,10 @@ pub fn resume(place: Place) -> Result<(), Failure> {
 }
 
 pub fn drain(args: DrainArgs) -> Result<(), Failure> {
-    live::telemetry::start_logging(&live::telemetry::Settings::for_terminal());
+    telemetry::start_logging(&telemetry::Settings::for_terminal());
     block_on(async {
         let (client, namespace) = connect(args.place).await?;
-        live::drain(client, args.timeout).await?;
+        rebalancer::drain(client, args.timeout).await?;
         println!(
             "No move is under way. trimtab in namespace {namespace} is paused, and safe to remove."
         );

@@ -1,7 +1,7 @@
 //! The flags by which a subcommand finds the running trimtab.
 
 use super::Failure;
-use crate::live::{self, Client};
+use crate::live::runtime::client::{self, Client};
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -12,7 +12,9 @@ pub struct Place {
 
 impl Place {
     pub async fn connect(self) -> Result<Client, Failure> {
-        live::connect(self.namespace).await.map_err(Failure::input)
+        client::connect(self.namespace)
+            .await
+            .map_err(Failure::input)
     }
 }
 

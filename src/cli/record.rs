@@ -11,7 +11,8 @@ use super::{Failure, block_on, load_config, stop_signal};
 use crate::live::config::Config;
 use crate::live::recorder::past::Pull;
 use crate::live::recorder::{Observer, Recorder};
-use crate::live::{self, BaseUrl, telemetry};
+use crate::live::runtime::{client, telemetry};
+use crate::live::sources::prometheus::BaseUrl;
 use crate::sim::scenario::DAY;
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Frame, Limits, Size, Source, Writer, civil};
@@ -81,9 +82,9 @@ impl Args {
         let interval = self.interval.unwrap_or(config.recording.interval);
         config.usage.interval = config.usage.interval.min(interval);
         config.usage.backfill = Duration::ZERO;
-        let client = live::connect(None).await.map_err(Failure::input)?;
+        let client = client::connect(None).await.map_err(Failure::input)?;
         let bucket = Bucket::create(&self.out).map_err(Failure::input)?;
-        let observer = Observer::start(client, &config, true).await?;
+        let observer = Observer::start(client, config.index(), Some(config.sources()?)).await?;
         let signal = stop_signal()?;
         let stop = async {
             tokio::select! {
@@ -119,7 +120,7 @@ impl Args {
         let (prometheus, bucket) = prepare().map_err(Failure::input)?;
         let pull = Pull {
             prometheus,
-            config,
+            queries: &config.usage.queries,
             present: self.present(config).await?,
             since,
             step,
@@ -153,13 +154,13 @@ impl Args {
         if self.no_cluster {
             return Ok(Frame::default());
         }
-        let Ok(client) = live::connect(None).await else {
+        let Ok(client) = client::connect(None).await else {
             eprintln!(
                 "warning: KUBECONFIG names no cluster, so there is only kube-state-metrics to go by"
             );
             return Ok(Frame::default());
         };
-        let observer = Observer::start(client, config, false).await;
+        let observer = Observer::start(client, config.index(), None).await;
         Ok(observer
             .context("cannot ask the cluster for constraints; --no-cluster does without")?
             .frame())

@@ -6,7 +6,8 @@ use anyhow::Context;
 
 use super::{Failure, block_on, load_config, stop_signal};
 
-use crate::live::{self, Server, telemetry};
+use crate::live::runtime::{client, telemetry};
+use crate::live::server::Server;
 
 /// Answer kube-scheduler as its extender, in the cluster of KUBECONFIG or of the pod's account
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let server = Server::prepare(config)
             .with_context(origin)
             .map_err(Failure::input)?;
-        let client = live::connect(None).await.map_err(Failure::input)?;
+        let client = client::connect(None).await.map_err(Failure::input)?;
         Ok(server.run(client, metrics, stop).await?)
     })
 }

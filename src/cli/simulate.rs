@@ -15,9 +15,9 @@ use super::output::{check_writable, print_json};
 use super::{Failure, progress, replay};
 use crate::model::Engine;
 use crate::sim::compare::compare;
-use crate::sim::lineup::{Lineup, Tuning};
 use crate::sim::replay::study::Study;
 use crate::sim::report::Report;
+use crate::sim::runner::{PolicyRunner, Tuning};
 pub use setting::Setting;
 
 #[derive(clap::Args)]
@@ -84,8 +84,8 @@ impl Args {
         Ok(io::stdout().write_all(text(report)?.as_bytes())?)
     }
 
-    fn lineup(&self, tuned: Tuning) -> Lineup<'_> {
-        Lineup {
+    fn runner(&self, tuned: Tuning) -> PolicyRunner<'_> {
+        PolicyRunner {
             tuned,
             model: self.model.as_deref(),
             migration_model: self.migration_model.as_deref(),
@@ -98,14 +98,14 @@ impl Args {
 fn simulate(args: &Args) -> Result<Report> {
     let setting = &args.setting;
     let inputs = setting.read()?;
-    let lineup = args.lineup(inputs.tuned);
+    let runner = args.runner(inputs.tuned);
     let seeds = inputs.scenario.seeds;
     let bar = progress::bar(seeds as usize * inputs.policies.len());
     let results = compare(
         |seed| inputs.draw(seed),
         seeds,
         &inputs.policies,
-        &lineup,
+        &runner,
         args.log.as_deref(),
         || bar.inc(1),
     )?;

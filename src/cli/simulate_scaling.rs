@@ -11,7 +11,7 @@ use super::output::{check_writable, print_columns, print_json, replace_file};
 use super::{Failure, progress};
 use crate::model::Engine;
 use crate::sim::scaling::STEP;
-use crate::sim::scaling::compare::{Lineup, PolicyName, compare};
+use crate::sim::scaling::compare::{PolicyName, PolicyRunner, compare};
 use crate::sim::scaling::generator::{self, Load};
 use crate::sim::scaling::report::Report;
 use crate::sim::scaling::world::{Variation, World};
@@ -98,14 +98,14 @@ fn simulate(args: &Args) -> Result<Report> {
         [] => PolicyName::value_variants(),
         named => named,
     };
-    let lineup = Lineup {
+    let runner = PolicyRunner {
         model: args.model.as_deref(),
         independent_model: args.independent_model.as_deref(),
         engine: args.engine,
     };
     let bar = progress::bar(policies.len());
     Ok(Report {
-        results: compare(&worlds, policies, &lineup, || bar.inc(1))?,
+        results: compare(&worlds, policies, &runner, || bar.inc(1))?,
         load,
         graphs: describe("call graphs", "graph", args.graph.as_ref()),
         seeds: args.seeds,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::Failure;
 use super::output::check_writable;
 use crate::decide::objective::Weights;
-use crate::decide::valuer::ValueModel;
+use crate::decide::scorer::ValueModel;
 use crate::model::{Engine, Kind, MigrationNetwork, QNetwork};
 use crate::train::{dqn, ppo};
 use course::{Course, Job};

@@ -11,12 +11,12 @@ use super::{
 pub struct Catalog {
     pub namespaces: Map<Name, Labels>,
     /// By namespace, then by name.
-    pub budgets: Map<Name, FxHashMap<Name, Budget>>,
-    pub claims: Map<ObjectName, Claim>,
+    pub pdbs: Map<Name, FxHashMap<Name, Pdb>>,
+    pub pvcs: Map<ObjectName, Pvc>,
     /// For each PersistentVolume, the nodes that can reach it; `None` if all can.
     pub volumes: Map<Name, Option<Vec<NodeTerm>>>,
     /// Deployments, StatefulSets, and ReplicaSets that stand alone.
-    pub progress: Map<WorkloadKey, Progress>,
+    pub rollouts: Map<WorkloadKey, RolloutStatus>,
     /// When its HorizontalPodAutoscaler last scaled a workload; far in the future if it wants to now.
     pub scalings: Map<WorkloadKey, Timestamp>,
     pub unbound: Waiting,
@@ -63,7 +63,7 @@ pub struct Unbound {
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Budget {
+pub struct Pdb {
     pub pods: Selector,
     pub disruptions_allowed: u32,
     /// `maxUnavailable: 0` or `minAvailable: 100%`.
@@ -72,14 +72,14 @@ pub struct Budget {
 
 /// A PersistentVolumeClaim that is bound.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
+pub struct Pvc {
     pub volume: Name,
     /// Only one node at a time can mount it.
     pub exclusive: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Progress {
+pub struct RolloutStatus {
     /// It has as many available pods as it wants, all of its current revision, and no others.
     pub settled: bool,
     /// Its template names a node, so a replacement would bypass the scheduler.
@@ -89,13 +89,13 @@ pub struct Progress {
 }
 
 impl Catalog {
-    pub fn budgets_of<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Budget> {
+    pub fn pdbs_of<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Pdb> {
         let in_namespace = self
-            .budgets
+            .pdbs
             .get(pod.name.namespace())
             .into_iter()
-            .flat_map(|budgets| budgets.values());
-        in_namespace.filter(|budget| budget.pods.matches(&pod.template.labels))
+            .flat_map(|pdbs| pdbs.values());
+        in_namespace.filter(|pdb| pdb.pods.matches(&pod.template.labels))
     }
 
     pub fn namespace_matches(&self, namespace: &str, selector: &Selector) -> bool {

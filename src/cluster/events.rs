@@ -54,7 +54,7 @@ pub fn events() -> impl Strategy<Value = Vec<Event>> {
 
 fn spec(index: usize, revision: u64) -> PodSpec {
     let mut template = template(&format!("w{}", index % 2), 1000 + 500 * revision);
-    template.mobility.fixture = revision == 2;
+    template.mobility.system_pod = revision == 2;
     if index < 2 {
         template.talks_to = vec![Peer {
             name: ObjectName::new("ns", "w0"),
@@ -93,10 +93,10 @@ impl Event {
                 cluster.catalog.unbound.insert(uid(pod), waiting);
             }
             Self::Guessed(pod, on) if let Some(node) = ids[on] => {
-                cluster.guess(&spec(pod, 0), node, *now)
+                cluster.assume(&spec(pod, 0), node, *now)
             }
             Self::Confirmed(pod, on) if let Some(node) = ids[on] => {
-                cluster.confirm(&uid(pod), node, *now)
+                cluster.finish_binding(&uid(pod), node, *now)
             }
             Self::Relocated(pod, to)
                 if let Some((id, node)) = cluster.pod_id(&uid(pod)).zip(ids[to]) =>
@@ -104,7 +104,7 @@ impl Event {
                 cluster.relocate(id, node, *now)
             }
             Self::Guessed(..) | Self::Confirmed(..) | Self::Relocated(..) => {}
-            Self::Released(pod) => _ = cluster.release(&uid(pod), *now),
+            Self::Released(pod) => _ = cluster.forget(&uid(pod), *now),
             Self::Seen(pod, on, revision) => {
                 _ = cluster.apply_pod(spec(pod, revision), NODES[on], *now)
             }

@@ -13,7 +13,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const RECENT_SLOT: Duration = Duration::from_secs(300);
 const JITTER_SPAN: Duration = Duration::from_secs(6 * 3600);
-const LEAST_JITTER_SPAN: Duration = Duration::from_secs(2 * 3600);
+const MIN_JITTER_SPAN: Duration = Duration::from_secs(2 * 3600);
 const PEAK_SPAN: Duration = Duration::from_secs(48 * 3600);
 
 /// CPU figures are in cores of speed 1, memory in bytes.
@@ -246,8 +246,7 @@ impl History {
         let profile = &mut self.profile;
         let jitter_before = profile.jitter;
         // One change in its first minutes does not make a pod restless.
-        let jitter_weight =
-            weight(JITTER_SPAN).min(step / (step + LEAST_JITTER_SPAN.as_secs_f32()));
+        let jitter_weight = weight(JITTER_SPAN).min(step / (step + MIN_JITTER_SPAN.as_secs_f32()));
         profile.jitter += jitter_weight * ((cpu - profile.mean_10m).powi(2) - profile.jitter);
         profile.mean_10m += weight(10 * MINUTE) * (cpu - profile.mean_10m);
         profile.mean_1h += weight(HOUR) * (cpu - profile.mean_1h);

@@ -33,18 +33,20 @@ impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Test {
+pub enum Operator {
     In(Vec<Name>),
     NotIn(Vec<Name>),
     Exists,
     DoesNotExist,
-    Above(i64),
-    Below(i64),
+    #[serde(rename = "Above")]
+    Gt(i64),
+    #[serde(rename = "Below")]
+    Lt(i64),
     /// An operator that this version does not know. It matches nothing.
     Unknown,
 }
 
-impl Test {
+impl Operator {
     pub fn passes(&self, value: Option<&str>) -> bool {
         let among = |values: &[Name]| {
             value.is_some_and(|value| values.iter().any(|listed| **listed == *value))
@@ -55,8 +57,8 @@ impl Test {
             Self::NotIn(values) => !among(values),
             Self::Exists => value.is_some(),
             Self::DoesNotExist => value.is_none(),
-            Self::Above(bound) => number().is_some_and(|number| number > *bound),
-            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+            Self::Gt(bound) => number().is_some_and(|number| number > *bound),
+            Self::Lt(bound) => number().is_some_and(|number| number < *bound),
             Self::Unknown => false,
         }
     }
@@ -64,10 +66,10 @@ impl Test {
 
 /// Tests by label key, all of which must pass. The empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Selector(pub Vec<(Name, Test)>);
+pub struct Selector(pub Vec<(Name, Operator)>);
 
 impl Selector {
-    pub fn tests(&self, key: &str) -> bool {
+    pub fn has_key(&self, key: &str) -> bool {
         self.0.iter().any(|(tested, _)| **tested == *key)
     }
 

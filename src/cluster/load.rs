@@ -12,7 +12,7 @@ const DEFAULT_USE: Usage = Usage {
     memory: 200.0 * 1024.0 * 1024.0,
 };
 /// A pod that is idle now should still prefer the cooler node.
-const LEAST_USE: Usage = Usage {
+const MIN_USE: Usage = Usage {
     cpu: 0.005,
     memory: 0.0,
 };
@@ -70,7 +70,7 @@ impl Cluster {
             .and_then(|workload| workload.typical.as_ref())
         {
             return Expected {
-                profile: typical.profile().raised_to(LEAST_USE),
+                profile: typical.profile().raised_to(MIN_USE),
                 basis: Basis::Workload,
             };
         }
@@ -93,7 +93,7 @@ impl Cluster {
             Basis::Default
         };
         Expected {
-            profile: Profile::steady(usage.max(LEAST_USE)),
+            profile: Profile::steady(usage.max(MIN_USE)),
             basis,
         }
     }

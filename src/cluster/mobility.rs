@@ -10,9 +10,9 @@ pub struct Mobility {
     /// The object that would create its replacement.
     pub controller: Option<Uid>,
     pub tier: Tier,
-    pub consent: Consent,
+    pub disruption: DisruptionPolicy,
     /// It belongs to its node or to the system: a DaemonSet's, static or system-critical pod.
-    pub fixture: bool,
+    pub system_pod: bool,
     pub local_storage: bool,
 }
 
@@ -26,7 +26,7 @@ pub enum Tier {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Consent {
+pub struct DisruptionPolicy {
     /// Its owner accepts a kind of move that is otherwise off.
     pub opted_in: bool,
     /// For how long after its start it must be left alone. `Duration::MAX` opts out for good.

@@ -3,6 +3,7 @@
 //! Watches or the simulator write it, and `decide` reads it. It does no I/O and owns no clock.
 //! A clone is cheap at any size: see `shared`.
 
+mod assumed;
 mod catalog;
 mod directory;
 #[cfg(test)]
@@ -12,7 +13,6 @@ pub mod fixture;
 mod history;
 mod labels;
 mod latency;
-mod ledger;
 mod load;
 mod mobility;
 mod node;
@@ -31,12 +31,12 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-pub use catalog::{Budget, Catalog, Claim, Progress, Unbound};
+pub use catalog::{Catalog, Pdb, Pvc, RolloutStatus, Unbound};
 pub use history::{History, Moments, Profile, Reading};
-pub use labels::{Labels, Selector, Test};
+pub use labels::{Labels, Operator, Selector};
 pub use latency::{Distances, Place, RoundTrip, RoundTrips, Topology};
 pub use load::{Basis, Expected, Totals};
-pub use mobility::{Consent, Mobility, Tier};
+pub use mobility::{DisruptionPolicy, Mobility, Tier};
 pub use node::{Fingerprint, Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
@@ -74,7 +74,7 @@ pub struct Cluster {
     pod_ids: Map<Uid, PodId>,
     pods_by_name: Map<ObjectName, PodId>,
     workloads: workload::Workloads,
-    ledger: FxHashMap<Uid, ledger::Reservation>,
+    assumed: FxHashMap<Uid, assumed::AssumedPod>,
     round_trips: RoundTrips,
     totals: Totals,
 }
@@ -85,6 +85,10 @@ impl Cluster {
             settings,
             ..Self::default()
         }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub fn apply_node(&mut self, spec: NodeSpec) -> NodeId {
@@ -105,7 +109,7 @@ impl Cluster {
 
     /// Adds or updates a pod that is bound to `node`, and takes it over from the ledger.
     pub fn apply_pod(&mut self, mut spec: PodSpec, node: &str, now: Timestamp) -> PodId {
-        self.release(&spec.uid, now);
+        self.forget(&spec.uid, now);
         self.catalog.unbound.remove(&spec.uid);
         let known = self.pod_ids.get(&spec.uid).copied();
         let node = match known {
@@ -144,7 +148,7 @@ impl Cluster {
 
     /// Forgets a pod, bound or not, and credits its node at once.
     pub fn remove_pod(&mut self, uid: &Uid, now: Timestamp) {
-        self.release(uid, now);
+        self.forget(uid, now);
         self.catalog.unbound.remove(uid);
         let Some(id) = self.pod_ids.remove(uid) else {
             return;
@@ -182,7 +186,7 @@ impl Cluster {
 
     /// Lets time pass: guesses expire, and nodes whose metrics went stale leave the totals.
     pub fn tick(&mut self, now: Timestamp) {
-        self.expire_reservations(now);
+        self.expire_assumed_pods(now);
         self.sum_totals(now);
     }
 

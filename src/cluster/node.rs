@@ -30,7 +30,7 @@ const LEAVING_TAINTS: [&str; 3] = [
 pub struct NodeSpec {
     pub name: Name,
     pub allocatable: Resources,
-    pub most_pods: u64,
+    pub max_pods: u64,
     /// Allocatable resources other than CPU, memory and pods.
     pub extended: Vec<(Name, u64)>,
     /// Ready, and neither cordoned nor being deleted.
@@ -50,7 +50,7 @@ impl NodeSpec {
         Self {
             name: name.into(),
             allocatable,
-            most_pods: u64::MAX,
+            max_pods: u64::MAX,
             extended: Vec::new(),
             schedulable: true,
             do_not_disrupt: false,
@@ -76,7 +76,7 @@ pub struct Node {
     /// False while only its pods vouch for it: the two watches run independently.
     pub(super) listed: bool,
     place: Place,
-    gist: Gist,
+    summary: NodeSummary,
     pub(super) pods: Vec<PodId>,
     pub(super) occupancy: Occupancy,
     /// The ledger's pods for this node, with their expected use.
@@ -92,7 +92,7 @@ pub struct Node {
 
 /// What ranking reads from the spec of every node.
 #[derive(Clone, Copy, Debug)]
-struct Gist {
+struct NodeSummary {
     allocatable: Resources,
     capacity: Usage,
     speed: f32,
@@ -101,7 +101,7 @@ struct Gist {
     do_not_disrupt: bool,
 }
 
-impl Gist {
+impl NodeSummary {
     fn of(spec: &NodeSpec) -> Self {
         let Usage { cpu, memory } = spec.allocatable.into();
         Self {
@@ -126,19 +126,20 @@ pub struct Fingerprint(u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Occupancy {
     requested: Resources,
-    tenanted: bool,
-    anchored: bool,
+    has_workload_pods: bool,
+    has_undisruptable_pods: bool,
     repelling: bool,
 }
 
 impl Occupancy {
     pub fn with(self, pod: &Template) -> Self {
-        let (mobility, tenant) = (&pod.mobility, !pod.mobility.fixture);
+        let (mobility, tenant) = (&pod.mobility, !pod.mobility.system_pod);
         Self {
             requested: self.requested + pod.requests,
-            tenanted: self.tenanted || tenant,
-            anchored: self.anchored || (tenant && mobility.consent.protected_for == Duration::MAX),
-            repelling: self.repelling || !pod.rules.apart.is_empty(),
+            has_workload_pods: self.has_workload_pods || tenant,
+            has_undisruptable_pods: self.has_undisruptable_pods
+                || (tenant && mobility.disruption.protected_for == Duration::MAX),
+            repelling: self.repelling || !pod.rules.pod_anti_affinity.is_empty(),
         }
     }
 }
@@ -161,7 +162,7 @@ impl Node {
     pub(super) fn unlisted(name: Name) -> Self {
         let spec = NodeSpec::new(name, Resources::default());
         Self {
-            gist: Gist::of(&spec),
+            summary: NodeSummary::of(&spec),
             spec: Arc::new(spec),
             listed: false,
             pods: Vec::new(),
@@ -177,7 +178,7 @@ impl Node {
     }
 
     pub(super) fn list(&mut self, spec: NodeSpec, place: Place) {
-        (self.listed, self.place, self.gist) = (true, place, Gist::of(&spec));
+        (self.listed, self.place, self.summary) = (true, place, NodeSummary::of(&spec));
         self.spec = Arc::new(spec);
         self.set_load(self.load);
     }
@@ -185,7 +186,7 @@ impl Node {
     pub(super) fn unlist(&mut self) {
         self.listed = false;
         Arc::make_mut(&mut self.spec).schedulable = false;
-        self.gist = Gist::of(&self.spec);
+        self.summary = NodeSummary::of(&self.spec);
     }
 
     pub(super) fn set_load(&mut self, load: Profile) {
@@ -214,17 +215,17 @@ impl Node {
     }
 
     /// Whether it has a pod that keeps a node autoscaler from removing it.
-    pub fn has_tenants(&self) -> bool {
-        self.occupancy.tenanted
+    pub fn has_workload_pods(&self) -> bool {
+        self.occupancy.has_workload_pods
     }
 
     /// Whether it, or one of those pods, has opted out of moves for good.
-    pub fn is_anchored(&self) -> bool {
-        self.gist.do_not_disrupt || self.occupancy.anchored
+    pub fn has_undisruptable_pods(&self) -> bool {
+        self.summary.do_not_disrupt || self.occupancy.has_undisruptable_pods
     }
 
     /// Whether one of its pods requires others to stay away.
-    pub fn has_repellers(&self) -> bool {
+    pub fn has_anti_affinity_pods(&self) -> bool {
         self.occupancy.repelling
     }
 
@@ -235,24 +236,24 @@ impl Node {
 
     /// Allocatable memory, and CPU in reference cores. Never zero, so that it can divide.
     pub fn capacity(&self) -> Usage {
-        self.gist.capacity
+        self.summary.capacity
     }
 
     pub fn allocatable(&self) -> Resources {
-        self.gist.allocatable
+        self.summary.allocatable
     }
 
     pub fn speed(&self) -> f32 {
-        self.gist.speed
+        self.summary.speed
     }
 
     pub fn is_tainted(&self) -> bool {
-        self.gist.tainted
+        self.summary.tainted
     }
 
     /// Whether it is schedulable, and no node autoscaler is about to remove it.
     pub fn is_open(&self) -> bool {
-        self.gist.open
+        self.summary.open
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

@@ -45,7 +45,7 @@ impl PodSpec {
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {
-        self.age(now) < self.template.mobility.consent.protected_for
+        self.age(now) < self.template.mobility.disruption.protected_for
     }
 
     pub fn is_serving(&self) -> bool {

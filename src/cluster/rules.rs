@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NodeSpec, ObjectName, Selector, Test};
+use super::{Name, NodeSpec, ObjectName, Operator, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,16 +16,19 @@ pub struct Rules {
     /// Preferred node affinity, with each term's weight.
     pub preferred_nodes: Vec<(i32, NodeTerm)>,
     /// Required pod affinity.
-    pub near: Vec<PodTerm>,
+    #[serde(rename = "near")]
+    pub pod_affinity: Vec<PodTerm>,
     /// Required pod anti-affinity.
-    pub apart: Vec<PodTerm>,
+    #[serde(rename = "apart")]
+    pub pod_anti_affinity: Vec<PodTerm>,
     /// Preferred pod affinity, and anti-affinity with its weight negated.
     pub preferred_pods: Vec<(i32, PodTerm)>,
     pub spreads: Vec<Spread>,
     pub host_ports: Vec<HostPort>,
     /// Requests other than CPU and memory.
     pub extended: Vec<(Name, u64)>,
-    pub claims: Vec<ObjectName>,
+    #[serde(rename = "claims")]
+    pub pvcs: Vec<ObjectName>,
     /// It has a need that trimtab cannot check, such as a device claim or an inline disk.
     pub opaque: bool,
 }
@@ -75,7 +78,7 @@ impl HostPort {
 pub struct NodeTerm {
     pub labels: Selector,
     /// Tests on the node's name.
-    pub name: Vec<Test>,
+    pub name: Vec<Operator>,
 }
 
 impl NodeTerm {

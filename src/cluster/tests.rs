@@ -8,15 +8,15 @@ use super::*;
 fn a_guess_moves_with_the_binding_and_is_counted_once() {
     let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
     let new = pod("new", &template("web", 2000));
-    f.cluster.guess(&new, f.id("a"), f.now);
-    f.cluster.guess(&new, f.id("a"), f.now);
+    f.cluster.assume(&new, f.id("a"), f.now);
+    f.cluster.assume(&new, f.id("a"), f.now);
     assert_eq!((f.cores("a"), f.cores("b")), (3.0, 1.0));
-    f.cluster.confirm(&new.uid, f.id("b"), f.now);
+    f.cluster.finish_binding(&new.uid, f.id("b"), f.now);
     assert_eq!((f.cores("a"), f.cores("b")), (1.0, 3.0));
     f.run(new.clone(), "b");
-    f.cluster.guess(&new, f.id("a"), f.now);
+    f.cluster.assume(&new, f.id("a"), f.now);
     assert_eq!(
-        (f.cores("a"), f.cores("b"), f.cluster.reservations()),
+        (f.cores("a"), f.cores("b"), f.cluster.assumed_pods()),
         (1.0, 3.0, 0)
     );
 }
@@ -25,7 +25,7 @@ fn a_guess_moves_with_the_binding_and_is_counted_once() {
 fn a_guess_that_is_never_bound_expires() {
     let mut f = Fixture::measured(&[("a", 1.0)]);
     f.cluster
-        .guess(&pod("new", &template("web", 2000)), f.id("a"), f.now);
+        .assume(&pod("new", &template("web", 2000)), f.id("a"), f.now);
     f.wait(11);
     assert_eq!(f.cores("a"), 1.0);
 }
@@ -199,8 +199,8 @@ proptest! {
         for (event, which, on) in events {
             let (pod, name) = (&pods[which as usize], ["a", "b"][on]);
             match (event, f.cluster.node_id(name)) {
-                (0, Some(node)) => f.cluster.guess(pod, node, f.now),
-                (1, Some(node)) => f.cluster.confirm(&pod.uid, node, f.now),
+                (0, Some(node)) => f.cluster.assume(pod, node, f.now),
+                (1, Some(node)) => f.cluster.finish_binding(&pod.uid, node, f.now),
                 (2, _) => _ = f.run(pod.clone(), name),
                 (3, _) => f.cluster.remove_pod(&pod.uid, f.now),
                 (4, _) => f.cluster.remove_node(name),
@@ -208,11 +208,11 @@ proptest! {
                 _ => f.wait(7),
             }
             let counted: f32 = f.cluster.nodes.values().map(|node| node.load().latest).sum();
-            prop_assert_eq!(counted, (f.cluster.pods().len() + f.cluster.reservations()) as f32);
+            prop_assert_eq!(counted, (f.cluster.pods().len() + f.cluster.assumed_pods()) as f32);
         }
         pods.iter().for_each(|pod| f.cluster.remove_pod(&pod.uid, f.now));
         ["a", "b"].iter().for_each(|name| f.cluster.remove_node(name));
-        prop_assert_eq!((f.cluster.nodes.len(), f.cluster.workloads.all.len(), f.cluster.reservations()), (0, 0, 0));
+        prop_assert_eq!((f.cluster.nodes.len(), f.cluster.workloads.all.len(), f.cluster.assumed_pods()), (0, 0, 0));
     }
 }
 
@@ -257,12 +257,12 @@ fn audit(cluster: &Cluster) {
         );
         assert!(
             reserved(id)
-                .all(|(uid, _)| cluster.ledger.contains_key(uid) && cluster.pod_id(uid).is_none()),
+                .all(|(uid, _)| cluster.assumed.contains_key(uid) && cluster.pod_id(uid).is_none()),
             "a pod counts twice"
         );
         counted += node.pods.len() + node.reserved.len();
     }
-    assert_eq!(counted, cluster.pods().len() + cluster.reservations());
+    assert_eq!(counted, cluster.pods().len() + cluster.assumed_pods());
 
     let keys = ["w0", "w1"].map(|name| template(name, 0).workload);
     let replicas = keys.iter().flat_map(|key| cluster.replicas(key).values());
@@ -297,7 +297,7 @@ proptest! {
         }
         let (snapshot, as_it_was) = (f.cluster.clone(), format!("{:?}", f.cluster));
         f.wait(60);
-        prop_assert_eq!(f.cluster.reservations(), 0);
+        prop_assert_eq!(f.cluster.assumed_pods(), 0);
 
         Event::endings().for_each(|event| event.happen(&mut f));
         let cluster = &f.cluster;

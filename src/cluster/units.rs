@@ -176,8 +176,8 @@ impl From<Resources> for Usage {
 }
 
 /// Far beyond any machine, yet small enough that sums of squares stay finite in an `f32`.
-const LARGEST_QUANTITY: f64 = 1e15;
-const LONGEST_QUANTITY: usize = 64;
+const MAX_QUANTITY: f64 = 1e15;
+const MAX_QUANTITY_LENGTH: usize = 64;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum QuantityError {
@@ -189,16 +189,16 @@ pub enum QuantityError {
 
 /// Reads a Kubernetes quantity in base units: `250m` is 0.25 and `1Ki` is 1024.
 pub fn parse_quantity(text: &str) -> Result<f64, QuantityError> {
-    let shown = || text.chars().take(LONGEST_QUANTITY).collect();
+    let shown = || text.chars().take(MAX_QUANTITY_LENGTH).collect();
     // The parser would read a bare suffix as zero, and two minus signs as none.
     let has_number = (text.strip_prefix(['+', '-']).unwrap_or(text))
         .trim_start_matches('.')
         .starts_with(|c: char| c.is_ascii_digit());
-    let value = (has_number && text.len() <= LONGEST_QUANTITY)
+    let value = (has_number && text.len() <= MAX_QUANTITY_LENGTH)
         .then(|| ParsedQuantity::try_from(text).ok()?.to_bytes_f64())
         .flatten()
         .ok_or_else(|| QuantityError::Malformed(shown()))?;
-    if (0.0..=LARGEST_QUANTITY).contains(&value) {
+    if (0.0..=MAX_QUANTITY).contains(&value) {
         Ok(value)
     } else {
         Err(QuantityError::OutOfRange(shown()))

@@ -5,7 +5,7 @@
 //! units of cost, which keeps Q smooth for small pods.
 
 use super::objective::IMBALANCE_COST;
-use super::value::{NodeState, Surroundings};
+use super::value::{ClusterAverages, NodeState};
 use crate::cluster::{Moments, Profile};
 
 pub const SCHEMA_VERSION: u32 = 2;
@@ -21,23 +21,23 @@ const TURBULENT_JITTER: f32 = 0.001;
 /// A gap about this wide is closed by a move, so its cost stops growing as a square.
 const MOVABLE_GAP: f32 = 0.15;
 
-pub fn encode(node: &NodeState, surroundings: &Surroundings) -> Features {
-    encode_with(node, node.load.moments(), surroundings)
+pub fn encode(node: &NodeState, averages: &ClusterAverages) -> Features {
+    encode_with(node, node.load.moments(), averages)
 }
 
 pub(super) fn encode_with(
     node: &NodeState,
     moments: Moments,
-    surroundings: &Surroundings,
+    averages: &ClusterAverages,
 ) -> Features {
-    let (load, cluster) = (&node.load, &surroundings.per_core);
+    let (load, cluster) = (&node.load, &averages.per_core);
     let per_core = 1.0 / node.capacity.cpu;
     let above_cluster = |part: fn(&Profile) -> f32| part(load) * per_core - part(cluster);
     let gap = above_cluster(|load| load.latest);
     // How the gap would change if use went where each of these points.
     let rebound = above_cluster(|load| load.rebound);
     let hour = above_cluster(|load| load.mean_1h) - gap;
-    let day = moments.mean_1d * per_core - surroundings.per_core_1d - gap;
+    let day = moments.mean_1d * per_core - averages.per_core_1d - gap;
     let peak = above_cluster(|load| load.peak) - gap;
 
     let hours = load.hourly.iter().zip(&cluster.hourly);
@@ -50,7 +50,7 @@ pub(super) fn encode_with(
 
     let latest = node.cpu();
     let added_risk = |mean, variance| overload(mean, variance) - overload(latest, 0.0);
-    let turbulence = turbulence(surroundings);
+    let turbulence = turbulence(averages);
     let imbalance_at = |change: f32| IMBALANCE_COST * change * (2.0 * gap + change);
     [
         imbalance_at(rebound),
@@ -79,8 +79,8 @@ pub(super) fn encode_with(
 }
 
 /// From 0 where no node's load changes to 1 where it changes all the time.
-pub fn turbulence(surroundings: &Surroundings) -> f32 {
-    let jitter = surroundings.per_core.jitter / surroundings.mean_capacity.cpu;
+pub fn turbulence(averages: &ClusterAverages) -> f32 {
+    let jitter = averages.per_core.jitter / averages.mean_capacity.cpu;
     jitter.powi(2) / (jitter.powi(2) + TURBULENT_JITTER.powi(2))
 }
 

@@ -3,7 +3,7 @@
 //! From one pod to the next only a node or two change, and the pods of a burst are alike. An entry
 //! is found by all that its cost depends on, so nothing has to tell the memo of a change.
 
-use super::value::Surroundings;
+use super::value::ClusterAverages;
 use crate::cluster::{Cluster, Fingerprint, NodeId, Profile, Usage};
 
 #[derive(Default)]
@@ -40,9 +40,9 @@ impl Memo {
         pod: &Profile,
         cluster: &Cluster,
         nodes: &[NodeId],
-        surroundings: &Surroundings,
+        averages: &ClusterAverages,
     ) -> Vec<Missing> {
-        let around = (surroundings.per_core, surroundings.mean_capacity);
+        let around = (averages.per_core, averages.mean_capacity);
         self.epochs[0] += u64::from(around != self.cluster);
         self.epochs[1] += u64::from(around != self.cluster || *pod != self.pod);
         (self.cluster, self.pod) = (around, *pod);
@@ -53,7 +53,7 @@ impl Memo {
                 self.nodes.resize(id.slot() + 1, Entry::default());
             }
             let (node, entry) = (cluster.node(id), &mut self.nodes[id.slot()]);
-            let measured = cluster.is_measured(node, surroundings.now);
+            let measured = cluster.is_measured(node, averages.now);
             let unchanged = measured && entry.node == Some(node.fingerprint());
             for with_pod in [false, true] {
                 let which = usize::from(with_pod);
@@ -88,8 +88,8 @@ mod tests {
     use crate::cluster::events::events;
     use crate::cluster::fixture::*;
     use crate::decide::features::Features;
-    use crate::decide::place::{Candidate, Offer, Settings};
-    use crate::decide::valuer::{ModelError, Policy, ValueModel, Valuer};
+    use crate::decide::place::{Candidate, SchedulingRequest, Settings};
+    use crate::decide::scorer::{ModelError, ScoredBy, Scorer, ValueModel};
 
     #[derive(Clone, Default)]
     struct Model {
@@ -110,9 +110,13 @@ mod tests {
         }
     }
 
-    fn rank(f: &Fixture, millicores: u64, valuer: &mut Valuer) -> Option<(Vec<Candidate>, Policy)> {
+    fn rank(
+        f: &Fixture,
+        millicores: u64,
+        scorer: &mut Scorer,
+    ) -> Option<(Vec<Candidate>, ScoredBy)> {
         let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
-        let offer = Offer {
+        let offer = SchedulingRequest {
             cluster: &f.cluster,
             settings: &Settings::default(),
             pod: &template("new", millicores),
@@ -120,7 +124,7 @@ mod tests {
             now: f.now,
         };
         offer
-            .rank(valuer)
+            .rank(scorer)
             .map(|ranking| (ranking.candidates, ranking.policy))
     }
 
@@ -128,14 +132,14 @@ mod tests {
     fn only_what_has_changed_is_valued_again() {
         let mut f = Fixture::measured(&[("a", 1.0), ("b", 2.0), ("c", 3.0)]);
         let model = Model::default();
-        let mut valuer = Valuer::learned(model.clone());
+        let mut scorer = Scorer::learned(model.clone());
         let mut rows = |f: &Fixture, millicores| {
-            rank(f, millicores, &mut valuer);
+            rank(f, millicores, &mut scorer);
             model.rows.swap(0, Relaxed)
         };
         assert_eq!([100, 100, 200].map(|pod| rows(&f, pod)), [6, 0, 3]);
         f.cluster
-            .guess(&pod("one", &template("new", 200)), f.id("a"), f.now);
+            .assume(&pod("one", &template("new", 200)), f.id("a"), f.now);
         assert_eq!(rows(&f, 200), 2);
         f.wait(1);
         assert_eq!(rows(&f, 200), 6, "the cluster's mean has changed");
@@ -148,12 +152,12 @@ mod tests {
         fn a_valuer_with_a_past_ranks_exactly_as_a_new_one(events in events()) {
             let mut f = Fixture::measured(&[("a", 1.0), ("b", 2.0)]);
             let model = Model::default();
-            let mut seasoned = Valuer::learned(model.clone());
+            let mut seasoned = Scorer::learned(model.clone());
             for (index, event) in events.iter().enumerate() {
                 event.happen(&mut f);
                 model.broken.store(index % 11 == 10, Relaxed);
                 let millicores = [100, 900][index / 3 % 2];
-                let fresh = rank(&f, millicores, &mut Valuer::learned(model.clone()));
+                let fresh = rank(&f, millicores, &mut Scorer::learned(model.clone()));
                 prop_assert_eq!(rank(&f, millicores, &mut seasoned), fresh);
             }
         }

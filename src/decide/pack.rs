@@ -6,13 +6,13 @@ use slotmap::SecondaryMap;
 
 use super::objective::Objective;
 use super::place::Settings;
-use super::value::Surroundings;
+use super::value::ClusterAverages;
 use crate::cluster::{Cluster, Node, NodeId, Resources, Timestamp, Usage};
 
 /// Pods do not pack perfectly, and a move needs room for its replacement.
-const MOST_REQUESTED: f32 = 0.85;
+const MAX_REQUESTED: f32 = 0.85;
 /// As a part of the memory ceiling.
-const MOST_MEMORY: f32 = 0.8;
+const MAX_MEMORY: f32 = 0.8;
 /// An empty node is wanted back only once the others are this much fuller than when it was let go.
 const HYSTERESIS: f32 = 1.1;
 /// What a pod's leaving is worth in each step, over the pods on its node. Less than easing a hot node.
@@ -52,12 +52,16 @@ impl Spare {
                 capacity.saturating_sub(node.capacity()),
                 allocatable - node.allocatable(),
             );
-            let slack = if node.has_tenants() { 1.0 } else { HYSTERESIS };
+            let slack = if node.has_workload_pods() {
+                1.0
+            } else {
+                HYSTERESIS
+            };
             let suffices = busiest < slack * settings.pack_to.get() * left.cpu
-                && load.memory < slack * MOST_MEMORY * settings.memory_ceiling.get() * left.memory
-                && requested.cpu < slack * MOST_REQUESTED * Usage::from(room).cpu
-                && requested.memory < slack * MOST_REQUESTED * Usage::from(room).memory;
-            if suffices && !node.is_anchored() {
+                && load.memory < slack * MAX_MEMORY * settings.memory_ceiling.get() * left.memory
+                && requested.cpu < slack * MAX_REQUESTED * Usage::from(room).cpu
+                && requested.memory < slack * MAX_REQUESTED * Usage::from(room).memory;
+            if suffices && !node.has_undisruptable_pods() {
                 (capacity, allocatable) = (left, room);
                 chosen.push(id);
             }
@@ -79,14 +83,13 @@ impl Spare {
     }
 
     /// Compares nodes with what the load will be once the spare ones are empty.
-    pub fn set_aside(&self, mut surroundings: Surroundings) -> Surroundings {
+    pub fn set_aside(&self, mut averages: ClusterAverages) -> ClusterAverages {
         if !self.nodes.is_empty() {
-            let mut per_core = surroundings.per_core;
-            per_core.add_scaled(&surroundings.per_core, self.share / (1.0 - self.share));
-            surroundings =
-                Surroundings::new(per_core, surroundings.mean_capacity, surroundings.now);
+            let mut per_core = averages.per_core;
+            per_core.add_scaled(&averages.per_core, self.share / (1.0 - self.share));
+            averages = ClusterAverages::new(per_core, averages.mean_capacity, averages.now);
         }
-        surroundings
+        averages
     }
 
     /// The profit in moving one pod off a spare node: the most for the node that is nearest to empty.

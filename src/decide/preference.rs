@@ -9,12 +9,12 @@ const TAINT_POINTS: f32 = 300.0;
 const SMALL_GAP: f32 = 40.0;
 
 /// What a pod's node affinity and tolerations make of one node.
-pub struct Appeal {
+pub struct PreferenceScore {
     affinity: f32,
     reluctance: f32,
 }
 
-impl Appeal {
+impl PreferenceScore {
     pub fn of(rules: &Rules, node: &Node) -> Self {
         Self {
             affinity: affinity(rules, node.spec()),
@@ -29,11 +29,11 @@ impl Appeal {
 }
 
 /// For each node, whether the pod likes it about as much as any other.
-pub fn favourites(appeals: &[Appeal]) -> impl Iterator<Item = bool> {
+pub fn favourites(appeals: &[PreferenceScore]) -> impl Iterator<Item = bool> {
     let (most_affinity, most_reluctance) = appeals.iter().fold((1.0_f32, 1.0_f32), |most, each| {
         (most.0.max(each.affinity), most.1.max(each.reluctance))
     });
-    let points = move |each: &Appeal| {
+    let points = move |each: &PreferenceScore| {
         AFFINITY_POINTS * each.affinity / most_affinity
             - TAINT_POINTS * each.reluctance / most_reluctance
     };

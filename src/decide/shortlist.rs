@@ -7,19 +7,19 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::place::{Candidate, Offer, Overload, Ranking};
-use super::valuer::Valuer;
+use super::place::{Candidate, Overload, Ranking, SchedulingRequest};
+use super::scorer::Scorer;
 
 /// kube-scheduler offers no more than this in clusters of up to about 200 nodes.
-const LONGEST_FULL_REPLY: usize = 100;
+const MAX_FULL_REPLY: usize = 100;
 /// Unless `percentageOfNodesToScore` is set, kube-scheduler offers no more than this at any size.
-const LARGEST_USUAL_OFFER: usize = 812;
+const MAX_USUAL_OFFER: usize = 812;
 /// How many nodes of a larger offer are valued in full for a short reply.
-const MOST_VALUED: usize = 256;
+const MAX_VALUED: usize = 256;
 
 /// Whether a reply about this many nodes may leave some out.
 pub fn is_long(offered: usize) -> bool {
-    offered > LONGEST_FULL_REPLY
+    offered > MAX_FULL_REPLY
 }
 
 /// A candidate's place in a contest. The least is the best, and of equals the first offered.
@@ -73,7 +73,7 @@ fn leaders(
     leads
 }
 
-impl Offer<'_> {
+impl SchedulingRequest<'_> {
     /// Not for a pod with preferences, nor one whose volumes or devices another extender may filter by.
     pub fn may_shorten(&self) -> bool {
         let rules = &self.pod.rules;
@@ -82,7 +82,7 @@ impl Offer<'_> {
             && self.settings.shortlist > 0
             && rules.preferred_nodes.is_empty()
             && !rules.prefers_by_pods()
-            && rules.claims.is_empty()
+            && rules.pvcs.is_empty()
             && !rules.opaque
             && !rules
                 .extended
@@ -97,7 +97,7 @@ impl Offer<'_> {
         rough_q: impl Fn(&Candidate) -> f32,
     ) -> Vec<usize> {
         let all = 0..candidates.len();
-        if candidates.len() <= LARGEST_USUAL_OFFER || !self.may_shorten() {
+        if candidates.len() <= MAX_USUAL_OFFER || !self.may_shorten() {
             return all.collect();
         }
         let standings = candidates.iter().enumerate().map(|(index, candidate)| {
@@ -106,7 +106,7 @@ impl Offer<'_> {
         });
         let leads = leaders(
             candidates,
-            MOST_VALUED.max(self.settings.shortlist),
+            MAX_VALUED.max(self.settings.shortlist),
             standings,
         );
         all.filter(|&index| leads[index]).collect()
@@ -126,24 +126,25 @@ impl Offer<'_> {
     }
 
     /// What filter answers for each offered node.
-    pub fn sift(&self, valuer: &mut Valuer) -> Vec<Verdict> {
-        let overloads = self.filter();
-        match self.may_shorten().then(|| self.rank(valuer)).flatten() {
+    pub fn filter(&self, scorer: &mut Scorer) -> Vec<FilterStatus> {
+        let overloads = self.overloads();
+        match self.may_shorten().then(|| self.rank(scorer)).flatten() {
             Some(ranking) => {
                 let listed = self.shortlist(&ranking, |index| overloads[index].is_none());
-                let verdict = |listed| {
+                let status = |listed| {
                     if listed {
-                        Verdict::Passes
+                        FilterStatus::Passes
                     } else {
-                        Verdict::LeftOut
+                        FilterStatus::LeftOut
                     }
                 };
-                listed.into_iter().map(verdict).collect()
+                listed.into_iter().map(status).collect()
             }
             None => {
-                let verdict =
-                    |overload: Option<_>| overload.map_or(Verdict::Passes, Verdict::Overloaded);
-                overloads.into_iter().map(verdict).collect()
+                let status = |overload: Option<_>| {
+                    overload.map_or(FilterStatus::Passes, FilterStatus::Overloaded)
+                };
+                overloads.into_iter().map(status).collect()
             }
         }
     }
@@ -160,7 +161,7 @@ impl Offer<'_> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Verdict {
+pub enum FilterStatus {
     #[default]
     Passes,
     Overloaded(Overload),
@@ -170,7 +171,7 @@ pub enum Verdict {
     LeftOut,
 }
 
-impl Verdict {
+impl FilterStatus {
     pub fn passes(self) -> bool {
         self == Self::Passes
     }
@@ -207,7 +208,7 @@ mod tests {
     /// The nodes that pass filter, and those that get points from prioritize.
     fn named(f: &Fixture, rules: Rules, shortlist: usize) -> [Vec<usize>; 2] {
         let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
-        let offer = Offer {
+        let offer = SchedulingRequest {
             cluster: &f.cluster,
             settings: &Settings {
                 shortlist,
@@ -220,16 +221,16 @@ mod tests {
             nodes: &nodes,
             now: f.now,
         };
-        let verdicts = offer.sift(&mut Valuer::analytic());
+        let statuses = offer.filter(&mut Scorer::analytic());
         let candidates = offer
-            .rank(&mut Valuer::analytic())
+            .rank(&mut Scorer::analytic())
             .map_or(Vec::new(), |mut ranking| {
                 offer.shorten(&mut ranking);
                 ranking.candidates
             });
         [
             (0..nodes.len())
-                .filter(|&index| verdicts[index].passes())
+                .filter(|&index| statuses[index].passes())
                 .collect(),
             (0..candidates.len())
                 .filter(|&index| candidates[index].score > 0)
@@ -274,7 +275,7 @@ mod tests {
         });
         let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
         let [short, full] = [16, 0].map(|shortlist| {
-            let offer = Offer {
+            let offer = SchedulingRequest {
                 cluster: &f.cluster,
                 settings: &Settings {
                     shortlist,
@@ -284,11 +285,11 @@ mod tests {
                 nodes: &nodes,
                 now: f.now,
             };
-            offer.rank(&mut Valuer::analytic()).unwrap().candidates
+            offer.rank(&mut Scorer::analytic()).unwrap().candidates
         });
         for (index, (short, full)) in short.into_iter().zip(full).enumerate() {
             assert!(full.q.is_finite());
-            if index < MOST_VALUED || index == 990 {
+            if index < MAX_VALUED || index == 990 {
                 assert_eq!(short, full);
             } else {
                 assert_eq!((short.score, short.q), (0, f32::NEG_INFINITY));
@@ -331,7 +332,7 @@ mod tests {
         let reasons: [fn(&mut Rules); 5] = [
             |rules| rules.preferred_nodes.push((1, NodeTerm::default())),
             |rules| rules.spreads.push(Spread::default()),
-            |rules| rules.claims.push(ObjectName::new("ns", "data")),
+            |rules| rules.pvcs.push(ObjectName::new("ns", "data")),
             |rules| rules.extended.push(("nvidia.com/gpu".into(), 1)),
             |rules| rules.opaque = true,
         ];

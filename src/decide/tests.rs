@@ -1,12 +1,12 @@
 use super::features::Features;
-use super::place::{Offer, Ranking, Settings};
-use super::valuer::{ModelError, Policy, ValueModel, Valuer};
+use super::place::{Ranking, SchedulingRequest, Settings};
+use super::scorer::{ModelError, ScoredBy, Scorer, ValueModel};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
 
-fn offered<T>(f: &Fixture, pod: &Template, ask: impl FnOnce(Offer) -> T) -> T {
+fn offered<T>(f: &Fixture, pod: &Template, ask: impl FnOnce(SchedulingRequest) -> T) -> T {
     let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
-    ask(Offer {
+    ask(SchedulingRequest {
         cluster: &f.cluster,
         settings: &Settings::default(),
         pod,
@@ -16,7 +16,7 @@ fn offered<T>(f: &Fixture, pod: &Template, ask: impl FnOnce(Offer) -> T) -> T {
 }
 
 fn rank(f: &Fixture, pod: &Template) -> Option<Ranking> {
-    offered(f, pod, |offer| offer.rank(&mut Valuer::analytic()))
+    offered(f, pod, |offer| offer.rank(&mut Scorer::analytic()))
 }
 
 fn scores(f: &Fixture, pod: &Template) -> Vec<u8> {
@@ -29,7 +29,7 @@ fn scores(f: &Fixture, pod: &Template) -> Vec<u8> {
 }
 
 fn dropped(f: &Fixture, pod: &Template) -> Vec<bool> {
-    offered(f, pod, |offer| offer.filter())
+    offered(f, pod, |offer| offer.overloads())
         .iter()
         .map(Option::is_some)
         .collect()
@@ -37,7 +37,9 @@ fn dropped(f: &Fixture, pod: &Template) -> Vec<bool> {
 
 fn preferring(names: &[&str]) -> Template {
     let term = NodeTerm {
-        name: vec![Test::In(names.iter().map(|&name| name.into()).collect())],
+        name: vec![Operator::In(
+            names.iter().map(|&name| name.into()).collect(),
+        )],
         ..NodeTerm::default()
     };
     Template {
@@ -149,14 +151,14 @@ fn packing_keeps_new_pods_off_the_nodes_that_are_not_needed() {
             objective: super::objective::Objective::Pack,
             ..Settings::default()
         };
-        let offer = Offer {
+        let offer = SchedulingRequest {
             cluster: &f.cluster,
             settings: &settings,
             pod: &template("web", 100),
             nodes: &nodes,
             now: f.now,
         };
-        let best = offer.rank(&mut Valuer::analytic()).unwrap().best;
+        let best = offer.rank(&mut Scorer::analytic()).unwrap().best;
         nodes.iter().position(|&node| node == best)
     };
     assert_eq!(packed([5.0, 4.0, 0.0]), Some(1));
@@ -178,8 +180,8 @@ fn a_failing_model_gives_way_to_the_analytic_policy() {
         Broken(|rows| Ok(vec![f32::NAN; rows])),
         Broken(|_| Ok(vec![1.0])),
     ] {
-        let ranking = offered(&f, &web, |offer| offer.rank(&mut Valuer::learned(model))).unwrap();
-        assert!(matches!(ranking.policy, Policy::Fallback(_)));
+        let ranking = offered(&f, &web, |offer| offer.rank(&mut Scorer::learned(model))).unwrap();
+        assert!(matches!(ranking.policy, ScoredBy::Fallback(_)));
         assert_eq!(ranking.candidates, rank(&f, &web).unwrap().candidates);
     }
 }

@@ -44,7 +44,7 @@ impl NodeState {
 
 /// What a node is compared with.
 #[derive(Clone, Copy, Debug)]
-pub struct Surroundings {
+pub struct ClusterAverages {
     /// The cluster's load on one core.
     pub per_core: Profile,
     /// Its mean over a day.
@@ -53,7 +53,7 @@ pub struct Surroundings {
     pub now: Timestamp,
 }
 
-impl Surroundings {
+impl ClusterAverages {
     pub(super) fn new(per_core: Profile, mean_capacity: Usage, now: Timestamp) -> Self {
         Self {
             per_core_1d: per_core.mean_1d(),
@@ -102,25 +102,25 @@ impl Outlook {
     pub fn weighted_cost(
         self,
         node: &NodeState,
-        surroundings: &Surroundings,
+        averages: &ClusterAverages,
         weights: &Weights,
     ) -> f32 {
-        self.weighted_cost_with(node, node.load.moments(), surroundings, weights)
+        self.weighted_cost_with(node, node.load.moments(), averages, weights)
     }
 
     /// The objective's expected value for one core of the node.
-    pub fn cost(self, node: &NodeState, surroundings: &Surroundings, weights: &Weights) -> f32 {
-        self.cost_with(node, node.load.moments(), surroundings, weights)
+    pub fn cost(self, node: &NodeState, averages: &ClusterAverages, weights: &Weights) -> f32 {
+        self.cost_with(node, node.load.moments(), averages, weights)
     }
 
     pub(super) fn weighted_cost_with(
         self,
         node: &NodeState,
         moments: Moments,
-        surroundings: &Surroundings,
+        averages: &ClusterAverages,
         weights: &Weights,
     ) -> f32 {
-        let (load, mean) = (&node.load, surroundings.mean_capacity);
+        let (load, mean) = (&node.load, averages.mean_capacity);
         let expected = load
             .memory
             .midpoint(load.memory_peak)
@@ -129,7 +129,7 @@ impl Outlook {
         let lasting = load.memory.min(load.memory_1h) / node.capacity.memory;
         let memory_cost = MEMORY_COST * expected.powi(2)
             + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2);
-        node.capacity.cpu / mean.cpu * self.cost_with(node, moments, surroundings, weights)
+        node.capacity.cpu / mean.cpu * self.cost_with(node, moments, averages, weights)
             + node.capacity.memory / mean.memory * memory_cost
     }
 
@@ -137,10 +137,10 @@ impl Outlook {
         self,
         node: &NodeState,
         moments: Moments,
-        surroundings: &Surroundings,
+        averages: &ClusterAverages,
         weights: &Weights,
     ) -> f32 {
-        let (load, cluster) = (&node.load, &surroundings.per_core);
+        let (load, cluster) = (&node.load, &averages.per_core);
         match self {
             Self::Latest { variance_weight } => {
                 let variance = variance_weight * moments.variance;

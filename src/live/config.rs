@@ -3,22 +3,23 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use super::{
-    admin, extender, lease, models, network, prometheus, rebalancer, recorder, scaler,
-    second_scheduler, telemetry, usage, webhook,
-};
+use super::admin;
+use super::index::{self, second_scheduler};
+use super::runtime::setting::section;
+use super::runtime::{lease, telemetry};
+use super::sources::{Sources, network, prometheus, usage};
+use super::{extender, models, rebalancer, recorder, scaler, webhook};
 use crate::cluster::{self, Topology};
 use crate::decide::objective::Objective;
 use crate::decide::place;
 use crate::decide::rebalance::settings as rules;
 
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -63,10 +64,10 @@ impl Config {
     pub fn read(source: impl Read) -> Result<Self> {
         let mut text = String::new();
         DecodeReaderBytes::new(source)
-            .take(LARGEST_FILE + 1)
+            .take(MAX_FILE_BYTES + 1)
             .read_to_string(&mut text)?;
         ensure!(
-            text.len() as u64 <= LARGEST_FILE,
+            text.len() as u64 <= MAX_FILE_BYTES,
             "larger than the limit of 1 MiB"
         );
 
@@ -81,7 +82,7 @@ impl Config {
         let mut config = config.unwrap_or_default();
         config.placement.objective = config.objective;
         config.check()?;
-        // A replacement cannot be steered from the shadows.
+        // Shadow mode tells the scheduler nothing, so it cannot steer a replacement.
         if config.extender.mode == extender::Mode::Shadow
             && config.rebalancer.mode == rebalancer::Mode::Active
         {
@@ -124,23 +125,50 @@ impl Config {
 
     /// The gate's rules. A pod whose placement is left to the scheduler cannot be steered, so it stays.
     pub fn rules(&self) -> rules::Settings {
-        let (mut rules, scope) = (self.rebalancer.rules(), self.extender.scope());
+        let mut rules = self.rebalancer.rules();
+        let scope = self.extender.scope();
         rules.namespace_selector.0.extend(scope.namespaces.0);
         rules.pod_selector.0.extend(scope.pods.0);
         rules
     }
 
-    pub fn modes(&self) -> String {
-        let rebalancer = match self.rebalancer.mode {
-            rebalancer::Mode::Off => "off",
-            rebalancer::Mode::DryRun => "dry-run",
-            rebalancer::Mode::Active => "active",
-        };
-        let shadow = self.extender.mode == extender::Mode::Shadow;
-        format!(
-            "placement: {}; rebalancer: {rebalancer}",
-            if shadow { "shadow" } else { "active" }
-        )
+    pub fn setup(&self) -> admin::Setup {
+        admin::Setup {
+            extender: self.extender.mode,
+            rebalancer: self.rebalancer.mode,
+            scaling: self.scaling.mode,
+            usage: self.usage.source,
+            placement: self.placement.clone(),
+            scope: self.extender.scope(),
+            allow: self.rules().allow,
+            zone_label: self.topology.zone_label.as_str().into(),
+            second_scheduler: self.second_scheduler.clone(),
+        }
+    }
+
+    pub fn local_check(&self) -> admin::LocalCheck {
+        admin::LocalCheck {
+            setup: self.setup(),
+            index: self.index(),
+            sources: self.sources(),
+            model: self.model.clone(),
+        }
+    }
+
+    pub fn index(&self) -> index::Settings {
+        index::Settings {
+            cluster: self.cluster_settings(),
+            scheduler_names: self.rebalancer.scheduler_names.clone(),
+            second_scheduler: self.second_scheduler.clone(),
+        }
+    }
+
+    pub fn sources(&self) -> Result<Sources> {
+        Ok(Sources {
+            usage: self.usage.clone(),
+            network: self.network.clone(),
+            prometheus: self.prometheus()?,
+        })
     }
 
     pub fn prometheus(&self) -> Result<Option<prometheus::Prometheus>> {
@@ -167,23 +195,6 @@ impl Config {
     }
 }
 
-/// A section whose keys are all commented out is null in YAML.
-pub fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
-
-/// Reads the period of a timer, or a timeout.
-pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let duration: Duration = humantime_serde::deserialize(deserializer)?;
-    if (Duration::from_millis(10)..=Duration::from_secs(24 * 3600)).contains(&duration) {
-        Ok(duration)
-    } else {
-        Err(serde::de::Error::custom("must be between 10ms and 24h"))
-    }
-}
-
 /// The first YAML block of the manual.
 #[cfg(test)]
 pub fn listed_defaults() -> &'static str {
@@ -194,6 +205,8 @@ pub fn listed_defaults() -> &'static str {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn read(text: &str) -> Result<Config> {

@@ -1,4 +1,4 @@
-//! Starts the parts of `trimtab serve`, and stops them in order.
+//! Gives each part of `trimtab serve` its settings and handles, starts them, and stops them in order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,29 +8,30 @@ use kube::Client;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
+use super::admin::{self, Diagnostics};
 use super::config::Config;
 use super::extender::{Extender, Threads};
-use super::insight::Insight;
-use super::lease::Election;
-use super::port::Port;
-use super::prometheus::Prometheus;
+use super::index::Index;
+use super::models::Models;
 use super::rebalancer::Rebalancer;
 use super::recorder::Recorder;
-use super::remote::Address;
-use super::scaler::Scaler;
+use super::runtime::address::AdminAddress;
+use super::runtime::clock::now;
+use super::runtime::http::Port;
+use super::runtime::lease::Election;
+use super::runtime::within_deadline;
+use super::scaler::{self, Scaler};
 use super::sources::Sources;
-use super::state::{State, now};
 use super::webhook::Webhook;
-use super::{admin, models, within_deadline};
 
 /// Well inside a pod's default grace period of 30 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Server {
-    config: Arc<Config>,
-    prometheus: Option<Prometheus>,
+    config: Config,
+    sources: Sources,
     recorder: Option<Recorder>,
     extender: Port,
     admin: Port,
@@ -42,7 +43,7 @@ impl Server {
     pub fn prepare(config: Config) -> Result<Self> {
         config.model.check_store()?;
         Ok(Self {
-            prometheus: config.prometheus()?,
+            sources: config.sources()?,
             recorder: config.recording.recorder()?,
             extender: Port::open("extender", config.extender.listen, config.extender.tls())?,
             admin: Port::open("admin", config.admin.listen, None)?,
@@ -51,113 +52,65 @@ impl Server {
                 .as_ref()
                 .map(|webhook| Port::open("webhook", webhook.listen, Some(webhook.tls())))
                 .transpose()?,
-            config: Arc::new(config),
+            config,
         })
     }
 
     /// Serves until `stop` resolves, then finishes the requests in progress.
     pub async fn run(
-        self,
+        mut self,
         client: Client,
         metrics: PrometheusHandle,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let Self {
-            config, prometheus, ..
-        } = self;
-        let (valuer, model) = config.model.load();
-        match &model.fault {
-            Some(cause) => error!(
-                cause,
-                "cannot use the model; ranking by the analytic policy"
-            ),
-            None => info!(
-                model = model.name,
-                engine = model.engine,
-                "loaded the model"
-            ),
-        }
-        model.publish(true);
-
-        let mut sources = Sources::watch(client.clone(), &config);
-        sources.poll(&config, prometheus.as_ref());
-        let state = sources.state.clone();
-        let election = Arc::new(Election::new(
-            client.clone(),
-            &config.leader_election,
-            Some(Address::own(self.admin.address()?)),
-        ));
-        let scaler = Scaler::start(
-            &mut sources.watches(),
-            config.clone(),
-            election.clone(),
-            prometheus.clone(),
-        );
-        let rebalancer = Rebalancer::start(
-            &mut sources.watches(),
-            config.clone(),
-            election.clone(),
-            prometheus,
-        );
-        let extender = Arc::new(Extender::new(
-            state.clone(),
-            client.clone(),
-            valuer,
-            &config,
-        ));
-        let insight = Insight::new(
-            state.clone(),
-            client.clone(),
-            config.clone(),
-            model,
+        let mut tasks = JoinSet::new();
+        let parts = Arc::new(self.start_parts(&mut tasks, &client)?);
+        let Diagnostics {
+            index,
+            election,
+            extender,
+            ..
+        } = &*parts;
+        tasks.spawn(run_maintenance(
+            index.clone(),
             extender.clone(),
-            rebalancer,
-        );
-        let insight = Arc::new(insight);
-        let mut tasks = sources.tasks;
-        tasks.spawn(models::watch_drift(insight.clone(), config.usage.interval));
-        if let Some(store) = config.model.store.clone() {
-            tasks.spawn(models::follow(store, config.clone(), insight.clone()));
-        }
-        if let Some(recorder) = self.recorder {
-            let election = election.clone();
-            let leads = move || election.is_leader();
-            tasks.spawn(recorder.run(state.clone(), config.usage.stale_after, leads));
-        }
-        tasks.spawn(keep_house(state.clone(), extender.clone(), metrics.clone()));
+            metrics.clone(),
+        ));
 
-        info!(extender = %self.extender.address()?, admin = %self.admin.address()?, "serving");
-        let (mut callers, draining) = (JoinSet::new(), CancellationToken::new());
+        info!(extender = %self.extender.address()?, admin = %self.admin.address()?, modes = parts.setup.modes(), "serving");
+        let mut listeners = JoinSet::new();
+        let draining = CancellationToken::new();
         let threads = Threads::start()?;
-        callers.spawn_on(
-            self.extender.serve(extender.routes(), draining.clone()),
+        listeners.spawn_on(
+            self.extender
+                .serve(extender.clone().routes(), draining.clone()),
             threads.handle(),
         );
-        if let (Some(port), Some(scheduler)) = (self.webhook, &config.second_scheduler) {
-            let own_namespace = client.default_namespace().to_owned();
+        if let (Some(port), Some(scheduler)) = (self.webhook, &self.config.second_scheduler) {
             let webhook = Webhook {
-                state: state.clone(),
-                scope: config.extender.scope(),
+                index: index.clone(),
+                scope: self.config.extender.scope(),
                 scheduler: scheduler.name.clone(),
-                own_namespace,
+                own_namespace: client.default_namespace().to_owned(),
             };
-            callers.spawn(port.serve(webhook.routes(), draining.clone()));
+            listeners.spawn(port.serve(webhook.routes(), draining.clone()));
         }
+        // The probes are answered until the very end.
         tasks.spawn(self.admin.serve(
-            admin::routes(insight, scaler, metrics),
+            admin::routes(parts.clone(), metrics),
             CancellationToken::new(),
         ));
 
         tokio::select! {
             () = stop => {}
-            // Answering from a state that no longer updates would be worse than a restart.
+            // Answering from an index that no longer updates would be worse than a restart.
             ended = tasks.join_next() => bail!("a background task ended: {ended:?}"),
-            ended = callers.join_next() => bail!("a listener ended: {ended:?}"),
+            ended = listeners.join_next() => bail!("a listener ended: {ended:?}"),
         }
         info!("shutting down");
-        state.wait_for("shutdown");
+        index.readiness.wait_for("shutdown");
         draining.cancel();
-        if tokio::time::timeout(DRAIN_DEADLINE, callers.join_all())
+        if tokio::time::timeout(DRAIN_DEADLINE, listeners.join_all())
             .await
             .is_err()
         {
@@ -166,7 +119,7 @@ impl Server {
         tasks.shutdown().await;
         // A replacement that goes unreported would trip the breaker.
         let hand_over = async {
-            if let Err(cause) = super::steering::report(&client, &state).await {
+            if let Err(cause) = index.steering.report(&client).await {
                 warn!(%cause, "cannot report the scheduler's last calls");
             }
             election.resign().await
@@ -176,12 +129,75 @@ impl Server {
         }
         Ok(())
     }
+
+    /// Starts everything but the ports, and returns the handles of what it started.
+    fn start_parts(&mut self, tasks: &mut JoinSet<()>, client: &Client) -> Result<Diagnostics> {
+        let config = &self.config;
+        let index = Index::new(config.index());
+        index.watch_cluster(tasks, client);
+        index.watch_own_objects(tasks, client);
+        self.sources.clone().start(tasks, client, &index);
+        let models = Arc::new(Models::load(config.model.clone(), config.rebalancer.policy));
+        models.start(tasks, &index, config.usage.interval);
+        let address = AdminAddress::own(self.admin.address()?);
+        let election = Arc::new(Election::new(
+            client.clone(),
+            &config.leader_election,
+            Some(address),
+        ));
+
+        let scaler = (config.scaling.mode != scaler::Mode::Off).then(|| {
+            let scaler = Scaler::new(
+                tasks,
+                config.scaling.clone(),
+                self.sources.prometheus.clone(),
+                election.clone(),
+                index.clone(),
+                client.clone(),
+            );
+            tasks.spawn(scaler.clone().run(models.load_scaling_policy()));
+            scaler
+        });
+        let rebalancer = Rebalancer {
+            settings: config.rebalancer.clone(),
+            rules: config.rules(),
+            placement: config.placement.clone(),
+            scorer: models.for_rebalancer.clone(),
+            planner: models.planner.clone(),
+            prometheus: self.sources.prometheus.clone(),
+            election: election.clone(),
+            index: index.clone(),
+            client: client.clone(),
+        };
+        let rebalancer = rebalancer.start(tasks);
+        if let Some(recorder) = self.recorder.take() {
+            tasks.spawn(recorder.run(index.clone(), config.usage.stale_after, election.clone()));
+        }
+        tasks.spawn(election.clone().run());
+        let extender = Extender::new(
+            &config.extender,
+            config.placement.clone(),
+            models.for_extender.clone(),
+            index.clone(),
+            client.clone(),
+        );
+        Ok(Diagnostics {
+            setup: config.setup(),
+            client: client.clone(),
+            index,
+            election,
+            models,
+            extender: Arc::new(extender),
+            rebalancer,
+            scaler,
+        })
+    }
 }
 
-async fn keep_house(state: Arc<State>, extender: Arc<Extender>, metrics: PrometheusHandle) {
+async fn run_maintenance(index: Index, extender: Arc<Extender>, metrics: PrometheusHandle) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        state.cluster().tick(now());
+        index.cluster.lock().tick(now());
         extender.follow_up(now());
         metrics.run_upkeep();
     }

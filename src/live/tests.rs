@@ -13,12 +13,14 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use super::extender::Extender;
-use super::state::{State, now};
-use super::watch::Watches;
+use super::index::Index;
+use super::index::cluster::is_synced;
+use super::runtime::clock::now;
 use crate::cluster::{self, Cluster, ObjectName, Reading, Sample, Timestamp, Usage};
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
-use crate::decide::valuer::Valuer;
+use crate::decide::scorer::Scorer;
+use crate::live::runtime::object;
 use crate::model::{Engine, Layer, QNetwork};
 use crate::sandbox::{NodeSpec, Sandbox, SchedulerSpec, Workload, wait_until};
 use crate::sim::controller::Controller;
@@ -30,7 +32,7 @@ use crate::sim::{STEP, STEPS_PER_DAY};
 
 const NODES: [usize; 5] = [0, 1, 2, 3, 4];
 const RESTARTS: usize = 12;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn workload(world: &World, pod: usize) -> Workload {
     let request = world.pods[pod].request;
@@ -113,26 +115,25 @@ async fn restart_pods(model: impl Fn() -> QNetwork) -> Result<Vec<usize>> {
     }
     sandbox.wait_for_ready("app", world.pods.len()).await?;
 
-    let state = Arc::new(State::new(Cluster::new(cluster::Settings {
-        stale_after: Duration::from_secs(7200),
+    let index = Index::new(super::index::Settings {
+        cluster: cluster::Settings {
+            stale_after: Duration::from_secs(7200),
+            ..Default::default()
+        },
         ..Default::default()
-    })));
+    });
     let mut tasks = JoinSet::new();
-    Watches {
-        tasks: &mut tasks,
-        client: &sandbox.client(),
-        state: &state,
-    }
-    .nodes_and_pods()
-    .await;
-    let mut simulated = Controller::new(&world, Valuer::learned(model()));
-    observe_a_day(&world, &mut simulated, &mut state.cluster());
+    index.watch_cluster(&mut tasks, &sandbox.client());
+    index.readiness.until(is_synced).await;
+    let mut simulated = Controller::new(&world, Scorer::learned(model()));
+    observe_a_day(&world, &mut simulated, &mut index.cluster.lock());
 
     let extender = Extender::new(
-        state.clone(),
-        sandbox.client(),
-        Valuer::learned(model()),
         &Default::default(),
+        Default::default(),
+        Arc::new(Scorer::learned(model()).into()),
+        index.clone(),
+        sandbox.client(),
     );
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
@@ -147,8 +148,8 @@ async fn restart_pods(model: impl Fn() -> QNetwork) -> Result<Vec<usize>> {
     let http = reqwest::Client::builder().no_proxy().build()?;
     let pods = Api::<Pod>::default_namespaced(sandbox.client());
     let pods_seen = async |count| {
-        wait_until("the watch catches up", PATIENCE, async || {
-            Ok(state.cluster().pods().len() == count)
+        wait_until("the watch catches up", TIMEOUT, async || {
+            Ok(index.cluster.lock().pods().len() == count)
         })
         .await
     };
@@ -190,9 +191,10 @@ async fn restart_pods(model: impl Fn() -> QNetwork) -> Result<Vec<usize>> {
             json!(expected),
             "pod {pod}"
         );
-        state
-            .cluster()
-            .release(&super::convert::uid(&new.metadata), now());
+        index
+            .cluster
+            .lock()
+            .forget(&object::uid(&new.metadata), now());
 
         sandbox.create(&new).await?;
         let placed = sandbox.wait_for_ready(&format!("app=pod-{pod}"), 1).await?;
@@ -232,16 +234,4 @@ async fn pods_land_where_the_model_sends_them_and_where_the_simulator_would() ->
     )?;
     assert_ne!(shipped, eccentric);
     Ok(())
-}
-
-pub fn assert_crd_is_shipped<K: kube::CustomResourceExt>(source: &str) {
-    let (root, plural) = (env!("CARGO_MANIFEST_DIR"), K::api_resource().plural);
-    let path = format!("{root}/manifests/crds/{plural}.yaml");
-    let yaml = serde_saphyr::to_string(&K::crd()).unwrap();
-    let generated =
-        format!("# Generated from {source} by `UPDATE_CRDS=1 scripts/test crd`.\n{yaml}");
-    if std::env::var_os("UPDATE_CRDS").is_some() {
-        std::fs::write(&path, &generated).unwrap();
-    }
-    assert_eq!(std::fs::read_to_string(path).unwrap(), generated);
 }

@@ -7,7 +7,7 @@ use super::{Engine, Layer, LoadError, Network};
 use crate::decide::objective::Weights;
 use crate::decide::scale::Actor;
 use crate::decide::scale::observation::{FEATURE_COUNT, Features, Leaning, SCHEMA_VERSION};
-use crate::decide::valuer::ModelError;
+use crate::decide::scorer::ModelError;
 
 const SHIPPED: &[u8] = include_bytes!("../../onnx/scaling.onnx");
 const SHIPPED_INDEPENDENT: &[u8] = include_bytes!("../../onnx/scaling-independent.onnx");

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::decide::features::{FEATURE_COUNT, Features, SCHEMA_VERSION};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
-use crate::decide::valuer::{ModelError, ValueModel};
+use crate::decide::scorer::{ModelError, ValueModel};
 pub use actor::ScalingNetwork;
 pub use dense::{Dense, Layer};
 use file::Contract;

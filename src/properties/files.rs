@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use super::*;
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
-use crate::decide::valuer::ValueModel;
+use crate::decide::scorer::ValueModel;
 use crate::model::{Engine, Layer, QNetwork};
 use crate::store::network::{RoundTrips, Traffic};
 use crate::store::trace::Trace;

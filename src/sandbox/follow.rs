@@ -10,7 +10,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use crate::live::Reconnect;
+use crate::live::runtime::reconnect::Reconnect;
 
 pub(super) enum Change<K> {
     Applied(K),

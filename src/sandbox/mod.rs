@@ -9,7 +9,6 @@
 mod account;
 mod audit;
 mod background;
-mod cable;
 mod control_plane;
 mod exporter;
 mod facts;
@@ -26,6 +25,7 @@ mod prometheus;
 mod s3;
 mod scheduler;
 mod scratch;
+mod tcp_proxy;
 mod tls;
 mod tools;
 mod trimtab;
@@ -52,7 +52,6 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 pub use audit::Write;
-pub use cable::Cable;
 pub use load::Load;
 pub use node::NodeSpec;
 pub use port::Port;
@@ -60,6 +59,9 @@ pub use process::Process;
 pub use prometheus::{Prometheus, PrometheusSpec};
 pub use s3::S3;
 pub use scheduler::SchedulerSpec;
+pub use tcp_proxy::TcpProxy;
+/// The name under which it was released.
+pub use tcp_proxy::TcpProxy as Cable;
 pub use tools::find_program;
 pub use trimtab::Trimtab;
 pub use usage::{GIB, MIB, Usage};

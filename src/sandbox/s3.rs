@@ -26,7 +26,7 @@ impl S3 {
 
     /// Returns once [`Self::BUCKET`] takes objects.
     pub async fn start() -> Result<Self> {
-        crate::live::install_crypto();
+        crate::live::runtime::tls::install_crypto();
         let scratch = Scratch::create()?;
         let folder = scratch.path();
         let keys = json!({"identities": [{

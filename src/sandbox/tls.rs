@@ -18,7 +18,7 @@ pub(super) struct Identity {
 
 impl Identity {
     pub fn generate(folder: &Path) -> Result<Self> {
-        crate::live::install_crypto();
+        crate::live::runtime::tls::install_crypto();
 
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -63,7 +63,9 @@ impl Identity {
 /// A bearer token that other users of this machine cannot guess.
 pub(super) fn random_token() -> Result<String> {
     let mut bytes = [0; 16];
-    let filled = crate::live::crypto().secure_random.fill(&mut bytes);
+    let filled = crate::live::runtime::tls::crypto()
+        .secure_random
+        .fill(&mut bytes);
     filled.map_err(|_| anyhow!("the system gives no random numbers"))?;
     Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
 }

@@ -8,7 +8,7 @@ use super::world::World;
 use crate::cluster::Resources;
 
 /// Room left on the others, since the scheduler will not pack as tightly as this check does.
-const MOST_REQUESTED: f64 = 0.95;
+const MAX_REQUESTED: f64 = 0.95;
 
 /// The emptiest node, if the others have room for its pods.
 pub fn removable(world: &World, nodes: &[Node], homes: &[usize]) -> Option<usize> {
@@ -21,7 +21,7 @@ pub fn removable(world: &World, nodes: &[Node], homes: &[usize]) -> Option<usize
         let request = world.pods[pod].request;
         let host = others
             .iter_mut()
-            .find(|node| node.present && node.fullness_with(request) <= MOST_REQUESTED)?;
+            .find(|node| node.present && node.fullness_with(request) <= MAX_REQUESTED)?;
         host.requested = host.requested + request;
     }
     Some(emptiest)

@@ -7,13 +7,13 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::figures::Figures;
-use super::lineup::{Lineup, PolicyName};
 use super::log;
+use super::runner::{PolicyName, PolicyRunner};
 use super::world::World;
 
 /// One policy's means over the seeds.
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Outcome {
+pub struct PolicyResult {
     pub policy: PolicyName,
     #[serde(flatten)]
     pub figures: Figures,
@@ -30,10 +30,10 @@ pub fn compare<'a>(
     draw: impl Fn(u64) -> Result<World<'a>> + Sync,
     seeds: u64,
     policies: &[PolicyName],
-    lineup: &Lineup,
+    runner: &PolicyRunner,
     log_to: Option<&Path>,
     done: impl Fn() + Sync,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<PolicyResult>> {
     let run_seed = |seed| {
         let world = draw(seed)?;
         let folder = log_to
@@ -41,12 +41,12 @@ pub fn compare<'a>(
             .transpose()?;
         let learned = policies
             .contains(&PolicyName::Trimtab)
-            .then(|| lineup.run(PolicyName::Trimtab, &world, None))
+            .then(|| runner.run(PolicyName::Trimtab, &world, None))
             .transpose()?;
         let run_policy = |&policy: &PolicyName| {
             let run = match &learned {
                 Some(run) if policy == PolicyName::Trimtab => run.clone(),
-                _ => lineup.run(policy, &world, learned.as_ref())?,
+                _ => runner.run(policy, &world, learned.as_ref())?,
             };
             if let Some(folder) = &folder {
                 log::write_placements(folder, policy, &run)?;
@@ -65,7 +65,7 @@ pub fn compare<'a>(
         .collect::<Result<_>>()?;
     let outcome = |(index, &policy): (usize, _)| {
         let runs: Vec<_> = by_seed.iter().map(|runs| runs[index].0).collect();
-        Outcome {
+        PolicyResult {
             policy,
             figures: Figures::mean(&runs),
             margin: Figures::margin(&runs),

@@ -1,6 +1,6 @@
 //! trimtab as a simulated policy: the server's `Cluster` and `decide`, fed from virtual time.
 
-mod cast;
+mod initial_state;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +15,15 @@ use crate::cluster::{
     Cluster, NodeId, NodeSpec, PodId, PodSpec, Profile, Reading, Sample, Template, Timestamp, Uid,
     Usage,
 };
-use crate::decide::place::{self, Offer};
+use crate::decide::place::{self, SchedulingRequest};
 use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::history::MoveResult;
 use crate::decide::rebalance::plan::Planner;
-use crate::decide::rebalance::record::Verdict;
 use crate::decide::rebalance::steer;
+use crate::decide::scorer::{self, Scorer};
 use crate::decide::shortlist;
-use crate::decide::value::{NodeState, Surroundings};
-use crate::decide::valuer::{self, Valuer};
-use cast::Cast;
+use crate::decide::value::{ClusterAverages, NodeState};
+use initial_state::InitialState;
 
 /// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
 const POINTS_PER_SCORE: f32 = 40.0;
@@ -31,7 +31,7 @@ const POINTS_PER_SCORE: f32 = 40.0;
 pub struct Controller {
     cluster: Cluster,
     placement: place::Settings,
-    valuer: Valuer,
+    scorer: Scorer,
     planner: Planner,
     /// Its `now` is the controller's clock.
     gate: Gate,
@@ -50,24 +50,24 @@ struct TrackedPod {
 }
 
 impl Controller {
-    pub fn new(world: &World, valuer: Valuer) -> Self {
-        let cast = match &world.recorded {
-            Some(window) => Cast::recorded(window),
-            None => Cast::drawn(world),
+    pub fn new(world: &World, scorer: Scorer) -> Self {
+        let initial_state = match &world.recorded {
+            Some(window) => InitialState::recorded(window),
+            None => InitialState::drawn(world),
         };
         let not_started = |template| TrackedPod {
             template,
             running: None,
         };
         Self {
-            cluster: cast.cluster,
-            placement: cast.placement,
-            valuer,
+            cluster: initial_state.cluster,
+            placement: initial_state.placement,
+            scorer,
             planner: Planner::default(),
-            gate: cast.gate,
+            gate: initial_state.gate,
             step: world.scenario.step,
-            nodes: cast.nodes,
-            pods: cast.pods.into_iter().map(not_started).collect(),
+            nodes: initial_state.nodes,
+            pods: initial_state.pods.into_iter().map(not_started).collect(),
             indices: SecondaryMap::new(),
             steering: FxHashMap::default(),
             fallbacks: 0,
@@ -88,8 +88,8 @@ impl Controller {
         self.fallbacks
     }
 
-    pub fn surroundings(&self) -> Option<Surroundings> {
-        Surroundings::of(&self.cluster, self.gate.now)
+    pub fn averages(&self) -> Option<ClusterAverages> {
+        ClusterAverages::of(&self.cluster, self.gate.now)
     }
 
     pub fn node_state(&self, node: usize) -> NodeState {
@@ -132,15 +132,15 @@ impl Controller {
 
     /// The extender's answer: a score from 0 to 10 for each offered node.
     pub fn prioritize(&mut self, pod: usize, nodes: &[usize]) -> Vec<u8> {
-        let ranking = self.with_offer(pod, nodes, |offer, valuer| {
-            let mut ranking = offer.rank(valuer)?;
+        let ranking = self.with_offer(pod, nodes, |offer, scorer| {
+            let mut ranking = offer.rank(scorer)?;
             offer.shorten(&mut ranking);
             Some(ranking)
         });
         let Some(ranking) = ranking else {
             return vec![0; nodes.len()];
         };
-        self.fallbacks += usize::from(matches!(ranking.policy, valuer::Policy::Fallback(_)));
+        self.fallbacks += usize::from(matches!(ranking.policy, scorer::ScoredBy::Fallback(_)));
         ranking
             .candidates
             .iter()
@@ -158,17 +158,17 @@ impl Controller {
         &mut self,
         pod: usize,
         nodes: &[usize],
-        decide: impl FnOnce(Offer, &mut Valuer) -> T,
+        decide: impl FnOnce(SchedulingRequest, &mut Scorer) -> T,
     ) -> T {
         let ids: Vec<_> = nodes.iter().map(|&node| self.nodes[node]).collect();
-        let offer = Offer {
+        let offer = SchedulingRequest {
             cluster: &self.cluster,
             settings: &self.placement,
             pod: &self.pods[pod].template,
             nodes: &ids,
             now: self.gate.now,
         };
-        decide(offer, &mut self.valuer)
+        decide(offer, &mut self.scorer)
     }
 }
 
@@ -206,12 +206,12 @@ impl Policy for Controller {
         let plan = self.planner.plan(
             &mut self.cluster,
             &self.gate,
-            &mut self.valuer,
+            &mut self.scorer,
             &self.placement,
         );
         self.fallbacks += usize::from(plan.fallback.is_some());
         let Gate {
-            record,
+            history,
             settings,
             now,
             ..
@@ -222,8 +222,8 @@ impl Policy for Controller {
                 self.indices[planned.pod],
                 self.cluster.pod(planned.pod).spec(),
             );
-            record.begin(&spec.name, &spec.template.workload, settings.cooldown, *now);
-            record.end(&spec.name, Verdict::Worked, *now);
+            history.begin(&spec.name, &spec.template.workload, settings.cooldown, *now);
+            history.end(&spec.name, MoveResult::Worked, *now);
             self.steering.insert(pod, (planned.source, planned.target));
             pods.push(pod);
         }
@@ -265,14 +265,14 @@ impl Policy for Controller {
             .steering
             .get(&pod)
             .map(|&ends| (self.new_spec(pod), ends));
-        let kept = self.with_offer(pod, nodes, |offer, valuer| match steered {
+        let kept = self.with_offer(pod, nodes, |offer, scorer| match steered {
             Some((spec, (source, target))) => {
                 steer::narrow(&offer, &spec, Some(source), Some(target))
             }
             None => offer
-                .sift(valuer)
+                .filter(scorer)
                 .into_iter()
-                .map(shortlist::Verdict::passes)
+                .map(shortlist::FilterStatus::passes)
                 .collect(),
         });
         nodes

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::lineup::PolicyName;
 use super::replay::Window;
+use super::runner::PolicyName;
 use super::simulation::Run;
 use super::world::World;
 use crate::decide::objective::tier_factor;

@@ -3,18 +3,18 @@
 //! A policy acts only through the scheduler, and hears of a step only once it is over.
 
 mod autoscaler;
+mod baselines;
 pub mod compare;
 pub mod controller;
 pub mod figures;
 pub mod generator;
-pub mod lineup;
 pub mod log;
 pub mod network;
 mod page;
-mod peers;
 pub mod policy;
 pub mod replay;
 pub mod report;
+pub mod runner;
 pub mod scaling;
 pub mod scenario;
 mod scheduler;

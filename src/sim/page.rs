@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::figures::HOT_ABOVE;
-use super::lineup::PolicyName;
+use super::runner::PolicyName;
 
 pub const PEERS_NOTE: &str = "descheduler, trimaran, koordinator and network-aware are re-implementations of those projects' rules.";
 pub const STYLE: &str = include_str!("report.css");
@@ -12,7 +12,7 @@ const SHADES: [&str; 10] = [
     "#f7fbff", "#e3eef9", "#cfe1f2", "#b5d4e9", "#93c3df", "#6daed5", "#4b97c9", "#2f7ebc",
     "#1864aa", "#e4572e",
 ];
-const MOST_ROWS: usize = 80;
+const MAX_ROWS: usize = 80;
 
 /// The start of a page, which `heat_maps` ends. `introduction` is HTML.
 pub fn page_with_table(
@@ -71,7 +71,7 @@ pub fn family(policy: &str) -> &'static str {
 /// One path a shade keeps the page small.
 fn heat_map(out: &mut String, snapshots: &[Vec<f32>]) -> fmt::Result {
     let nodes = snapshots.first().map_or(0, Vec::len);
-    let stride = nodes.div_ceil(MOST_ROWS).max(1);
+    let stride = nodes.div_ceil(MAX_ROWS).max(1);
     let mut paths = SHADES.map(|_| String::new());
     for (row, node) in (0..nodes).step_by(stride).enumerate() {
         let shade = |loads: &Vec<f32>| {

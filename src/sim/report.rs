@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use serde::Serialize;
 
-use super::compare::Outcome;
+use super::compare::PolicyResult;
 use super::figures::Figures;
 use super::page::{PEERS_NOTE, escape, family, heat_maps, page_with_table};
 use super::scenario::Scenario;
@@ -20,7 +20,7 @@ pub struct Report {
     pub network: Option<String>,
     pub seeds: u64,
     pub settings: Scenario,
-    pub results: Vec<Outcome>,
+    pub results: Vec<PolicyResult>,
 }
 
 impl Report {

@@ -12,7 +12,7 @@ use crate::decide::objective::Objective;
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Nodes times steps. It bounds the time and memory that a run can ask for.
-const MOST_NODE_STEPS: usize = 20_000_000;
+const MAX_NODE_STEPS: usize = 20_000_000;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -238,7 +238,7 @@ impl Scenario {
             "history, watched, scored, interval and restartEvery must each be from one step to ten years",
         )?;
         require(
-            self.steps() * self.nodes.max(100) <= MOST_NODE_STEPS,
+            self.steps() * self.nodes.max(100) <= MAX_NODE_STEPS,
             "the run is too long: at most 200000 steps, and 20 million steps times nodes",
         )
     }

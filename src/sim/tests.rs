@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use super::figures::Figures;
 use super::generator::Generator;
-use super::lineup::{Lineup, PolicyName, Tuning};
 use super::network::Sources;
 use super::policy::{Measurement, Policy, Stock};
+use super::runner::{PolicyName, PolicyRunner, Tuning};
 use super::scenario::{Base, Scenario};
 use super::scheduler::Scheduler;
 use super::simulation::{Cause, Run, run};
@@ -28,10 +28,10 @@ fn brief(base: Base) -> Scenario {
 
 fn play(policy: PolicyName, world: &World) -> Run {
     let tuned = Tuning::stored(world.scenario.base).unwrap();
-    Lineup {
+    PolicyRunner {
         tuned,
         engine: Engine::BuiltIn,
-        ..Lineup::default()
+        ..PolicyRunner::default()
     }
     .run(policy, world, None)
     .unwrap()
@@ -317,12 +317,12 @@ fn tuning_improves_on_a_peers_defaults() {
         |_, _| {},
     )
     .unwrap();
-    let lineup = Lineup {
+    let runner = PolicyRunner {
         tuned,
-        ..Lineup::default()
+        ..PolicyRunner::default()
     };
     let objective = |policy| {
-        lineup
+        runner
             .run(policy, &worlds[0], None)
             .unwrap()
             .figures

@@ -9,14 +9,14 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::lineup::{Lineup, PACKED_HOT_SHARE, PolicyName, Tuning};
+use super::runner::{PACKED_HOT_SHARE, PolicyName, PolicyRunner, Tuning};
 use super::world::World;
 use crate::decide::objective::Objective;
 
 const SCREENING_WORLDS: usize = 2;
 /// One point of the coarse grid in this many goes on to all worlds.
 const FINALIST_EVERY: usize = 16;
-const FEWEST_FINALISTS: usize = 2;
+const MIN_FINALISTS: usize = 2;
 /// In nodes, for each unit of hot share past the limit: enough that no saving makes up for it.
 const HOT_PENALTY: f64 = 10_000.0;
 
@@ -140,7 +140,7 @@ impl Search<'_> {
 
     fn best(&mut self) -> Result<(Point, f64)> {
         let grid = self.coarse_grid();
-        let count = (grid.len() / FINALIST_EVERY).max(FEWEST_FINALISTS);
+        let count = (grid.len() / FINALIST_EVERY).max(MIN_FINALISTS);
         let screened = self.ranked(grid, SCREENING_WORLDS)?.into_iter();
         let finalists = screened.take(count).map(|(point, _)| point).collect();
         let mut best = self.ranked(finalists, self.worlds.len())?.swap_remove(0);
@@ -171,13 +171,13 @@ impl Search<'_> {
         let worlds = &self.worlds[..worlds.min(self.worlds.len())];
         let mut ranked = Vec::new();
         for point in points {
-            let lineup = Lineup {
+            let runner = PolicyRunner {
                 tuned: serde_json::from_value(self.settings(&point))?,
-                ..Lineup::default()
+                ..PolicyRunner::default()
             };
             let (policy, scores) = (self.policy, self.scores.entry(point.clone()).or_default());
             let score = |world: &World| {
-                let figures = lineup.run(policy, world, None)?.figures;
+                let figures = runner.run(policy, world, None)?.figures;
                 Ok(match world.scenario.objective {
                     Objective::Balance => figures.objective,
                     Objective::Pack => {

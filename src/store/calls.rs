@@ -12,8 +12,8 @@ use crate::decide::scale::graph::{Call, CallGraph};
 const COLUMNS: [&str; 4] = ["application", "caller", "callee", "calls"];
 /// The caller that stands for requests from outside.
 const USER: &[u8] = b"USER";
-const MOST_ROWS: usize = 100_000;
-const MOST_SERVICES: usize = 200;
+const MAX_ROWS: usize = 100_000;
+const MAX_SERVICES: usize = 200;
 /// For one request of the caller, and for one of the application.
 const CALLS: std::ops::RangeInclusive<f32> = 1e-6..=1e6;
 
@@ -49,8 +49,8 @@ impl Application {
             let [application, caller, callee, calls] = cells;
             let refuse = |cause: String| Err(Fault::Line { line, cause });
             rows += 1;
-            if rows > MOST_ROWS {
-                return refuse(format!("more than {MOST_ROWS} rows"));
+            if rows > MAX_ROWS {
+                return refuse(format!("more than {MAX_ROWS} rows"));
             }
             if [application, caller, callee].contains(&&b""[..]) {
                 return refuse(
@@ -86,8 +86,8 @@ impl Application {
         let mut names: Vec<_> = edges.keys().map(|(_, callee)| callee).collect();
         names.sort();
         names.dedup();
-        if names.len() > MOST_SERVICES {
-            return Err(format!("more than {MOST_SERVICES} services"));
+        if names.len() > MAX_SERVICES {
+            return Err(format!("more than {MAX_SERVICES} services"));
         }
         let index = |name: &Name| {
             names.binary_search(&name).map_err(|_| {

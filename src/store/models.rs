@@ -47,12 +47,12 @@ pub enum BadVersion {
 
 /// The models of one kind.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct ModelRegistry {
     bucket: Bucket,
     kind: &'static str,
 }
 
-impl Shelf {
+impl ModelRegistry {
     pub fn new(bucket: Bucket, kind: &'static str) -> Self {
         Self { bucket, kind }
     }
@@ -204,56 +204,56 @@ mod tests {
     use super::*;
     use crate::store::bucket::Location;
 
-    fn shelf(folder: &tempfile::TempDir) -> Shelf {
+    fn registry(folder: &tempfile::TempDir) -> ModelRegistry {
         let bucket = Bucket::open(&Location::Local(folder.path().into())).unwrap();
-        Shelf::new(bucket, "placement")
+        ModelRegistry::new(bucket, "placement")
     }
 
-    async fn promote(shelf: &Shelf, content: &'static str) -> Option<Digest> {
-        let digest = shelf.add(content.into()).await.unwrap();
-        let head = shelf.head().await.unwrap();
-        shelf.promote(&digest, head.as_ref()).await.unwrap();
+    async fn promote(registry: &ModelRegistry, content: &'static str) -> Option<Digest> {
+        let digest = registry.add(content.into()).await.unwrap();
+        let head = registry.head().await.unwrap();
+        registry.promote(&digest, head.as_ref()).await.unwrap();
         Some(digest)
     }
 
     #[tokio::test]
     async fn rollbacks_walk_back_through_the_promotions_that_still_stand() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = shelf(&folder);
-        let first = promote(&shelf, "first").await;
-        let roll_back = async || shelf.roll_back(async |_| Ok(())).await;
-        promote(&shelf, "bad").await;
+        let registry = registry(&folder);
+        let first = promote(&registry, "first").await;
+        let roll_back = async || registry.roll_back(async |_| Ok(())).await;
+        promote(&registry, "bad").await;
         assert_eq!(roll_back().await.unwrap(), first);
-        promote(&shelf, "third").await;
-        promote(&shelf, "third").await;
+        promote(&registry, "third").await;
+        promote(&registry, "third").await;
         assert_eq!(roll_back().await.unwrap(), first);
         assert_eq!(roll_back().await.unwrap(), None);
         assert!(roll_back().await.is_err());
-        assert_eq!(shelf.log().await.unwrap().len(), 6);
+        assert_eq!(registry.log().await.unwrap().len(), 6);
     }
 
     #[tokio::test]
     async fn of_promotions_that_race_exactly_one_wins() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = shelf(&folder);
+        let registry = registry(&folder);
         let rivals: Vec<_> = (0..8_u8).map(|rival| Digest::of(&[rival])).collect();
-        let attempts = rivals.iter().map(|digest| shelf.promote(digest, None));
+        let attempts = rivals.iter().map(|digest| registry.promote(digest, None));
         let outcomes = futures::future::join_all(attempts).await;
         let winners: Vec<_> = (0..8).filter(|&rival| outcomes[rival].is_ok()).collect();
-        let current = shelf.head().await.unwrap().unwrap().digest.unwrap();
+        let current = registry.head().await.unwrap().unwrap().digest.unwrap();
         assert!(matches!(winners[..], [winner] if rivals[winner] == current));
     }
 
     #[tokio::test]
     async fn an_altered_version_is_neither_served_nor_overwritten() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = shelf(&folder);
-        let digest = shelf.add("abc".into()).await.unwrap();
+        let registry = registry(&folder);
+        let digest = registry.add("abc".into()).await.unwrap();
         assert!(digest.to_string().starts_with("sha256:ba7816bf8f01cfea"));
-        std::fs::write(folder.path().join(shelf.version(&digest)), "abd").unwrap();
+        std::fs::write(folder.path().join(registry.version(&digest)), "abd").unwrap();
         for refusal in [
-            shelf.fetch(&digest).await.unwrap_err(),
-            shelf.add("abc".into()).await.unwrap_err(),
+            registry.fetch(&digest).await.unwrap_err(),
+            registry.add("abc".into()).await.unwrap_err(),
         ] {
             assert!(refusal.to_string().contains("wrong checksum"), "{refusal}");
         }

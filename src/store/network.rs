@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-const MOST_TEXT_MIB: u64 = 256;
-const LONGEST_ROUND_TRIP_MS: f32 = 60_000.0;
-const MOST_TRAFFIC: f32 = 1e15;
+const MAX_TEXT_MIB: u64 = 256;
+const MAX_ROUND_TRIP_MS: f32 = 60_000.0;
+const MAX_TRAFFIC: f32 = 1e15;
 
 /// Milliseconds between sites. Square, and not empty.
 #[derive(Debug, PartialEq)]
@@ -44,7 +44,7 @@ impl RoundTrips {
                     .trim_matches('"')
                     .parse()
                     .ok()
-                    .filter(|value| (0.0..=LONGEST_ROUND_TRIP_MS).contains(value));
+                    .filter(|value| (0.0..=MAX_ROUND_TRIP_MS).contains(value));
                 value.with_context(|| {
                     format!(
                         "row {}: {:?} is not a round trip in milliseconds",
@@ -91,8 +91,8 @@ impl Traffic {
         ensure!(
             weights
                 .iter()
-                .all(|weight| (0.0..=MOST_TRAFFIC).contains(weight)),
-            "Traffic must be from 0 to {MOST_TRAFFIC:e}"
+                .all(|weight| (0.0..=MAX_TRAFFIC).contains(weight)),
+            "Traffic must be from 0 to {MAX_TRAFFIC:e}"
         );
         ensure!(
             weights.iter().any(|&weight| weight > 0.0),
@@ -104,12 +104,12 @@ impl Traffic {
 
 fn parse_file<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {
     let read = || {
-        let (mut text, limit) = (String::new(), MOST_TEXT_MIB << 20);
+        let (mut text, limit) = (String::new(), MAX_TEXT_MIB << 20);
         let file = std::io::BufReader::new(std::fs::File::open(path)?);
         super::decode(file)?.take(limit).read_to_string(&mut text)?;
         ensure!(
             (text.len() as u64) < limit,
-            "it is larger than {MOST_TEXT_MIB} MiB"
+            "it is larger than {MAX_TEXT_MIB} MiB"
         );
         parse(&text)
     };

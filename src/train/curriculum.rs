@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
-use super::gate::Periods;
+use super::validation::Periods;
 use super::within;
 use crate::sim::STEP;
 use crate::sim::generator::{Generator, Shape};
@@ -22,7 +22,7 @@ const GIVEN_SHARE: f64 = 0.8;
 /// The share of episodes on clusters like the benchmark's. The rest range widely.
 const TYPICAL_SHARE: f64 = 0.8;
 /// As a share of the smallest node. A pod that overloads a node alone teaches nothing.
-const LARGEST_POD: f32 = 0.8;
+const MAX_POD_BYTES: f32 = 0.8;
 const NODE_CORES: [&[f32]; 4] = [&[4.0], &[2.0, 4.0, 8.0], &[8.0, 16.0], &[32.0, 64.0, 96.0]];
 /// Of a migration policy's worlds, one in this many has traffic, node speeds and SLA tiers.
 const EDGE_EVERY: u64 = 3;
@@ -128,7 +128,7 @@ impl Curriculum {
                 .fold(f32::INFINITY, f32::min);
             scenario
                 .max_pod_cores
-                .get_or_insert(LARGEST_POD * fewest_cores);
+                .get_or_insert(MAX_POD_BYTES * fewest_cores);
             if let Some(Ok(world)) = traces.choose(rng).map(|trace| scenario.draw(trace, seed)) {
                 return world.connected(&self.sources);
             }

@@ -20,7 +20,7 @@ use super::{
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
-use crate::decide::valuer::Valuer;
+use crate::decide::scorer::Scorer;
 use crate::model::{Dense, Layer, QNetwork, Ranges};
 use crate::sim::STEP;
 use episode::Episode;
@@ -104,7 +104,7 @@ pub fn train(
     let mut replay = Replay::default();
     let play = |world: &_, learner: &Learner, epsilon| {
         let network = QNetwork::from_dense(frozen(&learner.online.residual)?, settings.reward());
-        Result::Ok(Episode::play(world, Valuer::learned(network), epsilon))
+        Result::Ok(Episode::play(world, Scorer::learned(network), epsilon))
     };
     let held_back = curriculum.held_back_worlds(Lesson::Placement);
     let held_back_costs = |learner: &Learner| -> Result<Vec<f64>> {

@@ -2,11 +2,11 @@
 
 pub mod curriculum;
 pub mod dqn;
-pub mod gate;
 pub mod ppo;
 pub mod scaling;
 #[cfg(test)]
 mod tests;
+pub mod validation;
 
 use std::ops::RangeInclusive;
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::FEATURE_COUNT;
-use crate::decide::valuer::Valuer;
+use crate::decide::scorer::Scorer;
 use crate::model::{Dense, Layer, LoadError, MigrationNetwork, QNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;
@@ -71,7 +71,7 @@ pub fn train(
         let cost = |world| {
             let planner = Planner::with_policy(MigrationNetwork::from_dense(frozen(actor)?));
             let mut controller =
-                Controller::new(world, Valuer::learned(load()?)).with_planner(planner);
+                Controller::new(world, Scorer::learned(load()?)).with_planner(planner);
             Ok(simulation::run(world, &mut controller).figures.objective)
         };
         held_back.iter().map(cost).collect()
@@ -82,8 +82,8 @@ pub fn train(
         let mut paths = Vec::new();
         for _ in 0..settings.episodes_per_step {
             let world = curriculum.training_world(Lesson::Migration, rng);
-            let (valuer, actor) = (Valuer::learned(load()?), frozen(&learner.actor)?);
-            paths.extend(episode::play(&world, valuer, actor, settings.discount));
+            let (scorer, actor) = (Scorer::learned(load()?), frozen(&learner.actor)?);
+            paths.extend(episode::play(&world, scorer, actor, settings.discount));
         }
         selection.losses.extend(learner.improve(&paths, rng)?);
         report(Progress::Step);

@@ -10,8 +10,8 @@ use crate::cluster::{
 };
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
-use crate::decide::place::{Candidate, Offer, Settings};
-use crate::decide::valuer::{Policy, Valuer};
+use crate::decide::place::{Candidate, SchedulingRequest, Settings};
+use crate::decide::scorer::{ScoredBy, Scorer};
 use crate::model::{Engine, QNetwork};
 
 fn parsed<T: clap::Args>(flags: &str) -> T {
@@ -118,7 +118,7 @@ fn the_learner_finds_that_a_lull_before_a_burst_is_the_worse_choice() {
 
 /// Ranks two equal nodes for a pod, after `samples` readings that waver by `noise` of the load.
 fn rank_two(
-    valuer: &mut Valuer,
+    scorer: &mut Scorer,
     cores: u64,
     loads: [f32; 2],
     millicores: u64,
@@ -153,7 +153,7 @@ fn rank_two(
         kind: "Deployment".into(),
         name: ObjectName::new("default", "new"),
     };
-    let offer = Offer {
+    let offer = SchedulingRequest {
         cluster: &cluster,
         settings: &Settings::default(),
         pod: &Template::new(
@@ -166,14 +166,14 @@ fn rank_two(
         nodes: &nodes,
         now,
     };
-    let ranking = offer.rank(valuer).unwrap();
-    assert_eq!(ranking.policy, Policy::Learned);
+    let ranking = offer.rank(scorer).unwrap();
+    assert_eq!(ranking.policy, ScoredBy::Learned);
     ranking.candidates.try_into().unwrap()
 }
 
 #[test]
 fn the_shipped_model_prefers_the_cooler_of_two_steady_nodes_and_ties_equal_ones() {
-    let valuer = &mut Valuer::learned(QNetwork::load(None, Engine::Auto).unwrap());
+    let scorer = &mut Scorer::learned(QNetwork::load(None, Engine::Auto).unwrap());
     let pairs = || {
         (1..=18_u8)
             .flat_map(|cool| (cool..=18).map(move |hot| [cool, hot].map(|n| 0.05 * f32::from(n))))
@@ -182,7 +182,7 @@ fn the_shipped_model_prefers_the_cooler_of_two_steady_nodes_and_ties_equal_ones(
         for cores in [2, 4, 16, 96] {
             for millicores in [10, 100, 500, 2000] {
                 for loads in pairs() {
-                    let [cool, hot] = rank_two(valuer, cores, loads, millicores, history);
+                    let [cool, hot] = rank_two(scorer, cores, loads, millicores, history);
                     let case =
                         format!("{millicores}m on {cores} cores at {loads:?} after {history:?}");
                     if loads[0] == loads[1] {

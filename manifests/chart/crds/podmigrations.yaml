@@ -1,4 +1,4 @@
-# Generated from src/live/migration.rs by `UPDATE_CRDS=1 scripts/test crd`.
+# Generated from src/live/api/pod_migration.rs by `UPDATE_CRDS=1 scripts/test crd`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,4 +1,4 @@
-# Generated from src/live/scaler/resource.rs by `UPDATE_CRDS=1 scripts/test crd`.
+# Generated from src/live/api/service_scaler.rs by `UPDATE_CRDS=1 scripts/test crd`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

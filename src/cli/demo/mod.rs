@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             "generated".into(),
         ),
     };
-    let plan = placement::Plan::draw(&trace).map_err(Failure::input)?;
+    let plan = placement::Deployments::draw(&trace).map_err(Failure::input)?;
     block_on(async {
         let stop = stop_signal()?;
         let mut finished = false;

@@ -29,9 +29,9 @@ const STEP: Duration = Duration::from_secs(1);
 const SETTINGS: &str = "{usage: {interval: 500ms}, log: {format: text}}";
 
 /// Each Deployment's request, and what each of its pods uses step by step, in cores.
-pub struct Plan(Vec<(f32, Vec<f32>)>);
+pub struct Deployments(Vec<(f32, Vec<f32>)>);
 
-impl Plan {
+impl Deployments {
     pub fn draw(trace: &Trace) -> Result<Self> {
         let excerpts = trace
             .series
@@ -91,7 +91,7 @@ fn deployment_name(index: usize) -> String {
     format!("app-{index}")
 }
 
-pub async fn compare(sandbox: &Sandbox, plan: Plan) -> Result<Comparison> {
+pub async fn compare(sandbox: &Sandbox, plan: Deployments) -> Result<Comparison> {
     sandbox
         .add_nodes((0..NODES).map(|index| NodeSpec::new(node_name(index), CORES, MEMORY)))
         .await?;
@@ -139,7 +139,7 @@ pub async fn compare(sandbox: &Sandbox, plan: Plan) -> Result<Comparison> {
 }
 
 /// Plays the plan's steps from the first, over and over.
-fn replay(sandbox: &Sandbox, plan: &Plan) {
+fn replay(sandbox: &Sandbox, plan: &Deployments) {
     let uses: Vec<_> = plan.0.iter().map(|(_, cores)| cores.clone()).collect();
     sandbox.load().replay(move |key, elapsed| {
         let cores =
@@ -148,7 +148,7 @@ fn replay(sandbox: &Sandbox, plan: &Plan) {
     });
 }
 
-async fn watch(sandbox: &Sandbox, plan: &Plan) -> Result<Side> {
+async fn watch(sandbox: &Sandbox, plan: &Deployments) -> Result<Side> {
     sandbox.wait_for_ready("app", PODS).await?;
     replay(sandbox, plan);
     let capacity = [Usage {

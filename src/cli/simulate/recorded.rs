@@ -3,8 +3,8 @@
 use super::Args;
 use crate::cli::{Failure, progress};
 use crate::decide::objective::Objective;
-use crate::sim::lineup::PolicyName;
-use crate::sim::replay::study::{Plan, Study, study};
+use crate::sim::replay::study::{Study, StudyInputs, study};
+use crate::sim::runner::PolicyName;
 use crate::sim::scenario::Base;
 use crate::store::bucket::Location;
 
@@ -27,14 +27,14 @@ pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
         Objective::Balance => Base::Bursty,
         Objective::Pack => Base::Pack,
     };
-    let plan = Plan {
+    let plan = StudyInputs {
         name: location.to_string(),
         policies: match &setting.policy[..] {
             [] => REPLAYED.into(),
             named => named.into(),
         },
         seeds: setting.seeds.unwrap_or(1),
-        lineup: args.lineup(setting.tuning(base).map_err(Failure::input)?),
+        runner: args.runner(setting.tuning(base).map_err(Failure::input)?),
         log_to: args.log.as_deref(),
     };
     let recording = args.source.read(location, setting.step, terms)?;

@@ -10,8 +10,8 @@ use crate::cli::{Failure, block_on, load_config, replay};
 use crate::decide::objective::{Objective, Weights};
 use crate::model::{Engine, Kind, Layer};
 use crate::store::bucket::{Bucket, Location};
-use crate::store::models::{Digest, Entry, Shelf};
-use crate::train::gate::{Contender, Periods, Verdict, has_failed_the_gate};
+use crate::store::models::{Digest, Entry, ModelRegistry};
+use crate::train::validation::{Contender, Periods, Validation, has_failed_the_gate};
 use crate::train::within;
 
 const STALE_AFTER_DAYS: i64 = 7;
@@ -80,13 +80,13 @@ impl Flags {
     pub fn set_up(&self, kind: Kind, placement: Option<&Path>) -> Result<Setup, Failure> {
         let own = load_config(self.source.config.as_deref())?.model;
         let current = async |kind: Kind| {
-            let shelf = self.shelf(kind)?;
-            let head = match &shelf {
-                Some(shelf) => shelf.head().await?,
+            let registry = self.registry(kind)?;
+            let head = match &registry {
+                Some(registry) => registry.head().await?,
                 None => None,
             };
-            let onnx = match shelf.zip(head.as_ref().and_then(|head| head.digest.as_ref())) {
-                Some((shelf, digest)) => shelf.fetch(digest).await?.into(),
+            let onnx = match registry.zip(head.as_ref().and_then(|head| head.digest.as_ref())) {
+                Some((registry, digest)) => registry.fetch(digest).await?.into(),
                 None => own.own(kind)?,
             };
             anyhow::Ok((onnx, head))
@@ -156,9 +156,9 @@ impl Flags {
         Ok(Some(periods))
     }
 
-    fn shelf(&self, kind: Kind) -> Result<Option<Shelf>> {
-        let shelf = |location| Ok(Shelf::new(Bucket::create(location)?, kind.name()));
-        self.store.as_ref().map(shelf).transpose()
+    fn registry(&self, kind: Kind) -> Result<Option<ModelRegistry>> {
+        let registry = |location| Ok(ModelRegistry::new(Bucket::create(location)?, kind.name()));
+        self.store.as_ref().map(registry).transpose()
     }
 
     /// Writes the verdict into the candidate, so that it cannot be promoted later by a slip.
@@ -168,7 +168,7 @@ impl Flags {
         setup: &Setup,
         periods: &Periods,
         onnx: &mut Vec<u8>,
-    ) -> Result<Verdict> {
+    ) -> Result<Validation> {
         let contender = |onnx| match kind {
             Kind::Placement => Contender {
                 placement: Some(onnx),
@@ -195,7 +195,7 @@ impl Flags {
         &self,
         kind: Kind,
         setup: &Setup,
-        verdict: &Verdict,
+        verdict: &Validation,
         onnx: Vec<u8>,
     ) -> Result<(), Failure> {
         println!(
@@ -222,13 +222,13 @@ impl Flags {
         }
         println!("Gate passed: the candidate beats both by more than {margin}%.");
         block_on(async {
-            let (Some(shelf), Some(store)) = (self.shelf(kind)?, &self.store) else {
+            let (Some(registry), Some(store)) = (self.registry(kind)?, &self.store) else {
                 return Ok(());
             };
             kind.vet(&onnx, Engine::Auto)?;
-            let digest = shelf.add(onnx.into()).await?;
+            let digest = registry.add(onnx.into()).await?;
             if self.promote {
-                let promoted = shelf.promote(&digest, setup.head.as_ref()).await;
+                let promoted = registry.promote(&digest, setup.head.as_ref()).await;
                 promoted.map_err(|cause| anyhow!("stored {digest}, but {cause:#}"))?;
                 println!("Promoted {digest} in {store}.");
             } else {

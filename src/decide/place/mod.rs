@@ -3,11 +3,11 @@
 mod settings;
 
 pub use self::settings::{Fraction, Overload, Settings};
+use super::locality::{self, LocalityCost};
 use super::pack::Spare;
-use super::preference::{self, Appeal};
-use super::price::{self, Company};
-use super::value::Surroundings;
-use super::valuer::{Policy, Valuer};
+use super::preference::{self, PreferenceScore};
+use super::scorer::{ScoredBy, Scorer};
+use super::value::ClusterAverages;
 use crate::cluster::{Cluster, Expected, Node, NodeId, Place, Profile, Template, Timestamp, Usage};
 
 /// The top of the extender protocol's scale.
@@ -19,7 +19,7 @@ const HOPELESS_GAP: f32 = 0.25;
 
 /// A pod, and the nodes that the scheduler offers for it.
 #[derive(Clone, Copy)]
-pub struct Offer<'a> {
+pub struct SchedulingRequest<'a> {
     pub cluster: &'a Cluster,
     pub settings: &'a Settings,
     pub pod: &'a Template,
@@ -50,15 +50,15 @@ pub struct Ranking {
     /// The node that the scheduler is likely to pick.
     pub best: NodeId,
     pub expected: Expected,
-    pub policy: Policy,
+    pub policy: ScoredBy,
 }
 
-impl Offer<'_> {
+impl SchedulingRequest<'_> {
     /// For each offered node, the reason to drop it, if any.
     ///
     /// Nodes are dropped only in favour of one that is measured, has room, and is a favourite of the
     /// pod. So some always remain, and the pod's own preferences are never overruled.
-    pub fn filter(&self) -> Vec<Option<Overload>> {
+    pub fn overloads(&self) -> Vec<Option<Overload>> {
         let keep_all = || vec![None; self.nodes.len()];
         if self.pod.rules.prefers_by_pods() {
             return keep_all();
@@ -82,9 +82,9 @@ impl Offer<'_> {
     }
 
     /// Scores the offered nodes. `None` if none has fresh metrics: the scheduler then decides alone.
-    pub fn rank(&self, valuer: &mut Valuer) -> Option<Ranking> {
+    pub fn rank(&self, scorer: &mut Scorer) -> Option<Ranking> {
         let spare = Spare::of(self.cluster, self.settings, self.now);
-        let surroundings = spare.set_aside(Surroundings::of(self.cluster, self.now)?);
+        let averages = spare.set_aside(ClusterAverages::of(self.cluster, self.now)?);
         if !self
             .nodes
             .iter()
@@ -93,26 +93,26 @@ impl Offer<'_> {
             return None;
         }
         let expected = self.cluster.expected_use(self.pod);
-        let full_load = price::cost_of_full_load(&expected.profile, &surroundings);
+        let full_load = locality::cost_of_full_load(&expected.profile, &averages);
         let peers = self.cluster.peers(self.pod);
-        let company = Company::new(
+        let locality_cost = LocalityCost::new(
             self.cluster,
             self.pod,
             &peers,
             full_load,
-            &valuer.weights(),
+            &scorer.weights(),
             self.settings,
         );
         let mut candidates = self.candidates(&expected.profile);
         let less_other_costs =
-            |q: f32, node| q - company.cost(node) - spare.reluctance(node) * full_load;
-        let slopes = price::slopes(&expected.profile, &surroundings);
+            |q: f32, node| q - locality_cost.cost(node) - spare.reluctance(node) * full_load;
+        let slopes = locality::slopes(&expected.profile, &averages);
         let contenders = self.contenders(&candidates, |it| {
             less_other_costs(-slopes.cpu * it.cpu - slopes.memory * it.memory, it.node)
         });
         let nodes: Vec<_> = contenders.iter().map(|&index| self.nodes[index]).collect();
         let (costs, policy) =
-            valuer.costs_around(&expected.profile, self.cluster, &nodes, &surroundings);
+            scorer.costs_around(&expected.profile, self.cluster, &nodes, &averages);
         for (index, [without, with]) in contenders.into_iter().zip(costs) {
             candidates[index].q = less_other_costs(without - with, self.nodes[index]);
         }
@@ -160,7 +160,7 @@ impl Offer<'_> {
                 overloaded: self.settings.past_ceiling(fullness).is_some(),
                 favourite: false,
             };
-            (candidate, Appeal::of(&self.pod.rules, node))
+            (candidate, PreferenceScore::of(&self.pod.rules, node))
         };
         let (mut candidates, appeals): (Vec<_>, Vec<_>) = self.nodes.iter().map(read).unzip();
         for (candidate, favourite) in candidates.iter_mut().zip(preference::favourites(&appeals)) {

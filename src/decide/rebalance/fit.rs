@@ -5,8 +5,8 @@
 
 use super::domains::Domains;
 use super::gate::Strategy;
-use super::liking::Liking;
 use super::refusal::Refusal;
+use super::soft_constraints::SoftConstraints;
 use crate::cluster::{
     Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, Spread, Template,
 };
@@ -17,21 +17,29 @@ pub struct Fit<'a> {
     source: NodeId,
     /// For each volume, the nodes that reach it.
     volumes: Vec<&'a [NodeTerm]>,
-    near: Vec<Domains<'a>>,
-    apart: Vec<Domains<'a>>,
+    pod_affinity: Vec<Domains<'a>>,
+    pod_anti_affinity: Vec<Domains<'a>>,
     /// With the most matching pods that a domain may already hold.
     spreads: Vec<(Domains<'a>, u32)>,
-    liking: Liking<'a>,
+    soft_constraints: SoftConstraints<'a>,
 }
 
 /// The pods that require others to stay away. Few do, and every `Fit` has to ask them all.
-pub fn repellers(cluster: &Cluster) -> impl Iterator<Item = PodId> {
+pub fn anti_affinity(cluster: &Cluster) -> impl Iterator<Item = PodId> {
     let nodes = cluster
         .nodes_with_pods()
-        .filter(|node| node.has_repellers());
+        .filter(|node| node.has_anti_affinity_pods());
     nodes
         .flat_map(|node| node.pods().iter().copied())
-        .filter(|&id| !cluster.pod(id).spec().template.rules.apart.is_empty())
+        .filter(|&id| {
+            !cluster
+                .pod(id)
+                .spec()
+                .template
+                .rules
+                .pod_anti_affinity
+                .is_empty()
+        })
 }
 
 impl<'a> Fit<'a> {
@@ -39,19 +47,19 @@ impl<'a> Fit<'a> {
         cluster: &'a Cluster,
         running: &'a Pod,
         strategy: Strategy,
-        repellers: &[PodId],
+        anti_affinity: &[PodId],
     ) -> Result<Self, Refusal> {
         let (pod, catalog) = (running.spec(), &cluster.catalog);
         let rules = &pod.template.rules;
 
-        let near = rules.near.iter().map(|term| {
+        let pod_affinity = rules.pod_affinity.iter().map(|term| {
             // The scheduler counts only pods that satisfy all the terms at once.
             let attracts = |other: &&Pod| {
                 let other = other.spec();
                 other.uid != pod.uid
                     && !other.terminating
                     && rules
-                        .near
+                        .pod_affinity
                         .iter()
                         .all(|term| catalog.term_matches(term, other))
             };
@@ -62,10 +70,10 @@ impl<'a> Fit<'a> {
             )
         });
         let repelled = rules
-            .apart
+            .pod_anti_affinity
             .iter()
             .map(|term| Domains::count(cluster, &term.topology_key, cluster.pods_matching(term)));
-        let repelling = repellers
+        let repelling = anti_affinity
             .iter()
             .map(|&id| cluster.pod(id))
             .flat_map(|other| {
@@ -73,7 +81,7 @@ impl<'a> Fit<'a> {
                     .spec()
                     .template
                     .rules
-                    .apart
+                    .pod_anti_affinity
                     .iter()
                     .filter(|term| catalog.term_matches(term, pod));
                 terms.map(move |term| {
@@ -86,12 +94,12 @@ impl<'a> Fit<'a> {
             pod,
             source: running.node(),
             volumes: volume_topology(cluster, running)?,
-            near: near.collect(),
-            apart: repelled.chain(repelling).collect(),
+            pod_affinity: pod_affinity.collect(),
+            pod_anti_affinity: repelled.chain(repelling).collect(),
             spreads: required
                 .map(|spread| spread_limit(cluster, pod, spread, strategy))
                 .collect(),
-            liking: Liking::new(cluster, pod),
+            soft_constraints: SoftConstraints::new(cluster, pod),
         })
     }
 
@@ -117,7 +125,7 @@ impl<'a> Fit<'a> {
         } else if self.breaks_spreading(spec) {
             Refusal::Spreading
         } else if !self
-            .liking
+            .soft_constraints
             .at_least(spec, self.cluster.node(self.source).spec())
         {
             Refusal::Preference
@@ -147,7 +155,7 @@ impl<'a> Fit<'a> {
 
     fn meets_pod_affinity(&self, node: &NodeSpec) -> bool {
         let has_pods = |domains: &Domains| domains.around(node).unwrap_or(0) > 0;
-        self.near.iter().all(has_pods) && !self.apart.iter().any(has_pods)
+        self.pod_affinity.iter().all(has_pods) && !self.pod_anti_affinity.iter().any(has_pods)
     }
 
     fn breaks_spreading(&self, node: &NodeSpec) -> bool {
@@ -163,7 +171,7 @@ impl<'a> Fit<'a> {
                 .find(|(name, _)| name == resource)
                 .map_or(0, |&(_, amount)| amount)
         };
-        (node.pods().len() as u64) < spec.most_pods
+        (node.pods().len() as u64) < spec.max_pods
             && (node.requested() + own.requests).fits_in(spec.allocatable)
             && own.rules.extended.iter().all(|(resource, _)| {
                 all()
@@ -185,26 +193,22 @@ fn volume_topology<'a>(cluster: &'a Cluster, pod: &Pod) -> Result<Vec<&'a [NodeT
         return Err(Refusal::CannotJudge);
     }
     let mut topology = Vec::new();
-    for name in &rules.claims {
-        let claim = cluster
-            .catalog
-            .claims
-            .get(name)
-            .ok_or(Refusal::CannotJudge)?;
+    for name in &rules.pvcs {
+        let pvc = cluster.catalog.pvcs.get(name).ok_or(Refusal::CannotJudge)?;
         let users = cluster
             .node(pod.node())
             .pods()
             .iter()
-            .filter(|&&id| cluster.pod(id).spec().template.rules.claims.contains(name));
+            .filter(|&&id| cluster.pod(id).spec().template.rules.pvcs.contains(name));
         // A neighbour would keep it attached here.
-        if claim.exclusive && users.count() > 1 {
+        if pvc.exclusive && users.count() > 1 {
             return Err(Refusal::Volume);
         }
         topology.extend(
             cluster
                 .catalog
                 .volumes
-                .get(&claim.volume)
+                .get(&pvc.volume)
                 .ok_or(Refusal::CannotJudge)?
                 .as_deref(),
         );
@@ -239,7 +243,7 @@ fn spread_limit<'a>(
             .pods
             .labels
             .as_ref()
-            .is_some_and(|labels| labels.tests("pod-template-hash"));
+            .is_some_and(|labels| labels.has_key("pod-template-hash"));
     let matching = cluster.pods_matching(&spread.pods).filter(|other| {
         let (node, other) = (cluster.node(other.node()), other.spec());
         !other.terminating

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
+use super::history::MoveHistory;
 use super::refusal::Refusal;
 use super::settings::Settings;
 use crate::cluster::{Cluster, Name, NodeId, Pod, PodId, PodSpec, Timestamp, WorkloadKey};
@@ -25,15 +25,30 @@ pub struct InFlight {
     pub target: Name,
 }
 
+/// Where the API server has lately refused a PodMigration. Planning moves there would only use up
+/// the caps, so that no other pod could move.
+#[derive(Clone, Debug, Default)]
+pub struct HeldBack {
+    pub namespaces: BTreeSet<Name>,
+    pub workloads: BTreeSet<WorkloadKey>,
+}
+
+impl HeldBack {
+    fn contains(&self, workload: &WorkloadKey) -> bool {
+        self.namespaces.contains(workload.name.namespace()) || self.workloads.contains(workload)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Gate {
     pub settings: Settings,
-    pub record: Record,
+    pub history: MoveHistory,
     pub in_flight: Vec<InFlight>,
     /// The schedulers that are known to call trimtab.
     pub steerable: BTreeSet<Name>,
     /// Why nothing at all may move now.
     pub closed: Option<Refusal>,
+    pub held_back: HeldBack,
     pub now: Timestamp,
 }
 
@@ -46,7 +61,8 @@ struct Standing {
     strategy: Result<Strategy, Refusal>,
     steerable: bool,
     cooling_down: bool,
-    within_budget: bool,
+    held_back: bool,
+    within_pdb: bool,
 }
 
 fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
@@ -76,7 +92,7 @@ impl Gate {
             .iter()
             .filter(|other| other.workload.name.namespace() == key.name.namespace());
         require(
-            self.record.in_last_hour(self.now) < limits.per_hour,
+            self.history.in_last_hour(self.now) < limits.per_hour,
             Refusal::HourlyCap,
         )?;
         require(self.in_flight.len() < limits.in_flight, Refusal::ClusterCap)?;
@@ -152,7 +168,7 @@ impl Gate {
         let (settings, catalog) = (&self.settings, &cluster.catalog);
         let (template, namespace) = (&*pod.template, pod.name.namespace());
         let (mobility, key) = (&template.mobility, &template.workload);
-        require(!mobility.fixture, Refusal::SystemPod)?;
+        require(!mobility.system_pod, Refusal::SystemPod)?;
         let selected = settings
             .excluded_namespaces
             .iter()
@@ -161,24 +177,25 @@ impl Gate {
             && settings.pod_selector.matches(&template.labels);
         require(selected, Refusal::NotSelected)?;
 
-        let budgets: Vec<_> = catalog.budgets_of(pod).collect();
+        let pdbs: Vec<_> = catalog.pdbs_of(pod).collect();
         let strategy = self.strategy(cluster, pod, asked);
         Ok(Standing {
-            forbidden: budgets.iter().any(|budget| budget.forbids_all),
+            forbidden: pdbs.iter().any(|pdb| pdb.forbids_all),
             settled: is_settled(),
             strategy,
             steerable: self.steerable.contains(&mobility.scheduler)
                 && catalog
-                    .progress
+                    .rollouts
                     .get(key)
-                    .is_none_or(|progress| !progress.pinned),
+                    .is_none_or(|rollout| !rollout.pinned),
             cooling_down: self
-                .record
+                .history
                 .is_cooling_down(key, settings.cooldown, self.now),
+            held_back: self.held_back.contains(key),
             // The API server refuses to evict under two budgets. Surge asks late, once the new pod counts.
-            within_budget: match budgets[..] {
+            within_pdb: match pdbs[..] {
                 [] => true,
-                [budget] => budget.disruptions_allowed > 0 || strategy == Ok(Strategy::Surge),
+                [pdb] => pdb.disruptions_allowed > 0 || strategy == Ok(Strategy::Surge),
                 _ => false,
             },
         })
@@ -191,7 +208,7 @@ impl Gate {
             spec.is_protected(self.now) || node.spec().do_not_disrupt || standing.forbidden;
         require(!opted_out, Refusal::OptedOut)?;
         require(
-            !mobility.local_storage || mobility.consent.opted_in || settings.allow.local_storage,
+            !mobility.local_storage || mobility.disruption.opted_in || settings.allow.local_storage,
             Refusal::LocalStorage,
         )?;
         require(!spec.terminating, Refusal::PodGone)?;
@@ -204,7 +221,8 @@ impl Gate {
             Refusal::TooYoung,
         )?;
         require(!standing.cooling_down, Refusal::Cooldown)?;
-        require(standing.within_budget, Refusal::DisruptionBudget)?;
+        require(!standing.held_back, Refusal::CreateBackOff)?;
+        require(standing.within_pdb, Refusal::DisruptionBudget)?;
         require(!node.spec().is_leaving(), Refusal::NodeUnavailable)?;
         require(
             pod.is_measured() && cluster.is_measured(node, self.now),
@@ -218,9 +236,9 @@ impl Gate {
         let catalog = &cluster.catalog;
         let reported = match &*key.kind {
             "Deployment" | "ReplicaSet" | "StatefulSet" => catalog
-                .progress
+                .rollouts
                 .get(key)
-                .is_some_and(|progress| progress.settled),
+                .is_some_and(|rollout| rollout.settled),
             _ => true,
         };
         let mut controllers = cluster
@@ -245,7 +263,7 @@ impl Gate {
         asked: Option<Strategy>,
     ) -> Result<Strategy, Refusal> {
         let (allow, key) = (&self.settings.allow, &pod.template.workload);
-        let opted_in = pod.template.mobility.consent.opted_in;
+        let opted_in = pod.template.mobility.disruption.opted_in;
         let allowed = |everywhere: bool| require(everywhere || opted_in, Refusal::OwnerNotAllowed);
         let lone = cluster.pods_of(key).nth(1).is_none();
         let unless_lone = || {
@@ -268,16 +286,16 @@ impl Gate {
                     || (asked.is_none() && lone && (allow.surge || opted_in)) =>
             {
                 let catalog = &cluster.catalog;
-                let shareable = pod.template.rules.claims.iter().all(|name| {
-                    catalog
-                        .claims
-                        .get(name)
-                        .is_some_and(|claim| !claim.exclusive)
-                });
+                let shareable = pod
+                    .template
+                    .rules
+                    .pvcs
+                    .iter()
+                    .all(|name| catalog.pvcs.get(name).is_some_and(|pvc| !pvc.exclusive));
                 let may_overlap = catalog
-                    .progress
+                    .rollouts
                     .get(key)
-                    .is_some_and(|progress| progress.may_overlap);
+                    .is_some_and(|rollout| rollout.may_overlap);
                 require(shareable && may_overlap, Refusal::UnsuitableStrategy)
                     .map(|()| Strategy::Surge)
             }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Strategy;
-use super::record::Verdict;
+use super::history::MoveResult;
 use super::refusal::Refusal;
 
 /// A plan that has waited this long, for a new leader perhaps, is dropped. It is also the API
@@ -139,11 +139,11 @@ impl Outcome {
         }
     }
 
-    pub fn verdict(self) -> Verdict {
+    pub fn result(self) -> MoveResult {
         match self.phase() {
-            Phase::Succeeded => Verdict::Worked,
-            Phase::Blocked => Verdict::Refused,
-            _ => Verdict::Missed,
+            Phase::Succeeded => MoveResult::Worked,
+            Phase::Blocked => MoveResult::Refused,
+            _ => MoveResult::Missed,
         }
     }
 
@@ -221,6 +221,36 @@ pub fn next(facts: &Facts, timing: &Timing) -> Command {
         (Replacing, _) => verify(facts, timed_out),
         _ => Wait,
     }
+}
+
+/// How long until time alone changes what `next` says, if it ever does.
+pub fn next_deadline(facts: &Facts, timing: &Timing) -> Option<Duration> {
+    let in_phase = [
+        timing.notice,
+        timing.notice + STALE_AFTER,
+        timing.timeout,
+        STALE_AFTER,
+        REPORTS_WITHIN,
+    ]
+    .map(|limit| limit.checked_sub(facts.in_phase_for));
+    let since_bound = facts
+        .replacement
+        .and_then(|replacement| REPORTS_WITHIN.checked_sub(replacement.bound_for));
+    let present = next(facts, timing);
+    let changes_after = |wait: &Duration| {
+        let mut later = *facts;
+        later.in_phase_for += *wait;
+        if let Some(replacement) = later.replacement.as_mut().filter(|it| it.landing.is_some()) {
+            replacement.bound_for += *wait;
+        }
+        next(&later, timing) != present
+    };
+    let limits = in_phase.into_iter().chain([since_bound]).flatten();
+    // Most limits have to be passed, and not only reached.
+    limits
+        .map(|wait| wait + Duration::from_millis(1))
+        .filter(changes_after)
+        .min()
 }
 
 /// What to do when an eviction that may already have been asked for must not be asked for again.

@@ -1,18 +1,18 @@
 //! Moving running pods: whether one may move, where it fits, whether that pays, and the steps.
 
+mod anti_affinity;
+mod candidates;
 mod domains;
+pub mod evaluator;
 pub mod fit;
 pub mod gate;
-mod liking;
+pub mod history;
 pub mod migration;
 pub mod plan;
 pub mod proposal;
-mod prospect;
-pub mod quote;
-pub mod record;
 pub mod refusal;
-mod repellers;
 pub mod settings;
+mod soft_constraints;
 pub mod steer;
 #[cfg(test)]
 mod tests;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+use super::candidates::candidates;
+use super::evaluator::{Departures, Evaluator, Move};
 use super::gate::{Gate, InFlight};
 use super::proposal::{self, MigrationPolicy};
-use super::prospect::prospects;
-use super::quote::{Appraiser, Departures, Move};
 use crate::cluster::{Cluster, NodeId, PodId, Timestamp, Uid};
 use crate::decide::place;
-use crate::decide::valuer::Valuer;
+use crate::decide::scorer::Scorer;
 
 /// Pods priced in a round, for each move that may be in flight.
 const QUOTES_PER_MOVE: usize = 8;
@@ -22,7 +22,7 @@ const NO_RETURN_COOLDOWNS: u32 = 2;
 const PRESENT_GAP: f32 = 0.05;
 
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct RebalancePlan {
     /// In the order chosen. Each was priced as if those before it had happened.
     pub moves: Vec<Move>,
     /// Nodes past a ceiling with pods that may move, none of which has a better place.
@@ -62,20 +62,20 @@ impl Planner {
         &mut self,
         cluster: &mut Cluster,
         gate: &Gate,
-        valuer: &mut Valuer,
+        scorer: &mut Scorer,
         placement: &place::Settings,
-    ) -> Plan {
+    ) -> RebalancePlan {
         let earlier = std::mem::take(&mut self.worthwhile_since);
-        let Ok(mut appraiser) = Appraiser::new(cluster, valuer, placement, gate.now) else {
-            return Plan::default();
+        let Ok(mut evaluator) = Evaluator::new(cluster, scorer, placement, gate.now) else {
+            return RebalancePlan::default();
         };
         let no_return = gate.settings.cooldown.saturating_mul(NO_RETURN_COOLDOWNS);
         self.departures
             .retain(|_, (_, at)| gate.now.since(*at) < no_return);
-        appraiser.departures.clone_from(&self.departures);
-        let (quoted, mut strained) = survey(cluster, gate, &mut appraiser);
+        evaluator.departures.clone_from(&self.departures);
+        let (best, mut strained) = survey(cluster, gate, &mut evaluator);
         let policy = self.policy.as_deref_mut();
-        let worthwhile = proposal::approve(quoted, policy, cluster, &mut appraiser);
+        let worthwhile = proposal::approve(best, policy, cluster, &mut evaluator);
         for candidate in &worthwhile {
             strained.remove(&candidate.source);
         }
@@ -94,16 +94,16 @@ impl Planner {
                 sustained.push(candidate);
             }
         }
-        let moves = choose(cluster, gate.clone(), &mut appraiser, sustained);
+        let moves = choose(cluster, gate.clone(), &mut evaluator, sustained);
         for planned in &moves {
             let workload = &cluster.pod(planned.pod).spec().template.workload;
             self.departures
                 .insert(workload.clone(), (planned.source, gate.now));
         }
-        Plan {
+        RebalancePlan {
             moves,
             short_of_room: strained.into_iter().collect(),
-            fallback: appraiser.fallback,
+            fallback: evaluator.fallback,
         }
     }
 }
@@ -112,7 +112,7 @@ impl Planner {
 fn survey(
     cluster: &Cluster,
     gate: &Gate,
-    appraiser: &mut Appraiser,
+    evaluator: &mut Evaluator,
 ) -> (Vec<Move>, BTreeSet<NodeId>) {
     // Moves in flight delay a move, but do not make it any less worthwhile.
     let unhindered = Gate {
@@ -122,41 +122,41 @@ fn survey(
     let mut quotes_left = QUOTES_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
     let attempts = quotes_left.saturating_mul(ATTEMPTS_PER_QUOTE);
     let eligibility = gate.eligibility(cluster).collect();
-    let prospects = prospects(cluster, gate, &eligibility, appraiser).into_iter();
-    let eligible = prospects.filter_map(|id| Some((id, eligibility[id].ok()?)));
+    let candidates = candidates(cluster, gate, &eligibility, evaluator).into_iter();
+    let eligible = candidates.filter_map(|id| Some((id, eligibility[id].ok()?)));
 
-    let (mut quoted, mut strained) = (Vec::new(), BTreeSet::new());
+    let (mut best, mut strained) = (Vec::new(), BTreeSet::new());
     for (id, strategy) in eligible.take(attempts) {
         if quotes_left == 0 {
             break;
         }
         strained.insert(cluster.pod(id).node());
-        if let Ok(candidate) = appraiser.quote(cluster, &unhindered, id, strategy, None) {
+        if let Ok(candidate) = evaluator.best_move(cluster, &unhindered, id, strategy, None) {
             quotes_left -= 1;
-            quoted.extend(helps_now(cluster, appraiser, &candidate).then_some(candidate));
+            best.extend(helps_now(cluster, evaluator, &candidate).then_some(candidate));
         }
     }
-    strained.retain(|&node| appraiser.is_overloaded(cluster, node));
-    (quoted, strained)
+    strained.retain(|&node| evaluator.is_overloaded(cluster, node));
+    (best, strained)
 }
 
-fn helps_now(cluster: &Cluster, appraiser: &Appraiser, candidate: &Move) -> bool {
+fn helps_now(cluster: &Cluster, evaluator: &Evaluator, candidate: &Move) -> bool {
     let [source, target] =
-        [candidate.source, candidate.target].map(|node| appraiser.state(cluster, node));
+        [candidate.source, candidate.target].map(|node| evaluator.state(cluster, node));
     let load = cluster.load_of(cluster.pod(candidate.pod));
-    let remoteness = |node| appraiser.remoteness(cluster, candidate.pod, &load, node);
+    let remoteness = |node| evaluator.remoteness(cluster, candidate.pod, &load, node);
     source.cpu() > target.cpu() + PRESENT_GAP
         || (source.memory() > target.memory() + PRESENT_GAP
-            && appraiser.is_overloaded(cluster, candidate.source))
+            && evaluator.is_overloaded(cluster, candidate.source))
         || remoteness(candidate.source) > remoteness(candidate.target)
-        || appraiser.spare.contains(candidate.source)
+        || evaluator.spare.contains(candidate.source)
 }
 
 /// Takes the best moves one by one, pricing again those that an earlier one has touched.
 fn choose(
     cluster: &mut Cluster,
     mut gate: Gate,
-    appraiser: &mut Appraiser,
+    evaluator: &mut Evaluator,
     mut candidates: Vec<Move>,
 ) -> Vec<Move> {
     let mut chosen: Vec<Move> = Vec::new();
@@ -171,18 +171,18 @@ fn choose(
             continue;
         };
         if priced_at.insert(candidate.pod, chosen.len()) != Some(chosen.len()) {
-            let repriced = appraiser
-                .quote(cluster, &gate, candidate.pod, strategy, None)
+            let repriced = evaluator
+                .best_move(cluster, &gate, candidate.pod, strategy, None)
                 .ok();
             // A move that was approved at a loss stands for as long as it gets no worse.
             let least = candidate.profit().min(0.0);
             candidates.extend(repriced.filter(|repriced| {
-                repriced.profit() >= least && helps_now(cluster, appraiser, repriced)
+                repriced.profit() >= least && helps_now(cluster, evaluator, repriced)
             }));
             continue;
         }
         let (spec, name) = (pod.spec(), |node| cluster.node(node).spec().name.clone());
-        gate.record.begin(
+        gate.history.begin(
             &spec.name,
             &spec.template.workload,
             gate.settings.cooldown,
@@ -194,7 +194,7 @@ fn choose(
             target: name(candidate.target),
         });
         cluster.relocate(candidate.pod, candidate.target, gate.now);
-        appraiser.sort_targets(cluster);
+        evaluator.sort_targets(cluster);
         chosen.push(candidate);
     }
     for undone in chosen.iter().rev() {

@@ -4,16 +4,16 @@
 //! than its move costs must stay, and one that gains far more must move.
 //! Changing a feature means a new `SCHEMA_VERSION`.
 
-use super::quote::{Appraiser, Move};
+use super::evaluator::{Evaluator, Move};
 use crate::cluster::Cluster;
 use crate::decide::objective::tier_factor;
-use crate::decide::valuer::ModelError;
+use crate::decide::scorer::ModelError;
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const FEATURE_COUNT: usize = 20;
 
 /// The range of gain over cost in which both actions are open.
-pub(super) const LEAST_RETURN: f32 = 0.5;
+pub(super) const MIN_RETURN: f32 = 0.5;
 const SURE_RETURN: f32 = 1.4;
 /// How firmly an untrained policy follows Q.
 const PRIOR_SHARPNESS: f32 = 4.0;
@@ -41,17 +41,17 @@ pub(super) fn approve(
     mut moves: Vec<Move>,
     policy: Option<&mut (dyn MigrationPolicy + 'static)>,
     cluster: &Cluster,
-    appraiser: &mut Appraiser,
+    evaluator: &mut Evaluator,
 ) -> Vec<Move> {
     let mut approved = Vec::new();
     if let Some(policy) = policy {
         let is_close = |candidate: &mut Move| {
-            (LEAST_RETURN..SURE_RETURN).contains(&(candidate.gain / candidate.cost))
-                && !appraiser.spare.contains(candidate.source)
+            (MIN_RETURN..SURE_RETURN).contains(&(candidate.gain / candidate.cost))
+                && !evaluator.spare.contains(candidate.source)
         };
         let proposals: Vec<_> = moves
             .extract_if(.., is_close)
-            .map(|candidate| propose(candidate, cluster, appraiser))
+            .map(|candidate| propose(candidate, cluster, evaluator))
             .collect();
         let verdicts = policy.decide(&proposals);
         let close = proposals.into_iter().map(|proposal| proposal.candidate);
@@ -62,7 +62,7 @@ pub(super) fn approve(
                     .filter_map(|(candidate, go)| go.then_some(candidate)),
             ),
             Err(error) => {
-                appraiser.fallback = Some(error.0);
+                evaluator.fallback = Some(error.0);
                 moves.extend(close);
             }
         }
@@ -75,17 +75,17 @@ pub(super) fn approve(
     approved
 }
 
-fn propose(candidate: Move, cluster: &Cluster, appraiser: &Appraiser) -> Proposal {
+fn propose(candidate: Move, cluster: &Cluster, evaluator: &Evaluator) -> Proposal {
     let pod = cluster.pod(candidate.pod);
     let (load, template) = (cluster.load_of(pod), &pod.spec().template);
     let [source, target] =
-        [candidate.source, candidate.target].map(|node| appraiser.state(cluster, node));
+        [candidate.source, candidate.target].map(|node| evaluator.state(cluster, node));
     let (mean, mean_cores) = (
-        appraiser.surroundings.per_core.latest,
-        appraiser.surroundings.mean_capacity.cpu,
+        evaluator.averages.per_core.latest,
+        evaluator.averages.mean_capacity.cpu,
     );
     let of_peak = |cores: f32| cores / load.peak.max(f32::EPSILON);
-    let remoteness = |node| appraiser.remoteness(cluster, candidate.pod, &load, node);
+    let remoteness = |node| evaluator.remoteness(cluster, candidate.pod, &load, node);
     let features = [
         (candidate.gain / candidate.cost).ln(),
         // The pod.

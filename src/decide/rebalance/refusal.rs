@@ -49,6 +49,8 @@ pub enum Refusal {
     WorkloadUnsettled,
     #[error("its workload moved recently")]
     Cooldown,
+    #[error("a PodMigration could not be created in its namespace, so the planner is backing off")]
+    CreateBackOff,
     #[error("its disruption budget allows no eviction")]
     DisruptionBudget,
     #[error("there are no fresh metrics for it or for the node")]

@@ -1,8 +1,8 @@
 //! Narrows the scheduler's offer for a moved pod's replacement. It never leaves the pod without a node.
 
-use super::liking::Liking;
+use super::soft_constraints::SoftConstraints;
 use crate::cluster::{NodeId, PodSpec};
-use crate::decide::place::Offer;
+use crate::decide::place::SchedulingRequest;
 use crate::decide::value::NodeState;
 
 /// For each offered node, whether the replacement may go there.
@@ -10,7 +10,7 @@ use crate::decide::value::NodeState;
 /// That is the target, if it is offered and still has room; else the nodes other than the source that
 /// the pod likes as much; else all of them.
 pub fn narrow(
-    offer: &Offer,
+    offer: &SchedulingRequest,
     pod: &PodSpec,
     source: Option<NodeId>,
     target: Option<NodeId>,
@@ -23,12 +23,12 @@ pub fn narrow(
             .overload(&NodeState::of(cluster, cluster.node(id), offer.now).with(&expected))
             .is_none()
     };
-    let liking = Liking::new(cluster, pod);
+    let soft_constraints = SoftConstraints::new(cluster, pod);
     let acceptable = |id: NodeId| {
         let node = cluster.node(id).spec();
         !node.is_leaving()
             && source.is_none_or(|source| {
-                id != source && liking.at_least(node, cluster.node(source).spec())
+                id != source && soft_constraints.at_least(node, cluster.node(source).spec())
             })
     };
     let choices: [&dyn Fn(NodeId) -> bool; 3] = [

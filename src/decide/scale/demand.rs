@@ -6,7 +6,7 @@ use crate::decide::objective::slowdown;
 /// From this share of its requested CPU on, a service may be serving less than it is offered.
 pub const SATURATED: f32 = 0.95;
 /// The most that a load is believed to exceed what is served.
-pub const MOST_OVERLOAD: f32 = 10.0;
+pub const MAX_OVERLOAD: f32 = 10.0;
 /// In rounds: 1, 4, 15 and 60 minutes.
 const MEAN_WINDOWS: [f32; 4] = [4.0, 16.0, 60.0, 240.0];
 const SPREAD_WINDOWS: [f32; 2] = [20.0, 240.0];
@@ -15,15 +15,15 @@ const CREST_DECAY: f32 = 1.0 / 60.0;
 /// Taken for a service's spread, as a share of its load, until it has shown its own.
 const FIRST_SPREAD: f32 = 0.15;
 /// In standard deviations. A step in the load is no reason to expect another as large.
-const LARGEST_SURPRISE: f32 = 4.0;
+const MAX_SURPRISE: f32 = 4.0;
 /// These three are from a search on the training traces.
 const PEAK_DEVIATIONS: f32 = 2.7;
 const PEAK_OVER_MEAN: f32 = 1.1;
 const PEAK_OVER_LATEST: f32 = 1.2;
 /// Below this, much of a replica's use may be what it spends on being idle.
-const LEAST_TELLING_CPU: f32 = 0.2;
+const MIN_TELLING_CPU: f32 = 0.2;
 /// Keeps ratios finite for a service that is idle.
-const LEAST_LOAD: f32 = 0.05;
+const MIN_LOAD: f32 = 0.05;
 /// Too small to divide by.
 const NEGLIGIBLE: f32 = 1e-6;
 
@@ -49,7 +49,7 @@ impl Demand {
         let busy = reading.busy();
         match (reading.rate, self.cost_of_request) {
             (Some(rate), Some(cost)) if reading.cpu >= SATURATED => {
-                return (rate * cost).clamp(busy, MOST_OVERLOAD * busy);
+                return (rate * cost).clamp(busy, MAX_OVERLOAD * busy);
             }
             (Some(rate), _) if rate > NEGLIGIBLE && reading.is_telling() => {
                 calibrate(&mut self.cost_of_request, busy / rate);
@@ -76,7 +76,7 @@ impl Demand {
         self.rounds = self.rounds.saturating_add(1);
         // Until a window has filled, its average is that of all there is.
         let weight = |window: f32, prior: f32| 1.0 / window.min(self.rounds as f32 + prior);
-        let bound = LARGEST_SURPRISE * self.spreads()[1] + 0.1 * self.means[1];
+        let bound = MAX_SURPRISE * self.spreads()[1] + 0.1 * self.means[1];
         let surprise = (load - self.means[1]).clamp(-bound, bound);
         for (variance, window) in self.variances.iter_mut().zip(SPREAD_WINDOWS) {
             *variance += weight(window, 4.0) * (surprise * surprise - *variance);
@@ -100,7 +100,7 @@ impl Demand {
         let spread = self.spreads()[1] * (mean / hourly.max(NEGLIGIBLE)).sqrt();
         (PEAK_OVER_MEAN * mean + deviations * spread)
             .max(PEAK_OVER_LATEST * self.latest)
-            .max(LEAST_LOAD)
+            .max(MIN_LOAD)
     }
 
     pub fn expected_peak(&self) -> f32 {
@@ -114,7 +114,7 @@ impl Reading {
     }
 
     fn is_telling(&self) -> bool {
-        (LEAST_TELLING_CPU..SATURATED).contains(&self.cpu)
+        (MIN_TELLING_CPU..SATURATED).contains(&self.cpu)
     }
 }
 

@@ -11,7 +11,7 @@ const FULLEST_AFTER_SCALING_IN: f32 = 0.9;
 const ROUNDS_TO_LEARN: u32 = 20;
 const ROUNDS_FROM_OUT_TO_IN: u32 = 4;
 /// Replicas that are not ready by then are stuck, and no reason to keep the others.
-const LONGEST_WARM_UP_ROUNDS: u32 = 40;
+const MAX_WARM_UP_ROUNDS: u32 = 40;
 
 /// Why a service has the replicas that it is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ pub fn bar_to_scaling_in(agent: &Agent, service: &Service) -> Option<Reason> {
         return Some(Reason::NoMetrics);
     };
     let wait = if service.ready < service.replicas {
-        LONGEST_WARM_UP_ROUNDS
+        MAX_WARM_UP_ROUNDS
     } else {
         ROUNDS_FROM_OUT_TO_IN
     };

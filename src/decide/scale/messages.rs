@@ -6,7 +6,7 @@
 //! `load × unloaded / extra` more of them to add only `extra` to its unloaded latency. The sum along a
 //! path is least when each takes extra in proportion to √(load × unloaded), which is its stake.
 
-use super::demand::MOST_OVERLOAD;
+use super::demand::MAX_OVERLOAD;
 use super::graph::CallGraph;
 use super::{Agent, Service};
 use crate::decide::objective::slowdown;
@@ -18,7 +18,7 @@ const SLOWDOWNS: (f32, f32) = (1.5, 14.0);
 /// A caller that has not caught up by then is not growing, and its load is not coming.
 const ROUNDS_TO_CATCH_UP: u32 = 40;
 /// A caller's and a callee's percentiles do not subtract exactly.
-const LEAST_OWN_SHARE: f32 = 0.02;
+const MIN_OWN_SHARE: f32 = 0.02;
 
 /// What an agent has learned from its neighbours in one round.
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +96,7 @@ pub fn pass_load_down(agents: &mut [Agent], services: &[Service], graph: &CallGr
             let demand = &mut agents[index].demand;
             let in_callees = graph.callees(index).filter_map(latency_of);
             let in_callees = in_callees.fold(0.0, f32::max);
-            let own = |whole: f32| (whole - in_callees).max(LEAST_OWN_SHARE * whole);
+            let own = |whole: f32| (whole - in_callees).max(MIN_OWN_SHARE * whole);
             demand.note_own_latency(reading, reading.latency.map(own));
             let load = inbox.held_back * demand.offered(reading);
             demand.record(load);
@@ -112,8 +112,7 @@ pub fn pass_load_down(agents: &mut [Agent], services: &[Service], graph: &CallGr
                     // Replicas that have no sample yet already pass their part on.
                     let relayed = load.min(busy + reading.unmeasured as f32).max(busy);
                     let coming = load.min(busy.max(services[index].limits.max as f32));
-                    message.held_back =
-                        (coming.max(relayed.min(load)) / relayed).min(MOST_OVERLOAD);
+                    message.held_back = (coming.max(relayed.min(load)) / relayed).min(MAX_OVERLOAD);
                 }
             }
         }

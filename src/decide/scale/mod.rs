@@ -14,7 +14,7 @@ mod tests;
 
 use std::time::Duration;
 
-use super::valuer::ModelError;
+use super::scorer::ModelError;
 use demand::Demand;
 use forecast::Forecast;
 use graph::CallGraph;
@@ -87,12 +87,12 @@ pub struct Decision {
     pub replicas: u32,
     pub reason: Reason,
     /// `None` without a reading.
-    pub plan: Option<Plan>,
+    pub plan: Option<CapacityTarget>,
 }
 
 /// What an agent plans for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Plan {
+pub struct CapacityTarget {
     /// The load that the service should be ready for, in fully used replicas.
     pub expected_peak: f32,
     /// The CPU use that its share of the latency objective allows at that load.

@@ -4,7 +4,7 @@
 //! as it could spare a step. The actor's outputs add to them, so that training starts from a good policy.
 
 use super::messages::Inbox;
-use super::{Action, Agent, Plan, Service, guard};
+use super::{Action, Agent, CapacityTarget, Service, guard};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const FEATURE_COUNT: usize = 24;
@@ -25,7 +25,7 @@ const SLACK: f32 = 0.15;
 const REPLICAS_PER_STEP: u32 = 16;
 /// A service with more than this multiple of what it needs sheds the excess in one step.
 const GROSS_EXCESS: f32 = 1.4;
-const LARGEST_FEATURE: f32 = 4.0;
+const MAX_FEATURE: f32 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
@@ -34,7 +34,7 @@ pub struct Observation {
     pub priors: [f32; 2],
     /// Whether the guards would let it scale out, and in.
     pub open: [bool; 2],
-    pub(super) plan: Plan,
+    pub(super) plan: CapacityTarget,
     replicas: u32,
 }
 
@@ -90,14 +90,14 @@ impl Observation {
             f32::from(demand.unloaded_latency.is_none()),
         ];
         Self {
-            features: features.map(|value| value.clamp(-LARGEST_FEATURE, LARGEST_FEATURE)),
+            features: features.map(|value| value.clamp(-MAX_FEATURE, MAX_FEATURE)),
             priors: [shortfall, (one_step_fewer.max(1e-3) / needed).ln() - SLACK]
                 .map(|margin| SHARPNESS * margin - RELUCTANCE),
             open: [
                 service.reading.is_some() && service.replicas < service.limits.max,
                 guard::bar_to_scaling_in(agent, service).is_none(),
             ],
-            plan: Plan {
+            plan: CapacityTarget {
                 expected_peak: peak,
                 allowed_utilization: inbox.allowed_utilization,
             },

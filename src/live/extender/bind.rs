@@ -9,22 +9,22 @@ use kube::api::{ObjectMeta, PostParams};
 use serde::de::IgnoredAny;
 use tracing::debug;
 
-use super::http::Refusal;
-use super::protocol::{BindRequest, Outcome};
+use super::http::RequestError;
+use super::protocol::{BindRequest, ErrorReply};
 use super::{Extender, Mode, to_json};
 use crate::cluster::Uid;
-use crate::live::convert::is_object_name;
-use crate::live::state::now;
+use crate::live::api::names::DECISION;
+use crate::live::runtime::clock::now;
+use crate::live::runtime::object::is_object_name;
 
-pub const DECISION: &str = "trimtab.dev/decision";
 /// By then the scheduler has long since fallen back on its own binder.
 const DEADLINE: Duration = Duration::from_secs(5);
 
 impl Extender {
-    pub(super) async fn bind(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
+    pub(super) async fn bind(&self, body: &[u8]) -> Result<Vec<u8>, RequestError> {
         let request: BindRequest = serde_json::from_slice(body)
             .context("malformed request")
-            .map_err(Refusal::Malformed)?;
+            .map_err(RequestError::Malformed)?;
         let bound = tokio::time::timeout(DEADLINE, self.create_binding(&request))
             .await
             .context("the API server did not answer");
@@ -32,8 +32,8 @@ impl Extender {
         bound
             .flatten()
             .with_context(|| format!("cannot bind {}/{}", request.pod_namespace, request.pod_name))
-            .map_err(Refusal::Failed)?;
-        to_json(&Outcome {
+            .map_err(RequestError::Failed)?;
+        to_json(&ErrorReply {
             error: String::new(),
         })
     }
@@ -60,10 +60,10 @@ impl Extender {
 
         let uid = Uid(pod_uid.as_str().into());
         let chosen = {
-            let mut cluster = self.state.cluster();
+            let mut cluster = self.index.cluster.lock();
             cluster
                 .node_id(node)
-                .inspect(|&chosen| cluster.confirm(&uid, chosen, now()))
+                .inspect(|&chosen| cluster.finish_binding(&uid, chosen, now()))
         };
         // The API server would bind to a node that does not exist, and the pod would be lost.
         if chosen.is_none() {

@@ -2,7 +2,7 @@
 
 use crate::cluster::{Basis, Cluster, Name, NodeId, ObjectName, Pod, Timestamp, Usage};
 use crate::decide::place::{Candidate, Ranking};
-use crate::decide::valuer::Policy;
+use crate::decide::scorer::ScoredBy;
 
 /// The scheduler's choice is nearly always among the first few.
 const CANDIDATES_KEPT: usize = 16;
@@ -49,10 +49,10 @@ pub struct Placement {
     pub choice: Choice,
 }
 
-pub fn policy_name(policy: &Policy) -> &'static str {
+pub fn policy_name(policy: &ScoredBy) -> &'static str {
     match policy {
-        Policy::Learned => "model",
-        Policy::Analytic | Policy::Fallback(_) => "analytic",
+        ScoredBy::Learned => "model",
+        ScoredBy::Analytic | ScoredBy::Fallback(_) => "analytic",
     }
 }
 

@@ -17,12 +17,13 @@ use serde_json::value::RawValue;
 use tracing::warn;
 
 use super::Extender;
-use super::protocol::{MOST_NODES, Outcome};
-use crate::live::port::{self, Unread};
-use crate::live::state::now;
+use super::protocol::{ErrorReply, MAX_NODES};
+use crate::live::runtime::clock::now;
+use crate::live::runtime::http;
+use crate::live::runtime::http::Unread;
 
 /// Room for 5,000 whole nodes of 26 KiB each.
-const LARGEST_BODY: usize = 128 << 20;
+const MAX_BODY_BYTES: usize = 128 << 20;
 /// A flood of bad requests must not become a flood of logs. The metric counts them all.
 const LOG_EVERY: Duration = Duration::from_secs(1);
 
@@ -43,7 +44,7 @@ impl Verb {
     }
 }
 
-pub(super) enum Refusal {
+pub(super) enum RequestError {
     Unread(Unread),
     /// No scheduler would have sent this.
     Malformed(anyhow::Error),
@@ -70,10 +71,10 @@ async fn handle(extender: Arc<Extender>, verb: Verb, request: Request) -> Respon
     let started = Instant::now();
     gauge!("trimtab_last_call_timestamp_seconds").set(now().millis() as f64 / 1000.0);
     let answer = async {
-        let body = port::read_body(request, LARGEST_BODY)
+        let body = http::read_body(request, MAX_BODY_BYTES)
             .await
-            .map_err(Refusal::Unread)?;
-        check_bulk(&body).map_err(Refusal::Malformed)?;
+            .map_err(RequestError::Unread)?;
+        check_bulk(&body).map_err(RequestError::Malformed)?;
         match verb {
             Verb::Filter => extender.filter(&body),
             Verb::Prioritize => extender.prioritize(&body),
@@ -109,7 +110,7 @@ fn check_bulk(body: &[u8]) -> Result<()> {
         items: Option<Vec<IgnoredAny>>,
     }
     // The usual request is modest even if all of it were the pod.
-    if port::check_pod_bulk(body).is_ok() {
+    if http::check_pod_bulk(body).is_ok() {
         return Ok(());
     }
     let outline: Outline = serde_json::from_slice(body).context("malformed request")?;
@@ -119,38 +120,41 @@ fn check_bulk(body: &[u8]) -> Result<()> {
     ];
     for offered in lists.iter().flatten().map(Vec::len) {
         ensure!(
-            offered <= MOST_NODES,
-            "the request offers {offered} nodes; the limit is {MOST_NODES}"
+            offered <= MAX_NODES,
+            "the request offers {offered} nodes; the limit is {MAX_NODES}"
         );
     }
     outline
         .pod
-        .map_or(Ok(()), |pod| port::check_pod_bulk(pod.get().as_bytes()))
+        .map_or(Ok(()), |pod| http::check_pod_bulk(pod.get().as_bytes()))
 }
 
-fn refuse(verb: Verb, refusal: Refusal) -> (&'static str, Response) {
+fn refuse(verb: Verb, refusal: RequestError) -> (&'static str, Response) {
     static LAST_LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
 
     let (outcome, status, error) = match (refusal, verb) {
-        (Refusal::Unread(cause @ Unread::TooLarge(_)), _) => {
+        (RequestError::Unread(cause @ Unread::TooLarge(_)), _) => {
             let advice = "set nodeCacheCapable: true so that the scheduler sends only names";
             ("too_large", cause.status(), format!("{cause}; {advice}"))
         }
-        (Refusal::Unread(cause), _) => ("malformed", cause.status(), cause.to_string()),
-        (Refusal::Malformed(cause), _) => {
+        (RequestError::Unread(cause), _) => ("malformed", cause.status(), cause.to_string()),
+        (RequestError::Malformed(cause), _) => {
             ("malformed", StatusCode::BAD_REQUEST, format!("{cause:#}"))
         }
         // The scheduler only reads the body of a 200, but prioritize's has no place for an error.
-        (Refusal::Failed(cause), Verb::Prioritize) => {
+        (RequestError::Failed(cause), Verb::Prioritize) => {
             ("failed", StatusCode::BAD_REQUEST, format!("{cause:#}"))
         }
-        (Refusal::Failed(cause), _) => ("failed", StatusCode::OK, format!("{cause:#}")),
+        (RequestError::Failed(cause), _) => ("failed", StatusCode::OK, format!("{cause:#}")),
     };
-    let error = port::abridged(error);
+    let error = http::abridged(error);
     let mut last_logged = LAST_LOGGED.lock();
     if last_logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
         *last_logged = Some(Instant::now());
         warn!(verb = verb.name(), cause = error, "refused a request");
     }
-    (outcome, (status, Json(Outcome { error })).into_response())
+    (
+        outcome,
+        (status, Json(ErrorReply { error })).into_response(),
+    )
 }

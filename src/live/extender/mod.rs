@@ -9,7 +9,7 @@ mod settings;
 mod threads;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use metrics::counter;
@@ -18,23 +18,23 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tracing::{debug, warn};
 
-pub use self::bind::DECISION;
 pub use self::decision::Choice;
 use self::decision::{Decision, Placement};
-use self::http::Refusal;
+use self::http::RequestError;
 use self::known::Known;
 use self::protocol::Request;
 pub use self::settings::{Mode, Settings};
 pub use self::threads::Threads;
-use super::config::Config;
-use super::convert;
-use super::scope::Scope;
-use super::state::{State, now};
 use crate::cluster::{Cluster, NodeId, PodSpec, Timestamp, Uid};
-use crate::decide::place::{self, Offer, Ranking};
+use crate::decide::place::{self, Ranking, SchedulingRequest};
 use crate::decide::rebalance::steer;
-use crate::decide::shortlist::Verdict;
-use crate::decide::valuer::{Policy, Valuer};
+use crate::decide::scorer::ScoredBy;
+use crate::decide::shortlist::FilterStatus;
+use crate::live::index::Index;
+use crate::live::index::convert;
+use crate::live::index::scope::Scope;
+use crate::live::models::SharedScorer;
+use crate::live::runtime::clock::now;
 
 /// A ranked pod may never be bound.
 const DECISIONS_LAST: Duration = Duration::from_secs(60);
@@ -44,12 +44,12 @@ const RETRIED_WITHIN: Duration = Duration::from_secs(600);
 const PLACEMENTS_KEPT: usize = 200;
 
 pub struct Extender {
-    state: Arc<State>,
+    index: Index,
     client: kube::Client,
     placement: place::Settings,
     mode: Mode,
     scope: Scope,
-    pub valuer: Mutex<Valuer>,
+    scorer: SharedScorer,
     decisions: Mutex<FxHashMap<Uid, Decision>>,
     /// Unbound pods that filter has given a shortlist, and when it last heard of each.
     shortlisted: Mutex<FxHashMap<Uid, Timestamp>>,
@@ -58,19 +58,24 @@ pub struct Extender {
 }
 
 impl Extender {
-    pub fn new(state: Arc<State>, client: kube::Client, valuer: Valuer, config: &Config) -> Self {
-        let mut placement = config.placement.clone();
+    pub fn new(
+        settings: &Settings,
+        mut placement: place::Settings,
+        scorer: SharedScorer,
+        index: Index,
+        client: kube::Client,
+    ) -> Self {
         // Shadow mode needs the score of whichever node the scheduler picks.
-        if config.extender.mode == Mode::Shadow {
+        if settings.mode == Mode::Shadow {
             placement.shortlist = 0;
         }
         Self {
-            state,
+            index,
             client,
             placement,
-            mode: config.extender.mode,
-            scope: config.extender.scope(),
-            valuer: Mutex::new(valuer),
+            mode: settings.mode,
+            scope: settings.scope(),
+            scorer,
             decisions: Mutex::default(),
             shortlisted: Mutex::default(),
             placements: Mutex::default(),
@@ -79,7 +84,7 @@ impl Extender {
 
     /// Sets each decision against where the watch shows that its pod went.
     pub fn follow_up(&self, now: Timestamp) {
-        let (cluster, mut placed) = (self.state.cluster(), Vec::new());
+        let (cluster, mut placed) = (self.index.cluster.lock(), Vec::new());
         self.decisions.lock().retain(|uid, decision| {
             let placement = cluster
                 .pod_id(uid)
@@ -108,17 +113,17 @@ impl Extender {
         self.placements.lock().clone()
     }
 
-    fn filter(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
+    fn filter(&self, body: &[u8]) -> Result<Vec<u8>, RequestError> {
         let (request, pod) = parse(body)?;
-        let verdicts = self.consider(&request, &pod, |cluster, known, now| {
+        let statuses = self.consider(&request, &pod, |cluster, known, now| {
             let offer = self.offer(cluster, &pod, &known.nodes, now);
-            let verdicts = self.sift(offer, &pod.uid);
+            let statuses = self.filter_nodes(offer, &pod.uid);
             // With one node left the scheduler skips prioritize, so the pod has to be counted here.
             let mut kept = known
                 .nodes
                 .iter()
-                .zip(&verdicts)
-                .filter(|(_, verdict)| verdict.passes());
+                .zip(&statuses)
+                .filter(|(_, status)| status.passes());
             if let (Some((&only, _)), None) = (kept.next(), kept.next())
                 && (known.steered || known.nodes.len() == known.offered)
                 && (self.mode == Mode::Active || known.offered == 1)
@@ -126,34 +131,34 @@ impl Extender {
                 self.decide(cluster, &pod, &[only], now);
             }
             let others = if known.steered {
-                Verdict::SteeredAway
+                FilterStatus::SteeredAway
             } else {
-                Verdict::Passes
+                FilterStatus::Passes
             };
-            known.in_request_order(verdicts, others)
+            known.in_request_order(statuses, others)
         });
-        to_json(&request.filtered(&verdicts))
+        to_json(&request.filtered(&statuses))
     }
 
     /// A pod that comes back gets every node, since another extender may have refused its whole shortlist.
-    fn sift(&self, offer: Offer, pod: &Uid) -> Vec<Verdict> {
+    fn filter_nodes(&self, offer: SchedulingRequest, pod: &Uid) -> Vec<FilterStatus> {
         let is_back = self.shortlisted.lock().contains_key(pod);
         let settings = place::Settings {
             shortlist: if is_back { 0 } else { self.placement.shortlist },
             ..self.placement.clone()
         };
-        let verdicts = Offer {
+        let statuses = SchedulingRequest {
             settings: &settings,
             ..offer
         }
-        .sift(&mut self.valuer.lock());
-        if is_back || verdicts.contains(&Verdict::LeftOut) {
+        .filter(&mut self.scorer.lock());
+        if is_back || statuses.contains(&FilterStatus::LeftOut) {
             self.shortlisted.lock().insert(pod.clone(), offer.now);
         }
-        verdicts
+        statuses
     }
 
-    fn prioritize(&self, body: &[u8]) -> Result<Vec<u8>, Refusal> {
+    fn prioritize(&self, body: &[u8]) -> Result<Vec<u8>, RequestError> {
         let (request, pod) = parse(body)?;
         let scores = self.consider(&request, &pod, |cluster, known, now| {
             // Without metrics there are no scores, but the way for a moved pod is still known.
@@ -175,18 +180,18 @@ impl Extender {
         pod: &PodSpec,
         answer: impl FnOnce(&mut Cluster, &Known, Timestamp) -> Vec<T>,
     ) -> Vec<T> {
-        let migration = self.state.asked_about(pod);
+        let migration = self.index.steering.asked_about(pod);
         let neutral = || vec![T::default(); request.names().len()];
-        if self.state.control.lock().paused {
+        if self.index.control.is_paused() {
             return neutral();
         }
         let now = now();
-        let mut cluster = self.state.cluster();
+        let mut cluster = self.index.cluster.lock();
         if !self.scope.covers(&cluster.catalog, pod) {
             return neutral();
         }
         // A pod on its second attempt must not be counted against itself.
-        cluster.release(&pod.uid, now);
+        cluster.forget(&pod.uid, now);
         let mut known = Known::new(&cluster, request);
         if let Some(plan) = migration.as_ref().and_then(|migration| migration.plan()) {
             let [source, target] = [&plan.source, &plan.target].map(|name| cluster.node_id(name));
@@ -215,14 +220,14 @@ impl Extender {
         now: Timestamp,
     ) -> Vec<u8> {
         let offer = self.offer(cluster, pod, nodes, now);
-        let ranking = offer.rank(&mut self.valuer.lock());
+        let ranking = offer.rank(&mut self.scorer.lock());
         count(ranking.as_ref());
         let Some(mut ranking) = ranking else {
             return Vec::new();
         };
         offer.shorten(&mut ranking);
         debug!(pod = %pod.name, best = &*cluster.node(ranking.best).spec().name, offered = nodes.len(), "ranked");
-        cluster.guess(pod, ranking.best, now);
+        cluster.assume(pod, ranking.best, now);
         let scores = ranking
             .candidates
             .iter()
@@ -240,8 +245,8 @@ impl Extender {
         pod: &'a PodSpec,
         nodes: &'a [NodeId],
         now: Timestamp,
-    ) -> Offer<'a> {
-        Offer {
+    ) -> SchedulingRequest<'a> {
+        SchedulingRequest {
             cluster,
             settings: &self.placement,
             pod: &pod.template,
@@ -256,9 +261,9 @@ fn count(ranking: Option<&Ranking>) {
     counter!("trimtab_decisions_total", "policy" => policy.map_or("none", decision::policy_name))
         .increment(1);
     let reason = match policy {
-        Some(Policy::Learned) => return,
-        Some(Policy::Analytic) => "no_model",
-        Some(Policy::Fallback(cause)) => {
+        Some(ScoredBy::Learned) => return,
+        Some(ScoredBy::Analytic) => "no_model",
+        Some(ScoredBy::Fallback(cause)) => {
             warn!(cause, "the model failed; ranked by the analytic policy");
             "model_error"
         }
@@ -267,12 +272,12 @@ fn count(ranking: Option<&Ranking>) {
     counter!("trimtab_fallbacks_total", "reason" => reason).increment(1);
 }
 
-fn parse(body: &[u8]) -> Result<(Request<'_>, PodSpec), Refusal> {
-    let request = Request::parse(body).map_err(Refusal::Malformed)?;
-    let pod = convert::pod(&request.pod).map_err(Refusal::Failed)?;
+fn parse(body: &[u8]) -> Result<(Request<'_>, PodSpec), RequestError> {
+    let request = Request::parse(body).map_err(RequestError::Malformed)?;
+    let pod = convert::pod(&request.pod).map_err(RequestError::Failed)?;
     Ok((request, pod))
 }
 
-fn to_json(reply: &impl Serialize) -> Result<Vec<u8>, Refusal> {
-    serde_json::to_vec(reply).map_err(|cause| Refusal::Failed(cause.into()))
+fn to_json(reply: &impl Serialize) -> Result<Vec<u8>, RequestError> {
+    serde_json::to_vec(reply).map_err(|cause| RequestError::Failed(cause.into()))
 }

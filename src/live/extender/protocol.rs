@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::decide::shortlist::{self, Verdict};
+use crate::decide::shortlist::{self, FilterStatus};
 
 /// Ten times the largest cluster that Kubernetes supports.
-pub const MOST_NODES: usize = 50_000;
+pub const MAX_NODES: usize = 50_000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -66,8 +66,8 @@ impl<'a> Request<'a> {
             (None, None) => bail!("the request has neither NodeNames nor Nodes"),
         };
         ensure!(
-            names.len() <= MOST_NODES,
-            "the request offers {} nodes; the limit is {MOST_NODES}",
+            names.len() <= MAX_NODES,
+            "the request offers {} nodes; the limit is {MAX_NODES}",
             names.len()
         );
         Ok(Self {
@@ -91,28 +91,28 @@ impl<'a> Request<'a> {
     }
 
     /// Answers in the form that was asked: the scheduler reads the other one as rejecting every node.
-    pub fn filtered(&self, verdicts: &[Verdict]) -> FilterResult<'_> {
-        fn kept<T: Clone>(offered: &[T], verdicts: &[Verdict]) -> Vec<T> {
+    pub fn filtered(&self, statuses: &[FilterStatus]) -> FilterResult<'_> {
+        fn kept<T: Clone>(offered: &[T], statuses: &[FilterStatus]) -> Vec<T> {
             offered
                 .iter()
-                .zip(verdicts)
-                .filter(|(_, verdict)| verdict.passes())
+                .zip(statuses)
+                .filter(|(_, status)| status.passes())
                 .map(|(node, _)| node.clone())
                 .collect()
         }
         FilterResult {
             nodes: self.whole_nodes.as_ref().map(|nodes| NodeList {
-                items: Some(kept(nodes, verdicts)),
+                items: Some(kept(nodes, statuses)),
             }),
             node_names: self
                 .whole_nodes
                 .is_none()
-                .then(|| kept(&self.names, verdicts)),
+                .then(|| kept(&self.names, statuses)),
             failed_nodes: BTreeMap::new(),
             failed_and_unresolvable_nodes: self
                 .names()
-                .zip(verdicts)
-                .filter_map(|(name, verdict)| Some((name, verdict.reason()?)))
+                .zip(statuses)
+                .filter_map(|(name, status)| Some((name, status.reason()?)))
                 .collect(),
             error: "",
         }
@@ -167,6 +167,6 @@ pub struct BindRequest {
 /// The reply to bind, and to any call that failed.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Outcome {
+pub struct ErrorReply {
     pub error: String,
 }

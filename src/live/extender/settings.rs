@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::live::config::section;
-use crate::live::port::TlsFiles;
-use crate::live::scope::{LabelSelector, Scope};
+use crate::live::index::scope::{LabelSelector, Scope};
+use crate::live::runtime::setting::section;
+use crate::live::runtime::tls::TlsFiles;
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

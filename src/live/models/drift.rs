@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use metrics::gauge;
 
+use super::Models;
 use crate::decide::features::{self, FEATURE_COUNT, Features};
-use crate::decide::value::{NodeState, Surroundings};
-use crate::live::insight::Insight;
-use crate::live::state::{State, now};
+use crate::decide::value::{ClusterAverages, NodeState};
+use crate::live::index::cluster::SharedCluster;
+use crate::live::runtime::clock::now;
 
-pub async fn watch_drift(insight: Arc<Insight>, interval: Duration) {
+pub async fn watch(models: Arc<Models>, cluster: SharedCluster, interval: Duration) {
     loop {
-        let (ranges, rows) = (insight.model.lock().ranges.clone(), rows(&insight.state));
+        let ranges = models.status().ranges;
+        let rows = rows(&cluster);
         let (mut nodes, mut by_feature) = (0, [0; FEATURE_COUNT]);
         for (row, ranges) in rows.iter().zip(ranges.iter().cycle()) {
             let strays = ranges
@@ -34,14 +36,15 @@ pub async fn watch_drift(insight: Arc<Insight>, interval: Duration) {
 }
 
 /// The features of each measured node.
-fn rows(state: &State) -> Vec<Features> {
-    let (cluster, now) = (state.snapshot(), now());
-    let Some(surroundings) = Surroundings::of(&cluster, now) else {
+fn rows(cluster: &SharedCluster) -> Vec<Features> {
+    let cluster = cluster.snapshot();
+    let now = now();
+    let Some(averages) = ClusterAverages::of(&cluster, now) else {
         return Vec::new();
     };
     let measured = cluster
         .nodes()
         .filter(|(_, node)| cluster.is_measured(node, now));
-    let encode = |(_, node)| features::encode(&NodeState::of(&cluster, node, now), &surroundings);
+    let encode = |(_, node)| features::encode(&NodeState::of(&cluster, node, now), &averages);
     measured.map(encode).collect()
 }

@@ -1,6 +1,4 @@
 //! Polls the model store, and swaps in the version that it or the config's pin names.
-//!
-//! A model is loaded and tried on another thread. Its users' locks are held only to exchange it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,27 +7,23 @@ use anyhow::{Context, Result};
 use metrics::{counter, gauge};
 use tracing::{error, info};
 
-use super::{InUse, Settings, publish_policy};
-use crate::decide::rebalance::plan::Planner;
-use crate::decide::valuer::Valuer;
-use crate::live::config::Config;
-use crate::live::insight::Insight;
-use crate::live::rebalancer::Policy;
-use crate::model::{Kind, MigrationNetwork, QNetwork};
+use super::{MigrationPolicy, ModelStatus, Models};
+use crate::live::runtime::polls::Polls;
+use crate::live::runtime::readiness::Readiness;
+use crate::model::Kind;
 use crate::store::bucket::{Bucket, Location};
-use crate::store::models::{BadVersion, Digest, Shelf};
+use crate::store::models::{BadVersion, Digest, ModelRegistry};
 
 const FIRST_POLL: &str = "the first poll of the model store";
 /// A store that is down must not keep the server unready.
-const FIRST_POLL_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_POLL_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_DEADLINE: Duration = Duration::from_secs(120);
 /// How far back a server that has just started looks for a version that it can run.
-const MOST_FALLBACKS: usize = 5;
+const MAX_FALLBACKS: usize = 5;
 
 struct Follower {
     kind: Kind,
-    config: Arc<Config>,
-    insight: Arc<Insight>,
+    models: Arc<Models>,
     /// Kept for its connections and credentials. A folder is opened anew, since it may be a link.
     s3: Option<Bucket>,
     /// `None` is the server's own model.
@@ -40,15 +34,15 @@ struct Follower {
 
 pub fn follow(
     store: Location,
-    config: Arc<Config>,
-    insight: Arc<Insight>,
+    models: Arc<Models>,
+    readiness: Readiness,
+    polls: Polls,
 ) -> impl Future<Output = ()> {
-    insight.state.wait_for(FIRST_POLL);
-    let is_used = |&kind: &Kind| kind == Kind::Placement || config.rebalancer.policy == Policy::Ppo;
+    readiness.wait_for(FIRST_POLL);
+    let is_used = |&kind: &Kind| kind == Kind::Placement || models.policy == MigrationPolicy::Ppo;
     let follower = |kind| Follower {
         kind,
-        config: config.clone(),
-        insight: insight.clone(),
+        models: models.clone(),
         s3: None,
         running: None,
         refusal: None,
@@ -59,22 +53,21 @@ pub fn follow(
         .map(follower)
         .collect();
     async move {
-        let state = &insight.state;
-        let polls = async {
+        let polling = async {
             loop {
                 for follower in &mut followers {
                     let poll = tokio::time::timeout(POLL_DEADLINE, follower.poll(&store)).await;
-                    state.note_poll("model_store", poll.context("no answer in time").flatten());
+                    polls.note("model_store", poll.context("no answer in time").flatten());
                 }
-                state.arrived(FIRST_POLL);
-                tokio::time::sleep(config.model.poll_interval).await;
+                readiness.arrived(FIRST_POLL);
+                tokio::time::sleep(models.settings.poll_interval).await;
             }
         };
-        let patience = async {
-            tokio::time::sleep(FIRST_POLL_PATIENCE).await;
-            state.arrived(FIRST_POLL);
+        let timeout = async {
+            tokio::time::sleep(FIRST_POLL_TIMEOUT).await;
+            readiness.arrived(FIRST_POLL);
         };
-        tokio::join!(polls, patience);
+        tokio::join!(polling, timeout);
     }
 }
 
@@ -84,53 +77,58 @@ impl Follower {
     async fn poll(&mut self, store: &Location) -> Result<()> {
         let bucket = self.s3.clone().map_or_else(|| Bucket::open(store), Ok)?;
         self.s3 = matches!(store, Location::S3 { .. }).then(|| bucket.clone());
-        let shelf = Shelf::new(bucket, self.kind.name());
-        if let Some(pin) = self.config.model.pin(self.kind).cloned() {
-            let refusal = self.switch(&shelf, Some(pin)).await?;
+        let registry = ModelRegistry::new(bucket, self.kind.name());
+        if let Some(pin) = self.models.settings.pin(self.kind).cloned() {
+            let refusal = self.switch(&registry, Some(pin)).await?;
             self.note(refusal);
             return Ok(());
         }
-        let Some(mut entry) = shelf.head().await? else {
+        let Some(mut entry) = registry.head().await? else {
             return Ok(());
         };
-        let refusal = self.switch(&shelf, entry.digest.clone()).await?;
+        let refusal = self.switch(&registry, entry.digest.clone()).await?;
         let refused = refusal.is_some();
         self.note(refusal);
         // Replicas that were up all along still run the version before the refused one.
-        for _ in 0..MOST_FALLBACKS {
+        for _ in 0..MAX_FALLBACKS {
             if !refused || self.running.is_some() {
                 break;
             }
-            let Some(earlier) = shelf.before(&entry).await? else {
+            let Some(earlier) = registry.before(&entry).await? else {
                 break;
             };
-            self.switch(&shelf, earlier.digest.clone()).await?;
+            self.switch(&registry, earlier.digest.clone()).await?;
             entry = earlier;
         }
         Ok(())
     }
 
     /// Gives the reason if the version is refused.
-    async fn switch(&mut self, shelf: &Shelf, wanted: Option<Digest>) -> Result<Option<String>> {
+    async fn switch(
+        &mut self,
+        registry: &ModelRegistry,
+        wanted: Option<Digest>,
+    ) -> Result<Option<String>> {
         if wanted == self.running {
             return Ok(None);
         }
-        let (kind, settings) = (self.kind, &self.config.model);
+        let (kind, settings) = (self.kind, &self.models.settings);
         let name = wanted
             .as_ref()
             .map_or_else(|| settings.own_name(kind), Digest::to_string);
         let own = settings.own(kind);
         let onnx = match &wanted {
             Some(digest) if !own.as_ref().is_ok_and(|own| Digest::of(own) == *digest) => {
-                match shelf.fetch(digest).await {
+                match registry.fetch(digest).await {
                     Err(cause) if !cause.is::<BadVersion>() => return Err(cause),
                     fetched => fetched.map(Vec::from),
                 }
             }
             _ => own,
         };
-        let (config, insight, label) = (self.config.clone(), self.insight.clone(), name.clone());
-        let swap = move || swap(kind, &onnx?, label, &config.model, &insight);
+        let models = self.models.clone();
+        let label = name.clone();
+        let swap = move || models.swap(kind, &onnx?, label);
         match tokio::task::spawn_blocking(swap).await? {
             Ok(()) => info!(kind = kind.name(), model = name, "swapped the model"),
             Err(cause) if wanted.is_some() => return Ok(Some(format!("{name}: {cause:#}"))),
@@ -141,7 +139,8 @@ impl Follower {
                     cause = format!("{cause:#}"),
                     "rolled back to a model that cannot be used; doing without"
                 );
-                do_without(kind, InUse::unusable(name, &cause), &self.insight);
+                self.models
+                    .unload(kind, ModelStatus::unusable(name, &cause));
             }
         }
         self.count("swapped");
@@ -157,7 +156,7 @@ impl Follower {
             self.count("refused");
         }
         if self.kind == Kind::Placement {
-            self.insight.model.lock().refusal.clone_from(&refusal);
+            self.models.status.lock().refusal.clone_from(&refusal);
         }
         self.refusal = refusal;
     }
@@ -166,53 +165,4 @@ impl Follower {
         counter!("trimtab_model_swaps_total", "kind" => self.kind.name(), "outcome" => outcome)
             .increment(1);
     }
-}
-
-fn swap(
-    kind: Kind,
-    onnx: &[u8],
-    name: String,
-    settings: &Settings,
-    insight: &Insight,
-) -> Result<()> {
-    kind.vet(onnx, settings.engine)?;
-    match kind {
-        Kind::Placement => {
-            let load = || QNetwork::from_onnx(onnx, settings.engine);
-            let networks = [load()?, load()?, load()?];
-            let in_use = InUse::new(name, &networks[0], onnx);
-            install(networks.map(Valuer::learned), in_use, insight);
-        }
-        Kind::Migration => {
-            let network = MigrationNetwork::from_onnx(onnx, settings.engine)?;
-            insight.planner().lock().set_policy(network);
-            publish_policy("dqn", false);
-            publish_policy("ppo", true);
-        }
-    }
-    Ok(())
-}
-
-/// As a server does that starts with an unusable model.
-fn do_without(kind: Kind, unusable: InUse, insight: &Insight) {
-    match kind {
-        Kind::Placement => install([(); 3].map(|()| Valuer::analytic()), unusable, insight),
-        Kind::Migration => {
-            *insight.planner().lock() = Planner::default();
-            publish_policy("ppo", false);
-            publish_policy("dqn", true);
-        }
-    }
-}
-
-fn install(valuers: [Valuer; 3], mut in_use: InUse, insight: &Insight) {
-    for (place, valuer) in insight.valuers().into_iter().zip(valuers) {
-        // Dropped once the lock has been let go.
-        let _old = std::mem::replace(&mut *place.lock(), valuer);
-    }
-    let mut shown = insight.model.lock();
-    in_use.refusal = shown.refusal.take();
-    shown.publish(false);
-    in_use.publish(true);
-    *shown = in_use;
 }

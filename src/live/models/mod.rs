@@ -1,162 +1,103 @@
-//! Loads the model that the config names. One that cannot be used gives way to the analytic policy.
+//! The models in use, behind one handle that owns their swap. An unusable model gives way to the
+//! analytic policy.
 //!
-//! `follow` then swaps in what the model store says, and `drift` watches the inputs.
+//! `follow` swaps in what the model store says, and `drift` watches the inputs.
 
 mod drift;
 mod follow;
+mod settings;
+mod status;
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use metrics::gauge;
-use serde::Deserialize;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tracing::{error, info};
 
-use super::config;
-use super::rebalancer::Policy;
+pub use self::settings::{MigrationPolicy, Settings};
+pub use self::status::ModelStatus;
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::scale;
-use crate::decide::valuer::Valuer;
-use crate::model::{Engine, Kind, LoadError, MigrationNetwork, QNetwork, Ranges, ScalingNetwork};
-use crate::store::bucket::{Bucket, Location};
-use crate::store::models::Digest;
-pub use drift::watch_drift;
-pub use follow::follow;
+use crate::decide::scorer::Scorer;
+use crate::live::index::Index;
+use crate::model::{Kind, MigrationNetwork, QNetwork, ScalingNetwork};
 
-#[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Settings {
-    /// The embedded model if absent.
-    path: Option<PathBuf>,
-    /// For `rebalancer.policy: ppo`; likewise.
-    migration_path: Option<PathBuf>,
-    /// For the scaling agents; likewise. The store holds none of these.
-    scaling_path: Option<PathBuf>,
-    engine: Engine,
-    pub store: Option<Location>,
-    #[serde(deserialize_with = "config::period")]
-    poll_interval: Duration,
-    /// The version to run, whatever is promoted.
-    digest: Option<Digest>,
-    migration_digest: Option<Digest>,
+pub type SharedScorer = Arc<Mutex<Scorer>>;
+pub type SharedPlanner = Arc<Mutex<Planner>>;
+
+/// Each user of the placement model has a copy, so that none holds up the extender.
+pub struct Models {
+    pub for_extender: SharedScorer,
+    pub for_rebalancer: SharedScorer,
+    pub for_explain: SharedScorer,
+    pub planner: SharedPlanner,
+    settings: Settings,
+    policy: MigrationPolicy,
+    status: Mutex<ModelStatus>,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
+impl Models {
+    pub fn load(settings: Settings, policy: MigrationPolicy) -> Self {
+        let (scorer, status) = load_placement(&settings);
+        match &status.error {
+            Some(cause) => error!(
+                cause,
+                "cannot use the model; ranking by the analytic policy"
+            ),
+            None => info!(
+                model = status.name,
+                engine = status.engine,
+                "loaded the model"
+            ),
+        }
+        status.publish(true);
+        let copy = || Arc::new(Mutex::new(load_placement(&settings).0));
         Self {
-            path: None,
-            migration_path: None,
-            scaling_path: None,
-            engine: Engine::Auto,
-            store: None,
-            poll_interval: Duration::from_secs(30),
-            digest: None,
-            migration_digest: None,
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct InUse {
-    pub name: String,
-    /// `none` if it failed to load.
-    pub engine: String,
-    pub fault: Option<String>,
-    /// Why the store's choice is not the one in use.
-    pub refusal: Option<String>,
-    ranges: Option<Ranges>,
-}
-
-impl InUse {
-    fn new(name: String, network: &QNetwork, onnx: &[u8]) -> Self {
-        Self {
-            name,
-            engine: network.engine().to_string(),
-            fault: None,
-            refusal: None,
-            ranges: Some(Ranges::of_placement(onnx)),
+            for_extender: Arc::new(Mutex::new(scorer)),
+            for_rebalancer: copy(),
+            for_explain: copy(),
+            planner: Arc::new(Mutex::new(load_planner(&settings, policy))),
+            settings,
+            policy,
+            status: Mutex::new(status),
         }
     }
 
-    fn unusable(name: String, cause: &anyhow::Error) -> Self {
-        Self {
-            name,
-            engine: "none".into(),
-            fault: Some(format!("{cause:#}")),
-            refusal: None,
-            ranges: None,
+    /// Follows the model store, if there is one, and measures drift at every `usage_interval`.
+    pub fn start(
+        self: &Arc<Self>,
+        tasks: &mut JoinSet<()>,
+        index: &Index,
+        usage_interval: Duration,
+    ) {
+        tasks.spawn(drift::watch(
+            self.clone(),
+            index.cluster.clone(),
+            usage_interval,
+        ));
+        if let Some(store) = self.settings.store.clone() {
+            tasks.spawn(follow::follow(
+                store,
+                self.clone(),
+                index.readiness.clone(),
+                index.polls.clone(),
+            ));
         }
     }
 
-    pub fn publish(&self, is_in_use: bool) {
-        gauge!("trimtab_model_info", "model" => self.name.clone(), "engine" => self.engine.clone())
-            .set(u8::from(is_in_use));
-    }
-}
-
-fn publish_policy(policy: &'static str, is_in_use: bool) {
-    gauge!("trimtab_migration_policy_info", "policy" => policy).set(u8::from(is_in_use));
-}
-
-impl Settings {
-    /// A folder may be made later, but a bucket that cannot be opened is a mistake in the setup.
-    pub fn check_store(&self) -> Result<()> {
-        if let Some(location @ Location::S3 { .. }) = &self.store {
-            Bucket::open(location).map_err(|cause| cause.context("model.store"))?;
-        }
-        Ok(())
-    }
-
-    fn path(&self, kind: Kind) -> Option<&Path> {
-        match kind {
-            Kind::Placement => self.path.as_deref(),
-            Kind::Migration => self.migration_path.as_deref(),
-        }
-    }
-
-    fn pin(&self, kind: Kind) -> Option<&Digest> {
-        match kind {
-            Kind::Placement => self.digest.as_ref(),
-            Kind::Migration => self.migration_digest.as_ref(),
-        }
-    }
-
-    fn own_name(&self, kind: Kind) -> String {
-        self.path(kind)
-            .map_or("embedded".into(), |path| path.display().to_string())
-    }
-
-    /// The model that the server runs until its store, if it has one, says otherwise.
-    pub fn own(&self, kind: Kind) -> Result<Vec<u8>> {
-        let onnx = kind.read(self.path(kind))?;
-        if let (Some(pin), None) = (self.pin(kind), &self.store) {
-            let (found, name) = (Digest::of(&onnx), self.own_name(kind));
-            ensure!(
-                found == *pin,
-                "{name}: its checksum is {found}, but the config pins {pin}"
-            );
-        }
-        Ok(onnx)
-    }
-
-    fn load_own<T>(
-        &self,
-        kind: Kind,
-        load: fn(&[u8], Engine) -> Result<T, LoadError>,
-    ) -> Result<(T, Vec<u8>)> {
-        let onnx = self.own(kind)?;
-        let network = load(&onnx, self.engine).map_err(|cause| match self.path(kind) {
-            Some(path) => cause.in_file(path),
-            None => cause,
-        })?;
-        Ok((network, onnx))
+    pub fn status(&self) -> ModelStatus {
+        self.status.lock().clone()
     }
 
     pub fn load_scaling_policy(&self) -> scale::Policy {
-        let (name, policy) = match ScalingNetwork::load(self.scaling_path.as_deref(), self.engine) {
+        let path = self.settings.scaling_path.as_deref();
+        let (name, policy) = match ScalingNetwork::load(path, self.settings.engine) {
             Ok(network) => ("agents", scale::Policy::Learned(Box::new(network))),
             Err(cause) => {
-                tracing::error!(%cause, "cannot use the scaling model; scaling by the forecast");
+                error!(%cause, "cannot use the scaling model; scaling by the forecast");
                 ("forecast", scale::Policy::Forecast(Default::default()))
             }
         };
@@ -164,29 +105,79 @@ impl Settings {
         policy
     }
 
-    pub fn load_planner(&self, policy: Policy) -> Planner {
-        let network = (policy == Policy::Ppo)
-            .then(|| self.load_own(Kind::Migration, MigrationNetwork::from_onnx));
-        let (policy, planner) = match network {
-            Some(Ok((network, _))) => ("ppo", Planner::with_policy(network)),
-            Some(Err(cause)) => {
-                tracing::error!(%cause, "cannot use the migration model; moving by Q alone");
-                ("dqn", Planner::default())
+    /// Loads and tries the model first, and holds its users' locks only to exchange it.
+    fn swap(&self, kind: Kind, onnx: &[u8], name: String) -> Result<()> {
+        let engine = self.settings.engine;
+        kind.vet(onnx, engine)?;
+        match kind {
+            Kind::Placement => {
+                let load = || QNetwork::from_onnx(onnx, engine);
+                let networks = [load()?, load()?, load()?];
+                let status = ModelStatus::new(name, &networks[0], onnx);
+                self.install(networks.map(Scorer::learned), status);
             }
-            None => ("dqn", Planner::default()),
-        };
-        publish_policy(policy, true);
-        planner
+            Kind::Migration => {
+                let network = MigrationNetwork::from_onnx(onnx, engine)?;
+                self.planner.lock().set_policy(network);
+                publish_policy("dqn", false);
+                publish_policy("ppo", true);
+            }
+        }
+        Ok(())
     }
 
-    pub fn load(&self) -> (Valuer, InUse) {
-        let name = self.own_name(Kind::Placement);
-        match self.load_own(Kind::Placement, QNetwork::from_onnx) {
-            Ok((network, onnx)) => {
-                let in_use = InUse::new(name, &network, &onnx);
-                (Valuer::learned(network), in_use)
+    /// Goes on as a server does that starts with an unusable model.
+    fn unload(&self, kind: Kind, status: ModelStatus) {
+        match kind {
+            Kind::Placement => self.install([(); 3].map(|()| Scorer::analytic()), status),
+            Kind::Migration => {
+                *self.planner.lock() = Planner::default();
+                publish_policy("ppo", false);
+                publish_policy("dqn", true);
             }
-            Err(cause) => (Valuer::analytic(), InUse::unusable(name, &cause)),
         }
     }
+
+    fn install(&self, scorers: [Scorer; 3], mut status: ModelStatus) {
+        let users = [&self.for_extender, &self.for_rebalancer, &self.for_explain];
+        for (user, scorer) in users.into_iter().zip(scorers) {
+            // The old model is freed after the lock has been released.
+            let _old = std::mem::replace(&mut *user.lock(), scorer);
+        }
+        let mut shown = self.status.lock();
+        status.refusal = shown.refusal.take();
+        shown.publish(false);
+        status.publish(true);
+        *shown = status;
+    }
+}
+
+/// The placement model that the config names, or else the analytic policy.
+pub fn load_placement(settings: &Settings) -> (Scorer, ModelStatus) {
+    let name = settings.own_name(Kind::Placement);
+    match settings.load_own(Kind::Placement, QNetwork::from_onnx) {
+        Ok((network, onnx)) => {
+            let status = ModelStatus::new(name, &network, &onnx);
+            (Scorer::learned(network), status)
+        }
+        Err(cause) => (Scorer::analytic(), ModelStatus::unusable(name, &cause)),
+    }
+}
+
+fn load_planner(settings: &Settings, policy: MigrationPolicy) -> Planner {
+    if policy == MigrationPolicy::Ppo {
+        match settings.load_own(Kind::Migration, MigrationNetwork::from_onnx) {
+            Ok((network, _)) => {
+                publish_policy("ppo", true);
+                return Planner::with_policy(network);
+            }
+            Err(cause) => error!(%cause, "cannot use the migration model; moving by Q alone"),
+        }
+    }
+    publish_policy("dqn", true);
+    Planner::default()
+}
+
+fn publish_policy(policy: &'static str, is_in_use: bool) {
+    gauge!("trimtab_migration_policy_info", "policy" => policy).set(u8::from(is_in_use));
 }

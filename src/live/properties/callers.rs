@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use tower::ServiceExt;
 
 use super::*;
-use crate::decide::valuer::Valuer;
+
 use crate::live::config::Config;
 use crate::live::extender::Extender;
 use crate::live::webhook::Webhook;
@@ -13,7 +13,13 @@ use crate::live::webhook::Webhook;
 fn call(verb: &str, body: &[u8]) -> Option<Value> {
     block_on(async {
         let client = client_that_is_told(b"{}");
-        let extender = Extender::new(state(), client, Valuer::analytic(), &Config::default());
+        let extender = Extender::new(
+            &Default::default(),
+            Default::default(),
+            Default::default(),
+            index(),
+            client,
+        );
         let request = Request::post(format!("/{verb}")).body(axum::body::Body::from(body.to_vec()));
         let response = Arc::new(extender)
             .routes()
@@ -114,16 +120,19 @@ fn bind_acts_only_on_names_that_cannot_leave_their_place_in_a_url() {
 
 #[test]
 fn the_webhook_admits_every_pod_and_changes_only_new_unbound_ones() {
-    let state = state();
+    let index = index();
     let opted_in = [("trimtab.dev/scheduler", "enabled")].into_iter().collect();
-    state
-        .cluster()
+    index
+        .cluster
+        .lock()
         .catalog
         .namespaces
         .insert("shop".into(), opted_in);
-    *state.second_scheduler_until.lock() = Some(now() + std::time::Duration::from_secs(3600));
+    index
+        .second_scheduler
+        .set_up_until(Some(now() + std::time::Duration::from_secs(3600)));
     let webhook = Webhook {
-        state,
+        index,
         scope: Config::default().extender.scope(),
         scheduler: "trimtab".into(),
         own_namespace: "default".into(),

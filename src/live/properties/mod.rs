@@ -12,10 +12,11 @@ use kube::Client;
 use kube::client::Body;
 use serde_json::{Value, json};
 
-use super::convert;
-use super::state::{State, now};
 use crate::cluster::fixture::node;
 use crate::cluster::{Reading, Sample, Usage};
+use crate::live::index::Index;
+use crate::live::index::convert;
+use crate::live::runtime::clock::now;
 use crate::properties::*;
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -64,9 +65,9 @@ fn pod() -> Value {
 }
 
 /// The nodes `hot` and `cool`, both measured, and the pod on `cool` under another UID.
-fn state() -> Arc<State> {
-    let state = State::default();
-    let mut cluster = state.cluster();
+fn index() -> Index {
+    let index = Index::default();
+    let mut cluster = index.cluster.lock();
     let nodes = [("hot", 9.5), ("cool", 1.0)].map(|(name, cpu)| {
         let (at, usage) = (
             now() - std::time::Duration::from_secs(60),
@@ -86,5 +87,5 @@ fn state() -> Arc<State> {
         now(),
     );
     drop(cluster);
-    Arc::new(state)
+    index
 }

@@ -50,19 +50,22 @@ fn a_mark_that_cannot_be_read_protects_the_pod() {
         "[0-9]{1,25}(s|h|y|ns)"
     ];
     for_all(500, values, |value| {
-        let consent = |key| annotated(key, &value).template.mobility.consent;
+        let disruption = |key| annotated(key, &value).template.mobility.disruption;
         let says = |word| value.trim().eq_ignore_ascii_case(word);
-        assert_eq!(consent("trimtab.dev/migrate").opted_in, says("true"));
+        assert_eq!(disruption("trimtab.dev/migrate").opted_in, says("true"));
         for key in [
             "trimtab.dev/migrate",
             "cluster-autoscaler.kubernetes.io/safe-to-evict",
         ] {
-            assert_eq!(consent(key).protected_for == Duration::MAX, !says("true"));
+            assert_eq!(
+                disruption(key).protected_for == Duration::MAX,
+                !says("true")
+            );
         }
         let for_a_while = value.trim().starts_with(|c: char| c.is_ascii_digit());
-        let for_good = consent("karpenter.sh/do-not-disrupt").protected_for == Duration::MAX;
+        let for_good = disruption("karpenter.sh/do-not-disrupt").protected_for == Duration::MAX;
         assert!(for_a_while || for_good != says("false"));
-        consent("trimtab.dev/sla");
+        disruption("trimtab.dev/sla");
     });
 }
 

@@ -6,10 +6,10 @@ use axum::http::StatusCode;
 
 use super::*;
 use crate::cluster::{ObjectName, WorkloadKey};
-use crate::decide::rebalance::record::{Record, Verdict};
-use crate::live::control::Switchboard;
-use crate::live::prometheus::{Series, read_reply};
-use crate::live::usage::metrics_api;
+use crate::decide::rebalance::history::{MoveHistory, MoveResult};
+use crate::live::index::control::StateConfigMaps;
+use crate::live::sources::prometheus::{Series, read_reply};
+use crate::live::sources::usage::metrics_api;
 
 #[test]
 fn an_amount_from_prometheus_is_finite_and_not_negative() {
@@ -45,15 +45,15 @@ fn no_reply_of_the_metrics_api_makes_a_load_absurd_or_stops_its_averages() {
         {"metadata": {"name": "web", "namespace": "shop"}, "timestamp": format!("{taken:.0}"), "containers": [{"usage": usage}]},
     ]}));
     let observed = |body: &Vec<u8>| {
-        let state = state();
+        let index = index();
         let sample =
-            block_on(async { metrics_api::sample(&client_that_is_told(body), &state).await })
+            block_on(async { metrics_api::sample(&client_that_is_told(body), &index).await })
                 .ok()?;
-        state.cluster().observe(&sample, now());
-        Some(state)
+        index.cluster.lock().observe(&sample, now());
+        Some(index)
     };
-    for_all_accepted(1000, replies, observed, |_, state| {
-        let mut cluster = state.cluster();
+    for_all_accepted(1000, replies, observed, |_, index| {
+        let mut cluster = index.cluster.lock();
         let id = cluster.node_id("cool").unwrap();
         let load = cluster.node(id).load();
         assert!(
@@ -81,9 +81,9 @@ fn no_reply_of_the_metrics_api_makes_a_load_absurd_or_stops_its_averages() {
     });
 }
 
-fn with_stored<T>(data: Value, read: impl AsyncFn(Switchboard) -> T) -> T {
+fn with_stored<T>(data: Value, read: impl AsyncFn(StateConfigMaps) -> T) -> T {
     let map = json!({"metadata": {"name": "trimtab-state"}, "data": data}).to_string();
-    block_on(async { read(Switchboard::new(client_that_is_told(map.as_bytes()))).await })
+    block_on(async { read(StateConfigMaps::new(client_that_is_told(map.as_bytes()))).await })
 }
 
 #[test]
@@ -96,23 +96,23 @@ fn a_stored_record_is_refused_or_still_holds_the_next_move_back() {
         Duration::from_secs(1800),
         crate::cluster::Timestamp::from_secs(1_704_067_200),
     );
-    let miss = |record: &mut Record, name| {
+    let miss = |history: &mut MoveHistory, name| {
         let name = ObjectName::new("shop", name);
-        record.begin(&name, &workload, cooldown, at);
-        record.end(&name, Verdict::Missed, at)
+        history.begin(&name, &workload, cooldown, at);
+        history.end(&name, MoveResult::Missed, at)
     };
-    let mut record = Record::default();
-    miss(&mut record, "earlier");
+    let mut history = MoveHistory::default();
+    miss(&mut history, "earlier");
     let read = |json: &Vec<u8>| {
         with_stored(
             json!({"moves": String::from_utf8_lossy(json)}),
-            async |board| board.record().await.ok(),
+            async |board| board.history().await.ok(),
         )
     };
-    for_all_accepted(1000, warped(json!(record)), read, |_, mut record| {
-        assert!(miss(&mut record, "next") > 0);
-        assert!(record.is_cooling_down(&workload, cooldown, at) && record.in_last_hour(at) > 0);
-        assert_eq!(read(&serde_json::to_vec(&record).unwrap()), Some(record));
+    for_all_accepted(1000, warped(json!(history)), read, |_, mut history| {
+        assert!(miss(&mut history, "next") > 0);
+        assert!(history.is_cooling_down(&workload, cooldown, at) && history.in_last_hour(at) > 0);
+        assert_eq!(read(&serde_json::to_vec(&history).unwrap()), Some(history));
     });
 }
 

@@ -1,23 +1,23 @@
 //! Every write to a user's pods. Each names the pod's UID, is sent once, and only by the leader.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{
-    DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, PostParams, Preconditions,
+    ApiResource, DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, PostParams,
+    Preconditions,
 };
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Rebalancer, recreate};
 use crate::decide::rebalance::migration::OldPod;
-use crate::live::convert::{MIGRATION_LABEL, TEMPLATE_HASH, text};
-
-/// On a detached pod: its ReplicaSet's name.
-pub const DETACHED_FROM: &str = "trimtab.dev/detached-from";
-/// On a detached pod: the label to give back.
-const SAVED_HASH: &str = "trimtab.dev/pod-template-hash";
+use crate::live::api::names::{DETACHED_FROM, SAVED_HASH};
+use crate::live::api::names::{MIGRATION_LABEL, TEMPLATE_HASH};
+use crate::live::runtime::lease::Election;
+use crate::live::runtime::object::text;
 
 /// A definite answer. Where the outcome is unknown, as after a timeout, there is an error instead.
 pub enum Answer<T> {
@@ -47,21 +47,31 @@ impl<T> Answer<T> {
     }
 }
 
-pub struct Actuator<'a>(&'a Rebalancer);
-
-impl Rebalancer {
-    pub(super) fn actuator(&self) -> Actuator<'_> {
-        Actuator(self)
-    }
+#[derive(Clone)]
+pub struct Actuator {
+    client: Client,
+    election: Arc<Election>,
 }
 
-impl Actuator<'_> {
+/// Untyped, so that fields newer than this program survive a copy.
+pub fn untyped_pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
+}
+
+impl Actuator {
+    pub fn new(client: Client, election: Arc<Election>) -> Self {
+        Self { client, election }
+    }
+
     pub async fn evict(&self, pod: &Pod, old: OldPod) -> Result<Answer<()>> {
+        let resource_version = if old.is_evicted_only_if_unchanged() {
+            pod.resource_version()
+        } else {
+            None
+        };
         let preconditions = Some(Preconditions {
             uid: pod.uid(),
-            resource_version: pod
-                .resource_version()
-                .filter(|_| old.is_evicted_only_if_unchanged()),
+            resource_version,
         });
         let params = EvictParams {
             delete_options: Some(DeleteParams {
@@ -87,7 +97,7 @@ impl Actuator<'_> {
         deployment: &str,
     ) -> Result<Answer<()>> {
         let deployment =
-            Api::<Deployment>::namespaced(self.0.client.clone(), text(&pod.metadata.namespace))
+            Api::<Deployment>::namespaced(self.client.clone(), text(&pod.metadata.namespace))
                 .get(deployment)
                 .await?;
         let (controllers, mut owners): (Vec<_>, Vec<_>) = pod
@@ -137,8 +147,8 @@ impl Actuator<'_> {
     }
 
     pub async fn create(&self, namespace: &str, copy: &DynamicObject) -> Result<Answer<()>> {
-        self.0.election.still_leading()?;
-        let created = recreate::untyped_pods(&self.0.client, namespace)
+        self.election.still_leading()?;
+        let created = untyped_pods(&self.client, namespace)
             .create(&PostParams::default(), copy)
             .await;
         Answer::of(created.map(drop))
@@ -170,9 +180,9 @@ impl Actuator<'_> {
     }
 
     fn pods(&self, pod: &Pod) -> Result<Api<Pod>> {
-        self.0.election.still_leading()?;
+        self.election.still_leading()?;
         Ok(Api::namespaced(
-            self.0.client.clone(),
+            self.client.clone(),
             text(&pod.metadata.namespace),
         ))
     }

@@ -1,154 +1,248 @@
-//! Moves pods. Every replica has a `Rebalancer`, which stands for election; the winner runs a `Leader`.
+//! Moves pods. The leader runs four loops, in each of which an object has its own error and retry time.
+//!
+//! The `planner` creates PodMigrations, and the `reconciler` carries them out. The `reviewer` looks at
+//! a move a while after it, and the `sweeper` removes what moves have left behind.
 
 mod actuator;
-mod admission;
-pub mod catalog;
-mod driver;
-mod facts;
-mod last_look;
-mod leader;
-mod planning;
-mod recreate;
-mod review;
-mod round;
+mod drain;
+mod gain;
+mod gates;
+mod health;
+mod history;
+mod in_flight;
+mod migrations;
+mod planner;
+mod reconciler;
+mod reviewer;
+mod serving;
 mod settings;
-mod status;
-mod stopwatch;
 mod surge;
-mod sweep;
+mod sweeper;
 mod window;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use kube::Client;
-use parking_lot::Mutex;
-use tracing::{info, warn};
+use tokio::task::JoinSet;
 
-use self::leader::{Leader, lead};
-use self::round::Planned;
-pub use self::settings::{Mode, Policy, Settings};
-use super::config::Config;
-use super::control::Switchboard;
-use super::events::Events;
-use super::lease::Election;
-use super::migration::PodMigration;
-use super::prometheus::Prometheus;
-use super::state::{State, now};
-use super::watch::Watches;
-use crate::decide::rebalance::gate::{Gate, InFlight};
-use crate::decide::rebalance::plan::Planner;
-use crate::decide::rebalance::record::Record;
-use crate::decide::rebalance::refusal::Refusal;
-use crate::decide::valuer::Valuer;
+use self::actuator::Actuator;
+pub use self::drain::drain;
+use self::gates::Gates;
+use self::health::HealthCheck;
+use self::history::StoredHistory;
+use self::in_flight::InFlightMoves;
+use self::migrations::Migrations;
+use self::planner::{PlannedMove, Planner, PlannerStatus};
+use self::reconciler::{Admission, LiveEnvironment, Observer, Workers};
+use self::reviewer::Reviewer;
+pub use self::settings::{Mode, Settings};
+use self::sweeper::Sweeper;
+use crate::decide::place;
+use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::settings::Settings as Rules;
+use crate::live::api::pod_migration::PodMigration;
+use crate::live::index::control::StateConfigMaps;
+use crate::live::index::steering::MIGRATIONS;
+use crate::live::index::{Index, second_scheduler};
+use crate::live::models::{SharedPlanner, SharedScorer};
+use crate::live::runtime::events::Events;
+use crate::live::runtime::lease::Election;
+use crate::live::runtime::readiness::Pending;
+use crate::live::runtime::retry::Errors;
+use crate::live::runtime::within_deadline;
+use crate::live::sources::prometheus::Prometheus;
 
+const RETRY_START_AFTER: Duration = Duration::from_secs(1);
+
+/// The settings and handles from which each term's loops are made.
 pub struct Rebalancer {
-    config: Arc<Config>,
-    election: Arc<Election>,
-    /// Its own, so that planning never holds up the extender.
-    pub valuer: Mutex<Valuer>,
-    pub planner: Mutex<Planner>,
-    prometheus: Option<Prometheus>,
-    state: Arc<State>,
-    client: Client,
-    switchboard: Switchboard,
-    events: Events,
-    last_plan: Mutex<Vec<Planned>>,
+    pub settings: Settings,
+    /// Those of `settings`, narrowed to the pods that the extender can steer.
+    pub rules: Rules,
+    pub placement: place::Settings,
+    pub scorer: SharedScorer,
+    pub planner: SharedPlanner,
+    pub prometheus: Option<Prometheus>,
+    pub election: Arc<Election>,
+    pub index: Index,
+    pub client: Client,
+}
+
+/// What any replica can say of the rebalancer.
+#[derive(Clone)]
+pub struct RebalancerView {
+    gates: Gates,
+    config_maps: StateConfigMaps,
+    index: Index,
+    planner: PlannerStatus,
+    errors: Errors,
 }
 
 impl Rebalancer {
     /// Runs in every mode: a move that is under way must be finished even after the mode has changed.
-    pub fn start(
-        watches: &mut Watches,
-        config: Arc<Config>,
-        election: Arc<Election>,
-        prometheus: Option<Prometheus>,
-    ) -> Arc<Self> {
-        if config.rebalancer.mode != Mode::Off {
-            catalog::watch(watches);
+    pub fn start(self, tasks: &mut JoinSet<()>) -> RebalancerView {
+        if self.settings.mode != Mode::Off {
+            self.index.watch_catalog(tasks, &self.client);
         }
-        let client = watches.client.clone();
-        let app = Arc::new(Self {
-            valuer: Mutex::new(config.model.load().0),
-            planner: Mutex::new(config.model.load_planner(config.rebalancer.policy)),
-            events: Events::start(watches.tasks, client.clone(), election.clone(), "Migrate"),
-            config,
-            election,
-            prometheus,
-            state: watches.state.clone(),
-            switchboard: Switchboard::new(client.clone()),
-            client,
-            last_plan: Mutex::default(),
-        });
-        watches.tasks.spawn(app.clone().campaign());
-        app
+        let events = Events::start(tasks, self.client.clone(), self.election.clone(), "Migrate");
+        let view = RebalancerView {
+            gates: Gates::new(
+                self.rules.clone(),
+                self.settings.windows.clone(),
+                self.index.clone(),
+            ),
+            config_maps: StateConfigMaps::new(self.client.clone()),
+            index: self.index.clone(),
+            planner: PlannerStatus::default(),
+            errors: Errors::default(),
+        };
+        tasks.spawn(self.run(view.clone(), events));
+        view
     }
 
-    async fn campaign(self: Arc<Self>) {
+    async fn run(self, view: RebalancerView, events: Events) {
         loop {
-            self.election.win().await;
-            info!(
-                identity = self.election.identity(),
-                modes = self.config.modes(),
-                "became the leader"
-            );
-            tokio::select! {
-                biased;
-                () = self.election.hold() => warn!("lost the lead"),
-                () = lead(self.clone()) => {}
-            }
-            self.last_plan.lock().clear();
+            self.election
+                .during_next_term(self.lead(&view, &events))
+                .await;
+            view.planner.clear();
             self.planner.lock().forget();
         }
     }
 
-    /// Its pods' replacements would stay Pending.
-    fn is_down(&self, scheduler: &str) -> bool {
-        self.config.second_scheduler.as_ref().is_some_and(|second| {
-            *second.name == *scheduler && !self.state.second_scheduler_is_up()
-        })
+    /// One term as the leader. What it knows in memory ends with it.
+    async fn lead(&self, view: &RebalancerView, events: &Events) {
+        let Self {
+            settings,
+            index,
+            client,
+            election,
+            ..
+        } = self;
+        let migrations = Migrations::new(
+            client.clone(),
+            election.clone(),
+            events.clone(),
+            settings.mode,
+        );
+        let (history, unfinished) = self.load(&migrations, &view.errors).await;
+        let in_flight = InFlightMoves::default();
+        unfinished
+            .iter()
+            .for_each(|migration| in_flight.update(migration));
+        let actuator = Actuator::new(client.clone(), election.clone());
+
+        let planner = Planner {
+            mode: settings.mode,
+            interval: settings.interval,
+            placement: self.placement.clone(),
+            scorer: self.scorer.clone(),
+            model: self.planner.clone(),
+            index: index.clone(),
+            gates: view.gates.clone(),
+            history: history.clone(),
+            in_flight: in_flight.clone(),
+            migrations: migrations.clone(),
+            status: view.planner.clone(),
+        };
+        let admission = Admission {
+            placement: self.placement.clone(),
+            scorer: self.scorer.clone(),
+            cluster: index.cluster.clone(),
+            gates: view.gates.clone(),
+            history: history.clone(),
+            in_flight: in_flight.clone(),
+        };
+        let environment = LiveEnvironment::new(
+            Observer {
+                mode: settings.mode,
+                client: client.clone(),
+                index: index.clone(),
+                admission,
+            },
+            migrations.clone(),
+            actuator.clone(),
+        );
+        let workers = Workers::new(environment, settings, view.errors.clone());
+        let reviewer = Reviewer {
+            settings: settings.clone(),
+            health: HealthCheck::new(settings.health.clone(), self.prometheus.clone()),
+            index: index.clone(),
+            history,
+            migrations: migrations.clone(),
+            events: events.clone(),
+        };
+        let sweeper = Sweeper {
+            settings: settings.clone(),
+            client: client.clone(),
+            index: index.clone(),
+            in_flight,
+            migrations,
+            actuator,
+        };
+        tokio::join!(
+            planner.run(events.clone(), view.errors.clone()),
+            workers.run(unfinished),
+            reviewer.run(view.errors.clone()),
+            sweeper.run(view.errors.clone()),
+        );
     }
 
-    pub fn is_leader(&self) -> bool {
-        self.election.is_leader()
-    }
-
-    pub fn last_plan(&self) -> Vec<Planned> {
-        self.last_plan.lock().clone()
-    }
-
-    /// The gate as any replica can see it.
-    pub async fn current_gate(&self) -> Result<Gate> {
-        let record = self.switchboard.record().await?;
-        let migrations: Vec<_> = self.state.steering.lock().migrations().cloned().collect();
-        Ok(self.gate(record, migrations.iter().map(Arc::as_ref)))
-    }
-
-    fn gate<'a>(&self, record: Record, migrations: impl Iterator<Item = &'a PodMigration>) -> Gate {
-        let settings = &self.config.rebalancer;
-        let control = self.state.control.lock().clone();
-        let in_flight = migrations.filter_map(|migration| {
-            let plan = migration.plan_in_flight()?;
-            Some(InFlight {
-                workload: migration.workload(plan),
-                source: plan.source.as_str().into(),
-                target: plan.target.as_str().into(),
+    /// Waits for the watches, and reads what earlier leaders have left.
+    async fn load(
+        &self,
+        migrations: &Migrations,
+        errors: &Errors,
+    ) -> (StoredHistory, Vec<PodMigration>) {
+        self.index.readiness.until(is_informed).await;
+        let error = errors.slot("start the rebalancer".into());
+        loop {
+            let history = StoredHistory::load(
+                self.client.clone(),
+                self.election.clone(),
+                &self.index,
+                &self.rules,
+            );
+            match within_deadline(async {
+                Ok((history.await?, migrations.list_unfinished().await?))
             })
-        });
-        let outside = (!window::is_open(&settings.windows, jiff::Timestamp::now()))
-            .then_some(Refusal::OutsideWindow);
-        Gate {
-            settings: self.config.rules(),
-            record,
-            in_flight: in_flight.collect(),
-            steerable: settings
-                .scheduler_names
-                .iter()
-                .filter(|name| control.schedulers.contains_key(*name) && !self.is_down(name))
-                .cloned()
-                .collect(),
-            closed: control.halt().or(outside),
-            now: now(),
+            .await
+            {
+                Ok(loaded) => return loaded,
+                Err(cause) => error.set(&cause),
+            }
+            tokio::time::sleep(RETRY_START_AFTER).await;
         }
+    }
+}
+
+/// Dry run works without the CRD, and a second scheduler that cannot be seen counts as down.
+fn is_informed(pending: &Pending) -> bool {
+    let is_optional = |&what: &&str| what == MIGRATIONS || what == second_scheduler::LEASE;
+    pending.waiting_for.is_empty() && pending.unlisted.iter().all(is_optional)
+}
+
+impl RebalancerView {
+    pub fn last_plan(&self) -> Vec<PlannedMove> {
+        self.planner.last_plan()
+    }
+
+    /// The work that this replica is failing at and will retry.
+    pub fn errors(&self) -> Vec<String> {
+        self.errors.list()
+    }
+
+    pub async fn current_gate(&self) -> Result<Gate> {
+        let history = self.config_maps.history().await?;
+        let in_flight = self
+            .index
+            .steering
+            .migrations(|it| it.phase().is_in_flight());
+        Ok(Gate {
+            held_back: self.planner.held_back(),
+            ..self.gates.gate(history, &in_flight)
+        })
     }
 }

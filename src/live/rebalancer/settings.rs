@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::review::Health;
+use super::health::Health;
 use super::window::Window;
 use crate::cluster::Name;
 use crate::decide::rebalance::migration::Timing;
 use crate::decide::rebalance::settings::{self as rules, Allow, Limits};
-use crate::live::config::{period, section};
-use crate::live::scope::LabelSelector;
+use crate::live::index::scope::LabelSelector;
+use crate::live::models::MigrationPolicy;
+use crate::live::runtime::setting::{period, section};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
@@ -20,19 +21,11 @@ pub enum Mode {
     Active,
 }
 
-/// What decides whether a pod moves. The Q-network picks the target under both.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "kebab-case")]
-pub enum Policy {
-    Dqn,
-    Ppo,
-}
-
-#[derive(Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub mode: Mode,
-    pub policy: Policy,
+    pub policy: MigrationPolicy,
     pub scheduler_names: Vec<Name>,
     #[serde(deserialize_with = "period")]
     pub interval: Duration,
@@ -71,7 +64,7 @@ impl Default for Settings {
         let rules = rules::Settings::default();
         Self {
             mode: Mode::DryRun,
-            policy: Policy::Dqn,
+            policy: MigrationPolicy::Dqn,
             scheduler_names: vec!["default-scheduler".into(), "trimtab".into()],
             interval: Duration::from_secs(10),
             sustain: rules.sustain,
@@ -103,8 +96,8 @@ impl Settings {
             limits: self.limits.clone(),
             allow: self.allow.clone(),
             excluded_namespaces: self.excluded_namespaces.clone(),
-            namespace_selector: self.namespace_selector.tests(),
-            pod_selector: self.pod_selector.tests(),
+            namespace_selector: self.namespace_selector.selector(),
+            pod_selector: self.pod_selector.selector(),
         }
     }
 

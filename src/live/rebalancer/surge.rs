@@ -9,12 +9,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use super::Rebalancer;
-use super::actuator::{Answer, DETACHED_FROM};
+use super::actuator::Answer;
+use super::serving;
 use crate::cluster::{Selector, parse_quantity};
 use crate::decide::rebalance::migration::Detached;
-use crate::live::convert::selectors::{equalities, label_selector};
-use crate::live::convert::{self, MIGRATION_LABEL, TEMPLATE_HASH, list, text};
+use crate::live::api::names::DETACHED_FROM;
+use crate::live::api::names::{MIGRATION_LABEL, TEMPLATE_HASH};
+use crate::live::index::cluster::SharedCluster;
+use crate::live::index::convert;
+use crate::live::index::convert::selectors::{equalities, label_selector};
+use crate::live::runtime::object::is_object_name;
+use crate::live::runtime::object::{list, text};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
@@ -22,29 +27,29 @@ const REVISION: &str = "deployment.kubernetes.io/revision";
 pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
     let (namespace, all) = (text(&pod.metadata.namespace), &ListParams::default());
     let services = Api::<Service>::namespaced(client.clone(), namespace);
-    let budgets = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
+    let pdbs = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
     let policies = Api::<NetworkPolicy>::all(client.clone());
     let quotas = Api::<ResourceQuota>::namespaced(client.clone(), namespace);
     let listed = tokio::try_join!(
         services.list(all),
-        budgets.list(all),
+        pdbs.list(all),
         policies.list(all),
         quotas.list(all),
     );
-    let (services, budgets, policies, quotas) = match Answer::of(listed)? {
+    let (services, pdbs, policies, quotas) = match Answer::of(listed)? {
         Answer::Done(listed) => listed,
         Answer::Refused(why) => return Ok(Answer::Refused(why)),
     };
 
     let labels = convert::labels(&pod.metadata.labels);
-    let by_hash = |selector: Selector| selector.tests(TEMPLATE_HASH) && selector.matches(&labels);
+    let by_hash = |selector: Selector| selector.has_key(TEMPLATE_HASH) && selector.matches(&labels);
     let services = services.iter().filter(|service| {
         service
             .spec
             .as_ref()
             .is_some_and(|spec| by_hash(equalities(&spec.selector)))
     });
-    let budgets = budgets.iter().filter(|budget| {
+    let pdbs = pdbs.iter().filter(|budget| {
         budget
             .spec
             .iter()
@@ -57,7 +62,7 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
         .filter(|policy| pod_selectors(policy).map(label_selector).any(by_hash));
     let dependants = services.map(|service| ("Service", service.name_any()));
     let dependants =
-        dependants.chain(budgets.map(|budget| ("PodDisruptionBudget", budget.name_any())));
+        dependants.chain(pdbs.map(|budget| ("PodDisruptionBudget", budget.name_any())));
     if let Some((kind, name)) = dependants
         .chain(policies.map(|policy| ("NetworkPolicy", policy.name_any())))
         .next()
@@ -113,8 +118,12 @@ fn exhausted<'a>(quota: &'a ResourceQuota, pod: &Pod) -> Result<Option<&'a str>>
     Ok(None)
 }
 
-pub async fn standing(app: &Rebalancer, pod: &Pod) -> Result<Detached> {
-    let client = &app.client;
+/// What its Deployment and its ReplicaSet make of a detached pod now.
+pub async fn detached_state(
+    client: &Client,
+    cluster: &SharedCluster,
+    pod: &Pod,
+) -> Result<Detached> {
     let stranded = Detached {
         superfluous: false,
         wanted_back: false,
@@ -124,7 +133,7 @@ pub async fn standing(app: &Rebalancer, pod: &Pod) -> Result<Detached> {
     let Some(replica_set) = pod
         .annotations()
         .get(DETACHED_FROM)
-        .filter(|name| convert::is_object_name(name))
+        .filter(|name| is_object_name(name))
     else {
         return Ok(stranded);
     };
@@ -173,7 +182,7 @@ pub async fn standing(app: &Rebalancer, pod: &Pod) -> Result<Detached> {
     let wanted = spec.replicas.unwrap_or(1);
     Ok(Detached {
         superfluous: status.available_replicas.unwrap_or(0) >= wanted
-            && app.enough_serve(&siblings, wanted as usize).await?,
+            && serving::at_least(client, cluster, &siblings, wanted as usize).await?,
         scaled_away: wanted == 0 && replica_set.is_some(),
         wanted_back: replica_set.is_some_and(|set| {
             set.annotations().get(REVISION) == deployment.annotations().get(REVISION)

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::objects::{Objects, by_pod, set_amount};
 use crate::cluster::{Name, NodeSpec, ObjectName, Resources, Template, Timestamp, WorkloadKey};
-use crate::live::prometheus::Series;
+use crate::live::sources::prometheus::Series;
 use crate::store::recording::{Frame, Placed, Unknown};
 
 /// Of the random parts of the names that Kubernetes makes.
@@ -88,7 +88,7 @@ impl Inventory {
                 );
                 set_amount(&mut spec.allocatable, series, amount);
                 if series.label("resource") == Some("pods") {
-                    spec.most_pods = amount as u64;
+                    spec.max_pods = amount as u64;
                 }
             }
         }
@@ -208,7 +208,7 @@ impl Inventory {
         };
         let mut template = Template::new(workload, requests.unwrap_or_default());
         template.mobility.scheduler = "default-scheduler".into();
-        template.mobility.fixture =
+        template.mobility.system_pod =
             owner.is_some_and(|(kind, _)| matches!(&**kind, "DaemonSet" | "Node"));
         // With requests of zero it would fit anywhere.
         template.rules.opaque = requests.is_none();

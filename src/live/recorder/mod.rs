@@ -17,10 +17,12 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 pub use self::observer::Observer;
-use super::config;
-use super::state::{State, now};
-use super::telemetry::Complaint;
 use crate::cluster::{Node, Pod, Reading, Timestamp};
+use crate::live::index::Index;
+use crate::live::runtime::clock::now;
+use crate::live::runtime::lease::Election;
+use crate::live::runtime::log::RateLimitedLog;
+use crate::live::runtime::setting;
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer};
 
@@ -29,9 +31,9 @@ use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer}
 pub struct Settings {
     /// Nothing is recorded without it.
     pub path: Option<Location>,
-    #[serde(deserialize_with = "config::period")]
+    #[serde(deserialize_with = "setting::period")]
     pub interval: Duration,
-    #[serde(deserialize_with = "config::period")]
+    #[serde(deserialize_with = "setting::period")]
     pub rotate_every: Duration,
     pub max_size: Size,
 }
@@ -85,19 +87,19 @@ impl Recorder {
     }
 
     /// For `serve`, where only the leader records, and no failure is fatal.
-    pub async fn run(mut self, state: Arc<State>, stale_after: Duration, leads: impl Fn() -> bool) {
-        let mut complaint = Complaint::default();
+    pub async fn run(mut self, index: Index, stale_after: Duration, election: Arc<Election>) {
+        let mut log = RateLimitedLog::default();
         loop {
             let at = self.next_interval().await;
-            if !leads() || !state.waiting_for().is_empty() {
+            if !election.is_leader() || !index.readiness.is_ready() {
                 self.stood_by = true;
                 continue;
             }
-            let written = self.record(&state, at, stale_after).await;
+            let written = self.record(&index, at, stale_after).await;
             let outcome = if written.is_ok() { "ok" } else { "failed" };
             counter!("trimtab_recording_writes_total", "outcome" => outcome).increment(1);
             if let Err(cause) = written {
-                complaint.warn(format!("cannot record: {cause:#}"));
+                log.warn(format!("cannot record: {cause:#}"));
             }
         }
     }
@@ -110,16 +112,16 @@ impl Recorder {
         stop: impl Future<Output = ()>,
     ) -> Result<usize> {
         let (mut stop, mut count) = (std::pin::pin!(stop), 0);
-        let (state, mut complaint) = (&observer.sources.state, Complaint::default());
+        let (index, mut log) = (&observer.index, RateLimitedLog::default());
         loop {
             let at = tokio::select! {
                 biased;
                 () = &mut stop, if count > 0 => break,
                 at = self.next_interval() => at,
             };
-            match self.record(state, at, observer.stale_after).await {
+            match self.record(index, at, observer.stale_after).await {
                 Err(cause) if count == 0 => return Err(cause),
-                Err(cause) => complaint.warn(format!("will try again: {cause:#}")),
+                Err(cause) => log.warn(format!("will try again: {cause:#}")),
                 Ok(()) => {}
             }
             count += 1;
@@ -141,13 +143,8 @@ impl Recorder {
         }
     }
 
-    async fn record(
-        &mut self,
-        state: &Arc<State>,
-        at: Timestamp,
-        stale_after: Duration,
-    ) -> Result<()> {
-        let (mut writer, state) = (self.writer.clone().lock_owned().await, state.clone());
+    async fn record(&mut self, index: &Index, at: Timestamp, stale_after: Duration) -> Result<()> {
+        let (mut writer, index) = (self.writer.clone().lock_owned().await, index.clone());
         let rotated = if std::mem::take(&mut self.stood_by) {
             // The other replica's segments must sort between ours, even if our last is unfinished.
             let fresh = Writer::new(
@@ -163,7 +160,7 @@ impl Recorder {
         };
         let encode = move || {
             writer
-                .push(&capture(&state, at, stale_after))
+                .push(&capture(&index, at, stale_after))
                 .map(|()| writer)
         };
         let mut writer = tokio::task::spawn_blocking(encode).await??;
@@ -172,10 +169,10 @@ impl Recorder {
 }
 
 /// From a snapshot, so that no scheduling request waits for it.
-fn capture(state: &State, at: Timestamp, stale_after: Duration) -> Frame {
-    let cluster = state.snapshot();
+fn capture(index: &Index, at: Timestamp, stale_after: Duration) -> Frame {
+    let cluster = index.cluster.snapshot();
     let (sample, oldest) = (
-        state.latest_sample.load_full().unwrap_or_default(),
+        index.cluster.latest_sample.load_full().unwrap_or_default(),
         now() - stale_after,
     );
     let fresh = |reading: &Reading| (reading.at >= oldest).then_some(reading.usage);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{ObjectName, Resources};
-use crate::live::prometheus::Series;
+use crate::live::sources::prometheus::Series;
 
 // `max by` drops the repeats of a kube-state-metrics that is scraped twice.
 const ALLOCATABLE: &str =

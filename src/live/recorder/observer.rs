@@ -4,50 +4,57 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kube::Client;
+use tokio::task::JoinSet;
 
 use super::capture;
-use crate::live::config::Config;
-use crate::live::rebalancer::catalog;
+use crate::live::index::{self, Index};
+use crate::live::runtime::clock::now;
+use crate::live::runtime::within_deadline;
 use crate::live::sources::Sources;
-use crate::live::state::now;
-use crate::live::within_deadline;
 use crate::store::recording::Frame;
 
 const LISTING_DEADLINE: Duration = Duration::from_secs(120);
 
 pub struct Observer {
-    pub(super) sources: Sources,
+    pub(super) index: Index,
     pub(super) stale_after: Duration,
+    /// Dropping it stops the watches.
+    _tasks: JoinSet<()>,
 }
 
 impl Observer {
-    /// Returns once the nodes and pods are known; and `with_usage`, once they have been measured.
-    pub async fn start(client: Client, config: &Config, with_usage: bool) -> Result<Self> {
+    /// Returns once the nodes and pods are known, and with `sources`, once they have been measured.
+    pub async fn start(
+        client: Client,
+        settings: index::Settings,
+        sources: Option<Sources>,
+    ) -> Result<Self> {
         within_deadline(async { Ok(client.apiserver_version().await?) })
             .await
             .context("cannot reach the cluster")?;
-        let mut sources = Sources::observe(client, config);
-        catalog::watch(&mut sources.watches());
-        if with_usage {
-            sources.poll(config, config.prometheus()?.as_ref());
+        let stale_after = settings.cluster.stale_after;
+        let mut tasks = JoinSet::new();
+        let index = Index::new(settings);
+        index.watch_cluster(&mut tasks, &client);
+        index.watch_catalog(&mut tasks, &client);
+        if let Some(sources) = sources {
+            sources.start(&mut tasks, &client, &index);
         }
-        let (state, deadline) = (&sources.state, now() + LISTING_DEADLINE);
-        while let [what, ..] = state.waiting_for()[..] {
-            if now() > deadline {
-                bail!("gave up waiting for {what}; may this account list and watch them?");
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
+        _ = tokio::time::timeout(LISTING_DEADLINE, index.readiness.until_ready()).await;
+        if let Some(what) = index.readiness.waiting_for().first() {
+            bail!("gave up waiting for {what}; may this account list and watch them?");
         }
-        if let Some(cause) = state.fault("usage") {
+        if let Some(cause) = index.polls.error("usage") {
             bail!("there is no use to record: {cause}");
         }
         Ok(Self {
-            sources,
-            stale_after: config.usage.stale_after,
+            index,
+            stale_after,
+            _tasks: tasks,
         })
     }
 
     pub fn frame(&self) -> Frame {
-        capture(&self.sources.state, now(), self.stale_after)
+        capture(&self.index, now(), self.stale_after)
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::inventory::Inventory;
 use super::objects::{Objects, by_pod};
 use crate::cluster::{Name, ObjectName, Template, Timestamp, Usage};
-use crate::live::prometheus::Series;
+use crate::live::sources::prometheus::Series;
 use crate::store::recording::{Frame, Placed, Unknown};
 
 /// Use is CPU, then memory.

@@ -9,14 +9,14 @@ use super::inventory::Inventory;
 use super::objects::Objects;
 use super::page::Page;
 use crate::cluster::Timestamp;
-use crate::live::config::Config;
-use crate::live::prometheus::{Prometheus, When};
-use crate::live::state::now;
+use crate::live::runtime::clock::now;
+use crate::live::sources::prometheus::{Prometheus, When};
+use crate::live::sources::usage::prometheus::Queries;
 use crate::store::recording::{Frame, Writer};
 
 const FIRST_PAGE: u32 = 12;
 /// Prometheus refuses more than 11,000 points of a series.
-const LONGEST_PAGE: u32 = 1000;
+const MAX_PAGE: u32 = 1000;
 /// In the reply to one query. It bounds our memory, and is far below the default limit on samples.
 const POINTS_A_PAGE: usize = 500_000;
 
@@ -27,7 +27,7 @@ const NONE_LISTED: &str =
 
 pub struct Pull<'a> {
     pub prometheus: Prometheus,
-    pub config: &'a Config,
+    pub queries: &'a Queries,
     /// The cluster as it is now, or an empty one.
     pub present: Frame,
     pub since: Duration,
@@ -54,7 +54,7 @@ impl Pull<'_> {
         let last = aligned(now());
         let mut start = last - self.step * (self.since.as_secs() / self.step.as_secs()) as u32;
         let mut inventory = Inventory::new(&self.present);
-        let (mut length, mut longest) = (FIRST_PAGE, LONGEST_PAGE);
+        let (mut length, mut longest) = (FIRST_PAGE, MAX_PAGE);
         let (mut intervals, mut first, mut without_pods) = (0, None, 0);
         let (mut any_listed, mut any_measured) = (false, false);
         while start <= last {
@@ -117,7 +117,7 @@ impl Pull<'_> {
             let series = self.prometheus.query(query, when).await;
             series.with_context(|| format!("cannot get {what} from Prometheus"))
         };
-        let queries = &self.config.usage.queries;
+        let queries = self.queries;
         Ok(Page {
             nodes: [
                 query("the nodes' CPU use", &queries.node_cpu).await?,

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,8 +13,8 @@ use super::Recorder;
 use super::inventory::Inventory;
 use super::page::Page;
 use crate::cluster::Timestamp;
-use crate::live::prometheus::Series;
-use crate::live::state::State;
+use crate::live::index::Index;
+use crate::live::sources::prometheus::Series;
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Frame, Limits, Unknown};
 
@@ -113,10 +112,10 @@ async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_betw
         max_size: None,
     };
     let [mut first, mut second] = [(); 2].map(|()| Recorder::new(bucket.clone(), MINUTE, limits));
-    let state = Arc::new(State::default());
+    let index = Index::default();
     let record = async |recorder: &mut Recorder, minute: u32| {
         let at = Timestamp::default() + minute * MINUTE;
-        recorder.record(&state, at, MINUTE).await
+        recorder.record(&index, at, MINUTE).await
     };
 
     record(&mut first, 0).await?;

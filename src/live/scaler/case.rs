@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::Scaler;
 use super::memory::Memory;
 use super::replicas::Replicas;
-use super::resource::{Mode, ServiceScaler};
 use super::signals::Signals;
 use super::status::{Findings, Problem};
 use super::target::Target;
 use crate::cluster::{Cluster, WorkloadKey};
 use crate::decide::scale::Service;
-use crate::live::state::{now, timestamp};
+use crate::live::api::service_scaler::{Mode, ServiceScaler};
+use crate::live::runtime::clock::{now, timestamp};
 
 /// What the API server and Prometheus say of a service.
 pub struct Look {
@@ -40,8 +40,8 @@ impl Scaler {
         scaler: &ServiceScaler,
         all: &[ServiceScaler],
     ) -> Result<Look, Problem> {
-        let (patience, queries) = (
-            self.config.scaling.patience(),
+        let (timeout, queries) = (
+            self.settings.timeout(),
             scaler.spec.queries.clone().unwrap_or_default(),
         );
         let in_cluster = async {
@@ -53,13 +53,13 @@ impl Scaler {
             Ok((target, refusal))
         };
         let (in_cluster, signals) = tokio::join!(
-            tokio::time::timeout(patience, in_cluster),
-            Signals::query(self.prometheus.as_ref(), &queries, patience),
+            tokio::time::timeout(timeout, in_cluster),
+            Signals::query(self.prometheus.as_ref(), &queries, timeout),
         );
         let silent = || {
             Problem::new(
                 "TargetUnreadable",
-                format!("the API server gave no answer within {patience:?}"),
+                format!("the API server gave no answer within {timeout:?}"),
             )
         };
         let (target, refusal) = in_cluster.unwrap_or_else(|_| Err(silent()))?;
@@ -83,8 +83,8 @@ impl Scaler {
             refusal,
             signals,
         } = look;
-        let settings = self.config.cluster_settings();
-        let replicas = Replicas::measure(cluster, &settings, &target.pods, now());
+
+        let replicas = Replicas::measure(cluster, cluster.settings(), &target.pods, now());
         self.shield_from_moves(scaler, &replicas);
         let writes = scaler.spec.mode == Mode::Active && refusal.is_none();
         memory.notice_other_writer(writes, target.replicas);

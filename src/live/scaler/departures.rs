@@ -8,8 +8,9 @@ use super::case::Case;
 use super::target::Target;
 use crate::cluster::{Cluster, Timestamp};
 use crate::decide::scale::Decision;
-use crate::live::convert;
-use crate::live::state::now;
+use crate::live::runtime::clock::now;
+use crate::live::runtime::object;
+use crate::live::runtime::object::text;
 
 const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// Below the default of 0, and odd enough to be told from a cost that someone else has set.
@@ -46,7 +47,7 @@ fn choose(cluster: &Cluster, pods: &[ObjectMeta], leaving: usize, now: Timestamp
         return Vec::new();
     }
     let heat = |pod: &ObjectMeta| {
-        let node = cluster.node(cluster.pod(cluster.pod_id(&convert::uid(pod))?).node());
+        let node = cluster.node(cluster.pod(cluster.pod_id(&object::uid(pod))?).node());
         let above_mean = node.load().latest / node.capacity().cpu - cluster.totals().utilization();
         (cluster.is_measured(node, now) && above_mean > HOT_ABOVE_MEAN).then_some(above_mean)
     };
@@ -55,7 +56,7 @@ fn choose(cluster: &Cluster, pods: &[ObjectMeta], leaving: usize, now: Timestamp
     let change = |(rank, (heat, pod)): (usize, (Option<f32>, &ObjectMeta))| {
         let wanted = (rank < leaving && heat.is_some()).then_some(LEAVE_FIRST);
         (wanted != cost(pod)).then(|| Change {
-            name: convert::text(&pod.name).to_owned(),
+            name: text(&pod.name).to_owned(),
             uid: pod.uid.clone(),
             cost: wanted,
         })

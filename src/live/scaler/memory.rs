@@ -1,9 +1,9 @@
 //! What the leader remembers of a ServiceScaler from round to round.
 
-use super::resource::ServiceScaler;
 use super::status::Problem;
 use crate::cluster::Timestamp;
 use crate::decide::scale::Agent;
+use crate::live::api::service_scaler::ServiceScaler;
 
 /// For so many rounds after someone else has set the replicas, they are not lowered.
 const ROUNDS_OF_DEFERENCE: u32 = 20;

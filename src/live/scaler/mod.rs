@@ -4,7 +4,7 @@ mod case;
 mod departures;
 mod memory;
 mod replicas;
-mod resource;
+
 mod round;
 mod signals;
 mod status;
@@ -23,30 +23,32 @@ use metrics::{describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use self::resource::ServiceScaler;
 use self::round::Memories;
 use self::status::Findings;
-use super::config::{self, Config};
-use super::control::Switchboard;
-use super::events::Events;
-use super::lease::Election;
-use super::prometheus::Prometheus;
-use super::state::State;
-use super::telemetry::Complaint;
-use super::watch::Watches;
+use crate::live::api::service_scaler::ServiceScaler;
+use crate::live::runtime::setting;
+
+use crate::live::index::Index;
+use crate::live::index::control::StateConfigMaps;
+use crate::live::runtime::events::Events;
+use crate::live::runtime::lease::Election;
+use crate::live::runtime::log::RateLimitedLog;
+use crate::live::sources::prometheus::Prometheus;
+
 use crate::cluster::{Timestamp, WorkloadKey};
-use crate::decide::scale::ROUND;
+use crate::decide::scale::{Policy, ROUND};
 
 /// Ample for one series. A query that lacks its `sum` must not cost the extender its memory.
-const LARGEST_REPLY: usize = 64 << 10;
+const MAX_REPLY_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub mode: Mode,
-    #[serde(deserialize_with = "config::period")]
+    #[serde(deserialize_with = "setting::period")]
     interval: Duration,
 }
 
@@ -70,60 +72,55 @@ impl Default for Settings {
 
 impl Settings {
     /// How long one service's slow query or target may keep the others waiting.
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         (self.interval / 3).max(Duration::from_secs(3))
     }
 }
 
 pub struct Scaler {
-    config: Arc<Config>,
+    settings: Settings,
     election: Arc<Election>,
     prometheus: Option<Prometheus>,
-    state: Arc<State>,
+    index: Index,
     client: Client,
-    switchboard: Switchboard,
+    config_maps: StateConfigMaps,
     events: Events,
     /// In Prometheus's text format.
     gauges: Mutex<String>,
 }
 
 impl Scaler {
-    pub fn start(
-        watches: &mut Watches,
-        config: Arc<Config>,
-        election: Arc<Election>,
+    pub fn new(
+        tasks: &mut JoinSet<()>,
+        settings: Settings,
         prometheus: Option<Prometheus>,
-    ) -> Option<Arc<Self>> {
-        if config.scaling.mode == Mode::Off {
-            return None;
-        }
-        let client = watches.client.clone();
-        let scaler = Arc::new(Self {
-            config,
-            prometheus: prometheus.map(|client| client.with_reply_limit(LARGEST_REPLY)),
-            state: watches.state.clone(),
-            switchboard: Switchboard::new(client.clone()),
-            events: Events::start(watches.tasks, client.clone(), election.clone(), "Scale"),
+        election: Arc<Election>,
+        index: Index,
+        client: Client,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            settings,
+            prometheus: prometheus.map(|client| client.with_reply_limit(MAX_REPLY_BYTES)),
+            index,
+            config_maps: StateConfigMaps::new(client.clone()),
+            events: Events::start(tasks, client.clone(), election.clone(), "Scale"),
             client,
             election,
             gauges: Mutex::default(),
-        });
-        watches.tasks.spawn(scaler.clone().run());
-        Some(scaler)
+        })
     }
 
-    async fn run(self: Arc<Self>) {
-        let mut policy = self.config.model.load_scaling_policy();
-        let (mut memories, mut complaint) = (Memories::default(), Complaint::default());
-        let mut rounds = tokio::time::interval(self.config.scaling.interval);
+    pub async fn run(self: Arc<Self>, mut policy: Policy) {
+        let (mut memories, mut log) = (Memories::default(), RateLimitedLog::default());
+        let mut rounds = tokio::time::interval(self.settings.interval);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             rounds.tick().await;
-            if !self.election.is_leader() || !self.state.waiting_for().is_empty() {
+            if !self.election.is_leader() || !self.index.readiness.is_ready() {
                 memories.clear();
                 self.gauges.lock().clear();
             } else if let Err(cause) = self.round(&mut memories, &mut policy).await {
-                complaint.warn(format!("the scaler will try again: {cause:#}"));
+                log.warn(format!("the scaler will try again: {cause:#}"));
             }
         }
     }
@@ -168,7 +165,7 @@ impl Scaler {
 
     /// The rebalancer leaves a workload alone for a while after this.
     fn note_scaling(&self, workloads: &BTreeSet<WorkloadKey>, at: Timestamp) {
-        let scalings = &mut self.state.cluster().catalog.scalings;
+        let scalings = &mut self.index.cluster.lock().catalog.scalings;
         for workload in workloads {
             let latest = scalings.entry(workload.clone()).or_insert(at);
             *latest = at.max(*latest);

@@ -8,7 +8,9 @@ use kube::api::ObjectMeta;
 use super::status::Problem;
 use crate::cluster::{self, Cluster, Pod, Timestamp, Usage, WorkloadKey};
 use crate::decide::scale::Reading;
-use crate::live::convert::{self, TEMPLATE_HASH};
+use crate::live::api::names::TEMPLATE_HASH;
+use crate::live::index::convert;
+use crate::live::runtime::object;
 
 /// What Deployments, StatefulSets and Argo Rollouts tell their revisions apart by.
 const REVISION_LABELS: [&str; 3] = [
@@ -38,7 +40,7 @@ impl Replicas {
     ) -> Self {
         let bound = pods
             .iter()
-            .filter_map(|pod| cluster.pod_id(&convert::uid(pod)));
+            .filter_map(|pod| cluster.pod_id(&object::uid(pod)));
         let serving: Vec<_> = bound
             .map(|id| cluster.pod(id))
             .filter(|pod| pod.spec().is_serving())

@@ -9,12 +9,14 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::memory::Memory;
-use super::resource::ServiceScaler;
 use super::status::{Findings, Problem};
 use super::{Scaler, list, team};
 use crate::cluster::Uid;
 use crate::decide::scale::Policy;
-use crate::live::{convert, within_deadline};
+use crate::live::api::service_scaler::ServiceScaler;
+
+use crate::live::runtime::object;
+use crate::live::runtime::within_deadline;
 
 const AT_ONCE: usize = 32;
 
@@ -23,18 +25,18 @@ pub type Memories = FxHashMap<Uid, Memory>;
 impl Scaler {
     /// Only the first fault in writing a status is returned, and it stops no other service.
     pub(super) async fn round(&self, memories: &mut Memories, policy: &mut Policy) -> Result<()> {
-        let read = async { tokio::try_join!(list(&self.client), self.switchboard.read()) };
+        let read = async { tokio::try_join!(list(&self.client), self.config_maps.read()) };
         let (all, control) = within_deadline(read)
             .await
             .inspect_err(|_| self.gauges.lock().clear())?;
-        let uid = |scaler: &ServiceScaler| convert::uid(&scaler.metadata);
+        let uid = |scaler: &ServiceScaler| object::uid(&scaler.metadata);
         let recall = |scaler| Memory::for_scaler(memories.remove(&uid(scaler)), scaler);
         let mut recalled: Vec<_> = all.iter().map(recall).collect();
 
         let looks = all.iter().map(|scaler| self.look(scaler, &all));
         let looks = together(looks.collect()).await;
 
-        let cluster = self.state.snapshot();
+        let cluster = self.index.cluster.snapshot();
         let (mut cases, mut reports) = (Vec::new(), Vec::new());
         for ((scaler, memory), look) in all.iter().zip(&mut recalled).zip(looks) {
             match look {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::resource::Queries;
 use super::status::Problem;
 use crate::decide::scale::Reading;
-use crate::live::prometheus::{Prometheus, Series, When};
+use crate::live::api::service_scaler::Queries;
+use crate::live::sources::prometheus::{Prometheus, Series, When};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Signal {
@@ -28,15 +28,15 @@ impl Signals {
     pub async fn query(
         prometheus: Option<&Prometheus>,
         queries: &Queries,
-        patience: Duration,
+        timeout: Duration,
     ) -> Self {
         let ask = async |signal: Signal, name: &str, query: &Option<String>| {
             let Some(query) = query else { return Ok(None) };
             let value = async {
                 let prometheus = prometheus.context("trimtab's config has no prometheus.url")?;
                 let answer =
-                    tokio::time::timeout(patience, prometheus.query(query, When::Now)).await;
-                signal.value(&answer.with_context(|| format!("no answer within {patience:?}"))??)
+                    tokio::time::timeout(timeout, prometheus.query(query, When::Now)).await;
+                signal.value(&answer.with_context(|| format!("no answer within {timeout:?}"))??)
             };
             value.await.with_context(|| format!("queries.{name}"))
         };

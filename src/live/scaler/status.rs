@@ -2,10 +2,10 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::resource::{Mode, ServiceScaler, Status};
 use crate::decide::scale::Decision;
+use crate::live::api::service_scaler::{Mode, ServiceScaler, Status};
 
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_MESSAGE: usize = 1024;
 
 /// Why a condition is false.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(reason: &'static str, mut message: String) -> Self {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         Self { reason, message }
     }
 }

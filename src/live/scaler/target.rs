@@ -8,8 +8,8 @@ use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::resource::ServiceScaler;
 use super::status::Problem;
+use crate::live::api::service_scaler::ServiceScaler;
 
 pub struct Target {
     api: Api<DynamicObject>,

@@ -10,12 +10,12 @@ use tracing::warn;
 use super::Scaler;
 use super::case::Case;
 use super::departures::Change;
-use super::resource::{Mode, ServiceScaler};
 use super::status::{Problem, describe};
 use super::target::Target;
 use crate::decide::scale::Decision;
-use crate::live::state::now;
-use crate::live::within_deadline;
+use crate::live::api::service_scaler::{Mode, ServiceScaler};
+use crate::live::runtime::clock::now;
+use crate::live::runtime::within_deadline;
 
 impl Scaler {
     /// Why an Active ServiceScaler may not write. `all` is in order of age.
@@ -24,7 +24,7 @@ impl Scaler {
         scaler: &ServiceScaler,
         all: &[ServiceScaler],
     ) -> Option<Problem> {
-        if self.config.scaling.mode != super::Mode::Active {
+        if self.settings.mode != super::Mode::Active {
             let message = "trimtab's config has scaling.mode: recommend";
             return Some(Problem::new("NotAllowed", message.into()));
         }
@@ -142,7 +142,7 @@ impl Scaler {
     }
 
     fn may_write(&self) -> Result<()> {
-        anyhow::ensure!(!self.state.control.lock().paused, "trimtab is paused");
+        anyhow::ensure!(!self.index.control.is_paused(), "trimtab is paused");
         self.election.still_leading()
     }
 }

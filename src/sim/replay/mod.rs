@@ -1,8 +1,8 @@
 //! Replays a recording: its nodes and pods come and go as they did, and use what they did, but a
 //! policy decides where the pods run.
 
+mod checker;
 mod play;
-mod referee;
 pub mod report;
 mod spare;
 pub mod study;
@@ -18,7 +18,7 @@ use super::world::{Pod, World};
 use crate::cluster::{Cluster, Name, NodeId, NodeSpec, Selector, Timestamp, Usage};
 use crate::decide::place;
 use crate::decide::rebalance::gate::Gate;
-use crate::decide::rebalance::record::Record;
+use crate::decide::rebalance::history::MoveHistory;
 use crate::decide::rebalance::settings::{Limits, Settings};
 use crate::store::recording::{Life, NodeStep, Timeline};
 pub use play::Replay;
@@ -196,10 +196,11 @@ impl<'a> Window<'a> {
                 limits,
                 ..rules.clone()
             },
-            record: Record::default(),
+            history: MoveHistory::default(),
             in_flight: Vec::new(),
             steerable: schedulers.iter().cloned().collect(),
             closed: None,
+            held_back: Default::default(),
             now: Timestamp::default() - FIRST_PODS_AGE,
         }
     }
@@ -220,6 +221,6 @@ impl<'a> Window<'a> {
     /// A DaemonSet's or a static pod, which comes and goes with its node.
     fn is_of_its_node(&self, pod: usize) -> bool {
         let template = &self.lives[pod].template;
-        template.mobility.fixture && matches!(&*template.workload.kind, "DaemonSet" | "Pod")
+        template.mobility.system_pod && matches!(&*template.workload.kind, "DaemonSet" | "Pod")
     }
 }

@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use super::Window;
-use super::referee::Referee;
+use super::checker::ConstraintChecker;
 use crate::cluster::{NodeSpec, Timestamp, Usage};
 use crate::decide::objective::Objective;
 use crate::sim::figures::{Figures, loads};
@@ -18,7 +18,7 @@ use crate::sim::world::World;
 pub struct Replay<'a> {
     world: &'a World<'a>,
     window: &'a Window<'a>,
-    pub(super) referee: Referee<'a>,
+    pub(super) checker: ConstraintChecker<'a>,
     /// From this step on the policy places pods. Until then they go where they went.
     takeover: usize,
     step: usize,
@@ -44,7 +44,7 @@ impl<'a> Replay<'a> {
         let mut replay = Self {
             world,
             window,
-            referee: Referee::new(window),
+            checker: ConstraintChecker::new(window),
             takeover: world.scenario.history_steps().max(1),
             step: 0,
             specs: vec![None; world.nodes.len()],
@@ -61,7 +61,7 @@ impl<'a> Replay<'a> {
             loads: Vec::new(),
         };
         replay.follow_recording(policy);
-        replay.referee.set_clock(Timestamp::default());
+        replay.checker.set_clock(Timestamp::default());
         replay
     }
 
@@ -78,7 +78,7 @@ impl<'a> Replay<'a> {
         let (window, step) = (self.window, self.step);
         let has_ended = |pod: &mut usize| window.lives[*pod].end() <= window.first + step;
         for pod in self.living.extract_if(.., has_ended) {
-            self.referee.stop(pod);
+            self.checker.stop(pod);
             policy.pod_stopped(pod);
         }
         for node in 0..self.specs.len() {
@@ -90,7 +90,7 @@ impl<'a> Replay<'a> {
                 }
                 let spec = spec.map_or_else(|| window.absent(node), |it| NodeSpec::clone(it));
                 policy.node_described(&spec);
-                self.referee.describe(spec);
+                self.checker.describe(spec);
             }
         }
         let stranded = self.living.iter().copied();
@@ -113,8 +113,8 @@ impl<'a> Replay<'a> {
     }
 
     fn place(&mut self, pod: usize, cause: Cause, policy: &mut dyn Policy) {
-        if self.referee.is_running(pod) {
-            self.referee.stop(pod);
+        if self.checker.is_running(pod) {
+            self.checker.stop(pod);
             policy.pod_stopped(pod);
         }
         let chosen = (self.step >= self.takeover).then(|| self.choose(pod, policy));
@@ -125,7 +125,7 @@ impl<'a> Replay<'a> {
             self.window.lives[pod].node
         };
         let node = chosen.flatten().unwrap_or(fallback);
-        self.referee.start(pod, node);
+        self.checker.start(pod, node);
         policy.pod_started(pod, node);
         self.homes[pod] = node;
         self.placements.push(Placement {
@@ -140,7 +140,7 @@ impl<'a> Replay<'a> {
         let (count, first) = (self.specs.len(), self.next_node);
         let enough = scheduler::sample_size(self.specs.iter().flatten().count());
         let nodes = (first..count).chain(0..first);
-        let feasible = self.referee.feasible(pod, nodes, enough)?;
+        let feasible = self.checker.feasible(pod, nodes, enough)?;
         let Some(&last) = feasible.last() else {
             self.unfit_pods += 1;
             return None;
@@ -153,16 +153,16 @@ impl<'a> Replay<'a> {
         };
         let kept = policy.filter(pod, &feasible);
         let nodes = if kept.is_empty() { feasible } else { kept };
-        let plugins = self.referee.plugin_points(pod, &nodes).into_iter();
+        let plugins = self.checker.plugin_points(pod, &nodes).into_iter();
         let points = policy.points(pod, &nodes);
         scheduler::winner(&nodes, plugins, &points, &mut self.tie_breaks)
     }
 
     fn rebalance(&mut self, policy: &mut dyn Policy) {
-        let pods = policy.moves(&|pod| self.referee.refusal(pod).is_none());
+        let pods = policy.moves(&|pod| self.checker.refusal(pod).is_none());
         let mut left = self.world.scenario.moves_per_step;
         for pod in pods {
-            if left > 0 && self.referee.admit(pod) {
+            if left > 0 && self.checker.admit(pod) {
                 left -= 1;
                 self.place(pod, Cause::Move, policy);
             }
@@ -235,7 +235,7 @@ impl Play for Replay<'_> {
             self.score(&nodes);
         }
         self.step += 1;
-        self.referee
+        self.checker
             .set_clock(Timestamp::default() + world.scenario.step * self.step as u32);
         let pods = world.pods.iter().map(|pod| pod.usage(step)).collect();
         policy.observe(&Measurement { step, nodes, pods });

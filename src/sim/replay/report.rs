@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::study::{Outcome, Study};
-use crate::sim::lineup::PolicyName;
+use super::study::{ReplayResult, Study};
 use crate::sim::page::{PEERS_NOTE, escape, heat_maps, page_with_table};
+use crate::sim::runner::PolicyName;
 use crate::sim::table::aligned;
 
 /// A recording this short holds too little of a cluster's life to judge by.
@@ -13,7 +13,7 @@ const SHORT_HOURS: f64 = 12.0;
 const POOR_FIT: f64 = 0.05;
 /// Of the nodes' use. If pods explain less, most of the load is beyond any policy.
 const LITTLE_EXPLAINED: f64 = 0.5;
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 impl Study {
     fn summary(&self) -> String {
@@ -88,13 +88,8 @@ impl Study {
 
     fn removable(&self) -> String {
         let spare = &self.removable_nodes;
-        let mut names: Vec<_> = spare
-            .nodes
-            .iter()
-            .take(MOST_NAMED)
-            .map(|it| &**it)
-            .collect();
-        names.extend((spare.count > MOST_NAMED).then_some("…"));
+        let mut names: Vec<_> = spare.nodes.iter().take(MAX_NAMED).map(|it| &**it).collect();
+        names.extend((spare.count > MAX_NAMED).then_some("…"));
         let constraints = match self.unknown.node_constraints + self.unknown.pod_constraints {
             0 => "constraints",
             _ => "the constraints that are known",
@@ -165,7 +160,7 @@ impl Study {
 
     fn cells(&self) -> Vec<Vec<String>> {
         let header = "policy,hot node-hours,avoided,moves,objective,imbalance,hot %,delay,nodes in use,unfit pods";
-        let row = |result: &Outcome| {
+        let row = |result: &ReplayResult| {
             let figures = &result.figures;
             vec![
                 result.policy.to_string(),

@@ -17,7 +17,7 @@ use crate::store::recording::{Unknown, civil};
 /// Besides the peaks.
 const MOMENTS: usize = 24;
 /// Of a node's CPU. More than this is not its own daemons, and would have to run somewhere.
-const MOST_UNEXPLAINED: f32 = 0.25;
+const MAX_UNEXPLAINED: f32 = 0.25;
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// At the tightest of the moments that were tried.
@@ -109,11 +109,11 @@ impl<'a> Consolidation<'a> {
     }
 
     fn run(mut self) -> Vec<Name> {
-        let referee = &self.replay.referee;
+        let checker = &self.replay.checker;
         let mut kept: Vec<_> = (0..self.used.len())
-            .filter(|&node| referee.node(node).spec().schedulable)
+            .filter(|&node| checker.node(node).spec().schedulable)
             .filter(|&node| {
-                referee
+                checker
                     .node(node)
                     .spec()
                     .labels
@@ -126,7 +126,7 @@ impl<'a> Consolidation<'a> {
             let mut lives = self.tenants[node].iter().map(|&pod| self.window.lives[pod]);
             lives.all(|life| life.unknown != Some(Unknown::Requests))
         });
-        kept.sort_by_key(|&node| Reverse(referee.node(node).requested().millicores));
+        kept.sort_by_key(|&node| Reverse(checker.node(node).requested().millicores));
         let mut spare = Vec::new();
         for at in (0..kept.len()).rev() {
             let node = kept.remove(at);
@@ -144,23 +144,23 @@ impl<'a> Consolidation<'a> {
     fn is_explained(&self, node: usize) -> bool {
         let (window, mut pods) = (self.window, self.tenants[node].iter());
         let cores = window.node(0, node).map_or(0.0, |it| it.capacity().cpu);
-        window.recording.backgrounds[node].cpu <= MOST_UNEXPLAINED * cores
+        window.recording.backgrounds[node].cpu <= MAX_UNEXPLAINED * cores
             && !pods.any(|&pod| window.lives[pod].was_never_measured())
     }
 
     /// Changes nothing unless every pod finds a place among `others`.
     fn remove(&mut self, node: usize, others: &[usize]) -> bool {
-        let referee = &mut self.replay.referee;
+        let checker = &mut self.replay.checker;
         let (spec, mut pods) = (
-            referee.node(node).spec().clone(),
+            checker.node(node).spec().clone(),
             self.tenants[node].clone(),
         );
-        if spec.do_not_disrupt || pods.iter().any(|&pod| referee.is_anchored(pod)) {
+        if spec.do_not_disrupt || pods.iter().any(|&pod| checker.has_undisruptable_pods(pod)) {
             return false;
         }
         pods.sort_by_key(|&pod| Reverse(self.world.pods[pod].request.millicores));
-        referee.describe(self.window.absent(node));
-        pods.iter().for_each(|&pod| referee.stop(pod));
+        checker.describe(self.window.absent(node));
+        pods.iter().for_each(|&pod| checker.stop(pod));
 
         let (mut used, mut targets) = (self.used.clone(), Vec::new());
         let (ceilings, capacities) = (
@@ -184,16 +184,16 @@ impl<'a> Consolidation<'a> {
                     .overload(&state.with(&Profile::steady(own)))
                     .is_none()
             };
-            let feasible = referee.feasible(pod, others.iter().copied().filter(stays_cool), 1);
+            let feasible = checker.feasible(pod, others.iter().copied().filter(stays_cool), 1);
             let Some(&[target]) = feasible.as_deref() else {
-                referee.describe(spec);
+                checker.describe(spec);
                 for &pod in &pods {
-                    referee.stop(pod);
-                    referee.start(pod, node);
+                    checker.stop(pod);
+                    checker.start(pod, node);
                 }
                 return false;
             };
-            referee.start(pod, target);
+            checker.start(pod, target);
             used[target] += own;
             targets.push(target);
         }

@@ -11,8 +11,8 @@ use super::spare::{Spare, spare_nodes};
 use super::{Recording, Replay};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::sim::figures::{Figures, HOT_ABOVE};
-use crate::sim::lineup::{Lineup, PolicyName};
 use crate::sim::log;
+use crate::sim::runner::{PolicyName, PolicyRunner};
 use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
 use crate::sim::world::World;
 use crate::store::recording::{Life, Unknown, civil};
@@ -33,7 +33,7 @@ pub struct Study {
     pub removable_nodes: Spare,
     pub unknown: Unknowns,
     /// The recorded placements come first.
-    pub results: Vec<Outcome>,
+    pub results: Vec<ReplayResult>,
     pub warnings: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ pub struct Mobility {
 
 /// One policy's means over the seeds.
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct ReplayResult {
     pub policy: PolicyName,
     pub hot_node_hours: f64,
     pub hot_node_hours_avoided: f64,
@@ -78,21 +78,21 @@ pub struct Outcome {
     pub snapshots: Vec<Vec<f32>>,
 }
 
-pub struct Plan<'a> {
+pub struct StudyInputs<'a> {
     pub name: String,
     pub policies: Vec<PolicyName>,
     pub seeds: u64,
-    pub lineup: Lineup<'a>,
+    pub runner: PolicyRunner<'a>,
     pub log_to: Option<&'a Path>,
 }
 
 /// `done` is called after each run.
-pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Result<Study> {
+pub fn study(recording: &Recording, plan: StudyInputs, done: impl Fn() + Sync) -> Result<Study> {
     let (timeline, whole) = (&recording.timeline, 0..recording.steps());
     let hours_a_step = timeline.step.as_secs_f64() / 3600.0;
     let play = |policy, seed| {
         let world = recording.world(0, whole.clone(), seed);
-        let run = plan.lineup.run(policy, &world, None)?;
+        let run = plan.runner.run(policy, &world, None)?;
         if let (Some(folder), Some(window), 0) = (plan.log_to, &world.recorded, seed) {
             log::write_replayed(folder, policy, window, &run)?;
         }
@@ -100,7 +100,7 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
     };
     let real = play(PolicyName::Recorded, 0)?;
     let baseline = hot_hours(&real, hours_a_step);
-    let outcome = |policy, runs: &[Run]| Outcome::of(policy, runs, baseline, hours_a_step);
+    let outcome = |policy, runs: &[Run]| ReplayResult::of(policy, runs, baseline, hours_a_step);
     let under = |&policy: &PolicyName| {
         let runs = (0..plan.seeds).map(|seed| play(policy, seed).inspect(|_| done()));
         Ok(outcome(policy, &runs.collect::<Result<Vec<_>>>()?))
@@ -140,7 +140,7 @@ pub fn study(recording: &Recording, plan: Plan, done: impl Fn() + Sync) -> Resul
     })
 }
 
-impl Outcome {
+impl ReplayResult {
     /// `baseline` is the hot node-hours of the recorded placements.
     fn of(policy: PolicyName, runs: &[Run], baseline: f64, hours_a_step: f64) -> Self {
         let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
@@ -202,7 +202,7 @@ fn mobility(world: &World) -> Mobility {
     let mut refusals = Vec::<Option<Refusal>>::new();
     if let Some(window) = &world.recorded {
         let replay = Replay::as_recorded(world, window);
-        refusals.extend(replay.living.iter().map(|&pod| replay.referee.refusal(pod)));
+        refusals.extend(replay.living.iter().map(|&pod| replay.checker.refusal(pod)));
     }
     let mut unmovable = BTreeMap::new();
     for refusal in refusals.iter().flatten() {

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
-use super::study::{Outcome, Plan, Study, study};
+use super::study::{ReplayResult, Study, StudyInputs, study};
 use super::*;
 use crate::cluster::{
-    Effect, ObjectName, PodTerm, Resources, Selector, Taint, Template, Test, WorkloadKey,
+    Effect, ObjectName, Operator, PodTerm, Resources, Selector, Taint, Template, WorkloadKey,
 };
 use crate::sim::STEP;
-use crate::sim::lineup::{Lineup, PolicyName as P};
+use crate::sim::runner::{PolicyName as P, PolicyRunner};
 use crate::sim::simulation::Cause;
 use crate::store::recording::{Frame, Placed, Unknown};
 
@@ -44,7 +44,7 @@ fn cores(cores: u64) -> Resources {
 }
 
 fn on_host(host: &str) -> Selector {
-    Selector(vec![("host".into(), Test::In(vec![host.into()]))])
+    Selector(vec![("host".into(), Operator::In(vec![host.into()]))])
 }
 
 impl Scene {
@@ -142,11 +142,11 @@ impl Scene {
     }
 
     fn study(&self, policies: &[P]) -> Study {
-        let plan = Plan {
+        let plan = StudyInputs {
             name: "<scene>".into(),
             policies: policies.into(),
             seeds: 1,
-            lineup: Lineup::default(),
+            runner: PolicyRunner::default(),
             log_to: None,
         };
         study(&self.recording(), plan, || ()).unwrap()
@@ -155,7 +155,7 @@ impl Scene {
     /// Each placement after the first step, as its pod, node and cause.
     fn placements(&self, policy: P) -> Vec<(usize, usize, Cause)> {
         let recording = self.recording();
-        let run = Lineup::default().run(policy, &recording.world(0, 0..STEPS, 0), None);
+        let run = PolicyRunner::default().run(policy, &recording.world(0, 0..STEPS, 0), None);
         let later = run.unwrap().placements.into_iter().filter(|it| it.step > 0);
         later.map(|it| (it.pod, it.node, it.cause)).collect()
     }
@@ -164,7 +164,7 @@ impl Scene {
 #[test]
 fn one_move_ends_a_hot_spell_that_lasted_the_whole_recording() {
     let study = Scene::crowded().study(&[P::Default, P::Trimtab]);
-    let [recorded, default, trimtab]: &[Outcome; 3] = study.results[..].try_into().unwrap();
+    let [recorded, default, trimtab]: &[ReplayResult; 3] = study.results[..].try_into().unwrap();
     assert_eq!((recorded.hot_node_hours, recorded.moves), (2.0, 0.0));
     assert_eq!((default.hot_node_hours_avoided, default.moves), (0.0, 0.0));
     // It has to see one step first, and the cooldown allows at most four moves.
@@ -196,7 +196,7 @@ fn load_that_pods_do_not_explain_shows_as_a_poor_match() {
 #[test]
 fn no_policy_moves_what_may_not_move_or_breaks_a_constraint() {
     let opted_out =
-        Scene::crowded().with(|pod| pod.template.mobility.consent.protected_for = Duration::MAX);
+        Scene::crowded().with(|pod| pod.template.mobility.disruption.protected_for = Duration::MAX);
     let selecting = Scene::crowded().with(|pod| pod.template.rules.node_selector = on_host("0"));
     let mut tainted = Scene::crowded();
     let taint = Taint {
@@ -221,14 +221,17 @@ fn no_policy_moves_what_may_not_move_or_breaks_a_constraint() {
 
 #[test]
 fn a_new_pod_goes_where_the_policy_and_its_rules_say() {
-    let mut scene = Scene::crowded().with(|pod| pod.template.mobility.fixture = true);
+    let mut scene = Scene::crowded().with(|pod| pod.template.mobility.system_pod = true);
     // By requests node 0 is the emptiest, and the cool node that has more room is barred.
     scene.add("db", 1).template.requests = cores(6);
     scene.add("cache", 2).template.requests = cores(8);
     let late = scene.add("late", 0);
     late.steps = 5..20;
-    late.template.rules.apart.push(PodTerm {
-        labels: Some(Selector(vec![("app".into(), Test::In(vec!["db".into()]))])),
+    late.template.rules.pod_anti_affinity.push(PodTerm {
+        labels: Some(Selector(vec![(
+            "app".into(),
+            Operator::In(vec!["db".into()]),
+        )])),
         namespaces: vec!["shop".into()],
         topology_key: "host".into(),
         ..PodTerm::default()
@@ -261,7 +264,7 @@ fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
         let mut scene = scene.with(change);
         for node in 0..3 {
             let agent = &mut scene.add("agent", node).template;
-            (agent.workload.kind, agent.mobility.fixture) = ("DaemonSet".into(), true);
+            (agent.workload.kind, agent.mobility.system_pod) = ("DaemonSet".into(), true);
         }
         scene.study(&[]).removable_nodes.count
     };

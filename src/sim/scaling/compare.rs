@@ -15,7 +15,7 @@ use super::world::World;
 use crate::decide::scale::forecast::Forecast;
 use crate::decide::scale::observation::{Features, Leaning};
 use crate::decide::scale::{Actor, Policy};
-use crate::decide::valuer::ModelError;
+use crate::decide::scorer::ModelError;
 use crate::model::{Engine, ScalingNetwork};
 use crate::sim::figures::margin;
 
@@ -47,7 +47,7 @@ impl fmt::Display for PolicyName {
 
 /// One policy's means over the seeds.
 #[derive(Clone, Debug, Serialize)]
-pub struct Outcome {
+pub struct ScalerResult {
     pub policy: PolicyName,
     #[serde(flatten)]
     pub figures: Figures,
@@ -61,7 +61,7 @@ pub struct Outcome {
     pub moments: Vec<Moment>,
 }
 
-pub struct Lineup<'a> {
+pub struct PolicyRunner<'a> {
     pub model: Option<&'a Path>,
     pub independent_model: Option<&'a Path>,
     pub engine: Engine,
@@ -80,10 +80,10 @@ impl Actor for Untrained {
 pub fn compare(
     worlds: &[World],
     policies: &[PolicyName],
-    lineup: &Lineup,
+    runner: &PolicyRunner,
     done: impl Fn(),
-) -> Result<Vec<Outcome>> {
-    let field = Field { worlds, lineup };
+) -> Result<Vec<ScalerResult>> {
+    let field = Field { worlds, runner };
     // The tuned baselines are set to trimtab's success rate, so it is played first, and once.
     let needs_own = |policy: &PolicyName| {
         use PolicyName::{ForecastTuned, HpaTuned, Trimtab};
@@ -98,40 +98,40 @@ pub fn compare(
 /// Plays one policy at a time on every world.
 struct Field<'a> {
     worlds: &'a [World<'a>],
-    lineup: &'a Lineup<'a>,
+    runner: &'a PolicyRunner<'a>,
 }
 
 impl Field<'_> {
-    fn outcome(&self, policy: PolicyName, own: Option<&Outcome>) -> Result<Outcome> {
+    fn outcome(&self, policy: PolicyName, own: Option<&ScalerResult>) -> Result<ScalerResult> {
         let own = || own.context("trimtab has not been run");
-        let means = |runs| Outcome::of(policy, runs).figures;
+        let means = |runs| ScalerResult::of(policy, runs).figures;
         let runs = match policy {
             PolicyName::Trimtab => return own().cloned(),
             PolicyName::HpaTuned => {
                 let success = own()?.figures.success_rate;
                 let frontier = frontier::of_hpa(success, |it| self.hpa(it).map(means))?;
-                return Outcome::interpolated(policy, frontier, success);
+                return ScalerResult::interpolated(policy, frontier, success);
             }
             PolicyName::ForecastTuned => {
                 let frontier = frontier::of_forecast(|it| self.forecast(it).map(means))?;
-                return Outcome::interpolated(policy, frontier, own()?.figures.success_rate);
+                return ScalerResult::interpolated(policy, frontier, own()?.figures.success_rate);
             }
             PolicyName::Hpa => self.hpa(hpa::Settings::default())?,
             PolicyName::Forecast => self.forecast(Forecast::default())?,
             PolicyName::Untrained => self.agents(true, || Ok(learned(Untrained)))?,
             PolicyName::Independent => {
-                let (model, engine) = (self.lineup.independent_model, self.lineup.engine);
+                let (model, engine) = (self.runner.independent_model, self.runner.engine);
                 let load = || Ok(learned(ScalingNetwork::load_independent(model, engine)?));
                 self.agents(false, load)?
             }
         };
-        Ok(Outcome::of(policy, runs))
+        Ok(ScalerResult::of(policy, runs))
     }
 
-    fn trimtab(&self) -> Result<Outcome> {
-        let (model, engine) = (self.lineup.model, self.lineup.engine);
+    fn trimtab(&self) -> Result<ScalerResult> {
+        let (model, engine) = (self.runner.model, self.runner.engine);
         let runs = self.agents(true, || Ok(learned(ScalingNetwork::load(model, engine)?)))?;
-        Ok(Outcome::of(PolicyName::Trimtab, runs))
+        Ok(ScalerResult::of(PolicyName::Trimtab, runs))
     }
 
     fn hpa(&self, settings: hpa::Settings) -> Result<Vec<Run>> {
@@ -157,7 +157,7 @@ fn learned(actor: impl Actor + 'static) -> Policy {
     Policy::Learned(Box::new(actor))
 }
 
-impl Outcome {
+impl ScalerResult {
     fn interpolated(policy: PolicyName, frontier: Vec<Point>, success: f64) -> Result<Self> {
         Ok(Self {
             policy,

@@ -12,7 +12,7 @@ use crate::decide::scale::{Limits, Reading, Service};
 const METRIC_LAG_STEPS: usize = 2;
 const QUEUE_SECONDS: f32 = 15.0;
 /// Out of every policy's reach: an HPA with a target of 10% wants 400.
-const MOST_REPLICAS: u32 = 2000;
+const MAX_REPLICAS: u32 = 2000;
 
 #[derive(Clone, Default)]
 struct Pool {
@@ -89,7 +89,7 @@ impl<'a> Plant<'a> {
                     ready: self.ready(index),
                     limits: Limits {
                         min: 1,
-                        max: MOST_REPLICAS,
+                        max: MAX_REPLICAS,
                         latency_objective: objective.filter(|_| station.from_users > 0.0),
                         memory_target: None,
                     },
@@ -109,7 +109,7 @@ impl<'a> Plant<'a> {
     pub fn scale(&mut self, service: usize, replicas: u32) -> bool {
         let before = self.replicas(service);
         let ready_at = self.step + self.world.stations[service].start_up_steps;
-        let (pool, replicas) = (&mut self.pools[service], replicas.clamp(1, MOST_REPLICAS));
+        let (pool, replicas) = (&mut self.pools[service], replicas.clamp(1, MAX_REPLICAS));
         pool.ready = pool.ready.min(replicas);
         pool.starting
             .resize((replicas - pool.ready) as usize, ready_at);

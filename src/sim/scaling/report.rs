@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde::Serialize;
 
-use super::compare::{Outcome, PolicyName};
+use super::compare::{PolicyName, ScalerResult};
 use super::run::{Figures, Moment};
 use crate::sim::page::STYLE;
 use crate::sim::table::{self, Column};
@@ -25,7 +25,7 @@ pub struct Report {
     pub graphs: String,
     pub seeds: u64,
     pub cpu_only: bool,
-    pub results: Vec<Outcome>,
+    pub results: Vec<ScalerResult>,
 }
 
 impl Report {
@@ -46,7 +46,7 @@ impl Report {
         )
     }
 
-    fn result(&self, policy: PolicyName) -> Option<&Outcome> {
+    fn result(&self, policy: PolicyName) -> Option<&ScalerResult> {
         self.results.iter().find(|result| result.policy == policy)
     }
 
@@ -133,8 +133,9 @@ impl Report {
         let (left, right, top, bottom) = (70.0, 680.0, 15.0, 385.0);
         let mut results: Vec<_> = self.results.iter().collect();
         results.sort_by(|a, b| b.figures.replica_hours.total_cmp(&a.figures.replica_hours));
-        let hours =
-            |result: Option<&&Outcome>| result.map_or(1.0, |result| result.figures.replica_hours);
+        let hours = |result: Option<&&ScalerResult>| {
+            result.map_or(1.0, |result| result.figures.replica_hours)
+        };
         let (low, high) = (0.95 * hours(results.last()), 1.15 * hours(results.first()));
         let place = |figures: &Figures| {
             let nines = (-(1.0 - figures.success_rate).max(1e-9).log10()).clamp(NINES.0, NINES.1);

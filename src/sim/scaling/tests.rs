@@ -2,7 +2,7 @@ use anyhow::Result;
 use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
-use super::compare::{Lineup, PolicyName, compare};
+use super::compare::{PolicyName, PolicyRunner, compare};
 use super::frontier::{Point, interpolate};
 use super::generator::{self, Load};
 use super::hpa::{self, Hpa};
@@ -205,12 +205,12 @@ fn the_shipped_agents_ride_out_flash_crowds_better_than_the_hpa_on_either_engine
     );
     let worlds = [World::draw(&crowds, &applications, Variation::default(), 0).unwrap()];
     let play = |engine, policies: &[PolicyName]| {
-        let lineup = Lineup {
+        let runner = PolicyRunner {
             model: None,
             independent_model: None,
             engine,
         };
-        compare(&worlds, policies, &lineup, || ()).unwrap()
+        compare(&worlds, policies, &runner, || ()).unwrap()
     };
     let results = play(Engine::OnnxRuntime, &[PolicyName::Hpa, PolicyName::Trimtab]);
     let [hpa, own] = [0, 1].map(|index| results[index].figures);

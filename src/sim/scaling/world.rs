@@ -14,7 +14,7 @@ use crate::store::calls::Application;
 use crate::store::requests::Requests;
 
 const APPLICATIONS: usize = 5;
-const MOST_SCORED_DAYS: usize = 2;
+const MAX_SCORED_DAYS: usize = 2;
 /// In seconds.
 pub const UNLOADED_LATENCY: f32 = 0.010;
 /// A request succeeds within this multiple of its unloaded latency.
@@ -89,7 +89,7 @@ impl<'a> World<'a> {
             "the longest unbroken series lasts {:.1} hours, but the first 24 are history and are not scored",
             (STEP * longest as u32).as_secs_f32() / 3600.0
         );
-        let steps = longest.min((1 + MOST_SCORED_DAYS) * STEPS_PER_DAY);
+        let steps = longest.min((1 + MAX_SCORED_DAYS) * STEPS_PER_DAY);
         let mut runs = Vec::new();
         for series in &requests.series {
             let days = series.windows(steps).step_by(STEPS_PER_DAY);

@@ -22,7 +22,7 @@ use super::{decode, inert};
 
 const HEADER: &str = "timestamp,workload,cpu,memory,cpu_request,memory_request,node";
 /// Far more than any row of these formats, so that a file of another kind cannot fill memory.
-const LONGEST_ROW: u64 = 1 << 20;
+const MAX_ROW: u64 = 1 << 20;
 
 /// Why a row was skipped.
 type Skip = &'static str;
@@ -164,7 +164,7 @@ pub fn import<F: Format>(
             .from_reader(
                 decode(BufReader::new(bytes))
                     .with_context(name)?
-                    .take(LONGEST_ROW),
+                    .take(MAX_ROW),
             );
         format.begin(file);
         while rows.read_byte_record(&mut record).with_context(name)? {
@@ -173,7 +173,7 @@ pub fn import<F: Format>(
                 "{}: a row is longer than 1 MiB",
                 name()
             );
-            rows.get_mut().set_limit(LONGEST_ROW);
+            rows.get_mut().set_limit(MAX_ROW);
             if record.as_slice().trim_ascii().is_empty() {
                 continue;
             }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 const ALGORITHM: &str = "sha256:";
-const SHORTEST_PREFIX: usize = 6;
+const MIN_PREFIX: usize = 6;
 
 /// A file's SHA-256, written as `sha256:` and 64 hex digits.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -27,7 +27,7 @@ impl Digest {
 
     pub(super) fn is_abbreviated_by(&self, start: &str) -> bool {
         let start = hex_digits(start);
-        start.len() >= SHORTEST_PREFIX && self.0.starts_with(&start)
+        start.len() >= MIN_PREFIX && self.0.starts_with(&start)
     }
 }
 

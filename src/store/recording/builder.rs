@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::timeline::{Life, NodeStep, Step, Timeline};
 use super::{Frame, Placed};
-use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, Progress, Timestamp, Usage};
+use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, RolloutStatus, Timestamp, Usage};
 
 /// Bounds memory, at 8 bytes for a pod in a step and three times that for a node.
-const MOST_VALUES: usize = 200_000_000;
+const MAX_VALUES: usize = 200_000_000;
 
 #[derive(Default)]
 struct Mean {
@@ -143,7 +143,7 @@ impl Builder {
 
         self.values += self.living.len() + 3 * nodes.len();
         ensure!(
-            self.values <= MOST_VALUES,
+            self.values <= MAX_VALUES,
             "the recording is too large to replay; give a longer --step, or only its end with --last"
         );
         let at = Timestamp::from_millis(open.number * timeline.step.as_millis() as i64);
@@ -233,7 +233,7 @@ impl Builder {
             !timeline.steps.is_empty(),
             "no node's use was measured in it; was the metrics source up?"
         );
-        let unremarkable = Progress {
+        let unremarkable = RolloutStatus {
             settled: true,
             pinned: false,
             may_overlap: true,
@@ -242,7 +242,7 @@ impl Builder {
             let workload = life.template.workload.clone();
             timeline
                 .catalog
-                .progress
+                .rollouts
                 .entry(workload)
                 .or_insert(unremarkable);
         }

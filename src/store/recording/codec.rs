@@ -10,7 +10,7 @@ use super::wire::{self, Id, Record, Use};
 use super::{Fact, Frame, Placed, civil};
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage, WorkloadKey};
 
-const MOST_CORES: f32 = 1e5;
+const MAX_CORES: f32 = 1e5;
 /// A workload whose pods all differ must not make each new one a search through the rest.
 const TEMPLATES_COMPARED: usize = 8;
 
@@ -44,7 +44,7 @@ fn enter<K: Eq + std::hash::Hash, V: PartialEq>(
 /// that would not compress.
 fn used(id: Id, usage: Option<Usage>) -> Use {
     let usage = usage.filter(|usage| {
-        (0.0..=MOST_CORES).contains(&usage.cpu) && (0.0..1e18).contains(&usage.memory)
+        (0.0..=MAX_CORES).contains(&usage.cpu) && (0.0..1e18).contains(&usage.memory)
     });
     Use(
         id,
@@ -169,8 +169,8 @@ fn uses<T: Clone>(
 ) -> Result<Vec<(T, Option<Usage>)>> {
     let read = |Use(id, cpu, memory)| {
         ensure!(
-            cpu.is_none_or(|cpu| (0.0..=MOST_CORES).contains(&cpu)),
-            "the CPU use of {what} {id} is not from 0 to {MOST_CORES} cores"
+            cpu.is_none_or(|cpu| (0.0..=MAX_CORES).contains(&cpu)),
+            "the CPU use of {what} {id} is not from 0 to {MAX_CORES} cores"
         );
         let usage = cpu.zip(memory).map(|(cpu, memory)| Usage {
             cpu,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wire;
 use crate::cluster::{
-    Budget, Catalog, Claim, Labels, Name, NodeTerm, ObjectName, Progress, Selector, WorkloadKey,
+    Catalog, Labels, Name, NodeTerm, ObjectName, Pdb, Pvc, RolloutStatus, Selector, WorkloadKey,
 };
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -15,13 +15,15 @@ pub enum Fact {
         #[serde(with = "wire::labels")]
         labels: Labels,
     },
-    Budget {
+    #[serde(rename = "budget")]
+    Pdb {
         name: ObjectName,
         pods: Selector,
         disruptions_allowed: u32,
         forbids_all: bool,
     },
-    Claim {
+    #[serde(rename = "claim")]
+    Pvc {
         name: ObjectName,
         volume: Name,
         exclusive: bool,
@@ -47,33 +49,33 @@ impl Fact {
                 name: name.clone(),
                 labels: labels.clone(),
             });
-        let budgets = catalog.budgets.iter().flat_map(|(namespace, budgets)| {
-            budgets.iter().map(|(name, budget)| Self::Budget {
+        let pdbs = catalog.pdbs.iter().flat_map(|(namespace, pdbs)| {
+            pdbs.iter().map(|(name, pdb)| Self::Pdb {
                 name: ObjectName::new(namespace, name),
-                pods: budget.pods.clone(),
-                disruptions_allowed: budget.disruptions_allowed,
-                forbids_all: budget.forbids_all,
+                pods: pdb.pods.clone(),
+                disruptions_allowed: pdb.disruptions_allowed,
+                forbids_all: pdb.forbids_all,
             })
         });
-        let claims = catalog.claims.iter().map(|(name, claim)| Self::Claim {
+        let pvcs = catalog.pvcs.iter().map(|(name, pvc)| Self::Pvc {
             name: name.clone(),
-            volume: claim.volume.clone(),
-            exclusive: claim.exclusive,
+            volume: pvc.volume.clone(),
+            exclusive: pvc.exclusive,
         });
         let volumes = catalog.volumes.iter().map(|(name, nodes)| Self::Volume {
             name: name.clone(),
             nodes: nodes.clone(),
         });
         let workloads = catalog
-            .progress
+            .rollouts
             .iter()
-            .map(|(key, progress)| Self::Workload {
+            .map(|(key, rollout)| Self::Workload {
                 kind: key.kind.clone(),
                 name: key.name.clone(),
-                pinned: progress.pinned,
-                may_overlap: progress.may_overlap,
+                pinned: rollout.pinned,
+                may_overlap: rollout.may_overlap,
             });
-        let all = namespaces.chain(budgets).chain(claims).chain(volumes);
+        let all = namespaces.chain(pdbs).chain(pvcs).chain(volumes);
         all.chain(workloads).collect()
     }
 
@@ -81,8 +83,8 @@ impl Fact {
     pub(super) fn subject(&self) -> String {
         match self {
             Self::Namespace { name, .. } => format!("namespace {name}"),
-            Self::Budget { name, .. } => format!("budget {name}"),
-            Self::Claim { name, .. } => format!("claim {name}"),
+            Self::Pdb { name, .. } => format!("budget {name}"),
+            Self::Pvc { name, .. } => format!("claim {name}"),
             Self::Volume { name, .. } => format!("volume {name}"),
             Self::Workload { kind, name, .. } => format!("workload {kind} {name}"),
         }
@@ -93,28 +95,26 @@ impl Fact {
     pub(super) fn enter_in(self, catalog: &mut Catalog) {
         match self {
             Self::Namespace { name, labels } => _ = catalog.namespaces.insert(name, labels),
-            Self::Budget {
+            Self::Pdb {
                 name,
                 pods,
                 disruptions_allowed,
                 forbids_all,
             } => {
-                let budgets = catalog.budgets.entry(name.namespace().into()).or_default();
-                let before = budgets
-                    .get(name.name())
-                    .map_or(0, |it| it.disruptions_allowed);
-                let budget = Budget {
+                let pdbs = catalog.pdbs.entry(name.namespace().into()).or_default();
+                let before = pdbs.get(name.name()).map_or(0, |it| it.disruptions_allowed);
+                let pdb = Pdb {
                     pods,
                     disruptions_allowed: disruptions_allowed.max(before),
                     forbids_all,
                 };
-                budgets.insert(name.name().into(), budget);
+                pdbs.insert(name.name().into(), pdb);
             }
-            Self::Claim {
+            Self::Pvc {
                 name,
                 volume,
                 exclusive,
-            } => _ = catalog.claims.insert(name, Claim { volume, exclusive }),
+            } => _ = catalog.pvcs.insert(name, Pvc { volume, exclusive }),
             Self::Volume { name, nodes } => _ = catalog.volumes.insert(name, nodes),
             Self::Workload {
                 kind,
@@ -122,14 +122,12 @@ impl Fact {
                 pinned,
                 may_overlap,
             } => {
-                let progress = Progress {
+                let rollout = RolloutStatus {
                     settled: true,
                     pinned,
                     may_overlap,
                 };
-                catalog
-                    .progress
-                    .insert(WorkloadKey { kind, name }, progress);
+                catalog.rollouts.insert(WorkloadKey { kind, name }, rollout);
             }
         }
     }

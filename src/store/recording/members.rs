@@ -6,9 +6,9 @@ use flate2::bufread::GzDecoder;
 
 use crate::store::GZIP_MAGIC;
 
-const LARGEST_MEMBER: u64 = 1 << 30;
+const MAX_MEMBER: u64 = 1 << 30;
 /// Bounds the search for a sound member behind a bad one.
-const MOST_STARTS_TRIED: usize = 256;
+const MAX_STARTS_TRIED: usize = 256;
 /// A whole member ends in its length, which is never zero.
 const NEVER_WRITTEN: [u8; 4] = [0; 4];
 
@@ -46,8 +46,8 @@ pub fn sound_part(segment: &[u8]) -> (&[u8], Rest) {
 }
 
 fn after_member(mut bytes: &[u8]) -> io::Result<&[u8]> {
-    let mut text = GzDecoder::new(&mut bytes).take(LARGEST_MEMBER);
-    if io::copy(&mut text, &mut io::sink())? == LARGEST_MEMBER {
+    let mut text = GzDecoder::new(&mut bytes).take(MAX_MEMBER);
+    if io::copy(&mut text, &mut io::sink())? == MAX_MEMBER {
         return Err(io::Error::other("a gzip member holds 1 GiB or more"));
     }
     Ok(bytes)
@@ -57,6 +57,6 @@ fn holds_a_member(bytes: &[u8]) -> bool {
     let tails = (0..bytes.len()).map(|at| &bytes[at..]);
     let starts = tails.filter(|tail| tail.starts_with(&GZIP_MAGIC));
     starts
-        .take(MOST_STARTS_TRIED)
+        .take(MAX_STARTS_TRIED)
         .any(|tail| after_member(tail).is_ok())
 }

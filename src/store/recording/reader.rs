@@ -17,12 +17,12 @@ use crate::cluster::Timestamp;
 use crate::store::bucket::{Bucket, Location};
 use crate::store::{GZIP_MAGIC, decode};
 
-const LARGEST_SEGMENT_MIB: u64 = 1024;
-const LONGEST_LINE: u64 = 256 << 20;
+const MAX_SEGMENT_MIB: u64 = 1024;
+const MAX_LINE: u64 = 256 << 20;
 const READ_AHEAD: usize = 4;
 /// In seconds. The models were trained on the longest, and a short recording gets a finer one.
 const STEPS: [u64; 5] = [300, 60, 15, 5, 1];
-const FEWEST_STEPS: u32 = 100;
+const MIN_STEPS: u32 = 100;
 
 #[derive(Clone, Copy, Default)]
 pub struct Selection {
@@ -44,7 +44,7 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
     let (bucket, names) = segments(location).await?;
     let fetch = async |name: &String| {
         // A recorder may have deleted it since it was listed.
-        let content = bucket.get(name, LARGEST_SEGMENT_MIB).await?;
+        let content = bucket.get(name, MAX_SEGMENT_MIB).await?;
         anyhow::Ok((bucket.describe(name), content))
     };
     let extent = async |names: &mut dyn Iterator<Item = &String>| {
@@ -100,7 +100,7 @@ fn extent_of(segment: &[u8]) -> Result<Option<Extent>> {
 
 fn step_for(span: Duration, interval: Duration) -> Duration {
     let mut steps = STEPS.map(Duration::from_secs).into_iter();
-    let step = steps.find(|&step| step * FEWEST_STEPS <= span);
+    let step = steps.find(|&step| step * MIN_STEPS <= span);
     let finest = Duration::from_secs(interval.as_secs_f64().ceil() as u64);
     step.unwrap_or_default().max(finest)
 }
@@ -136,18 +136,14 @@ pub(super) fn frames(
     let (mut decoder, mut interval, mut line) = (Decoder::default(), None, Vec::new());
     for number in 1.. {
         line.clear();
-        match text
-            .by_ref()
-            .take(LONGEST_LINE)
-            .read_until(b'\n', &mut line)
-        {
+        match text.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
             Ok(0) => match rest {
                 Rest::Nothing => break,
                 Rest::Torn => return Ok(Some(number)),
                 Rest::Damaged(cause) => bail!("line {number} cannot be unpacked: {cause}"),
             },
-            Ok(length) if length as u64 == LONGEST_LINE => {
-                bail!("line {number} is longer than {} MiB", LONGEST_LINE >> 20)
+            Ok(length) if length as u64 == MAX_LINE => {
+                bail!("line {number} is longer than {} MiB", MAX_LINE >> 20)
             }
             Ok(_) if line.trim_ascii().is_empty() => continue,
             Ok(_) => {}

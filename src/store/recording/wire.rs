@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Fact;
 use crate::cluster::{
-    self, Consent, Labels, Mobility, Name, NodeSpec, ObjectName, Peer, Resources, Rules, Taint,
-    Tier, Uid, WorkloadKey,
+    self, DisruptionPolicy, Labels, Mobility, Name, NodeSpec, ObjectName, Peer, Resources, Rules,
+    Taint, Tier, Uid, WorkloadKey,
 };
 
 pub const FORMAT: &str = "trimtab-recording";
@@ -69,7 +69,8 @@ pub struct Node {
     millicores: u64,
     bytes: u64,
     #[serde(default, skip_serializing_if = "is_default")]
-    most_pods: Option<u64>,
+    #[serde(rename = "mostPods")]
+    max_pods: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     extended: BTreeMap<Name, u64>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -113,7 +114,8 @@ pub struct Template {
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
     protected_for: Duration,
     #[serde(default, skip_serializing_if = "is_default")]
-    fixture: bool,
+    #[serde(rename = "fixture")]
+    system_pod: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     local_storage: bool,
 }
@@ -166,7 +168,7 @@ impl Node {
             name: spec.name.clone(),
             millicores: spec.allocatable.millicores,
             bytes: spec.allocatable.bytes,
-            most_pods: Some(spec.most_pods).filter(|&most| most != u64::MAX),
+            max_pods: Some(spec.max_pods).filter(|&most| most != u64::MAX),
             extended: spec.extended.iter().cloned().collect(),
             speed: Some(spec.speed).filter(|&speed| speed != 1.0),
             unschedulable: !spec.schedulable,
@@ -185,7 +187,7 @@ impl From<Node> for NodeSpec {
             bytes: node.bytes,
         };
         Self {
-            most_pods: node.most_pods.unwrap_or(u64::MAX),
+            max_pods: node.max_pods.unwrap_or(u64::MAX),
             extended: node.extended.into_iter().collect(),
             schedulable: !node.unschedulable,
             do_not_disrupt: node.do_not_disrupt,
@@ -200,7 +202,7 @@ impl From<Node> for NodeSpec {
 impl Template {
     pub fn new(id: Id, template: &cluster::Template) -> Self {
         let mobility = &template.mobility;
-        let opted_out = mobility.consent.protected_for == Duration::MAX;
+        let opted_out = mobility.disruption.protected_for == Duration::MAX;
         let peer = |peer: &Peer| (peer.name.clone(), peer.traffic);
         Self {
             id,
@@ -214,14 +216,14 @@ impl Template {
             scheduler: mobility.scheduler.clone(),
             controller: mobility.controller.clone().map(|uid| uid.0),
             tier: mobility.tier,
-            opted_in: mobility.consent.opted_in,
+            opted_in: mobility.disruption.opted_in,
             opted_out,
             protected_for: if opted_out {
                 Duration::ZERO
             } else {
-                mobility.consent.protected_for
+                mobility.disruption.protected_for
             },
-            fixture: mobility.fixture,
+            system_pod: mobility.system_pod,
             local_storage: mobility.local_storage,
         }
     }
@@ -246,7 +248,7 @@ impl From<Template> for cluster::Template {
                 scheduler: template.scheduler,
                 controller: template.controller.map(Uid),
                 tier: template.tier,
-                consent: Consent {
+                disruption: DisruptionPolicy {
                     opted_in: template.opted_in,
                     protected_for: if template.opted_out {
                         Duration::MAX
@@ -254,7 +256,7 @@ impl From<Template> for cluster::Template {
                         template.protected_for
                     },
                 },
-                fixture: template.fixture,
+                system_pod: template.system_pod,
                 local_storage: template.local_storage,
             },
         }

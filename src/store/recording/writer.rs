@@ -18,9 +18,9 @@ use crate::store::bucket::Bucket;
 const ENDING: &str = ".jsonl.gz";
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
 /// A segment is held in memory, and S3 gets the whole of it at every interval.
-const LARGEST_SEGMENT: u64 = 8 << 20;
+const MAX_SEGMENT: u64 = 8 << 20;
 /// So that keeping to the cap costs only a small part of the history at a time.
-const FEWEST_SEGMENTS: u64 = 8;
+const MIN_SEGMENTS: u64 = 8;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -118,7 +118,7 @@ impl Writer {
                 next.since(segment.last) > self.interval && segment.stored == segment.content.len();
             resumes
                 || next.since(segment.begun) >= self.limits.rotate_every
-                || segment.content.len() as u64 >= LARGEST_SEGMENT.min(cap / FEWEST_SEGMENTS)
+                || segment.content.len() as u64 >= MAX_SEGMENT.min(cap / MIN_SEGMENTS)
         });
         if !full {
             return Ok(());

@@ -6,8 +6,8 @@ use rand_pcg::Pcg64;
 use super::{Hyperparameters, State, Transition};
 use crate::decide::features;
 use crate::decide::objective::Weights;
-use crate::decide::value::{NodeState, Outlook, Surroundings};
-use crate::decide::valuer::Valuer;
+use crate::decide::scorer::Scorer;
+use crate::decide::value::{ClusterAverages, NodeState, Outlook};
 use crate::sim::controller::Controller;
 use crate::sim::simulation::{Cause, begin};
 use crate::sim::world::World;
@@ -32,10 +32,10 @@ pub struct Episode {
 
 impl Episode {
     /// With chance `epsilon` a round of moves is skipped, which shows what staying would have cost.
-    pub fn play(world: &World, valuer: Valuer, epsilon: f64) -> Self {
-        let reward = valuer.weights();
+    pub fn play(world: &World, scorer: Scorer, epsilon: f64) -> Self {
+        let reward = scorer.weights();
         let rng = &mut Pcg64::seed_from_u64(!world.seed);
-        let mut controller = Controller::new(world, valuer);
+        let mut controller = Controller::new(world, scorer);
         let mut simulation = begin(world, &mut controller);
         let mut moments: Vec<Vec<Moment>> = world.nodes.iter().map(|_| Vec::new()).collect();
         let (mut total, mut weight) = (0.0, 0.0);
@@ -51,14 +51,14 @@ impl Episode {
                 ends[placement.node] += 0.5;
             }
             let before = controller
-                .surroundings()
+                .averages()
                 .filter(|_| step >= world.scenario.history_steps());
             let state =
                 |node| before.map(|before| state(&controller.node_state(node), &before, &reward));
             let states: Vec<_> = (0..world.nodes.len()).filter_map(state).collect();
             simulation.measure(&mut controller);
 
-            let Some(after) = controller.surroundings() else {
+            let Some(after) = controller.averages() else {
                 continue;
             };
             let mean = after.per_core.latest;
@@ -106,19 +106,19 @@ impl Episode {
     }
 }
 
-fn state(node: &NodeState, surroundings: &Surroundings, reward: &Weights) -> State {
-    let (cluster, cores) = (&surroundings.per_core, node.capacity.cpu);
+fn state(node: &NodeState, averages: &ClusterAverages, reward: &Weights) -> State {
+    let (cluster, cores) = (&averages.per_core, node.capacity.cpu);
     let even_cost = reward.node_cost(cluster.latest, cluster.latest);
     State {
-        features: features::encode(node, surroundings),
-        analytic: Outlook::default().cost(node, surroundings, reward) - even_cost,
+        features: features::encode(node, averages),
+        analytic: Outlook::default().cost(node, averages, reward) - even_cost,
         context: [
-            surroundings.mean_capacity.cpu / cores,
+            averages.mean_capacity.cpu / cores,
             cluster.latest,
             cluster.mean_1d(),
             (cluster.jitter / cores).max(0.0).sqrt() * 5.0,
             (cluster.swing / cores).max(0.0).sqrt(),
-            features::turbulence(surroundings),
+            features::turbulence(averages),
             even_cost,
         ],
     }

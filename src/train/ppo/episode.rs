@@ -10,7 +10,7 @@ use super::{Choice, sample};
 use crate::decide::objective::{Weights, tier_factor};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::{MigrationPolicy, Proposal};
-use crate::decide::valuer::{ModelError, Valuer};
+use crate::decide::scorer::{ModelError, Scorer};
 use crate::model::{Dense, MigrationNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;
@@ -43,16 +43,16 @@ impl MigrationPolicy for Explorer {
 }
 
 /// The end of an episode is a time limit, not a terminal state: paths still open there are dropped.
-pub fn play(world: &World, valuer: Valuer, actor: Dense, discount: f32) -> Vec<Vec<Choice>> {
+pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<Vec<Choice>> {
     let (told, heard) = mpsc::channel();
-    let reward = valuer.weights();
+    let reward = scorer.weights();
     let explorer = Explorer {
         network: MigrationNetwork::from_dense(actor),
         rng: Pcg64::seed_from_u64(!world.seed),
         told,
     };
     let mut controller =
-        Controller::new(world, valuer).with_planner(Planner::with_policy(explorer));
+        Controller::new(world, scorer).with_planner(Planner::with_policy(explorer));
     let mut simulation = simulation::begin(world, &mut controller);
     let (mut finished, mut open) = (Vec::new(), BTreeMap::<usize, Vec<Choice>>::new());
     for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {

@@ -34,7 +34,7 @@ const VALUE_UNIT: f32 = 100.0;
 const ACTOR_BATCHES: usize = 4;
 const CLIP: f32 = 0.2;
 /// A choice that is surer than this has next to no gradient, and is left out.
-const LEAST_DOUBT: f32 = 0.002;
+const MIN_DOUBT: f32 = 0.002;
 
 /// The actor waits for so many steps, until the critic is worth listening to.
 const CRITIC_HEAD_START: usize = 10;
@@ -206,7 +206,7 @@ impl<'a> Learner<'a> {
     }
 
     fn improve_actor(&mut self, targets: &mut Vec<Target>, rng: &mut Pcg64) -> Result<()> {
-        targets.retain(|target| target.choice.doubt > LEAST_DOUBT);
+        targets.retain(|target| target.choice.doubt > MIN_DOUBT);
         targets.shuffle(rng);
         for batch in targets.chunks(targets.len().div_ceil(ACTOR_BATCHES).max(1)) {
             let loss = self.actor_loss(batch)?;

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use trimtab::sandbox::{Cable, Sandbox, SchedulerSpec, Trimtab, wait_until};
+use trimtab::sandbox::{Sandbox, SchedulerSpec, TcpProxy, Trimtab, wait_until};
 
 use crate::migration::*;
 use crate::stage::*;
@@ -31,7 +31,7 @@ async fn prepared(settings: &str) -> Result<Sandbox> {
 }
 
 /// A trimtab whose writes are recorded under `name`, and its cable to the API server.
-async fn replica(sandbox: &Sandbox, name: &str, settings: &str) -> Result<(Trimtab, Cable)> {
+async fn replica(sandbox: &Sandbox, name: &str, settings: &str) -> Result<(Trimtab, TcpProxy)> {
     let audited = sandbox.audited_kubeconfig("trimtab", name)?;
     let (cable, kubeconfig) = sandbox.through_a_cable(&audited).await?;
     let env = [("KUBECONFIG", kubeconfig.as_os_str())];

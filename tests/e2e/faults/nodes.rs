@@ -104,7 +104,7 @@ async fn no_pod_is_evicted_on_the_word_of_a_node_that_is_gone() -> Result<()> {
 }
 
 /// Breaks trimtab's watch of a kind, and keeps it from starting another.
-async fn stall(sandbox: &Sandbox, cable: &Cable, kind: Kind) -> Result<()> {
+async fn stall(sandbox: &Sandbox, cable: &TcpProxy, kind: Kind) -> Result<()> {
     allow(sandbox, kind, &[]).await?;
     let watch = json!({"group": kind.0, "resource": kind.1, "verb": "watch"});
     let spec =

@@ -19,7 +19,7 @@ use trimtab::sandbox::Port;
 use super::*;
 use crate::tls::{client, issue};
 
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 const MIB: usize = 1 << 20;
 
 fn head(path: &str, length: usize) -> String {
@@ -78,9 +78,9 @@ struct Crowd<'a> {
 impl<'a> Crowd<'a> {
     fn filling(opening: &'a [u8]) -> Self {
         Self {
-            size: MOST_CONNECTIONS + 50,
+            size: MAX_CONNECTIONS + 50,
             opening,
-            kept: MOST_CONNECTIONS - 20..=MOST_CONNECTIONS,
+            kept: MAX_CONNECTIONS - 20..=MAX_CONNECTIONS,
         }
     }
 

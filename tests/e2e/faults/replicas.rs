@@ -18,8 +18,8 @@ const TERM: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
 struct Pair {
     other: Trimtab,
     /// To the API server: the stage's replica's, then the other's.
-    cables: [Cable; 2],
-    service: Cable,
+    cables: [TcpProxy; 2],
+    service: TcpProxy,
     stage: Stage,
 }
 
@@ -30,7 +30,7 @@ impl Pair {
             replica(&sandbox, "a", settings),
             replica(&sandbox, "b", settings)
         )?;
-        let service = Cable::to(first.extender_addr()).await?;
+        let service = TcpProxy::to(first.extender_addr()).await?;
         let scheduler = SchedulerSpec::default_scheduler(service.addr());
         let stage = Stage::around(sandbox, first, scheduler).await?;
         Ok(Self {

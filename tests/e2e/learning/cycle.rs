@@ -14,7 +14,7 @@ const WORKLOADS: usize = 8;
 const BRIEFLY: &str =
     "--steps 400 --episodes 4 --learning-rate 0.003 --checkpoints 2 --held-back-worlds 1";
 const HARDLY: &str = "--steps 1 --episodes 1 --learning-rate 1e-6 --held-back-worlds 1";
-const MOST_REQUESTS: usize = 20_000;
+const MAX_REQUESTS: usize = 20_000;
 
 /// Pods that spike for five minutes at a time. Moving one after its spike gains nothing, which the
 /// shipped model does not know.
@@ -111,7 +111,7 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
 
     let (requests, over) = (Cell::new(0), Cell::new(false));
     let load = async {
-        while !over.get() && requests.get() < MOST_REQUESTS {
+        while !over.get() && requests.get() < MAX_REQUESTS {
             ensure!(
                 scores(&trimtab, &small("probe"), &NODES)
                     .await?

@@ -32,7 +32,7 @@ async fn doctor_follows_a_cluster_from_broken_to_well_and_past_an_uninstall() ->
         "{output}"
     );
     assert!(
-        output.contains("to mend: install or mend metrics-server")
+        output.contains("to fix: install or fix metrics-server")
             && output.contains("kubectl apply -f manifests/crds"),
         "{output}"
     );

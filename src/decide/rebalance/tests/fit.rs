@@ -3,8 +3,8 @@
 use super::{deploy, movable};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
-use crate::decide::place::{self, Offer};
-use crate::decide::rebalance::fit::{Fit, repellers};
+use crate::decide::place::{self, SchedulingRequest};
+use crate::decide::rebalance::fit::{Fit, anti_affinity};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::refusal::Refusal::{self, *};
 use crate::decide::rebalance::steer;
@@ -20,7 +20,7 @@ fn zoned(name: &str) -> NodeSpec {
 }
 
 fn is(key: &str, value: &str) -> Selector {
-    Selector(vec![(key.into(), Test::In(vec![value.into()]))])
+    Selector(vec![(key.into(), Operator::In(vec![value.into()]))])
 }
 
 fn term(app: &str, key: &str) -> PodTerm {
@@ -53,9 +53,15 @@ fn verdicts(rules: Rules, arrange: impl FnOnce(&mut Fixture)) -> [Result<(), Ref
     let mut f = two_zones();
     let id = deploy(&mut f, &app("web", rules), &["a1"])[0];
     arrange(&mut f);
-    let repellers: Vec<_> = repellers(&f.cluster).collect();
+    let anti_affinity: Vec<_> = anti_affinity(&f.cluster).collect();
     ["a2", "b1", "b2"].map(|name| {
-        Fit::new(&f.cluster, f.cluster.pod(id), Strategy::Evict, &repellers)?.check(f.id(name))
+        Fit::new(
+            &f.cluster,
+            f.cluster.pod(id),
+            Strategy::Evict,
+            &anti_affinity,
+        )?
+        .check(f.id(name))
     })
 }
 
@@ -69,7 +75,7 @@ fn requests_pod_count_and_extended_resources_must_fit() {
         f.run(pod("big", &template("big", 9001)), "a2");
         f.run(pod("exact", &template("exact", 9000)), "b1");
         f.cluster.apply_node(NodeSpec {
-            most_pods: 0,
+            max_pods: 0,
             ..zoned("b2")
         });
     });
@@ -154,7 +160,7 @@ fn pod_affinity_holds_in_both_directions() {
     assert_eq!(
         verdicts(
             Rules {
-                near: vec![term("db", "zone")],
+                pod_affinity: vec![term("db", "zone")],
                 ..Rules::default()
             },
             db_in_b
@@ -164,7 +170,7 @@ fn pod_affinity_holds_in_both_directions() {
     assert_eq!(
         verdicts(
             Rules {
-                apart: vec![term("db", "host")],
+                pod_anti_affinity: vec![term("db", "host")],
                 ..Rules::default()
             },
             db_in_b
@@ -172,7 +178,7 @@ fn pod_affinity_holds_in_both_directions() {
         [OK, Err(PodAffinity), OK]
     );
     let shuns_web = Rules {
-        apart: vec![term("web", "zone")],
+        pod_anti_affinity: vec![term("web", "zone")],
         ..Rules::default()
     };
     assert_eq!(
@@ -219,13 +225,13 @@ fn spreading_counts_the_cluster_without_the_pod_that_leaves() {
 #[test]
 fn a_volume_keeps_a_pod_within_its_reach_and_an_unknown_one_pins_it() {
     let rules = || Rules {
-        claims: vec![ObjectName::new("ns", "data")],
+        pvcs: vec![ObjectName::new("ns", "data")],
         ..Rules::default()
     };
     let zonal = |f: &mut Fixture| {
-        f.cluster.catalog.claims.insert(
+        f.cluster.catalog.pvcs.insert(
             ObjectName::new("ns", "data"),
-            Claim {
+            Pvc {
                 volume: "disk".into(),
                 exclusive: true,
             },
@@ -254,7 +260,7 @@ fn a_replacement_goes_to_its_target_or_else_anywhere_but_its_source_and_is_never
             app("web", rules),
             offered.iter().map(|name| f.id(name)).collect::<Vec<_>>(),
         );
-        let offer = Offer {
+        let offer = SchedulingRequest {
             cluster: &f.cluster,
             settings: &place::Settings::default(),
             pod: &web,

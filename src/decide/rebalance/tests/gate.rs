@@ -6,7 +6,7 @@ use super::{deploy, movable, open_gate};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
 use crate::decide::rebalance::gate::{Gate, InFlight, Strategy};
-use crate::decide::rebalance::record::{Record, Verdict};
+use crate::decide::rebalance::history::{MoveHistory, MoveResult};
 use crate::decide::rebalance::refusal::Refusal::{self, *};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -27,18 +27,18 @@ fn verdict(
     gate.admit(&f.cluster, f.cluster.pod(id), None)
 }
 
-fn budget(f: &mut Fixture, name: &str, disruptions_allowed: u32, forbids_all: bool) {
-    let budget = Budget {
+fn pdb(f: &mut Fixture, name: &str, disruptions_allowed: u32, forbids_all: bool) {
+    let pdb = Pdb {
         pods: Selector::default(),
         disruptions_allowed,
         forbids_all,
     };
     f.cluster
         .catalog
-        .budgets
+        .pdbs
         .entry("ns".into())
         .or_default()
-        .insert(name.into(), budget);
+        .insert(name.into(), pdb);
 }
 
 fn moving(gate: &mut Gate, namespace: &str, node: &str, count: usize) {
@@ -60,7 +60,7 @@ fn moving(gate: &mut Gate, namespace: &str, node: &str, count: usize) {
 fn each_rule_refuses_on_its_own() {
     type Upset = fn(&mut Fixture, &mut Gate, &Template);
     fn labelled() -> Selector {
-        Selector(vec![("move".into(), Test::Exists)])
+        Selector(vec![("move".into(), Operator::Exists)])
     }
     let cases: [(Refusal, Upset); 24] = [
         (Paused, |_, gate, _| gate.closed = Some(Paused)),
@@ -76,7 +76,7 @@ fn each_rule_refuses_on_its_own() {
         }),
         (HourlyCap, |f, gate, _| {
             gate.settings.limits.per_hour = 1;
-            gate.record.begin(
+            gate.history.begin(
                 &ObjectName::new("ns", "m"),
                 &template("other", 1).workload,
                 MINUTE,
@@ -84,7 +84,7 @@ fn each_rule_refuses_on_its_own() {
             );
         }),
         (Cooldown, |f, gate, web| {
-            gate.record.begin(
+            gate.history.begin(
                 &ObjectName::new("ns", "m"),
                 &web.workload,
                 MINUTE,
@@ -106,18 +106,18 @@ fn each_rule_refuses_on_its_own() {
                 ..node("a")
             })
         }),
-        (OptedOut, |f, _, _| budget(f, "none", 0, true)),
-        (DisruptionBudget, |f, _, _| budget(f, "spent", 0, false)),
+        (OptedOut, |f, _, _| pdb(f, "none", 0, true)),
+        (DisruptionBudget, |f, _, _| pdb(f, "spent", 0, false)),
         (DisruptionBudget, |f, _, _| {
             ["one", "two"]
                 .into_iter()
-                .for_each(|name| budget(f, name, 1, false))
+                .for_each(|name| pdb(f, name, 1, false))
         }),
         (NotSteerable, |_, gate, _| gate.steerable.clear()),
         (NotSteerable, |f, _, web| {
             f.cluster
                 .catalog
-                .progress
+                .rollouts
                 .get_mut(&web.workload)
                 .unwrap()
                 .pinned = true
@@ -152,7 +152,7 @@ fn each_rule_refuses_on_its_own() {
         (WorkloadUnsettled, |f, _, web| {
             f.cluster
                 .catalog
-                .progress
+                .rollouts
                 .get_mut(&web.workload)
                 .unwrap()
                 .settled = false
@@ -187,7 +187,7 @@ fn each_rule_refuses_on_its_own() {
         }),
     ];
     assert_eq!(
-        verdict(2, |_| {}, |f, _, _| budget(f, "roomy", 1, false)),
+        verdict(2, |_| {}, |f, _, _| pdb(f, "roomy", 1, false)),
         Ok(Strategy::Evict)
     );
     for (index, (refusal, upset)) in cases.into_iter().enumerate() {
@@ -238,13 +238,13 @@ fn risky_kinds_of_pod_move_only_by_opt_in() {
         ),
         (
             2,
-            |web| web.mobility.fixture = true,
+            |web| web.mobility.system_pod = true,
             SystemPod,
             Err(SystemPod),
         ),
         (
             1,
-            |web| web.rules.claims.push(ObjectName::new("ns", "data")),
+            |web| web.rules.pvcs.push(ObjectName::new("ns", "data")),
             LoneReplica,
             Err(UnsuitableStrategy),
         ),
@@ -258,7 +258,7 @@ fn risky_kinds_of_pod_move_only_by_opt_in() {
         );
         let opt_in = |f: &mut Fixture, gate: &mut Gate, web: &Template| {
             let mut web = web.clone();
-            web.mobility.consent.opted_in = true;
+            web.mobility.disruption.opted_in = true;
             f.run(pod("web-0", &web), "a");
             grant(gate);
         };
@@ -269,20 +269,20 @@ fn risky_kinds_of_pod_move_only_by_opt_in() {
 #[test]
 fn each_miss_in_a_row_doubles_the_wait_and_a_success_resets_it() {
     let (web, cooldown) = (template("web", 1).workload, 10 * MINUTE);
-    let (mut record, mut now) = (Record::default(), Timestamp::default());
+    let (mut history, mut now) = (MoveHistory::default(), Timestamp::default());
     let waits = [
-        Verdict::Missed,
-        Verdict::Missed,
-        Verdict::Refused,
-        Verdict::Worked,
+        MoveResult::Missed,
+        MoveResult::Missed,
+        MoveResult::Refused,
+        MoveResult::Worked,
     ]
     .map(|verdict| {
         let name = ObjectName::new("ns", "move");
-        record.begin(&name, &web, cooldown, now);
-        let misses = record.end(&name, verdict, now);
-        record = serde_json::from_str(&serde_json::to_string(&record).unwrap()).unwrap();
+        history.begin(&name, &web, cooldown, now);
+        let misses = history.end(&name, verdict, now);
+        history = serde_json::from_str(&serde_json::to_string(&history).unwrap()).unwrap();
         let minutes = (0..)
-            .find(|&minutes| !record.is_cooling_down(&web, cooldown, now + minutes * MINUTE))
+            .find(|&minutes| !history.is_cooling_down(&web, cooldown, now + minutes * MINUTE))
             .unwrap();
         now = now + minutes * MINUTE;
         (misses, minutes)

@@ -1,6 +1,5 @@
 //! What the tests of the rebalancer share.
 
-mod faults;
 mod fit;
 mod gate;
 mod migration;
@@ -9,7 +8,7 @@ mod plan;
 use super::gate::Gate;
 use super::settings::Settings;
 use crate::cluster::fixture::{Fixture, pod, template};
-use crate::cluster::{PodId, Progress, Template, Uid};
+use crate::cluster::{PodId, RolloutStatus, Template, Uid};
 
 /// A template that the gate has nothing against.
 fn movable(workload: &str, millicores: u64) -> Template {
@@ -22,25 +21,26 @@ fn movable(workload: &str, millicores: u64) -> Template {
 fn open_gate(f: &Fixture) -> Gate {
     Gate {
         settings: Settings::default(),
-        record: Default::default(),
+        history: Default::default(),
         in_flight: Vec::new(),
         steerable: ["default-scheduler".into()].into(),
         closed: None,
+        held_back: Default::default(),
         now: f.now,
     }
 }
 
 /// Runs a settled workload with one replica on each of `nodes`, named `web-0`, `web-1` and so on.
 fn deploy(f: &mut Fixture, template: &Template, nodes: &[&str]) -> Vec<PodId> {
-    let progress = Progress {
+    let rollout = RolloutStatus {
         settled: true,
         pinned: false,
         may_overlap: true,
     };
     f.cluster
         .catalog
-        .progress
-        .insert(template.workload.clone(), progress);
+        .rollouts
+        .insert(template.workload.clone(), rollout);
     let name = template.workload.name.name();
     nodes
         .iter()

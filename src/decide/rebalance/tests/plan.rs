@@ -9,8 +9,8 @@ use super::{deploy, movable, open_gate};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
 use crate::decide::rebalance::gate::Gate;
-use crate::decide::rebalance::plan::{Plan, Planner};
-use crate::decide::valuer::Valuer;
+use crate::decide::rebalance::plan::{Planner, RebalancePlan};
+use crate::decide::scorer::Scorer;
 use crate::model::{Engine, MigrationNetwork, QNetwork};
 
 /// Pods that use fixed cores, on nodes whose daemons do too.
@@ -19,14 +19,14 @@ struct Scene {
     daemons: Vec<(&'static str, f32)>,
     cores: BTreeMap<PodId, f32>,
     planner: Planner,
-    valuer: Valuer,
+    scorer: Scorer,
 }
 
 /// Analytic, DQN or PPO.
-fn policy(index: usize) -> (Valuer, Planner) {
-    let learned = || Valuer::learned(QNetwork::load(None, Engine::BuiltIn).unwrap());
+fn policy(index: usize) -> (Scorer, Planner) {
+    let learned = || Scorer::learned(QNetwork::load(None, Engine::BuiltIn).unwrap());
     match index {
-        0 => (Valuer::analytic(), Planner::default()),
+        0 => (Scorer::analytic(), Planner::default()),
         1 => (learned(), Planner::default()),
         _ => (
             learned(),
@@ -35,12 +35,12 @@ fn policy(index: usize) -> (Valuer, Planner) {
     }
 }
 
-fn every_policy(test: impl Fn((Valuer, Planner))) {
+fn every_policy(test: impl Fn((Scorer, Planner))) {
     (0..3).map(policy).for_each(test);
 }
 
 impl Scene {
-    fn new(daemons: &[(&'static str, f32)], (valuer, planner): (Valuer, Planner)) -> Self {
+    fn new(daemons: &[(&'static str, f32)], (scorer, planner): (Scorer, Planner)) -> Self {
         let mut f = Fixture::measured(&[]);
         daemons.iter().for_each(|(name, _)| {
             _ = f.cluster.apply_node(NodeSpec {
@@ -53,7 +53,7 @@ impl Scene {
             daemons: daemons.to_vec(),
             cores: BTreeMap::new(),
             planner,
-            valuer,
+            scorer,
         }
     }
 
@@ -93,17 +93,17 @@ impl Scene {
         self.f.sample(&readings);
     }
 
-    fn plan(&mut self, gate: &Gate) -> Plan {
+    fn plan(&mut self, gate: &Gate) -> RebalancePlan {
         self.planner.plan(
             &mut self.f.cluster,
             gate,
-            &mut self.valuer,
+            &mut self.scorer,
             &Default::default(),
         )
     }
 
     /// Samples and plans every 15 s. Returns the first plan with a move, or else the last.
-    fn watch(&mut self, seconds: u64) -> Plan {
+    fn watch(&mut self, seconds: u64) -> RebalancePlan {
         for _ in 1..seconds / 15 {
             self.sample();
             let plan = self.plan(&open_gate(&self.f));
@@ -115,7 +115,7 @@ impl Scene {
         self.plan(&open_gate(&self.f))
     }
 
-    fn moved(&self, plan: &Plan) -> Vec<String> {
+    fn moved(&self, plan: &RebalancePlan) -> Vec<String> {
         let cluster = &self.f.cluster;
         let describe = |pod: PodId, target: NodeId| {
             format!(
@@ -199,9 +199,12 @@ fn nothing_moves_when_anti_affinity_bars_the_only_cool_node() {
 /// One that shares no node with its own kind.
 fn loner(mut template: Template) -> Template {
     let name = template.workload.name.name();
-    let labels = Some(Selector(vec![("app".into(), Test::In(vec![name.into()]))]));
+    let labels = Some(Selector(vec![(
+        "app".into(),
+        Operator::In(vec![name.into()]),
+    )]));
     template.labels = [("app", name)].into_iter().collect();
-    template.rules.apart = vec![PodTerm {
+    template.rules.pod_anti_affinity = vec![PodTerm {
         labels,
         namespaces: vec!["ns".into()],
         namespace_labels: None,
@@ -227,7 +230,7 @@ proptest! {
         scene.deploy(&template("reserved", 8000), 0.0, &["n3", "n4"]);
         for (index, &(cores, millicores, quirk, first)) in workloads.iter().enumerate() {
             let mut template = movable(&format!("w{index}"), millicores);
-            template.mobility.consent.protected_for = if quirk == 0 { Duration::MAX } else { Duration::ZERO };
+            template.mobility.disruption.protected_for = if quirk == 0 { Duration::MAX } else { Duration::ZERO };
             scene.deploy(&if quirk == 1 { loner(template) } else { template }, cores, &NODES[first..first + 2]);
         }
 
@@ -249,9 +252,9 @@ proptest! {
                 cluster.relocate(each.pod, each.target, gate.now);
                 let (own, target) = (&cluster.pod(each.pod).spec().template, cluster.node(each.target));
                 let residents = || target.pods().iter().map(|&id| &cluster.pod(id).spec().template);
-                prop_assert!(own.mobility.consent.protected_for.is_zero() && target.spec().schedulable);
+                prop_assert!(own.mobility.disruption.protected_for.is_zero() && target.spec().schedulable);
                 prop_assert!(residents().map(|pod| pod.requests.millicores).sum::<u64>() <= 10_000);
-                prop_assert!(own.rules.apart.is_empty() || residents().filter(|pod| pod.workload == own.workload).count() == 1);
+                prop_assert!(own.rules.pod_anti_affinity.is_empty() || residents().filter(|pod| pod.workload == own.workload).count() == 1);
                 prop_assert!(target.load().latest <= 9.001);
             }
             moves += plan.moves.len();

@@ -1,0 +1,107 @@
+//! The part of Q that depends on a pod's company, not on load: its peers and its own replicas.
+
+use std::collections::BTreeMap;
+
+use super::objective::{IMBALANCE_COST, Weights};
+use super::place::Settings;
+use super::value::{ClusterAverages, MEMORY_COST};
+use crate::cluster::{Cluster, Distances, NodeId, Peers, Profile, Template};
+
+/// The round trip at which half of `Settings::locality` is lost.
+const NEARBY_MS: f32 = 1.0;
+/// A gap in load is gone within the hour, while peers stay apart until one of them restarts.
+const DISTANCE_OUTLASTS_LOAD: f32 = 12.0;
+
+/// What it costs to put this pod on a node that is fuller by its whole capacity.
+///
+/// A cost divided by this reads as a gap in utilization, whatever the size of the pod.
+pub fn cost_of_full_load(pod: &Profile, averages: &ClusterAverages) -> f32 {
+    let slopes = slopes(pod, averages);
+    (slopes.cpu + slopes.memory).max(f32::EPSILON)
+}
+
+/// The parts of `cost_of_full_load` that are due to each resource.
+pub struct Slopes {
+    pub cpu: f32,
+    pub memory: f32,
+}
+
+pub fn slopes(pod: &Profile, averages: &ClusterAverages) -> Slopes {
+    let cores = pod.latest.max(pod.mean_1h).max(pod.mean_1d());
+    let mean = averages.mean_capacity;
+    Slopes {
+        cpu: 2.0 * (IMBALANCE_COST * cores / mean.cpu),
+        memory: 2.0 * (MEMORY_COST * pod.memory / mean.memory),
+    }
+}
+
+pub struct LocalityCost<'a> {
+    distances: Distances<'a>,
+    replicas: &'a BTreeMap<NodeId, u32>,
+    locality: PeerDistanceCost,
+    cost_per_replica: f32,
+}
+
+impl<'a> LocalityCost<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        template: &Template,
+        peers: &'a Peers,
+        full_load: f32,
+        weights: &Weights,
+        settings: &Settings,
+    ) -> Self {
+        let replicas = cluster.replicas(&template.workload);
+        Self {
+            distances: cluster.distances(peers),
+            replicas,
+            locality: PeerDistanceCost::new(cluster, peers, full_load, weights, settings),
+            cost_per_replica: settings.replica_spread.get() * full_load
+                / replicas.values().sum::<u32>().max(1) as f32,
+        }
+    }
+
+    /// The cost of adding the pod to a node.
+    pub fn cost(&self, node: NodeId) -> f32 {
+        self.remoteness(node)
+            + self.cost_per_replica * self.replicas.get(&node).copied().unwrap_or(0) as f32
+    }
+
+    /// The cost of a pod on the node that it already runs on, where it does not crowd itself.
+    pub fn cost_of_staying(&self, node: NodeId) -> f32 {
+        self.cost(node) - self.cost_per_replica
+    }
+
+    pub fn remoteness(&self, node: NodeId) -> f32 {
+        self.locality.cost(self.distances.from(node))
+    }
+}
+
+/// What distance from its peers costs one pod.
+pub struct PeerDistanceCost {
+    cost_per_ms: f32,
+    remoteness_cost: f32,
+}
+
+impl PeerDistanceCost {
+    pub fn new(
+        cluster: &Cluster,
+        peers: &Peers,
+        full_load: f32,
+        weights: &Weights,
+        settings: &Settings,
+    ) -> Self {
+        Self {
+            cost_per_ms: DISTANCE_OUTLASTS_LOAD
+                * weights.round_trip_cost(1.0)
+                * peers.cluster_share
+                * cluster.totals().nodes as f32,
+            remoteness_cost: settings.locality.get() * full_load,
+        }
+    }
+
+    pub fn cost(&self, millis: f32) -> f32 {
+        // The objective's own term hardly notices a zone's millisecond; the second one does.
+        self.cost_per_ms * millis + self.remoteness_cost * millis / (millis + NEARBY_MS)
+    }
+}

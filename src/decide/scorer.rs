@@ -1,0 +1,176 @@
+//! The value of many nodes at once: each one's analytic cost, corrected by a learned residual.
+
+use super::features::{self, Features};
+use super::memo::Memo;
+use super::objective::Weights;
+use super::value::{ClusterAverages, NodeState, Outlook};
+use crate::cluster::{Cluster, NodeId, Profile};
+
+/// Scores node states, one row each, in one call.
+pub trait ValueModel: Send {
+    /// What to add to the analytic cost of each row.
+    fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError>;
+
+    /// The reward that it was trained for, which the analytic part must share.
+    fn weights(&self) -> Weights {
+        Weights::default()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ModelError(pub String);
+
+/// Which policy the costs came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ScoredBy {
+    Learned,
+    /// There is no model.
+    Analytic,
+    /// The model failed, for this reason, so the costs are analytic.
+    Fallback(String),
+}
+
+#[derive(Default)]
+pub struct Scorer {
+    outlook: Outlook,
+    model: Option<Box<dyn ValueModel>>,
+    memo: Memo,
+}
+
+impl Scorer {
+    pub fn analytic() -> Self {
+        Self::default()
+    }
+
+    pub fn with_outlook(outlook: Outlook) -> Self {
+        Self {
+            outlook,
+            ..Self::default()
+        }
+    }
+
+    pub fn learned(model: impl ValueModel + 'static) -> Self {
+        Self {
+            model: Some(Box::new(model)),
+            ..Self::default()
+        }
+    }
+
+    pub fn weights(&self) -> Weights {
+        self.model
+            .as_ref()
+            .map(|model| model.weights())
+            .unwrap_or_default()
+    }
+
+    /// Each node's cost without the pod and with it. Only those that have changed are worked out again.
+    pub fn costs_around(
+        &mut self,
+        pod: &Profile,
+        cluster: &Cluster,
+        nodes: &[NodeId],
+        averages: &ClusterAverages,
+    ) -> (Vec<[f32; 2]>, ScoredBy) {
+        let state = |node| NodeState::of(cluster, cluster.node(node), averages.now);
+        let mut memo = std::mem::take(&mut self.memo);
+        let missing = memo.missing(pod, cluster, nodes, averages);
+        let mut batch = self.batch(missing.len(), averages);
+        for row in &missing {
+            let mut state = state(row.node);
+            if row.with_pod {
+                state.load += pod;
+            }
+            batch.push(&state);
+        }
+        let (costs, policy) = self.corrected(batch);
+        if let ScoredBy::Fallback(_) = policy {
+            // Learned and analytic costs must not be compared, so the memo is dropped.
+            let weights = self.weights();
+            let cost = |state| self.outlook.weighted_cost(&state, averages, &weights);
+            let both = |&node| [state(node), state(node).with(pod)].map(cost);
+            return (nodes.iter().map(both).collect(), policy);
+        }
+        memo.complete(missing, costs);
+        let costs = nodes.iter().map(|&node| memo.costs(node)).collect();
+        self.memo = memo;
+        (costs, policy)
+    }
+
+    /// The weighted cost of each state, with the model's residual.
+    pub fn costs(
+        &mut self,
+        states: impl IntoIterator<Item = NodeState>,
+        averages: &ClusterAverages,
+    ) -> (Vec<f32>, ScoredBy) {
+        let states = states.into_iter();
+        let mut batch = self.batch(states.size_hint().0, averages);
+        states.for_each(|state| batch.push(&state));
+        self.corrected(batch)
+    }
+
+    fn batch<'a>(&self, count: usize, averages: &'a ClusterAverages) -> Batch<'a> {
+        Batch {
+            outlook: self.outlook,
+            weights: self.weights(),
+            averages,
+            costs: Vec::with_capacity(count),
+            sizes: Vec::with_capacity(count),
+            rows: self.model.is_some().then(|| Vec::with_capacity(count)),
+        }
+    }
+
+    fn corrected(&mut self, batch: Batch) -> (Vec<f32>, ScoredBy) {
+        let Batch {
+            mut costs,
+            sizes,
+            rows,
+            ..
+        } = batch;
+        let Some((model, rows)) = self.model.as_mut().zip(rows) else {
+            return (costs, ScoredBy::Analytic);
+        };
+        let policy = match model.residuals(&rows) {
+            Ok(residuals)
+                if residuals.len() == rows.len()
+                    && residuals.iter().all(|residual| residual.is_finite()) =>
+            {
+                for ((cost, size), residual) in costs.iter_mut().zip(sizes).zip(residuals) {
+                    *cost += size * residual;
+                }
+                ScoredBy::Learned
+            }
+            Ok(_) => ScoredBy::Fallback("the model did not return one finite number a row".into()),
+            Err(error) => ScoredBy::Fallback(error.0),
+        };
+        (costs, policy)
+    }
+}
+
+/// States on their way to the model.
+struct Batch<'a> {
+    outlook: Outlook,
+    weights: Weights,
+    averages: &'a ClusterAverages,
+    /// Analytic ones.
+    costs: Vec<f32>,
+    /// Each node's cores, over the average node's.
+    sizes: Vec<f32>,
+    /// `None` if there is no model to read them.
+    rows: Option<Vec<Features>>,
+}
+
+impl Batch<'_> {
+    fn push(&mut self, state: &NodeState) {
+        let (moments, around) = (state.load.moments(), self.averages);
+        let cost = self
+            .outlook
+            .weighted_cost_with(state, moments, around, &self.weights);
+        self.costs.push(cost);
+        if let Some(rows) = &mut self.rows {
+            self.sizes
+                .push(state.capacity.cpu / around.mean_capacity.cpu);
+            rows.push(features::encode_with(state, moments, around));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Explanations of pods and nodes, as text with tab-separated columns.
+
+mod node;
+mod pod;
+mod ranking;
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod as ApiPod;
+use kube::{Api, ResourceExt};
+
+use super::diagnostics::Diagnostics;
+use super::format::ago;
+use crate::cluster::{Cluster, NodeId, PodId};
+use crate::decide::rebalance::evaluator::Evaluator;
+use crate::decide::rebalance::gate::Gate;
+use crate::live::api::names::DECISION;
+use crate::live::api::pod_migration::PodMigration;
+use crate::live::index::convert;
+use crate::live::rebalancer::Mode;
+use crate::live::runtime::object::{is_object_name, text};
+use crate::live::runtime::within_deadline;
+
+const MOVES_SHOWN: usize = 5;
+
+/// Works on a copy of the cluster, which it may change to ask "what if".
+struct Explainer {
+    diagnostics: Arc<Diagnostics>,
+    cluster: Cluster,
+    gate: Gate,
+    text: String,
+}
+
+impl Diagnostics {
+    /// `None` if there is no such pod.
+    pub async fn explain_pod(
+        self: Arc<Self>,
+        namespace: String,
+        name: String,
+    ) -> Result<Option<String>> {
+        if !is_object_name(&namespace) || !is_object_name(&name) {
+            return Ok(None);
+        }
+        // Pods that wait for a node are not kept, and neither are annotations.
+        let pods = Api::<ApiPod>::namespaced(self.client.clone(), &namespace);
+        let Some(pod) = within_deadline(async { Ok(pods.get_opt(&name).await?) }).await? else {
+            return Ok(None);
+        };
+        if pod
+            .status
+            .as_ref()
+            .is_some_and(|status| matches!(text(&status.phase), "Succeeded" | "Failed"))
+        {
+            return Ok(None);
+        }
+        let spec = convert::pod(&pod)?;
+        self.explain(move |explainer| {
+            explainer
+                .pod(&spec, pod.annotations().get(DECISION))
+                .map(|()| true)
+        })
+        .await
+    }
+
+    pub async fn explain_node(self: Arc<Self>, name: String) -> Result<Option<String>> {
+        if self.index.cluster.lock().node_id(&name).is_none() {
+            return Ok(None);
+        }
+        self.explain(move |explainer| {
+            explainer
+                .cluster
+                .node_id(&name)
+                .map_or(Ok(false), |id| explainer.node(id).map(|()| true))
+        })
+        .await
+    }
+
+    async fn explain(
+        self: Arc<Self>,
+        write: impl FnOnce(&mut Explainer) -> Result<bool> + Send + 'static,
+    ) -> Result<Option<String>> {
+        let gate = within_deadline(self.rebalancer.current_gate()).await?;
+        let cluster = self.index.cluster.snapshot();
+        let mut explainer = Explainer {
+            diagnostics: self,
+            cluster,
+            gate,
+            text: String::new(),
+        };
+        tokio::task::spawn_blocking(move || Ok(write(&mut explainer)?.then_some(explainer.text)))
+            .await?
+    }
+}
+
+impl Explainer {
+    fn name(&self, node: NodeId) -> &str {
+        &self.cluster.node(node).spec().name
+    }
+
+    /// Whether a pod would move now, and why.
+    fn move_outlook(&self, id: PodId) -> String {
+        let setup = &self.diagnostics.setup;
+        if setup.rebalancer == Mode::Off {
+            return "stays, because the rebalancer is off".into();
+        }
+        let mut scorer = self.diagnostics.models.for_explain.lock();
+        let best = self
+            .gate
+            .admit(&self.cluster, self.cluster.pod(id), None)
+            .and_then(|strategy| {
+                Evaluator::new(&self.cluster, &mut scorer, &setup.placement, self.gate.now)?
+                    .best_move(&self.cluster, &self.gate, id, strategy, None)
+            });
+        match best {
+            Err(refusal) => format!("stays, because {refusal} ({})", refusal.name()),
+            Ok(best) => {
+                let figures = format!(
+                    "{} would gain {:.2} against a cost of {:.2}",
+                    self.name(best.target),
+                    best.gain,
+                    best.cost
+                );
+                match (best.profit() > 0.0, setup.rebalancer) {
+                    (false, _) => format!("stays, because a move to {figures}"),
+                    (true, Mode::Active) => format!("moves if this lasts: {figures}"),
+                    (true, _) => format!("would move, but this is a dry run: {figures}"),
+                }
+            }
+        }
+    }
+
+    fn moves(&mut self, concerns: impl Fn(&PodMigration) -> bool) -> Result<()> {
+        let moves = self.diagnostics.index.steering.migrations(concerns);
+        if !moves.is_empty() {
+            writeln!(self.text, "\nPodMigration\twhen\tfrom\tto\tphase\treason")?;
+        }
+        for migration in moves.iter().take(MOVES_SHOWN) {
+            let (from, to) = migration
+                .plan()
+                .map_or(("-", "-"), |plan| (&plan.source, &plan.target));
+            let when = ago(
+                migration.phase_since().unwrap_or(self.gate.now),
+                self.gate.now,
+            );
+            writeln!(
+                self.text,
+                "{}\t{when}\t{from}\t{to}\t{:?}\t{}",
+                migration.name(),
+                migration.phase(),
+                migration.reason()
+            )?;
+        }
+        Ok(())
+    }
+}

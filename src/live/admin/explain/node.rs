@@ -1,0 +1,98 @@
+//! What makes a node as it is.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+
+use super::Explainer;
+use crate::cluster::{NodeId, Pod, Usage};
+use crate::decide::value::NodeState;
+use crate::live::admin::forecast::forecast;
+use crate::live::admin::format::ago;
+use crate::live::admin::format::amounts;
+use crate::live::admin::format::percent;
+
+const PODS_SHOWN: usize = 25;
+
+impl Explainer {
+    pub(super) fn node(&mut self, id: NodeId) -> Result<()> {
+        let (cluster, now) = (&self.cluster, self.gate.now);
+        let (node, state) = (
+            cluster.node(id),
+            NodeState::of(cluster, cluster.node(id), now),
+        );
+        let (name, allocatable, requested) = (
+            node.spec().name.clone(),
+            Usage::from(node.spec().allocatable),
+            Usage::from(node.requested()),
+        );
+        let hotter = cluster
+            .nodes()
+            .filter(|(_, other)| NodeState::of(cluster, other, now).cpu() > state.cpu())
+            .count();
+        let mut text = match node.sampled_at().filter(|_| cluster.is_measured(node, now)) {
+            Some(at) => format!("Node {name} was measured {}.", ago(at, now)),
+            None => format!("Node {name} has no fresh metrics, so its use is assumed."),
+        };
+        writeln!(
+            text,
+            " By CPU use it is number {} of {}; the mean is {}.",
+            hotter + 1,
+            cluster.nodes().count(),
+            percent(cluster.totals().utilization())
+        )?;
+        if let Some(overload) = self.diagnostics.setup.placement.overload(&state) {
+            writeln!(text, "New pods avoid it: {overload}.")?;
+        }
+        writeln!(
+            text,
+            "\n\tCPU\tmemory\nrequested\t{}\t{}",
+            percent(requested.cpu / allocatable.cpu),
+            percent(requested.memory / allocatable.memory)
+        )?;
+        writeln!(
+            text,
+            "used\t{}\t{}",
+            percent(state.cpu()),
+            percent(state.memory())
+        )?;
+        let means = [
+            ("last hour", state.load.mean_1h),
+            ("last day", state.load.mean_1d()),
+        ]
+        .map(|(label, cores)| (label, cores / state.capacity.cpu));
+        for (label, share) in means
+            .into_iter()
+            .chain([("in an hour", forecast(node, now))])
+        {
+            writeln!(text, "{label}\t{}\t-", percent(share))?;
+        }
+
+        let cores = |pod: &Pod| cluster.load_of(pod).latest;
+        let mut pods = node.pods().to_vec();
+        pods.sort_by(|&a, &b| cores(cluster.pod(b)).total_cmp(&cores(cluster.pod(a))));
+        writeln!(
+            text,
+            "\nThe busiest of its {} pods:\n\npod\tuses\t\trequests\t\tmigration",
+            pods.len()
+        )?;
+        for &id in pods.iter().take(PODS_SHOWN) {
+            let pod = cluster.pod(id);
+            let (uses, requests) = (
+                amounts(cluster.load_of(pod).usage()),
+                amounts(pod.spec().template.requests.into()),
+            );
+            writeln!(
+                text,
+                "{}\t{uses}\t{requests}\t{}",
+                pod.spec().name,
+                self.move_outlook(id)
+            )?;
+        }
+        self.text = text;
+        self.moves(|migration| {
+            let plan = migration.plan();
+            plan.is_some_and(|plan| *plan.source == *name || *plan.target == *name)
+        })
+    }
+}

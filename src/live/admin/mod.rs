@@ -1,0 +1,26 @@
+//! The admin port, on which trimtab tells people about itself: gauges, `explain`, `doctor` and a status
+//! page. `client` and `diagnosis` are the command line's side of it.
+
+pub mod client;
+mod clock;
+mod dependants;
+mod diagnosis;
+mod diagnostics;
+mod doctor;
+mod explain;
+mod finding;
+mod forecast;
+mod format;
+mod gauges;
+mod pace;
+mod page;
+mod rbac;
+mod routes;
+mod schema;
+mod setup;
+
+pub use self::diagnosis::{LocalCheck, diagnose};
+pub use self::diagnostics::Diagnostics;
+pub use self::finding::Severity;
+pub use self::routes::{Settings, routes};
+pub use self::setup::Setup;

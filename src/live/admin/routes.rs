@@ -1,0 +1,123 @@
+//! The admin port. It changes nothing, and shows names and figures but no specs.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{Path, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use metrics_exporter_prometheus::PrometheusHandle;
+use serde::Deserialize;
+
+use super::diagnostics::Diagnostics;
+use super::doctor::{self, Report};
+use super::pace::Pace;
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub listen: SocketAddr,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::UNSPECIFIED, 9090).into(),
+        }
+    }
+}
+
+pub fn routes(diagnostics: Arc<Diagnostics>, metrics: PrometheusHandle) -> Router {
+    // Scrapes have a queue of their own, so that people cannot crowd them out.
+    let (scrapes, people) = (Arc::new(Pace::default()), Arc::new(Pace::default()));
+    let render = async move |State(diagnostics): Shared| {
+        diagnostics.set_gauges();
+        let of_scalers = diagnostics.scaler.as_ref().map(|scaler| scaler.gauges());
+        metrics.render() + &of_scalers.unwrap_or_default()
+    };
+    let for_people = Router::new()
+        .route("/", get(page))
+        .route(
+            "/doctor",
+            get(async |State(diagnostics): Shared| Json(examine(&diagnostics).await)),
+        )
+        .route(
+            "/explain/node/{name}",
+            get(async |State(diagnostics): Shared, Path(name)| {
+                explanation(diagnostics.explain_node(name).await)
+            }),
+        )
+        .route(
+            "/explain/pod/{namespace}/{name}",
+            get(
+                async |State(diagnostics): Shared, Path((namespace, name))| {
+                    explanation(diagnostics.explain_pod(namespace, name).await)
+                },
+            ),
+        );
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route(
+            "/metrics",
+            get(render).layer(from_fn_with_state(scrapes, paced)),
+        )
+        .merge(for_people.route_layer(from_fn_with_state(people, paced)))
+        .with_state(diagnostics)
+}
+
+type Shared = State<Arc<Diagnostics>>;
+
+async fn paced(State(pace): State<Arc<Pace>>, request: Request, next: Next) -> Response {
+    let answer = pace.run(next.run(request)).await;
+    answer
+        .unwrap_or_else(|cause| (StatusCode::TOO_MANY_REQUESTS, cause.to_string()).into_response())
+}
+
+async fn readiness(State(diagnostics): Shared) -> (StatusCode, String) {
+    match diagnostics.index.readiness.waiting_for().join(", ") {
+        waiting if waiting.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
+        waiting => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("waiting for {waiting}\n"),
+        ),
+    }
+}
+
+async fn examine(diagnostics: &Diagnostics) -> Report {
+    let Diagnostics {
+        index,
+        client,
+        setup,
+        models,
+        rebalancer,
+        ..
+    } = diagnostics;
+    let mut report = doctor::examine(index, client, setup, &models.status()).await;
+    if diagnostics.election.is_leader() {
+        report.findings.push(doctor::retries(&rebalancer.errors()));
+    }
+    report
+}
+
+async fn page(State(diagnostics): Shared) -> Response {
+    let policy = [(
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; style-src 'unsafe-inline'",
+    )];
+    (policy, Html(diagnostics.page().into_string())).into_response()
+}
+
+fn explanation(text: anyhow::Result<Option<String>>) -> Response {
+    let plain = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    match text {
+        Ok(Some(text)) => (plain, text).into_response(),
+        Ok(None) => (StatusCode::NOT_FOUND, "it does not exist, or has finished").into_response(),
+        Err(cause) => {
+            (StatusCode::SERVICE_UNAVAILABLE, plain, format!("{cause:#}")).into_response()
+        }
+    }
+}

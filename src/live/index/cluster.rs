@@ -1,0 +1,133 @@
+//! The one `Cluster` that the server shares, and the watches of nodes, pods and namespaces that fill it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arc_swap::ArcSwapOption;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use kube::Api;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::changes::Changed;
+use super::convert::{self, LeanPod};
+use super::watch::{Awaited, Change, Watches};
+use crate::cluster::{self, Cluster, PodSpec, Sample, Unbound};
+use crate::live::runtime::clock::now;
+use crate::live::runtime::object::text;
+use crate::live::runtime::readiness::Pending;
+
+const NODES: &str = "nodes";
+const PODS: &str = "pods";
+/// A field selector. A pod that finishes leaves this selection, which a watch shows as a deletion.
+pub const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+#[derive(Clone)]
+pub struct SharedCluster {
+    cluster: Arc<Mutex<Cluster>>,
+    /// As the source gave it, for the recorder.
+    pub latest_sample: Arc<ArcSwapOption<Sample>>,
+    /// Held to plan, to check a move, and to fold in a sample. A sample writes to every pod, so
+    /// beside a long-lived snapshot it would copy them all.
+    pub long_work: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// Whether nodes and pods have had their first full list.
+pub fn is_synced(pending: &Pending) -> bool {
+    !pending.unlisted.contains(NODES) && !pending.unlisted.contains(PODS)
+}
+
+impl SharedCluster {
+    pub fn new(settings: cluster::Settings) -> Self {
+        Self {
+            cluster: Arc::new(Mutex::new(Cluster::new(settings))),
+            latest_sample: Arc::default(),
+            long_work: Arc::default(),
+        }
+    }
+
+    /// Every scheduling request waits for this lock: parse before taking it, and never await under it.
+    pub fn lock(&self) -> MutexGuard<'_, Cluster> {
+        self.cluster.lock()
+    }
+
+    /// A cheap copy, for work that takes long or that tries changes out.
+    pub fn snapshot(&self) -> Cluster {
+        self.lock().clone()
+    }
+
+    pub(super) fn watch(&self, watches: &mut Watches) {
+        let client = watches.client;
+        let cluster = self.clone();
+        watches.follow(
+            NODES,
+            Api::all(client.clone()),
+            "",
+            Awaited::UntilListed,
+            move |change| cluster.apply_node(change),
+        );
+        let cluster = self.clone();
+        watches.follow(
+            PODS,
+            Api::all(client.clone()),
+            UNFINISHED_PODS,
+            Awaited::UntilListed,
+            move |change| cluster.apply_pod(change),
+        );
+        let cluster = self.clone();
+        watches.follow(
+            "namespaces",
+            Api::all(client.clone()),
+            "",
+            Awaited::UntilTried,
+            move |change| cluster.apply_namespace(change),
+        );
+    }
+
+    fn apply_node(&self, change: Change<Node>) -> Result<Option<Changed>> {
+        let name = change.name.name();
+        match change.object.as_ref().map(convert::node).transpose()? {
+            Some(node) => _ = self.lock().apply_node(node),
+            None => self.lock().remove_node(name),
+        }
+        Ok(Some(Changed::Node(name.into())))
+    }
+
+    fn apply_pod(&self, change: Change<LeanPod>) -> Result<Option<Changed>> {
+        let Some(pod) = change.object.map(Pod::from) else {
+            let mut cluster = self.lock();
+            let bound = cluster.pod_id(&change.uid).map(|id| cluster.pod(id).spec());
+            let workload = bound.map(|pod| pod.template.workload.clone());
+            cluster.remove_pod(&change.uid, now());
+            return Ok(workload.map(Changed::Workload));
+        };
+        let spec = pod.spec.as_ref();
+        if let Some(node) = spec.and_then(|spec| spec.node_name.as_deref()) {
+            let spec = PodSpec {
+                name: change.name,
+                uid: change.uid,
+                ..convert::pod(&pod)?
+            };
+            let workload = spec.template.workload.clone();
+            self.lock().apply_pod(spec, node, now());
+            return Ok(Some(Changed::Workload(workload)));
+        }
+        let workload = convert::workload(&pod.metadata);
+        let unbound = Unbound {
+            workload: workload.clone(),
+            scheduler: spec.map_or("", |spec| text(&spec.scheduler_name)).into(),
+        };
+        self.lock().catalog.unbound.insert(change.uid, unbound);
+        Ok(Some(Changed::Workload(workload)))
+    }
+
+    fn apply_namespace(&self, change: Change<Namespace>) -> Result<Option<Changed>> {
+        let labels = change
+            .object
+            .map(|namespace| convert::labels(&namespace.metadata.labels));
+        self.lock()
+            .catalog
+            .namespaces
+            .set(change.name.name().into(), labels);
+        Ok(None)
+    }
+}

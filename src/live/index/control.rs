@@ -1,0 +1,202 @@
+//! What the replicas and their operators share through two ConfigMaps, which no chart renders.
+//!
+//! `trimtab-pause` halts everything by existing. `trimtab-state` holds the breaker, the history of
+//! past moves, and the schedulers that call trimtab, each under a key that is patched on its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::json;
+
+use super::changes::Changed;
+use super::watch::{Awaited, Watches};
+use crate::cluster::{Name, Timestamp};
+use crate::decide::rebalance::history::MoveHistory;
+use crate::decide::rebalance::refusal::Refusal;
+use crate::live::runtime::clock::timestamp;
+
+const PAUSE: &str = "trimtab-pause";
+const STATE: &str = "trimtab-state";
+const BREAKER: &str = "breaker";
+const MOVES: &str = "moves";
+const SCHEDULER: &str = "scheduler.";
+
+#[derive(Clone, Debug, Default)]
+pub struct Control {
+    pub paused: bool,
+    /// Why the breaker tripped.
+    pub breaker: Option<String>,
+    /// The schedulers that call, and about when each last did.
+    pub schedulers: BTreeMap<Name, Timestamp>,
+}
+
+impl Control {
+    pub fn halt(&self) -> Option<Refusal> {
+        self.paused
+            .then_some(Refusal::Paused)
+            .or(self.breaker.as_ref().map(|_| Refusal::BreakerTripped))
+    }
+
+    fn read_state(&mut self, state: Option<ConfigMap>) {
+        let mut data = state.and_then(|state| state.data).unwrap_or_default();
+        self.breaker = data.remove(BREAKER);
+        let called = |(key, at): (&String, &String)| {
+            Some((
+                key.strip_prefix(SCHEDULER)?.into(),
+                at.parse().map(timestamp).unwrap_or_default(),
+            ))
+        };
+        self.schedulers = data.iter().filter_map(called).collect();
+    }
+}
+
+/// The two ConfigMaps as the watches last showed them.
+#[derive(Clone, Default)]
+pub struct SharedControl(Arc<Mutex<Control>>);
+
+impl SharedControl {
+    pub fn lock(&self) -> MutexGuard<'_, Control> {
+        self.0.lock()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.lock().paused
+    }
+
+    pub(super) fn watch(&self, watches: &mut Watches) {
+        self.follow(watches, PAUSE, |control, pause| {
+            control.paused = pause.is_some();
+            tracing::info!(paused = control.paused, "the pause switch changed");
+        });
+        self.follow(watches, STATE, Control::read_state);
+    }
+
+    fn follow(
+        &self,
+        watches: &mut Watches,
+        name: &'static str,
+        apply: fn(&mut Control, Option<ConfigMap>),
+    ) {
+        let api = Api::default_namespaced(watches.client.clone());
+        let fields = format!("metadata.name={name}");
+        let shared = self.clone();
+        watches.follow(name, api, &fields, Awaited::UntilTried, move |change| {
+            let mut control = shared.lock();
+            let before = control.halt();
+            apply(&mut control, change.object);
+            Ok((control.halt() != before).then_some(Changed::Halt))
+        });
+    }
+}
+
+/// Reads and writes the two ConfigMaps of the client's namespace.
+#[derive(Clone)]
+pub struct StateConfigMaps(Api<ConfigMap>);
+
+impl StateConfigMaps {
+    pub fn new(client: Client) -> Self {
+        Self(Api::default_namespaced(client))
+    }
+
+    /// Asks the API server, since a watch can lag.
+    pub async fn read(&self) -> Result<Control> {
+        let (pause, state) = tokio::try_join!(self.0.get_opt(PAUSE), self.0.get_opt(STATE))?;
+        let mut control = Control {
+            paused: pause.is_some(),
+            ..Control::default()
+        };
+        control.read_state(state);
+        Ok(control)
+    }
+
+    pub async fn pause(&self, reason: &str) -> Result<()> {
+        self.set(
+            PAUSE,
+            [("reason".to_owned(), Some(reason.to_owned()))].into(),
+        )
+        .await
+    }
+
+    /// Lifts the pause and resets the breaker. Returns what held before.
+    pub async fn resume(&self) -> Result<Control> {
+        let before = self.read().await?;
+        if before.breaker.is_some() {
+            self.set(STATE, [(BREAKER.to_owned(), None)].into()).await?;
+        }
+        self.0.delete_opt(PAUSE, &DeleteParams::default()).await?;
+        Ok(before)
+    }
+
+    pub async fn history(&self) -> Result<MoveHistory> {
+        let stored = self
+            .0
+            .get_opt(STATE)
+            .await?
+            .and_then(|state| state.data?.remove(MOVES));
+        let parsed = stored.map(|json| serde_json::from_str(&json)).transpose();
+        Ok(parsed
+            .with_context(|| {
+                format!(
+                    "key {MOVES} of ConfigMap {STATE} is damaged; remove it to forget past moves"
+                )
+            })?
+            .unwrap_or_default())
+    }
+
+    /// Stores the history and, in the same write, trips the breaker if there is a reason to.
+    pub async fn store(&self, history: &MoveHistory, breaker: Option<&str>) -> Result<()> {
+        let tripped = breaker.map(|reason| (BREAKER.to_owned(), Some(reason.to_owned())));
+        self.set(
+            STATE,
+            tripped
+                .into_iter()
+                .chain([(MOVES.to_owned(), Some(serde_json::to_string(history)?))])
+                .collect(),
+        )
+        .await
+    }
+
+    pub async fn set_calling(&self, scheduler: &str, calling: bool) -> Result<()> {
+        let since = calling.then(|| jiff::Timestamp::now().to_string());
+        self.set(STATE, [(format!("{SCHEDULER}{scheduler}"), since)].into())
+            .await
+    }
+
+    /// Sets some keys, removes those that are `None`, and leaves the rest.
+    async fn set(&self, name: &str, data: BTreeMap<String, Option<String>>) -> Result<()> {
+        let written = match self
+            .0
+            .patch(
+                name,
+                &PatchParams::default(),
+                &Patch::Merge(json!({"data": data})),
+            )
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {
+                let created = ConfigMap {
+                    metadata: ObjectMeta {
+                        name: Some(name.to_owned()),
+                        ..ObjectMeta::default()
+                    },
+                    data: Some(
+                        data.into_iter()
+                            .filter_map(|(key, value)| Some((key, value?)))
+                            .collect(),
+                    ),
+                    ..ConfigMap::default()
+                };
+                self.0.create(&PostParams::default(), &created).await
+            }
+            other => other,
+        };
+        written
+            .map(drop)
+            .with_context(|| format!("cannot write ConfigMap {name}"))
+    }
+}

@@ -1,0 +1,99 @@
+//! Opt-outs, opt-ins and tiers, in trimtab's words and in the ecosystem's.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{PodSpec, Volume};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use super::entry;
+use super::pod::controller;
+use super::rules::containers;
+use crate::cluster::{DisruptionPolicy, Mobility, Tier, Uid};
+use crate::live::api::names::{MIGRATE, SLA};
+use crate::live::runtime::object::list;
+
+/// The priority of `system-cluster-critical`.
+const SYSTEM_PRIORITY: i32 = 2_000_000_000;
+/// How the containers and volumes that service meshes inject begin.
+const MESH_PREFIXES: [&str; 6] = [
+    "istio-",
+    "linkerd-",
+    "consul-connect-",
+    "consul-dataplane",
+    "kuma-sidecar",
+    "kuma-init",
+];
+
+pub fn mobility(meta: &ObjectMeta, spec: &PodSpec) -> Mobility {
+    let owner = controller(meta);
+    let priority = spec.priority.unwrap_or(0);
+    Mobility {
+        scheduler: spec
+            .scheduler_name
+            .as_deref()
+            .unwrap_or("default-scheduler")
+            .into(),
+        controller: owner.map(|owner| Uid(owner.uid.as_str().into())),
+        tier: tier(meta, priority),
+        disruption: disruption(meta),
+        system_pod: owner.is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))
+            || entry(&meta.annotations, "kubernetes.io/config.mirror").is_some()
+            || priority >= SYSTEM_PRIORITY,
+        local_storage: list(&spec.volumes).iter().any(|volume| {
+            (volume.empty_dir.is_some() || volume.host_path.is_some())
+                && !is_mesh_volume(volume, spec)
+        }),
+    }
+}
+
+/// People put these in either place.
+fn marks<'a>(meta: &'a ObjectMeta, key: &str) -> impl Iterator<Item = String> + use<'a> {
+    [entry(&meta.annotations, key), entry(&meta.labels, key)]
+        .into_iter()
+        .flatten()
+        .map(|value| value.trim().to_lowercase())
+}
+
+/// A value that cannot be read counts as the cautious one.
+pub fn disruption(meta: &ObjectMeta) -> DisruptionPolicy {
+    let opted_out = marks(meta, MIGRATE).any(|value| value != "true")
+        || marks(meta, "cluster-autoscaler.kubernetes.io/safe-to-evict")
+            .any(|value| value != "true")
+        || marks(meta, "descheduler.alpha.kubernetes.io/prefer-no-eviction")
+            .next()
+            .is_some();
+    let karpenter = marks(meta, "karpenter.sh/do-not-disrupt").filter(|value| value != "false");
+    let protected_for = karpenter
+        .map(|value| humantime::parse_duration(&value).unwrap_or(Duration::MAX))
+        .max();
+    DisruptionPolicy {
+        opted_in: !opted_out && marks(meta, MIGRATE).next().is_some(),
+        protected_for: if opted_out {
+            Duration::MAX
+        } else {
+            protected_for.unwrap_or_default()
+        },
+    }
+}
+
+fn tier(meta: &ObjectMeta, priority: i32) -> Tier {
+    match (marks(meta, SLA).next().as_deref(), priority) {
+        (Some("low"), _) | (None, ..0) => Tier::Low,
+        (Some("normal"), _) | (None, 0..1_000) => Tier::Normal,
+        (Some("high"), _) | (None, 1_000..1_000_000) => Tier::High,
+        _ => Tier::Critical,
+    }
+}
+
+fn is_mesh_volume(volume: &Volume, spec: &PodSpec) -> bool {
+    let of_mesh = |name: &str| MESH_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let mut users = containers(spec)
+        .filter(|container| {
+            list(&container.volume_mounts)
+                .iter()
+                .any(|mount| mount.name == volume.name)
+        })
+        .peekable();
+    of_mesh(&volume.name)
+        || (users.peek().is_some() && users.all(|container| of_mesh(&container.name)))
+}

@@ -1,0 +1,43 @@
+//! Which placement model is in use, as the admin port and the metrics report it.
+
+use metrics::gauge;
+
+use crate::model::{QNetwork, Ranges};
+
+#[derive(Clone)]
+pub struct ModelStatus {
+    pub name: String,
+    /// `none` if it failed to load.
+    pub engine: String,
+    pub error: Option<String>,
+    /// Why the store's choice is not the one in use.
+    pub refusal: Option<String>,
+    pub(super) ranges: Option<Ranges>,
+}
+
+impl ModelStatus {
+    pub(super) fn new(name: String, network: &QNetwork, onnx: &[u8]) -> Self {
+        Self {
+            name,
+            engine: network.engine().to_string(),
+            error: None,
+            refusal: None,
+            ranges: Some(Ranges::of_placement(onnx)),
+        }
+    }
+
+    pub(super) fn unusable(name: String, cause: &anyhow::Error) -> Self {
+        Self {
+            name,
+            engine: "none".into(),
+            error: Some(format!("{cause:#}")),
+            refusal: None,
+            ranges: None,
+        }
+    }
+
+    pub(super) fn publish(&self, is_in_use: bool) {
+        gauge!("trimtab_model_info", "model" => self.name.clone(), "engine" => self.engine.clone())
+            .set(u8::from(is_in_use));
+    }
+}

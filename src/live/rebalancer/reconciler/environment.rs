@@ -1,0 +1,86 @@
+//! All that the reconciler reads and writes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::cluster::Timestamp;
+use crate::decide::rebalance::migration::{OldPod, Outcome};
+use crate::decide::rebalance::refusal::Refusal;
+use crate::live::api::pod_migration::{Plan, PodMigration, Status};
+use crate::live::rebalancer::actuator::Answer;
+
+/// After an error, a write may or may not have happened, or may yet happen.
+pub trait Environment {
+    /// The moved pod, at the version that was read.
+    type Pod;
+
+    fn wall_clock(&self) -> Timestamp;
+    /// By a clock that nobody can set.
+    fn uptime(&self) -> Duration;
+
+    /// `None` once the PodMigration is finished or gone.
+    async fn read_again(&self, migration: &PodMigration) -> Result<Option<PodMigration>>;
+    async fn write_status(&self, migration: &PodMigration, status: Status) -> Result<PodMigration>;
+    async fn add_finalizer(&self, migration: &PodMigration) -> Result<PodMigration>;
+    /// Labels it as finished, and removes the finalizer.
+    async fn close(&self, migration: &PodMigration) -> Result<()>;
+
+    /// Takes a pending move through the gate. One that is admitted counts against the caps at once.
+    async fn admit(&self, migration: &PodMigration) -> Result<Result<Admitted, Refusal>>;
+    /// Enters the outcome in the history, which may trip the breaker.
+    async fn record(&self, migration: &PodMigration, outcome: Outcome) -> Result<()>;
+
+    async fn observe(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+    ) -> Result<Observation<Self::Pod>>;
+    /// The strategy's own checks. For Recreate, it gives the copy of the pod that has to be saved.
+    async fn preflight(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        pod: &Self::Pod,
+    ) -> Result<Answer<Option<String>>>;
+    async fn act(
+        &self,
+        migration: &PodMigration,
+        action: Action<'_, Self::Pod>,
+    ) -> Result<Answer<()>>;
+    async fn is_namespace_terminating(&self, migration: &PodMigration) -> Result<bool>;
+}
+
+pub struct Admitted {
+    pub plan: Plan,
+    pub predicted_gain: f64,
+}
+
+/// What is true of a move in flight now.
+pub struct Observation<Pod> {
+    /// The pod that is being moved, while it exists.
+    pub pod: Option<Pod>,
+    pub old: OldPod,
+    pub replacement: Option<NewPod>,
+    /// The pod that has the old one's name is the copy that this move made.
+    pub is_restored: bool,
+    /// Whether this replica's own watch shows the plan, without which it could not steer the replacement.
+    pub is_published: bool,
+    pub workload_settled: bool,
+    pub halt: Option<Refusal>,
+    pub objection: Option<Refusal>,
+}
+
+pub struct NewPod {
+    pub name: String,
+    pub node: Option<String>,
+    pub ready: bool,
+}
+
+/// A write to a user's pod.
+pub enum Action<'a, Pod> {
+    Detach { pod: &'a Pod, deployment: &'a str },
+    Reattach(&'a Pod),
+    Evict(&'a Pod, OldPod),
+    Create { saved_pod: &'a str },
+}

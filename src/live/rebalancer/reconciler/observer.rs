@@ -1,0 +1,139 @@
+//! Finds out what is true of a move now: of its pod from the API server, and of the rest from the watches.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt};
+
+use super::admission::Admission;
+use super::environment::{NewPod, Observation};
+use super::{last_look, recreate};
+use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::migration::{OldPod, Phase};
+use crate::decide::rebalance::refusal::Refusal;
+use crate::live::api::names::MIGRATION_LABEL;
+use crate::live::api::pod_migration::{Plan, PodMigration};
+use crate::live::index::control::{Control, StateConfigMaps};
+use crate::live::index::{Index, convert};
+use crate::live::rebalancer::in_flight::successor;
+use crate::live::rebalancer::settings::Mode;
+use crate::live::rebalancer::surge;
+use crate::live::runtime::clock::now;
+
+pub struct Observer {
+    pub mode: Mode,
+    pub client: Client,
+    pub index: Index,
+    pub admission: Admission,
+}
+
+impl Observer {
+    pub async fn observe(&self, migration: &PodMigration, plan: &Plan) -> Result<Observation<Pod>> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), migration.namespace_name());
+        let (pod, namesake) = match pods.get_opt(&migration.spec.pod_name).await? {
+            Some(pod) if pod.metadata.uid.as_ref() == Some(&plan.pod_uid) => (Some(pod), None),
+            other => (None, other),
+        };
+        let old = match &pod {
+            None => OldPod::Gone,
+            Some(pod) if pod.metadata.deletion_timestamp.is_some() => OldPod::Terminating,
+            Some(pod) if pod.labels().contains_key(MIGRATION_LABEL) => OldPod::Detached(
+                surge::detached_state(&self.client, &self.index.cluster, pod).await?,
+            ),
+            Some(_) => OldPod::Running,
+        };
+
+        let mut halt = self.halt_by_watch(migration);
+        let mut objection = None;
+        if let (Some(pod), OldPod::Running | OldPod::Detached(_)) = (&pod, old) {
+            // The pod may be about to be touched, so a pause must not be missed because a watch lags.
+            let control = StateConfigMaps::new(self.client.clone()).read().await?;
+            halt = self.halt(migration, &control).or(self.opt_out(pod)?);
+            if old == OldPod::Running && migration.phase() != Phase::RollingBack && halt.is_none() {
+                objection = self.objection(migration, plan, pod).await?;
+            }
+        }
+        let watched = self.index.steering.migration(&migration.name());
+        Ok(Observation {
+            pod,
+            old,
+            replacement: self.replacement(migration, plan, namesake.as_ref()),
+            is_restored: namesake.is_some_and(|pod| recreate::is_copy_by(&pod, migration)),
+            is_published: watched.is_some_and(|watched| {
+                watched.metadata.uid == migration.metadata.uid && watched.phase().is_in_flight()
+            }),
+            workload_settled: self.is_workload_settled(migration, plan),
+            halt,
+            objection,
+        })
+    }
+
+    pub fn halt_by_watch(&self, migration: &PodMigration) -> Option<Refusal> {
+        self.halt(migration, &self.index.control.lock())
+    }
+
+    /// Why a move has to stop wherever it is.
+    fn halt(&self, migration: &PodMigration, control: &Control) -> Option<Refusal> {
+        if migration.metadata.deletion_timestamp.is_some() {
+            return Some(Refusal::Cancelled);
+        }
+        control
+            .halt()
+            .or((self.mode != Mode::Active).then_some(Refusal::NotActive))
+    }
+
+    fn opt_out(&self, pod: &Pod) -> Result<Option<Refusal>> {
+        let by_pod = convert::pod(pod)?.is_protected(now());
+        let cluster = self.index.cluster.lock();
+        let node = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| cluster.node_id(spec.node_name.as_ref()?));
+        let by_node = node.is_some_and(|node| cluster.node(node).spec().do_not_disrupt);
+        Ok((by_pod || by_node).then_some(Refusal::OptedOut))
+    }
+
+    async fn objection(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        pod: &Pod,
+    ) -> Result<Option<Refusal>> {
+        let objection = self.admission.objection(migration, plan).await;
+        if objection.is_some() || migration.phase() == Phase::Planned {
+            return Ok(objection);
+        }
+        last_look::objection(&self.client, &self.index.cluster, pod, plan).await
+    }
+
+    /// `namesake` is another pod that has the moved one's name by now.
+    fn replacement(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        namesake: Option<&Pod>,
+    ) -> Option<NewPod> {
+        if plan.strategy == Strategy::Recreate {
+            return namesake.map(|copy| NewPod {
+                name: copy.name_any(),
+                node: copy.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+                ready: convert::ready_at(copy).is_some(),
+            });
+        }
+        let cluster = self.index.cluster.snapshot();
+        successor(&cluster, migration, plan).map(|pod| NewPod {
+            name: pod.spec().name.name().to_owned(),
+            node: Some(cluster.node(pod.node()).spec().name.to_string()),
+            ready: pod.spec().is_serving(),
+        })
+    }
+
+    fn is_workload_settled(&self, migration: &PodMigration, plan: &Plan) -> bool {
+        let workload = migration.workload(plan);
+        let cluster = self.index.cluster.snapshot();
+        // Only an owner that reports its rollout can tell a full set of pods from a short one.
+        cluster.catalog.rollouts.contains_key(&workload)
+            && self.admission.gate_for(migration).is_settled(&cluster, &workload)
+            // A watch that still shows the old pod is behind, and would not show the new one.
+            && cluster.pod_id(&plan.pod()).is_none()
+    }
+}

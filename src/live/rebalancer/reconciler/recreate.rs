@@ -1,0 +1,157 @@
+//! The copy that Recreate makes of a bare pod, and the checks that it can be created.
+
+use std::fmt::Debug;
+
+use anyhow::Result;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Service};
+use kube::api::{DynamicObject, ListParams, ObjectMeta, PostParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::live::api::names::DECISION;
+use crate::live::api::names::RECREATED_BY;
+use crate::live::api::pod_migration::PodMigration;
+use crate::live::rebalancer::actuator::{Answer, untyped_pods};
+use crate::live::runtime::object::text;
+
+pub fn is_copy_by(pod: &Pod, migration: &PodMigration) -> bool {
+    pod.annotations().get(RECREATED_BY) == migration.metadata.uid.as_ref()
+}
+
+pub async fn is_namespace_terminating(client: &Client, namespace: &str) -> Result<bool> {
+    let found = Api::<Namespace>::all(client.clone())
+        .get_opt(namespace)
+        .await?;
+    Ok(found.is_none_or(|namespace| namespace.metadata.deletion_timestamp.is_some()))
+}
+
+/// Returns the copy as JSON, if the API server would accept it and nothing would go with the pod.
+pub async fn preflight(
+    client: &Client,
+    pod: &Pod,
+    migration: &PodMigration,
+) -> Result<Answer<String>> {
+    if !pod.finalizers().is_empty() {
+        return Ok(Answer::Refused(
+            "the pod has finalizers, which could hold its name indefinitely".into(),
+        ));
+    }
+    let dependants = tokio::try_join!(
+        dependant::<PersistentVolumeClaim>(client, pod),
+        dependant::<ConfigMap>(client, pod),
+        dependant::<Service>(client, pod),
+        dependant::<Pod>(client, pod),
+    );
+    match Answer::of(dependants)?.map(|(a, b, c, d)| a.or(b).or(c).or(d)) {
+        Answer::Done(None) => {}
+        Answer::Done(Some(dependant)) => {
+            return Ok(Answer::Refused(format!(
+                "the pod owns {dependant}, which would be deleted with it"
+            )));
+        }
+        Answer::Refused(why) => return Ok(Answer::Refused(why)),
+    }
+
+    let pods = untyped_pods(client, migration.namespace_name());
+    let live = pods.get(&pod.name_any()).await?;
+    anyhow::ensure!(
+        live.metadata.uid == pod.metadata.uid,
+        "the pod was replaced"
+    );
+    let copy = copy_of(live, migration);
+    // Admission may have tightened since the pod was made. Its own name is still taken.
+    let mut trial = copy.clone();
+    (trial.metadata.name, trial.metadata.generate_name) = (None, Some("trimtab-trial-".into()));
+    let json = serde_json::to_string(&copy)?;
+    Ok(Answer::of(
+        pods.create(
+            &PostParams {
+                dry_run: true,
+                ..PostParams::default()
+            },
+            &trial,
+        )
+        .await,
+    )?
+    .map(|_| json))
+}
+
+/// Reads a saved copy, and hands it to the default scheduler if it names `avoided`.
+pub fn restore(saved: &str, avoided: Option<&str>) -> Result<DynamicObject> {
+    let mut copy: DynamicObject = serde_json::from_str(saved)?;
+    if let Some(name) = copy
+        .data
+        .pointer_mut("/spec/schedulerName")
+        .filter(|name| name.as_str() == avoided)
+    {
+        *name = json!("default-scheduler");
+    }
+    Ok(copy)
+}
+
+fn copy_of(mut live: DynamicObject, migration: &PodMigration) -> DynamicObject {
+    let mut spec = live.data["spec"].take();
+    if let Some(fields) = spec.as_object_mut() {
+        // The first would bypass the scheduler, and the second cannot be set on create.
+        fields.remove("nodeName");
+        fields.remove("ephemeralContainers");
+    }
+    live.annotations_mut().remove(DECISION);
+    live.annotations_mut()
+        .extend(migration.uid().map(|uid| (RECREATED_BY.to_owned(), uid)));
+    let ObjectMeta {
+        name,
+        namespace,
+        labels,
+        annotations,
+        owner_references,
+        ..
+    } = live.metadata;
+    DynamicObject {
+        types: live.types,
+        metadata: ObjectMeta {
+            name,
+            namespace,
+            labels,
+            annotations,
+            owner_references,
+            ..ObjectMeta::default()
+        },
+        data: json!({"spec": spec}),
+    }
+}
+
+async fn dependant<K>(client: &Client, pod: &Pod) -> kube::Result<Option<String>>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned,
+{
+    let all = Api::<K>::namespaced(client.clone(), text(&pod.metadata.namespace))
+        .list_metadata(&ListParams::default())
+        .await?;
+    let owned = all.iter().find(|object| {
+        object
+            .owner_references()
+            .iter()
+            .any(|owner| Some(&owner.uid) == pod.metadata.uid.as_ref())
+    });
+    Ok(owned.map(|object| format!("{} {}", K::kind(&()), object.name_any())))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_copy_leaves_only_the_scheduler_that_is_going() {
+        let saved = r#"{"metadata": {}, "spec": {"schedulerName": "trimtab"}}"#;
+        let scheduler =
+            |avoided| super::restore(saved, avoided).unwrap().data["spec"]["schedulerName"].take();
+        assert_eq!(
+            [None, Some("other"), Some("trimtab")].map(scheduler),
+            ["trimtab", "trimtab", "default-scheduler"]
+        );
+    }
+}

@@ -1,0 +1,417 @@
+//! One step of one move: observe, ask the state machine for a command, and carry that out.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::ResourceExt;
+use metrics::counter;
+
+use super::environment::{Action, Admitted, Environment, NewPod, Observation};
+use super::stopwatch::{Stopwatch, age_of_plan};
+use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::migration::{
+    self, Command, Facts, Landing, OldPod, Outcome, Phase, Timing,
+};
+use crate::decide::rebalance::refusal::Refusal;
+use crate::live::api::names::STEERED;
+use crate::live::api::pod_migration::{Plan, PodMigration, Replacement, Status};
+use crate::live::rebalancer::actuator::Answer;
+use crate::live::runtime::clock::micro_time;
+use crate::live::runtime::retry::Backoff;
+
+/// How long a hand-written move may wait for its turn.
+const MAX_TIME_QUEUED: Duration = Duration::from_secs(15 * 60);
+/// Checking a queued move costs no request.
+const QUEUE_CHECK_EVERY: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const MAX_RETRY: Duration = Duration::from_secs(15);
+/// The pod is down until its copy has been created.
+const MAX_CREATE_RETRY: Duration = Duration::from_secs(5);
+
+/// When to take the next step, unless a change brings it forward.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Requeue {
+    After(Duration),
+    /// Only a change can take the move further.
+    OnChange,
+    /// The PodMigration needs no more work.
+    Never,
+}
+
+const AT_ONCE: Requeue = Requeue::After(Duration::ZERO);
+
+/// What this leader knows of one PodMigration. A crash loses it, and the state machine allows for that.
+pub struct Reconciler<E> {
+    env: E,
+    timing: Timing,
+    /// As last read from or written to the API server.
+    migration: PodMigration,
+    /// Whether the API server may have a newer version of `migration`.
+    is_stale: bool,
+    /// This leader began the move, and has not asked for an eviction since.
+    pub(super) surely_not_evicted: bool,
+    in_phase: Stopwatch<Phase>,
+    since_bound: Stopwatch<String>,
+    backoff: Backoff,
+}
+
+impl<E: Environment> Reconciler<E> {
+    pub fn new(env: E, timing: Timing, migration: PodMigration) -> Self {
+        Self {
+            env,
+            timing,
+            migration,
+            is_stale: true,
+            surely_not_evicted: false,
+            in_phase: Stopwatch::default(),
+            since_bound: Stopwatch::default(),
+            backoff: Backoff::default(),
+        }
+    }
+
+    pub fn migration(&self) -> &PodMigration {
+        &self.migration
+    }
+
+    pub fn mark_stale(&mut self) {
+        self.is_stale = true;
+    }
+
+    /// Call this when `step` has failed or was cut short.
+    pub fn retry_after_error(&mut self) -> Requeue {
+        self.mark_stale();
+        Requeue::After(self.backoff.fail(FIRST_RETRY, MAX_RETRY))
+    }
+
+    pub async fn step(&mut self) -> Result<Requeue> {
+        // A move in flight is always read again, since acting on an old phase could evict late.
+        if self.is_stale || self.migration.phase().is_in_flight() {
+            let Some(migration) = self.env.read_again(&self.migration).await? else {
+                return Ok(Requeue::Never);
+            };
+            self.migration = migration;
+            self.is_stale = false;
+        }
+        let backoff = self.backoff;
+        let requeue = match self.migration.plan_in_flight().cloned() {
+            Some(plan) => self.advance(&plan).await,
+            None if self.migration.phase().is_final() => self.close().await,
+            None => self.admit().await,
+        }?;
+        if self.backoff == backoff {
+            self.backoff = Backoff::default();
+        }
+        Ok(requeue)
+    }
+
+    async fn admit(&mut self) -> Result<Requeue> {
+        let Admitted {
+            plan,
+            predicted_gain,
+        } = match self.env.admit(&self.migration).await? {
+            Ok(admitted) => admitted,
+            Err(refusal) if self.may_queue(refusal) => {
+                self.set_status(Phase::Pending, refusal.name(), refusal.to_string(), |_| {})
+                    .await?;
+                return Ok(Requeue::After(QUEUE_CHECK_EVERY));
+            }
+            Err(refusal) => return self.finish(Outcome::Refused(refusal), None).await,
+        };
+        self.migration = self.env.add_finalizer(&self.migration).await?;
+        let message = format!(
+            "moving {} from {} to {} by {:?}",
+            self.migration.spec.pod_name, plan.source, plan.target, plan.strategy
+        );
+        self.set_status(Phase::Planned, "Planned".into(), message, |status| {
+            status.plan = Some(plan);
+            status.predicted_gain = Some(predicted_gain);
+        })
+        .await?;
+        Ok(AT_ONCE)
+    }
+
+    /// A planned move never queues, since the planner will look again with newer figures.
+    fn may_queue(&self, refusal: Refusal) -> bool {
+        let now = self.env.wall_clock();
+        let queued_for = now.since(self.migration.phase_since().unwrap_or(now));
+        refusal.is_queueing() && queued_for < MAX_TIME_QUEUED && !self.migration.is_planned()
+    }
+
+    async fn advance(&mut self, plan: &Plan) -> Result<Requeue> {
+        let mut seen = self.env.observe(&self.migration, plan).await?;
+        if plan.strategy == Strategy::Recreate && seen.replacement.is_none() {
+            // A copy that someone has deleted since is not made again, so the status stands in for it.
+            seen.replacement = self.migration.replacement().map(|recorded| NewPod {
+                name: recorded.name.clone(),
+                node: recorded.node.clone(),
+                ready: false,
+            });
+        }
+        let facts = self.facts(plan, &seen);
+        let replacement = seen.replacement.as_ref().map(|new| self.describe(new));
+        self.update_status(|status| {
+            status.replacement = replacement.or(status.replacement.take());
+            if seen.is_restored {
+                status.saved_pod = None;
+            }
+        })
+        .await?;
+
+        let pod = || seen.pod.as_ref().context("the pod is gone");
+        let requeue = match migration::next(&facts, &self.timing) {
+            Command::Wait => Requeue::OnChange,
+            // This replica could not steer the replacement. If that lasts, the plan expires.
+            Command::Enter(Phase::Surging | Phase::Evicting) | Command::Detach | Command::Evict
+                if facts.old == OldPod::Running && !seen.is_published =>
+            {
+                Requeue::OnChange
+            }
+            Command::Enter(phase @ (Phase::Surging | Phase::Evicting)) => {
+                self.begin(phase, plan, pod()?).await?
+            }
+            Command::Enter(phase) => {
+                let cause = facts.halt.or(facts.objection).map(|it| it.to_string());
+                self.enter(phase, cause, None).await?
+            }
+            Command::Detach => self.detach(plan, pod()?).await?,
+            Command::Reattach => {
+                self.env
+                    .act(&self.migration, Action::Reattach(pod()?))
+                    .await?;
+                AT_ONCE
+            }
+            Command::Evict => self.evict(plan, pod()?, facts.old).await?,
+            Command::Create => self.create_copy().await?,
+            Command::Finish(outcome) => self.finish(outcome, None).await?,
+        };
+        Ok(
+            match (requeue, migration::next_deadline(&facts, &self.timing)) {
+                (Requeue::OnChange, Some(deadline)) => Requeue::After(deadline),
+                (Requeue::After(delay), Some(deadline)) => Requeue::After(delay.min(deadline)),
+                _ => requeue,
+            },
+        )
+    }
+
+    fn facts(&mut self, plan: &Plan, seen: &Observation<E::Pod>) -> Facts {
+        let phase = self.migration.phase();
+        let uptime = self.env.uptime();
+        let mut in_phase_for = self.in_phase.unchanged_for(phase, uptime);
+        if seen.old == OldPod::Running && phase != Phase::RollingBack {
+            let stamp = self.migration.phase_since().unwrap_or_default();
+            in_phase_for = age_of_plan(
+                in_phase_for,
+                stamp,
+                self.env.wall_clock(),
+                self.timing.notice,
+            );
+        }
+        let is_steered = self.migration.annotations().contains_key(STEERED);
+        let replacement = seen.replacement.as_ref().map(|new| migration::Replacement {
+            landing: new.node.as_ref().map(|node| match node {
+                _ if *node == plan.target => Landing::Target,
+                _ if *node == plan.source => Landing::Source,
+                _ => Landing::Elsewhere,
+            }),
+            bound_for: match new.node {
+                Some(_) => self.since_bound.unchanged_for(new.name.clone(), uptime),
+                None => Duration::ZERO,
+            },
+            ready: new.ready,
+            seen: is_steered,
+        });
+        Facts {
+            strategy: plan.strategy,
+            phase,
+            in_phase_for,
+            old: seen.old,
+            surely_not_evicted: self.surely_not_evicted,
+            replacement,
+            workload_settled: seen.workload_settled,
+            halt: seen.halt,
+            objection: seen.objection,
+        }
+    }
+
+    /// The replacement for the status, with the time at which it was first seen on a node.
+    fn describe(&self, new: &NewPod) -> Replacement {
+        let recorded = self
+            .migration
+            .replacement()
+            .filter(|it| it.name == new.name);
+        let bound = recorded.and_then(|recorded| recorded.bound.clone());
+        Replacement {
+            name: new.name.clone(),
+            node: new.node.clone(),
+            bound: new
+                .node
+                .as_ref()
+                .map(|_| bound.unwrap_or(micro_time(self.env.wall_clock()))),
+        }
+    }
+
+    /// Makes the checks that need the API server, and stores the phase in which the pod is first touched.
+    async fn begin(&mut self, phase: Phase, plan: &Plan, pod: &E::Pod) -> Result<Requeue> {
+        match self.env.preflight(&self.migration, plan, pod).await? {
+            Answer::Done(saved_pod) => {
+                let requeue = self.enter(phase, None, saved_pod).await?;
+                self.surely_not_evicted = true;
+                Ok(requeue)
+            }
+            Answer::Refused(why) => {
+                self.finish(Outcome::Refused(Refusal::Preflight), Some(why))
+                    .await
+            }
+        }
+    }
+
+    async fn detach(&mut self, plan: &Plan, pod: &E::Pod) -> Result<Requeue> {
+        let deployment = &plan.workload_name;
+        match self
+            .env
+            .act(&self.migration, Action::Detach { pod, deployment })
+            .await?
+        {
+            Answer::Done(()) => Ok(AT_ONCE),
+            Answer::Refused(why) => {
+                self.finish(Outcome::Refused(Refusal::Preflight), Some(why))
+                    .await
+            }
+        }
+    }
+
+    async fn evict(&mut self, plan: &Plan, pod: &E::Pod, old: OldPod) -> Result<Requeue> {
+        if plan.strategy == Strategy::Recreate {
+            // This makes a new version, so that a late write to end the move cannot drop the saved copy.
+            let message = format!(
+                "evicting the pod at {}",
+                micro_time(self.env.wall_clock()).0
+            );
+            self.update_status(|status| status.message = Some(message))
+                .await?;
+        }
+        let is_first_attempt = std::mem::take(&mut self.surely_not_evicted);
+        let Answer::Refused(why) = self
+            .env
+            .act(&self.migration, Action::Evict(pod, old))
+            .await?
+        else {
+            return Ok(AT_ONCE);
+        };
+        match migration::abandon_eviction(plan.strategy, Refusal::EvictionRefused, is_first_attempt)
+        {
+            Command::Finish(outcome) => self.finish(outcome, Some(why)).await,
+            Command::Enter(phase) => self.enter(phase, Some(why), None).await,
+            _ => {
+                let message = format!("the old pod cannot be evicted yet: {why}");
+                self.retry_later(Refusal::EvictionRefused.name(), message, MAX_RETRY)
+                    .await
+            }
+        }
+    }
+
+    async fn create_copy(&mut self) -> Result<Requeue> {
+        let status = self.migration.status.as_ref();
+        let saved_pod = status.and_then(|status| status.saved_pod.as_deref());
+        let saved_pod = saved_pod.context("status.savedPod is missing")?;
+        let Answer::Refused(why) = self
+            .env
+            .act(&self.migration, Action::Create { saved_pod })
+            .await?
+        else {
+            return Ok(AT_ONCE);
+        };
+        // Holding on would keep the namespace from ever being deleted.
+        if self.env.is_namespace_terminating(&self.migration).await? {
+            return self
+                .finish(Outcome::Refused(Refusal::Cancelled), Some(why))
+                .await;
+        }
+        let message =
+            format!("the pod cannot be created again yet, and is kept in status.savedPod: {why}");
+        self.retry_later("CreateRefused".into(), message, MAX_CREATE_RETRY)
+            .await
+    }
+
+    async fn retry_later(
+        &mut self,
+        reason: String,
+        message: String,
+        max: Duration,
+    ) -> Result<Requeue> {
+        self.set_status(self.migration.phase(), reason, message, |_| {})
+            .await?;
+        Ok(Requeue::After(self.backoff.fail(FIRST_RETRY, max)))
+    }
+
+    async fn enter(
+        &mut self,
+        phase: Phase,
+        cause: Option<String>,
+        saved_pod: Option<String>,
+    ) -> Result<Requeue> {
+        let message = match phase {
+            Phase::Surging => "starting a replacement beside the pod".to_owned(),
+            Phase::Evicting => "evicting the pod".to_owned(),
+            Phase::RollingBack => format!(
+                "undoing the move: {}",
+                cause.as_deref().unwrap_or("it did not finish in time")
+            ),
+            _ => "waiting for the replacement".to_owned(),
+        };
+        self.set_status(phase, format!("{phase:?}"), message, |status| {
+            status.saved_pod = saved_pod.or(status.saved_pod.take());
+        })
+        .await?;
+        Ok(AT_ONCE)
+    }
+
+    async fn finish(&mut self, outcome: Outcome, detail: Option<String>) -> Result<Requeue> {
+        self.env.record(&self.migration, outcome).await?;
+        let message = match detail {
+            Some(detail) => format!("{outcome}: {detail}"),
+            None => outcome.to_string(),
+        };
+        let pod_is_still_there = self.migration.phase() != Phase::Replacing;
+        self.set_status(outcome.phase(), outcome.name(), message, |status| {
+            if pod_is_still_there {
+                status.saved_pod = None;
+            }
+        })
+        .await?;
+        let phase = format!("{:?}", outcome.phase());
+        counter!("trimtab_migrations_total", "phase" => phase, "reason" => outcome.name())
+            .increment(1);
+        self.close().await
+    }
+
+    async fn close(&self) -> Result<Requeue> {
+        self.env.close(&self.migration).await?;
+        Ok(Requeue::Never)
+    }
+
+    async fn set_status(
+        &mut self,
+        phase: Phase,
+        reason: String,
+        message: String,
+        also: impl FnOnce(&mut Status),
+    ) -> Result<()> {
+        let now = self.env.wall_clock();
+        self.update_status(|status| {
+            status.set(phase, reason, message, now);
+            also(status);
+        })
+        .await
+    }
+
+    /// Writes only if something has changed.
+    async fn update_status(&mut self, change: impl FnOnce(&mut Status)) -> Result<()> {
+        let mut status = self.migration.status.clone().unwrap_or_default();
+        change(&mut status);
+        if self.migration.status.as_ref() != Some(&status) {
+            self.migration = self.env.write_status(&self.migration, status).await?;
+        }
+        Ok(())
+    }
+}

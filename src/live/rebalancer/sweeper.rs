@@ -1,0 +1,116 @@
+//! Removes what moves leave behind: old PodMigrations, and detached pods whose PodMigration is gone,
+//! as after its finalizer was removed by hand.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt};
+use tokio::time::sleep;
+use tracing::info;
+
+use super::actuator::Actuator;
+use super::in_flight::InFlightMoves;
+use super::migrations::Migrations;
+use super::reviewer::awaits_review;
+use super::settings::Settings;
+use super::surge;
+use crate::cluster::{ObjectName, Uid};
+use crate::decide::rebalance::migration::{self, Command, OldPod};
+use crate::live::api::names::MIGRATION_LABEL;
+use crate::live::api::pod_migration::PodMigration;
+use crate::live::index::Index;
+use crate::live::index::control::StateConfigMaps;
+use crate::live::runtime::clock::now;
+use crate::live::runtime::retry::{Errors, Passes};
+
+const MAX_FINISHED_KEPT: usize = 1000;
+
+pub struct Sweeper {
+    pub settings: Settings,
+    pub client: Client,
+    pub index: Index,
+    pub in_flight: InFlightMoves,
+    pub migrations: Migrations,
+    pub actuator: Actuator,
+}
+
+impl Sweeper {
+    pub async fn run(self, errors: Errors) {
+        let interval = self.settings.interval;
+        let mut pods = Passes::new("clean up detached pod", interval, errors.clone());
+        let mut migrations = Passes::new("delete PodMigration", interval, errors);
+        loop {
+            tokio::join!(
+                pods.run(self.orphaned_pods(), |name| self.clean_up(name)),
+                migrations.run(self.expired_migrations(), |migration| self
+                    .delete(migration)),
+            );
+            sleep(interval).await;
+        }
+    }
+
+    fn expired_migrations(&self) -> BTreeMap<ObjectName, Arc<PodMigration>> {
+        let finished = self.index.steering.migrations(PodMigration::is_finished);
+        let is_expired = |(newer, migration): &(usize, Arc<PodMigration>)| {
+            let is_old = migration.time_in_phase(now()) >= self.settings.keep_for
+                || *newer >= MAX_FINISHED_KEPT;
+            // A saved pod that was never restored is somebody's only copy.
+            let holds_no_pod = migration
+                .status
+                .as_ref()
+                .is_some_and(|status| status.saved_pod.is_none());
+            is_old && holds_no_pod && !awaits_review(migration, &self.settings)
+        };
+        let expired = finished.into_iter().enumerate().filter(is_expired);
+        expired
+            .map(|(_, migration)| (migration.name(), migration))
+            .collect()
+    }
+
+    async fn delete(&self, migration: Arc<PodMigration>) -> Result<()> {
+        self.migrations.delete(&migration).await
+    }
+
+    fn orphaned_pods(&self) -> BTreeMap<ObjectName, ObjectName> {
+        let cluster = self.index.cluster.snapshot();
+        let pods = cluster.pods().map(|(_, pod)| pod.spec());
+        pods.filter(|pod| {
+            !pod.terminating && self.is_orphaned(pod.template.labels.get(MIGRATION_LABEL))
+        })
+        .map(|pod| (pod.name.clone(), pod.name.clone()))
+        .collect()
+    }
+
+    fn is_orphaned(&self, detached_by: Option<&str>) -> bool {
+        detached_by.is_some_and(|migration| !self.in_flight.contains(&Uid(migration.into())))
+    }
+
+    async fn clean_up(&self, name: ObjectName) -> Result<()> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), name.namespace());
+        // Another move may have detached it since the watch showed it.
+        let is_still_orphaned =
+            |pod: &Pod| self.is_orphaned(pod.labels().get(MIGRATION_LABEL).map(String::as_str));
+        let Some(pod) = pods.get_opt(name.name()).await?.filter(is_still_orphaned) else {
+            return Ok(());
+        };
+        let paused = StateConfigMaps::new(self.client.clone())
+            .read()
+            .await?
+            .paused;
+        let detached = surge::detached_state(&self.client, &self.index.cluster, &pod).await?;
+        match migration::tidy(detached, paused) {
+            Command::Reattach => self.actuator.reattach(&pod).await?,
+            Command::Evict => {
+                _ = self
+                    .actuator
+                    .evict(&pod, OldPod::Detached(detached))
+                    .await?
+            }
+            _ => return Ok(()),
+        }
+        info!(pod = %name, "cleaning up a pod that an unfinished Surge left behind");
+        Ok(())
+    }
+}

@@ -1,0 +1,19 @@
+//! What every part of the server runs on. It knows nothing of pods, moves or the config file.
+
+pub mod address;
+pub mod client;
+pub mod clock;
+pub mod events;
+pub mod http;
+pub mod lease;
+pub mod log;
+pub mod object;
+pub mod polls;
+pub mod readiness;
+pub mod reconnect;
+pub mod retry;
+pub mod setting;
+pub mod telemetry;
+pub mod tls;
+
+pub use client::within_deadline;

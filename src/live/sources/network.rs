@@ -1,0 +1,113 @@
+//! Polls Prometheus for round trips between nodes, and for traffic between workloads.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::prometheus::{NodeFinder, Prometheus, Series, When};
+use crate::cluster::{Flow, ObjectName, Peer, RoundTrip};
+use crate::live::index::Index;
+use crate::live::index::cluster::is_synced;
+use crate::live::runtime::setting;
+
+/// Sum over count, since goldpinger's lowest bucket is 5 ms.
+const GOLDPINGER: &str = r#"sum by (goldpinger_instance, host_ip) (rate(goldpinger_peers_response_time_s_sum{call_type!="check"}[5m])) / sum by (goldpinger_instance, host_ip) (rate(goldpinger_peers_response_time_s_count{call_type!="check"}[5m]))"#;
+const ISTIO: &str = r#"sum by (source_workload_namespace, source_workload, destination_workload_namespace, destination_workload) (rate(istio_requests_total{reporter="source"}[5m]))"#;
+
+/// Past these a figure is a fault of the source.
+const MAX_ROUND_TRIP_SECONDS: f64 = 60.0;
+const MAX_TRAFFIC: f64 = 1e12;
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(deserialize_with = "setting::period")]
+    interval: Duration,
+    latency_query: String,
+    from_label: String,
+    to_label: String,
+    traffic_query: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(60),
+            latency_query: GOLDPINGER.into(),
+            from_label: "goldpinger_instance".into(),
+            to_label: "host_ip".into(),
+            traffic_query: ISTIO.into(),
+        }
+    }
+}
+
+/// A failed poll keeps the figures before it: networks change slowly.
+pub async fn poll(prometheus: Prometheus, settings: Settings, index: Index) {
+    index.readiness.until(is_synced).await;
+    loop {
+        if !settings.latency_query.is_empty() {
+            index.polls.note(
+                "latency",
+                update_round_trips(&prometheus, &settings, &index).await,
+            );
+        }
+        if !settings.traffic_query.is_empty() {
+            index.polls.note(
+                "traffic",
+                update_flows(&prometheus, &settings, &index).await,
+            );
+        }
+        tokio::time::sleep(settings.interval).await;
+    }
+}
+
+async fn update_round_trips(
+    prometheus: &Prometheus,
+    settings: &Settings,
+    index: &Index,
+) -> Result<()> {
+    let series = prometheus.query(&settings.latency_query, When::Now).await?;
+    let nodes = NodeFinder::new(&index.cluster.snapshot());
+    let round_trip = |series: &Series| {
+        Some(RoundTrip {
+            from: nodes.find(series.label(&settings.from_label)?)?,
+            to: nodes.find(series.label(&settings.to_label)?)?,
+            millis: 1000.0
+                * series
+                    .amount()
+                    .filter(|&seconds| seconds <= MAX_ROUND_TRIP_SECONDS)? as f32,
+        })
+    };
+    let round_trips = series.iter().filter_map(round_trip).collect();
+    let _freed_outside_the_lock = index.cluster.lock().set_round_trips(round_trips);
+    Ok(())
+}
+
+async fn update_flows(prometheus: &Prometheus, settings: &Settings, index: &Index) -> Result<()> {
+    let series = prometheus.query(&settings.traffic_query, When::Now).await?;
+    let flow = |series: &Series| {
+        let workload = |namespace, name| {
+            Some(ObjectName::new(
+                series.label(namespace)?,
+                series.label(name)?,
+            ))
+        };
+        let traffic = series
+            .amount()
+            .filter(|&traffic| traffic > 0.0 && traffic <= MAX_TRAFFIC)?
+            as f32;
+        Some(Flow {
+            from: workload("source_workload_namespace", "source_workload")?,
+            to: Peer {
+                name: workload("destination_workload_namespace", "destination_workload")?,
+                traffic,
+            },
+        })
+    };
+    let flows: Vec<_> = series.iter().filter_map(flow).collect();
+    metrics::gauge!("trimtab_traffic_flows").set(flows.len() as f64);
+    let flows = flows.into_iter().collect();
+    let _freed_outside_the_lock = index.cluster.lock().set_flows(flows);
+    Ok(())
+}

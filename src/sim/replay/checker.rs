@@ -1,0 +1,190 @@
+//! Holds every policy of a replay to the recorded constraints, by the product's own gate and fit.
+
+use std::collections::BTreeSet;
+
+use super::Window;
+use crate::cluster::{Cluster, Node, NodeId, NodeSpec, PodId, PodSpec, Timestamp, Uid};
+use crate::decide::preference;
+use crate::decide::rebalance::fit::{self, Fit};
+use crate::decide::rebalance::gate::{Gate, Strategy};
+use crate::decide::rebalance::history::MoveResult;
+use crate::decide::rebalance::refusal::Refusal;
+use crate::sim::scheduler;
+
+/// `Fit` judges a pod that is on a node, so one that waits is put on this, which has no labels.
+const NOWHERE: &str = "";
+
+pub struct ConstraintChecker<'a> {
+    window: &'a Window<'a>,
+    cluster: Cluster,
+    nodes: Vec<NodeId>,
+    running: Vec<Option<PodId>>,
+    anti_affinity: BTreeSet<PodId>,
+    gate: Gate,
+}
+
+impl<'a> ConstraintChecker<'a> {
+    pub fn new(window: &'a Window<'a>) -> Self {
+        let (cluster, nodes) = window.empty_cluster();
+        Self {
+            window,
+            cluster,
+            nodes,
+            running: vec![None; window.lives.len()],
+            anti_affinity: BTreeSet::new(),
+            gate: window.gate(),
+        }
+    }
+
+    pub fn set_clock(&mut self, now: Timestamp) {
+        self.gate.now = now;
+    }
+
+    pub fn node(&self, node: usize) -> &Node {
+        self.cluster.node(self.nodes[node])
+    }
+
+    pub fn describe(&mut self, spec: NodeSpec) {
+        self.cluster.apply_node(spec);
+    }
+
+    pub fn is_running(&self, pod: usize) -> bool {
+        self.running[pod].is_some()
+    }
+
+    pub fn start(&mut self, pod: usize, node: usize) {
+        let name = self.node(node).spec().name.clone();
+        let id = self.cluster.apply_pod(self.spec(pod), &name, self.gate.now);
+        self.running[pod] = Some(id);
+        if !self.window.lives[pod]
+            .template
+            .rules
+            .pod_anti_affinity
+            .is_empty()
+        {
+            self.anti_affinity.insert(id);
+        }
+    }
+
+    pub fn stop(&mut self, pod: usize) {
+        if let Some(id) = self.running[pod].take() {
+            self.anti_affinity.remove(&id);
+            self.cluster.remove_pod(&uid(pod), self.gate.now);
+        }
+    }
+
+    /// Why a pod may not move now, if it may not.
+    pub fn refusal(&self, pod: usize) -> Option<Refusal> {
+        let Some(id) = self.running[pod] else {
+            return Some(Refusal::PodGone);
+        };
+        let pod = self.cluster.pod(id);
+        match self.gate.eligible(&self.cluster, pod, None) {
+            // The gate's last check. This cluster is told no metrics, and the policies have their own.
+            Ok(_) | Err(Refusal::StaleMetrics) => fit::can_judge(&self.cluster, pod).err(),
+            Err(refusal) => Some(refusal),
+        }
+    }
+
+    /// Counts the move against the hourly cap and its workload's cooldown, if they allow it.
+    pub fn admit(&mut self, pod: usize) -> bool {
+        let admitted = self.refusal(pod).is_none()
+            && self.gate.history.in_last_hour(self.gate.now) < self.gate.settings.limits.per_hour;
+        if admitted {
+            let (life, gate) = (self.window.lives[pod], &mut self.gate);
+            let cooldown = gate.settings.cooldown;
+            gate.history
+                .begin(&life.name, &life.template.workload, cooldown, gate.now);
+            gate.history.end(&life.name, MoveResult::Worked, gate.now);
+        }
+        admitted
+    }
+
+    /// Whether a disruption budget or the pod's owner rules out evicting it at any time.
+    pub fn has_undisruptable_pods(&self, pod: usize) -> bool {
+        let spec = self.spec(pod);
+        spec.template.mobility.disruption.protected_for == std::time::Duration::MAX
+            || self.cluster.catalog.pdbs_of(&spec).any(|it| it.forbids_all)
+    }
+
+    /// The first `enough` of `nodes` that a pod which is not running may go to. `None` if only its
+    /// recorded node can be vouched for.
+    pub fn feasible(
+        &mut self,
+        pod: usize,
+        nodes: impl Iterator<Item = usize>,
+        enough: usize,
+    ) -> Option<Vec<usize>> {
+        let template = &self.window.lives[pod].template;
+        let rollout = self.cluster.catalog.rollouts.get(&template.workload);
+        if self.window.is_of_its_node(pod) || rollout.is_some_and(|rollout| rollout.pinned) {
+            return None;
+        }
+        let id = self
+            .cluster
+            .apply_pod(self.spec(pod), NOWHERE, self.gate.now);
+        let anti_affinity: Vec<_> = self.anti_affinity.iter().copied().collect();
+        let fit = Fit::new(
+            &self.cluster,
+            self.cluster.pod(id),
+            Strategy::Evict,
+            &anti_affinity,
+        );
+        let feasible = fit.ok().map(|fit| {
+            let takes = |&index: &usize| {
+                let node = self.node(index);
+                (node.requested() + template.requests).fits_in(node.spec().allocatable)
+                    && matches!(
+                        fit.check(self.nodes[index]),
+                        Ok(()) | Err(Refusal::Preference)
+                    )
+            };
+            nodes.filter(takes).take(enough).collect()
+        });
+        self.cluster.remove_pod(&uid(pod), self.gate.now);
+        feasible
+    }
+
+    /// What kube-scheduler's default plugins give each node: fit by requests, and at their weights
+    /// preferred node affinity, soft taints and spreading over hosts.
+    pub fn plugin_points(&self, pod: usize, nodes: &[usize]) -> Vec<f64> {
+        let template = &self.window.lives[pod].template;
+        let replicas = self.cluster.replicas(&template.workload);
+        let traits = |&index: &usize| {
+            let (spec, here) = (self.node(index).spec(), replicas.get(&self.nodes[index]));
+            [
+                preference::affinity(&template.rules, spec),
+                preference::reluctance(&template.rules, spec),
+                // With the default constraint's maxSkew of 3.
+                here.map_or(0.0, |&count| count as f32) * (nodes.len() as f32 + 2.0).ln() + 2.0,
+            ]
+        };
+        let traits: Vec<_> = nodes.iter().map(traits).collect();
+        let most = [0, 1, 2].map(|at| traits.iter().map(|it| it[at]).fold(1.0, f32::max));
+        let points = |(&index, [affinity, reluctance, crowding]): (&usize, [f32; 3])| {
+            let node = self.node(index);
+            let fit = scheduler::plugin_points(
+                node.requested() + template.requests,
+                node.spec().allocatable,
+            );
+            let soft_constraints =
+                2.0 * affinity / most[0] - 3.0 * reluctance / most[1] - 2.0 * crowding / most[2];
+            fit + 100.0 * f64::from(soft_constraints)
+        };
+        nodes.iter().zip(traits).map(points).collect()
+    }
+
+    fn spec(&self, pod: usize) -> PodSpec {
+        let life = self.window.lives[pod];
+        PodSpec::running(
+            uid(pod),
+            life.name.clone(),
+            self.gate.now,
+            life.template.clone(),
+        )
+    }
+}
+
+fn uid(pod: usize) -> Uid {
+    Uid(pod.to_string().into())
+}

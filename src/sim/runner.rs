@@ -1,0 +1,255 @@
+//! The policies that can be compared, their settings, and how each is run.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use super::baselines::descheduler::{self, Descheduler};
+use super::baselines::koordinator::{self, Koordinator};
+use super::baselines::random::Random;
+use super::baselines::trimaran::{self, Trimaran};
+use super::controller::Controller;
+use super::policy::Stock;
+use super::replay::Replay;
+use super::scenario::{Base, Scenario};
+use super::simulation::{Play, Run, begin, run};
+use super::world::World;
+use crate::decide::objective::Objective;
+use crate::decide::rebalance::plan::Planner;
+use crate::decide::scorer::Scorer;
+use crate::decide::value::Outlook;
+use crate::model::{Engine, LoadError, MigrationNetwork, QNetwork};
+
+/// The most of its node-steps that a packed cluster may spend hot.
+pub const PACKED_HOT_SHARE: f64 = 0.01;
+/// How many times the scenario's nodes the default scheduler may ask for.
+const MAX_GROWTH: usize = 4;
+const FORESIGHT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum PolicyName {
+    Default,
+    Random,
+    Descheduler,
+    DeschedulerTuned,
+    Trimaran,
+    TrimaranTuned,
+    Koordinator,
+    KoordinatorTuned,
+    NetworkAware,
+    NetworkAwareTuned,
+    Greedy,
+    GreedyTuned,
+    Clairvoyant,
+    Trimtab,
+    TrimtabPpo,
+    Recorded,
+}
+
+impl fmt::Display for PolicyName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value()
+            .map_or(Ok(()), |value| formatter.pad(value.get_name()))
+    }
+}
+
+impl PolicyName {
+    /// Every policy that means something in the scenario.
+    pub fn all_for(scenario: &Scenario) -> Vec<Self> {
+        let applies = |policy: &Self| match policy {
+            Self::NetworkAware | Self::NetworkAwareTuned => scenario.traffic,
+            Self::Recorded => false,
+            _ => true,
+        };
+        Self::value_variants()
+            .iter()
+            .copied()
+            .filter(applies)
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Greedy {
+    payback_minutes: std::num::NonZeroU16,
+    variance_weight: f32,
+}
+
+/// The settings of every baseline that has any.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Tuning {
+    descheduler: descheduler::Settings,
+    trimaran: trimaran::Settings,
+    koordinator: koordinator::Settings,
+    network_aware: koordinator::Settings,
+    /// `None` is as shipped.
+    greedy: Option<Greedy>,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            descheduler: Default::default(),
+            trimaran: Default::default(),
+            koordinator: Default::default(),
+            network_aware: koordinator::Settings::network_aware(),
+            greedy: None,
+        }
+    }
+}
+
+impl Tuning {
+    /// What `trimtab tune` found on the scenario's training data.
+    pub fn stored(base: Base) -> serde_json::Result<Self> {
+        serde_json::from_str(match base {
+            Base::Bursty | Base::Large | Base::Autoscaled => include_str!("tuned/bursty.json"),
+            Base::Dense => include_str!("tuned/dense.json"),
+            Base::Edge => include_str!("tuned/edge.json"),
+            Base::Pack => include_str!("tuned/pack.json"),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct PolicyRunner<'a> {
+    pub tuned: Tuning,
+    /// `None` is the shipped model.
+    pub model: Option<&'a Path>,
+    pub migration_model: Option<&'a Path>,
+    pub engine: Engine,
+    /// Of the learned policies. `None` is as shipped.
+    pub payback: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Model(#[from] LoadError),
+    #[error("a model failed on {0} decisions, so the figures would not be its own")]
+    ModelFailed(usize),
+    #[error("the policy `recorded` needs --recording")]
+    NotRecorded,
+}
+
+impl PolicyRunner<'_> {
+    /// `learned` is the world's run under `trimtab`, if there has been one: `random` moves as often.
+    pub fn run(
+        &self,
+        policy: PolicyName,
+        world: &World,
+        learned: Option<&Run>,
+    ) -> Result<Run, RunError> {
+        use PolicyName as P;
+        let settings = match policy {
+            P::Descheduler | P::Trimaran | P::Koordinator | P::NetworkAware | P::Greedy => {
+                Tuning::default()
+            }
+            _ => self.tuned,
+        };
+        let trimtab = || -> Result<_, LoadError> {
+            let scorer = Scorer::learned(QNetwork::load(self.model, self.engine)?);
+            let controller = Controller::new(world, scorer);
+            Ok(match self.payback {
+                Some(payback) => controller.with_payback(payback),
+                None => controller,
+            })
+        };
+        Ok(match policy {
+            P::Recorded => {
+                let window = world.recorded.as_ref().ok_or(RunError::NotRecorded)?;
+                Box::new(Replay::as_recorded(world, window)).play_out(&mut Stock)
+            }
+            P::Default
+                if world.scenario.objective == Objective::Pack
+                    && !world.scenario.autoscaler
+                    && world.recorded.is_none() =>
+            {
+                smallest_fixed_cluster(world)
+            }
+            P::Default => run(world, &mut Stock),
+            P::Random => {
+                let figures = match learned {
+                    Some(learned) => learned.figures,
+                    None => checked(world, trimtab()?)?.figures,
+                };
+                run(world, &mut Random::new(world, figures.moves_per_pod_day))
+            }
+            P::Descheduler | P::DeschedulerTuned => {
+                run(world, &mut Descheduler::new(world, settings.descheduler))
+            }
+            P::Trimaran | P::TrimaranTuned => {
+                run(world, &mut Trimaran::new(world, settings.trimaran))
+            }
+            P::Koordinator | P::KoordinatorTuned => {
+                run(world, &mut Koordinator::new(world, settings.koordinator))
+            }
+            P::NetworkAware | P::NetworkAwareTuned => {
+                run(world, &mut Koordinator::new(world, settings.network_aware))
+            }
+            P::Greedy | P::GreedyTuned => run(world, &mut greedy(world, settings.greedy)),
+            P::Clairvoyant => clairvoyant(world),
+            P::Trimtab => checked(world, trimtab()?)?,
+            P::TrimtabPpo => {
+                let planner = Planner::with_policy(MigrationNetwork::load(
+                    self.migration_model,
+                    self.engine,
+                )?);
+                checked(world, trimtab()?.with_planner(planner))?
+            }
+        })
+    }
+}
+
+/// A run in which no model failed.
+pub fn checked(world: &World, mut controller: Controller) -> Result<Run, RunError> {
+    let run = run(world, &mut controller);
+    match controller.fallbacks() {
+        0 => Ok(run),
+        count => Err(RunError::ModelFailed(count)),
+    }
+}
+
+fn greedy(world: &World, settings: Option<Greedy>) -> Controller {
+    let Some(Greedy {
+        payback_minutes,
+        variance_weight,
+    }) = settings
+    else {
+        return Controller::new(world, Scorer::analytic());
+    };
+    let outlook = Outlook::Latest {
+        variance_weight: variance_weight.max(0.0),
+    };
+    Controller::new(world, Scorer::with_outlook(outlook))
+        .with_payback(Duration::from_secs(60) * payback_minutes.get().into())
+}
+
+fn clairvoyant(world: &World) -> Run {
+    let mut controller =
+        Controller::new(world, Scorer::with_outlook(Outlook::Foreseen)).with_payback(FORESIGHT);
+    let mut simulation = begin(world, &mut controller);
+    while simulation.advance(&mut controller) {
+        if simulation.step() >= world.scenario.history_steps() {
+            controller.foresee(world, simulation.step());
+        }
+    }
+    simulation.finish()
+}
+
+/// The default scheduler on the fewest nodes that leave nothing Pending and are seldom hot.
+fn smallest_fixed_cluster(world: &World) -> Run {
+    let nodes = world.nodes.len();
+    let fewest = ((world.scenario.requested * nodes as f32) as usize).max(1);
+    let sizes = (fewest..MAX_GROWTH * nodes).step_by(nodes.div_ceil(100));
+    let on = |nodes| run(&world.resized(nodes), &mut Stock);
+    sizes
+        .map(on)
+        .find(|run| run.figures.unfit_pods == 0.0 && run.figures.hot_share <= PACKED_HOT_SHARE)
+        .unwrap_or_else(|| on(MAX_GROWTH * nodes))
+}
