@@ -1,4 +1,4 @@
-//! The API server's own record of what some clients asked it to write. Other clients cost nothing.
+//! The API server's own record of what some clients asked of it. Other clients cost nothing.
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ pub(super) fn flags(folder: &Path) -> Result<[String; 2]> {
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [{"level": "Request", "users": [USER], "verbs": ["create", "update", "patch", "delete"]}],
+        "rules": [{"level": "Request", "users": [USER], "verbs": ["create", "update", "patch", "delete", "get", "list"]}],
     });
     let policy = write_file(folder, "audit-policy.yaml", &policy.to_string())?;
     Ok([
@@ -59,21 +59,37 @@ impl Sandbox {
 
     /// In the order of their arrival.
     pub fn audited_writes(&self) -> Result<Vec<Write>> {
+        let events = self.audit_events()?;
+        let is_read = |event: &Value| event["verb"] == "get" || event["verb"] == "list";
+        let mut writes = events
+            .iter()
+            .filter(|event| !is_read(event))
+            .map(|event| parse(event).with_context(|| format!("reading {event}")))
+            .collect::<Result<Vec<_>>>()?;
+        writes.sort_by_key(|write| write.received);
+        Ok(writes)
+    }
+
+    /// The path of every request so far but watches, in the order of their answers.
+    pub fn audited_requests(&self) -> Result<Vec<String>> {
+        let events = self.audit_events()?;
+        let paths = events
+            .iter()
+            .filter_map(|event| event["requestURI"].as_str());
+        Ok(paths.map(str::to_owned).collect())
+    }
+
+    fn audit_events(&self) -> Result<Vec<Value>> {
         let log = std::fs::read_to_string(self.dir().join(LOG))?;
         // The last line may be half written.
         let lines = log
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n'));
-        let mut writes = lines
-            .map(|line| parse(line).with_context(|| format!("reading {line}")))
-            .collect::<Result<Vec<_>>>()?;
-        writes.sort_by_key(|write| write.received);
-        Ok(writes)
+        Ok(lines.map(serde_json::from_str).collect::<Result<_, _>>()?)
     }
 }
 
-fn parse(line: &str) -> Result<Write> {
-    let event: Value = serde_json::from_str(line)?;
+fn parse(event: &Value) -> Result<Write> {
     let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
     let resource = ["/objectRef/resource", "/objectRef/subresource"].map(text);
     Ok(Write {

@@ -3,10 +3,12 @@
 
 mod api_server;
 mod clocks;
+mod isolation;
 mod metrics;
 mod nodes;
 mod ports;
 mod replicas;
+mod requests;
 
 use std::time::Duration;
 

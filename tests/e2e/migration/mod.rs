@@ -146,7 +146,7 @@ impl Stage {
             .collect())
     }
 
-    async fn event(&self, reason: &str) -> Result<Event> {
+    pub async fn event(&self, reason: &str) -> Result<Event> {
         let (events, mut found) = (Api::<Event>::all(self.sandbox.client()), None);
         let description = format!("there is an Event {reason}");
         let waited = wait_until(&description, PATIENCE, async || {
@@ -190,9 +190,8 @@ impl Stage {
     }
 }
 
-/// Refuses new pods and evictions for which `expression` is false, as it is for a pod named `trial`.
-async fn deny(sandbox: &Sandbox, expression: &str, trial: &str) -> Result<()> {
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction", "pods"]});
+/// Has an admission policy refuse the requests that match `rule`, unless `expression` is true.
+pub async fn admit_only(sandbox: &Sandbox, rule: Value, expression: &str) -> Result<()> {
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]});
     let binding = json!({"policyName": "p", "validationActions": ["Deny"]});
     for (kind, spec) in [
@@ -201,6 +200,13 @@ async fn deny(sandbox: &Sandbox, expression: &str, trial: &str) -> Result<()> {
     ] {
         sandbox.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "p"}, "spec": spec})).await?;
     }
+    Ok(())
+}
+
+/// Refuses new pods and evictions for which `expression` is false, as it is for a pod named `trial`.
+async fn deny(sandbox: &Sandbox, expression: &str, trial: &str) -> Result<()> {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction", "pods"]});
+    admit_only(sandbox, rule, expression).await?;
     let (pods, trial) = (
         Api::<Pod>::default_namespaced(sandbox.client()),
         small(trial).pod()?,

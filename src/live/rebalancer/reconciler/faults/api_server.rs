@@ -126,7 +126,11 @@ impl Environment for &RefCell<ApiServer> {
     type Pod = u32;
 
     fn wall_clock(&self) -> Timestamp {
-        self.borrow().world.clock()
+        let server = self.borrow();
+        match server.defect {
+            Some(Defect::StoppedClock) => Timestamp::default(),
+            _ => server.world.clock(),
+        }
     }
 
     fn uptime(&self) -> Duration {

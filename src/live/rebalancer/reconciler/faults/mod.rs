@@ -33,7 +33,7 @@ const TIMING: Timing = Timing {
 
 /// A fault planted on purpose, which the schedules have to catch.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Defect {
+pub enum Defect {
     IgnoresObjections,
     FastClock,
     StoppedClock,
