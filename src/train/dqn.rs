@@ -15,13 +15,13 @@ use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
 use super::{
-    Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
+    Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
 };
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
 use crate::decide::scorer::Scorer;
-use crate::model::{Dense, Layer, QNetwork, Ranges};
+use crate::model::{Layer, QNetwork, Ranges};
 use crate::sim::STEP;
 use episode::Episode;
 
@@ -103,7 +103,7 @@ pub fn train(
     let mut learner = Learner::new(settings, start, rng)?;
     let mut replay = Replay::default();
     let play = |world: &_, learner: &Learner, epsilon| {
-        let network = QNetwork::from_dense(frozen(&learner.online.residual)?, settings.reward());
+        let network = QNetwork::from_dense(learner.online.residual.to_dense()?, settings.reward());
         Result::Ok(Episode::play(world, Scorer::learned(network), epsilon))
     };
     let held_back = curriculum.held_back_worlds(Lesson::Placement);
@@ -180,8 +180,8 @@ pub(super) struct Transition {
 /// The baseline takes up what depends on context alone, which would otherwise be blamed on the pods.
 /// It cancels in Q, and is not exported.
 pub(super) struct Value {
-    pub residual: Dense,
-    baseline: Dense,
+    pub residual: Mlp,
+    baseline: Mlp,
 }
 
 impl Value {

@@ -2,6 +2,7 @@
 
 pub mod curriculum;
 pub mod dqn;
+mod mlp;
 pub mod ppo;
 pub mod scaling;
 #[cfg(test)]
@@ -15,7 +16,8 @@ use rand::RngExt;
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use crate::model::{Dense, Layer, Ranges};
+use crate::model::{Layer, Ranges};
+use mlp::Mlp;
 
 /// One point of a learning curve.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -48,7 +50,7 @@ struct Selection {
 }
 
 impl Selection {
-    fn new(start: &Dense, start_costs: Vec<f64>) -> Result<Self> {
+    fn new(start: &Mlp, start_costs: Vec<f64>) -> Result<Self> {
         let best = Score {
             step: 0,
             loss: 0.0,
@@ -66,7 +68,7 @@ impl Selection {
         })
     }
 
-    fn consider(&mut self, step: usize, network: &Dense, costs: &[f64]) -> Result<Score> {
+    fn consider(&mut self, step: usize, network: &Mlp, costs: &[f64]) -> Result<Score> {
         let ratios = costs
             .iter()
             .zip(&self.start_costs)
@@ -86,7 +88,7 @@ impl Selection {
 }
 
 /// A trainable network whose last layer is zero, so that it starts by changing nothing.
-fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Dense> {
+fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Mlp> {
     let layer = |(index, pair): (usize, &[usize])| {
         let bound = if index + 2 == widths.len() {
             0.0
@@ -104,23 +106,20 @@ fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) ->
     trainable(&layers, variables)
 }
 
-fn trainable(layers: &[Layer], variables: &mut Vec<Var>) -> Result<Dense> {
-    Dense::new(layers)?.map(|tensor| {
+fn trainable(layers: &[Layer], variables: &mut Vec<Var>) -> Result<Mlp> {
+    Mlp::new(layers)?.map(|tensor| {
         let variable = Var::from_tensor(tensor)?;
         variables.push(variable.clone());
         Ok(variable.into_inner())
     })
 }
 
-fn frozen(network: &Dense) -> Result<Dense> {
+fn frozen(network: &Mlp) -> Result<Mlp> {
     network.map(|tensor| tensor.detach().copy())
 }
 
 /// A network's one output for each row.
-fn outputs<const N: usize>(
-    network: &Dense,
-    rows: impl Iterator<Item = [f32; N]>,
-) -> Result<Tensor> {
+fn outputs<const N: usize>(network: &Mlp, rows: impl Iterator<Item = [f32; N]>) -> Result<Tensor> {
     let rows: Vec<_> = rows.collect();
     network
         .forward(&Tensor::from_slice(

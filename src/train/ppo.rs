@@ -14,13 +14,11 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
-use super::{
-    Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
-};
+use super::{Mlp, Progress, Selection, Trained, column, fresh_network, outputs, trainable, within};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::FEATURE_COUNT;
 use crate::decide::scorer::Scorer;
-use crate::model::{Dense, Layer, LoadError, MigrationNetwork, QNetwork};
+use crate::model::{Layer, LoadError, MigrationNetwork, QNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;
 
@@ -67,9 +65,9 @@ pub fn train(
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
     let mut learner = Learner::new(settings, start, rng)?;
     let held_back = curriculum.held_back_worlds(Lesson::Migration);
-    let held_back_costs = |actor: &Dense| -> anyhow::Result<Vec<f64>> {
+    let held_back_costs = |actor: &Mlp| -> anyhow::Result<Vec<f64>> {
         let cost = |world| {
-            let planner = Planner::with_policy(MigrationNetwork::from_dense(frozen(actor)?));
+            let planner = Planner::with_policy(MigrationNetwork::from_dense(actor.to_dense()?));
             let mut controller =
                 Controller::new(world, Scorer::learned(load()?)).with_planner(planner);
             Ok(simulation::run(world, &mut controller).figures.objective)
@@ -82,7 +80,7 @@ pub fn train(
         let mut paths = Vec::new();
         for _ in 0..settings.episodes_per_step {
             let world = curriculum.training_world(Lesson::Migration, rng);
-            let (scorer, actor) = (Scorer::learned(load()?), frozen(&learner.actor)?);
+            let (scorer, actor) = (Scorer::learned(load()?), learner.actor.to_dense()?);
             paths.extend(episode::play(&world, scorer, actor, settings.discount));
         }
         selection.losses.extend(learner.improve(&paths, rng)?);
@@ -114,8 +112,8 @@ struct Target {
 }
 
 pub(super) struct Learner {
-    actor: Dense,
-    critic: Dense,
+    actor: Mlp,
+    critic: Mlp,
     optimizer: AdamW,
     settings: Hyperparameters,
 }

@@ -17,9 +17,8 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use super::{Progress, Selection, Trained, column, fresh_network, frozen, outputs, within};
+use super::{Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs, within};
 use crate::decide::scale::observation::{FEATURE_COUNT, ODDS_PER_LEANING, leaning_for};
-use crate::model::Dense;
 use curriculum::Curriculum;
 use episode::{Choice, Episode, STATE_WIDTH};
 
@@ -89,15 +88,15 @@ pub fn train(
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
     let mut learner = Learner::new(settings, rng)?;
     let held_back = curriculum.held_back_worlds();
-    let held_back_costs = |actor: &Dense| -> Result<Vec<f64>> {
-        let cost = |world| Ok(episode::play(world, &frozen(actor)?, settings, None)?.cost);
+    let held_back_costs = |actor: &Mlp| -> Result<Vec<f64>> {
+        let cost = |world| Ok(episode::play(world, &actor.to_dense()?, settings, None)?.cost);
         held_back.iter().map(cost).collect()
     };
     let mut selection = Selection::new(&learner.actor, held_back_costs(&learner.actor)?)?;
 
     for step in 1..=settings.steps {
         let progress = (step - 1) as f32 / settings.steps as f32;
-        let (world, actor) = (curriculum.training_world(rng), frozen(&learner.actor)?);
+        let (world, actor) = (curriculum.training_world(rng), learner.actor.to_dense()?);
         let played = episode::play(&world, &actor, settings, Some(rng))?;
         let mut targets = learner.targets(&played)?;
         selection.losses.extend(learner.fit_critic(&targets, rng)?);
@@ -134,8 +133,8 @@ struct Target<'a> {
 }
 
 struct Learner<'a> {
-    actor: Dense,
-    critic: Dense,
+    actor: Mlp,
+    critic: Mlp,
     actor_optimizer: AdamW,
     critic_optimizer: AdamW,
     settings: &'a Hyperparameters,

@@ -36,7 +36,7 @@ fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
     }
     let mut learner = Learner::new(&settings, rng).unwrap();
     let cost = |learner: &Learner| {
-        episode::play(&world, &learner.actor, &settings, None)
+        episode::play(&world, &learner.actor.to_dense().unwrap(), &settings, None)
             .unwrap()
             .cost
     };
@@ -44,7 +44,7 @@ fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
     for _ in 0..25 {
         let played = episode::play(
             &world,
-            &frozen(&learner.actor).unwrap(),
+            &learner.actor.to_dense().unwrap(),
             &settings,
             Some(rng),
         )
