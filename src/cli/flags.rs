@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::flags::within;
 use crate::sim::scaling::generator;
 use crate::sim::scenario::DAY;
-use crate::train::within;
 
 #[derive(clap::Args)]
 pub struct Services {

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
 mod demo;
 mod doctor;
 mod explain;
@@ -15,6 +16,7 @@ mod replay;
 mod serve;
 mod simulate;
 mod simulate_scaling;
+#[cfg(feature = "train")]
 mod train;
 mod tune;
 
@@ -36,6 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    #[cfg(all(feature = "sandbox", target_os = "linux"))]
     Demo(demo::Args),
     /// Halt moves, scaling and scoring on every replica, until `trimtab resume`
     Pause(pause::Args),
@@ -51,6 +54,7 @@ enum Command {
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
     Tune(simulate::Setting),
     /// Train a model in the simulator, or fine-tune one on a recording of your cluster
+    #[cfg(feature = "train")]
     Train(train::Args),
     Record(record::Args),
     Import(import::Args),
@@ -81,6 +85,7 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 pub fn run() -> ExitCode {
     let outcome: Result<(), Failure> = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        #[cfg(all(feature = "sandbox", target_os = "linux"))]
         Command::Demo(args) => demo::run(args),
         Command::Drain(args) => pause::drain(args),
         Command::Explain(args) => explain::run(args),
@@ -90,6 +95,7 @@ pub fn run() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::SimulateScaling(args) => simulate_scaling::run(args),
         Command::Tune(args) => tune::run(args),
+        #[cfg(feature = "train")]
         Command::Train(args) => train::run(args),
         Command::Record(args) => record::run(args),
         Command::Import(args) => import::run(args),

@@ -8,10 +8,9 @@ use serde_json::json;
 
 use super::output::print_columns;
 use super::{Failure, block_on};
-use crate::model::{Engine, Kind, ScalingNetwork};
+use crate::model::{Engine, Kind, ScalingNetwork, has_failed_the_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, ModelRegistry};
-use crate::train::validation::has_failed_the_gate;
 
 /// Check models, keep them in a store, and choose the one that servers run
 #[derive(clap::Args)]

@@ -27,5 +27,5 @@ pub mod runtime;
 
 #[cfg(test)]
 mod properties;
-#[cfg(test)]
+#[cfg(all(test, feature = "sandbox", target_os = "linux"))]
 mod tests;

@@ -6,6 +6,7 @@
 mod actor;
 mod dense;
 mod file;
+mod gate;
 mod kind;
 mod proto;
 mod ranges;
@@ -28,6 +29,7 @@ pub use actor::ScalingNetwork;
 pub use dense::{Dense, Layer};
 use file::Contract;
 pub use file::{add_property, property};
+pub use gate::{GATE_KEY, has_failed_the_gate};
 pub use kind::Kind;
 pub use ranges::Ranges;
 use runtime::Runtime;

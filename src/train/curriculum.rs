@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
 use super::validation::Periods;
-use super::within;
+use crate::flags::within;
 use crate::sim::STEP;
 use crate::sim::generator::{Generator, Shape};
 use crate::sim::network::Sources;

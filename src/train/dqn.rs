@@ -14,13 +14,12 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
-use super::{
-    Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable, within,
-};
+use super::{Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable};
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
 use crate::decide::scorer::Scorer;
+use crate::flags::within;
 use crate::model::{Layer, QNetwork, Ranges};
 use crate::sim::STEP;
 use episode::Episode;

@@ -9,8 +9,6 @@ pub mod scaling;
 mod tests;
 pub mod validation;
 
-use std::ops::RangeInclusive;
-
 use candle_core::{Device, Result, Tensor, Var};
 use rand::RngExt;
 use rand_pcg::Pcg64;
@@ -132,23 +130,4 @@ fn outputs<const N: usize>(network: &Mlp, rows: impl Iterator<Item = [f32; N]>) 
 
 fn column(values: impl Iterator<Item = f32>) -> Result<Tensor> {
     Tensor::from_iter(values, &Device::Cpu)
-}
-
-/// Parses a flag's number.
-pub fn within<T>(
-    range: RangeInclusive<T>,
-) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
-where
-    T: std::str::FromStr + std::fmt::Display + PartialOrd + Clone,
-{
-    move |text| {
-        let value = text.parse().ok().filter(|value| range.contains(value));
-        value.ok_or_else(|| {
-            format!(
-                "expected a number from {} to {}",
-                range.start(),
-                range.end()
-            )
-        })
-    }
 }

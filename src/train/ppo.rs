@@ -14,10 +14,11 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Lesson};
-use super::{Mlp, Progress, Selection, Trained, column, fresh_network, outputs, trainable, within};
+use super::{Mlp, Progress, Selection, Trained, column, fresh_network, outputs, trainable};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::FEATURE_COUNT;
 use crate::decide::scorer::Scorer;
+use crate::flags::within;
 use crate::model::{Layer, LoadError, MigrationNetwork, QNetwork};
 use crate::sim::controller::Controller;
 use crate::sim::simulation;

@@ -19,8 +19,6 @@ use crate::sim::runner::checked;
 use crate::sim::world::World;
 use crate::store::recording::civil;
 
-/// In a candidate's metadata: its `Validation`, as JSON.
-const VERDICT_KEY: &str = "trimtab.gate";
 const MIN_STEPS: usize = 8;
 /// Of the steps that are not held back, the last so many choose among checkpoints.
 const CHOOSING_SHARE: f64 = 0.25;
@@ -61,14 +59,9 @@ pub struct Validation {
 
 impl Validation {
     pub fn state_in(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
-        model::add_property(onnx, VERDICT_KEY, serde_json::to_string(self)?);
+        model::add_property(onnx, model::GATE_KEY, serde_json::to_string(self)?);
         Ok(())
     }
-}
-
-pub fn has_failed_the_gate(onnx: &[u8]) -> bool {
-    let verdict = model::property(onnx, VERDICT_KEY).unwrap_or_default();
-    serde_json::from_str::<serde_json::Value>(&verdict).is_ok_and(|it| it["passed"] == false)
 }
 
 impl Periods {

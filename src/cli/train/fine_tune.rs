@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::cli::{Failure, block_on, load_config, replay};
 use crate::decide::objective::{Objective, Weights};
-use crate::model::{Engine, Kind, Layer};
+use crate::flags::within;
+use crate::model::{Engine, Kind, Layer, has_failed_the_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Entry, ModelRegistry};
-use crate::train::validation::{Contender, Periods, Validation, has_failed_the_gate};
-use crate::train::within;
+use crate::train::validation::{Contender, Periods, Validation};
 
 const STALE_AFTER_DAYS: i64 = 7;
 

@@ -8,11 +8,12 @@ use super::results::{watch_progress, write_curve, write_model};
 use crate::cli::Failure;
 use crate::cli::flags::Services;
 use crate::cli::output::check_writable;
+use crate::flags::within;
 use crate::model::ScalingNetwork;
 use crate::sim::scaling::STEP;
 use crate::store::requests::Requests;
+use crate::train::scaling;
 use crate::train::scaling::curriculum::Curriculum;
-use crate::train::{scaling, within};
 
 const START: &str = "the untrained policy";
 

@@ -17,8 +17,9 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use super::{Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs, within};
+use super::{Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs};
 use crate::decide::scale::observation::{FEATURE_COUNT, ODDS_PER_LEANING, leaning_for};
+use crate::flags::within;
 use curriculum::Curriculum;
 use episode::{Choice, Episode, STATE_WIDTH};
 
