@@ -11,13 +11,20 @@ RUN /src/scripts/setup onnxruntime && cp -RL /src/.tools/lib /onnxruntime
 
 FROM ${BUILDER_IMAGE} AS build
 WORKDIR /src
+ENV CARGO_TARGET_DIR=/target
+# The dependencies get a layer of their own, which a change to the source leaves cached.
+COPY Cargo.toml Cargo.lock ./
+RUN mkdir src && touch src/lib.rs \
+    && cargo build --profile image --locked --no-default-features --features train --lib
 COPY . .
-RUN cargo build --release --locked --bin trimtab
+# COPY keeps modification times, so cargo would take the empty library for up to date.
+RUN touch src/lib.rs \
+    && cargo build --profile image --locked --no-default-features --features train --bin trimtab
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title=trimtab org.opencontainers.image.licenses=Apache-2.0
 COPY --from=onnxruntime /onnxruntime /usr/local/lib/trimtab
-COPY --from=build /src/target/release/trimtab /usr/local/bin/trimtab
+COPY --from=build /target/image/trimtab /usr/local/bin/trimtab
 ENV ORT_DYLIB_PATH=/usr/local/lib/trimtab/libonnxruntime.so
 # A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532

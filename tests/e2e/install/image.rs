@@ -8,13 +8,24 @@ use std::os::unix::fs::symlink;
 
 use super::*;
 
-const UTILITIES: &str = "bash cp dirname ln mkdir readlink realpath rm sort uname";
+const UTILITIES: &str = "bash cp dirname ln mkdir readlink realpath rm sort touch uname";
 const CARGO: &str = r#"#!/bin/sh -e
-[ "$*" = "build --release --locked --bin trimtab" ]
-for file in Cargo.lock src/main.rs onnx/placement.onnx; do [ -f "$file" ]; done
+build="build --profile image --locked --no-default-features --features train"
+out=$CARGO_TARGET_DIR/image
 [ ! -e target ]
-mkdir -p target/release
-cp /opt/trimtab target/release/trimtab
+if [ "$*" = "$build --lib" ]; then
+  # Any other file here would invalidate the dependencies' layer when it changes.
+  [ "$(echo * src/*)" = "Cargo.lock Cargo.toml src src/lib.rs" ]
+  [ ! -s src/lib.rs ]
+  mkdir -p "$out"
+  touch "$out/dependencies"
+  exit
+fi
+[ "$*" = "$build --bin trimtab" ]
+for file in Cargo.lock src/lib.rs src/main.rs onnx/placement.onnx; do [ -s "$file" ]; done
+[ -f "$out/dependencies" ]
+[ src/lib.rs -nt "$out/dependencies" ]
+cp /opt/trimtab "$out/trimtab"
 "#;
 
 fn copy(from: &Path, root: &Path, to: &str) -> Result<()> {
