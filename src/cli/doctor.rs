@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::connection::AdminPort;
 use super::output::{print_columns, print_json};
-use super::place::AdminPort;
 use super::{Failure, block_on, load_config};
 use crate::live::admin::{self, Severity};
 
@@ -24,7 +24,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let config = load_config(args.config.as_deref())?;
     block_on(async {
         let findings = admin::diagnose(
-            args.admin.place.connect().await?,
+            args.admin.namespace.connect().await?,
             args.admin.url.as_ref(),
             config.local_check(),
         )

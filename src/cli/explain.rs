@@ -2,8 +2,8 @@
 
 use anyhow::anyhow;
 
+use super::connection::AdminPort;
 use super::output::print_columns;
-use super::place::AdminPort;
 use super::{Failure, block_on};
 use crate::live::admin;
 use crate::live::runtime::object::is_object_name;
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         )));
     }
     block_on(async {
-        let client = args.admin.place.connect().await?;
+        let client = args.admin.namespace.connect().await?;
         let answer = admin::client::ask(
             &client,
             args.admin.url.as_ref(),

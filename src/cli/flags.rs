@@ -24,15 +24,15 @@ impl Services {
     }
 }
 
-pub fn between(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
+pub fn between(min: Duration, max: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
     move |text| {
         let duration = humantime::parse_duration(text)?;
-        let [from, to] = [least, most].map(|end| match end.as_secs() / DAY.as_secs() {
+        let [from, to] = [min, max].map(|end| match end.as_secs() / DAY.as_secs() {
             0 => humantime::format_duration(end).to_string(),
             days => format!("{days}d"),
         });
         ensure!(
-            (least..=most).contains(&duration),
+            (min..=max).contains(&duration),
             "it must be from {from} to {to}"
         );
         Ok(duration)

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+mod connection;
 #[cfg(all(feature = "sandbox", target_os = "linux"))]
 mod demo;
 mod doctor;
@@ -9,7 +10,6 @@ mod import;
 mod model;
 mod output;
 mod pause;
-mod place;
 mod progress;
 mod record;
 mod replay;
@@ -43,7 +43,7 @@ enum Command {
     /// Halt moves, scaling and scoring on every replica, until `trimtab resume`
     Pause(pause::Args),
     /// Lift a pause, and reset the breaker
-    Resume(place::Place),
+    Resume(connection::NamespaceArg),
     /// Pause, and bring every move to a safe end, as before uninstalling
     Drain(pause::DrainArgs),
     Explain(explain::Args),
@@ -52,7 +52,7 @@ enum Command {
     Simulate(simulate::Args),
     SimulateScaling(simulate_scaling::Args),
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
-    Tune(simulate::Setting),
+    Tune(simulate::ScenarioArgs),
     /// Train a model in the simulator, or fine-tune one on a recording of your cluster
     #[cfg(feature = "train")]
     Train(train::Args),
@@ -91,7 +91,7 @@ pub fn run() -> ExitCode {
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Pause(args) => pause::pause(args),
-        Command::Resume(place) => pause::resume(place),
+        Command::Resume(namespace) => pause::resume(namespace),
         Command::Simulate(args) => simulate::run(args),
         Command::SimulateScaling(args) => simulate_scaling::run(args),
         Command::Tune(args) => tune::run(args),

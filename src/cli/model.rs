@@ -88,10 +88,10 @@ impl Store {
             [] => bail!("{version} is not a file, nor a version in {}", self.store),
             _ => bail!("several versions start with {version}; give more digits"),
         };
-        Ok((*kind, self.vetted(*kind, digest).await?))
+        Ok((*kind, self.fetch_validated(*kind, digest).await?))
     }
 
-    async fn vetted(&self, kind: Kind, digest: &Digest) -> Result<Vec<u8>> {
+    async fn fetch_validated(&self, kind: Kind, digest: &Digest) -> Result<Vec<u8>> {
         let onnx = self.open(kind)?.fetch(digest).await?;
         kind.vet(&onnx, Engine::Auto)
             .with_context(|| digest.to_string())?;
@@ -108,7 +108,8 @@ impl Store {
             force || !has_failed_the_gate(&onnx),
             "{version} failed the gate: it did not beat the current model and the analytic policy over a long enough period. --force promotes it anyway"
         );
-        let (digest, registry) = (self.add(kind, onnx).await?, self.open(kind)?);
+        let digest = self.add(kind, onnx).await?;
+        let registry = self.open(kind)?;
         registry
             .promote(&digest, registry.head().await?.as_ref())
             .await?;
@@ -119,11 +120,14 @@ impl Store {
     }
 
     async fn list(&self, as_json: bool) -> Result<String> {
-        let (mut all, mut text) = (json!({}), "kind\tversion\tstate\n".to_owned());
+        let mut all = json!({});
+        let mut text = "kind\tversion\tstate\n".to_owned();
         let mut history = String::new();
         for kind in Kind::ALL {
-            let (registry, name) = (self.open(kind)?, kind.name());
-            let (versions, log) = (registry.versions().await?, registry.log().await?);
+            let registry = self.open(kind)?;
+            let name = kind.name();
+            let versions = registry.versions().await?;
+            let log = registry.log().await?;
             let current = log.last().and_then(|head| head.digest.as_ref());
             for version in &versions {
                 let state = if Some(version) == current {
@@ -164,7 +168,7 @@ fn read(file: &Path) -> Result<(Kind, Vec<u8>)> {
          `trimtab simulate-scaling --model` tries it out",
         file.display()
     );
-    // One of no known kind is refused with the reason.
+    // A model of unknown kind is checked as a placement model, so that the error says what is wrong.
     let kind = Kind::of(&onnx).unwrap_or(Kind::Placement);
     kind.vet(&onnx, Engine::Auto)
         .map_err(|cause| anyhow!(cause.in_file(file)))?;
@@ -199,7 +203,7 @@ impl Action {
             Self::Rollback { store, kind, force } => {
                 let vet = async |digest: &Digest| {
                     if !force {
-                        store.vetted(kind, digest).await.context(
+                        store.fetch_validated(kind, digest).await.context(
                             "not rolled back, since servers would refuse the version before \
                              (promote another, or give --force)",
                         )?;

@@ -22,7 +22,7 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-/// Fails before the work, not after it.
+/// Call this before long work, so that a bad path does not waste it.
 pub fn check_writable(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<(), Failure> {
     let check = |path: &Path| {
         ensure!(!path.is_dir(), "{} is a folder", path.display());
@@ -43,12 +43,12 @@ pub fn replace_file<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) 
         return write(&mut File::create(path).with_context(cannot)?);
     }
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let mut draft = tempfile::Builder::new()
+    let mut temporary = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder_of(&target))
         .with_context(cannot)?;
-    let result = write(draft.as_file_mut())?;
-    draft.persist(&target).with_context(cannot)?;
+    let result = write(temporary.as_file_mut())?;
+    temporary.persist(&target).with_context(cannot)?;
     Ok(result)
 }
 
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn a_pipe_is_written_to_although_its_folder_takes_no_files() {
-        // As a shell names it for `--out >(gzip)`.
+        // This is the path that a shell passes for `--out >(gzip)`.
         let (reader, writer) = io::pipe().unwrap();
         let path = format!("/dev/fd/{}", writer.as_raw_fd());
         assert!(check_writable([&path]).is_ok());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::place::Place;
+use super::connection::NamespaceArg;
 use super::{Failure, block_on};
 use crate::live::index::control::StateConfigMaps;
 use crate::live::rebalancer;
@@ -12,7 +12,7 @@ use crate::live::runtime::{lease, telemetry, within_deadline};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: Place,
+    namespace: NamespaceArg,
     /// A note for whoever finds trimtab paused
     #[arg(long, default_value = "trimtab pause")]
     reason: String,
@@ -21,16 +21,16 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct DrainArgs {
     #[command(flatten)]
-    place: Place,
+    namespace: NamespaceArg,
     /// How long to wait for the moves to end
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
 
-async fn connect(place: Place) -> Result<(Client, String), Failure> {
-    let client = place.connect().await?;
+async fn connect(namespace: NamespaceArg) -> Result<(Client, String), Failure> {
+    let client = namespace.connect().await?;
     let namespace = client.default_namespace().to_owned();
-    // A stop button pressed in the wrong namespace would otherwise seem to have worked.
+    // A pause in the wrong namespace would otherwise seem to have worked.
     if let Ok(false) = within_deadline(lease::has_run(client.clone())).await {
         if let Some(home) = within_deadline(lease::homes(client.clone()))
             .await
@@ -48,16 +48,16 @@ async fn connect(place: Place) -> Result<(Client, String), Failure> {
 
 pub fn pause(args: Args) -> Result<(), Failure> {
     block_on(async {
-        let (client, namespace) = connect(args.place).await?;
+        let (client, namespace) = connect(args.namespace).await?;
         within_deadline(StateConfigMaps::new(client).pause(&args.reason)).await?;
         println!("Paused trimtab in namespace {namespace}.");
         Ok(())
     })
 }
 
-pub fn resume(place: Place) -> Result<(), Failure> {
+pub fn resume(namespace: NamespaceArg) -> Result<(), Failure> {
     block_on(async {
-        let (client, namespace) = connect(place).await?;
+        let (client, namespace) = connect(namespace).await?;
         let before = within_deadline(StateConfigMaps::new(client).resume()).await?;
         if let Some(reason) = &before.breaker {
             println!("Reset the breaker, which had tripped on {reason}.");
@@ -75,7 +75,7 @@ pub fn resume(place: Place) -> Result<(), Failure> {
 pub fn drain(args: DrainArgs) -> Result<(), Failure> {
     telemetry::start_logging(&telemetry::Settings::for_terminal());
     block_on(async {
-        let (client, namespace) = connect(args.place).await?;
+        let (client, namespace) = connect(args.namespace).await?;
         rebalancer::drain(client, args.timeout).await?;
         println!(
             "No move is under way. trimtab in namespace {namespace} is paused, and safe to remove."

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Between lines of progress, where there is no terminal to draw a bar on.
-const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// Without a terminal to draw a bar on, a line of progress is printed this often.
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Drawn only on a terminal, and gone once it is dropped.
+/// The bar is drawn only on a terminal, and is cleared when it is dropped.
 pub fn bar(length: usize) -> ProgressBar {
     styled(length as u64, "{bar:40} {pos}/{len}, {eta} left")
 }
@@ -21,10 +21,10 @@ pub fn reading<T>(bytes: u64, work: impl FnOnce(&ProgressBar) -> T) -> T {
     std::thread::scope(|scope| {
         if !io::stderr().is_terminal() {
             scope.spawn(move || {
-                let mut told = None;
-                while done.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
+                let mut reported = None;
+                while done.recv_timeout(REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     let percent = 100 * bar.position() / bytes.max(1);
-                    if told.replace(percent) != Some(percent) {
+                    if reported.replace(percent) != Some(percent) {
                         eprintln!("{}% read", percent.min(100));
                     }
                 }

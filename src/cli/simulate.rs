@@ -1,7 +1,7 @@
 //! `trimtab simulate`: compares placement policies.
 
 mod recorded;
-mod setting;
+mod scenario;
 
 use std::fs;
 use std::io::{self, Write};
@@ -18,13 +18,13 @@ use crate::sim::compare::compare;
 use crate::sim::replay::study::Study;
 use crate::sim::report::Report;
 use crate::sim::runner::{PolicyRunner, Tuning};
-pub use setting::Setting;
+pub use scenario::ScenarioArgs;
 
 #[derive(clap::Args)]
 #[command(mut_arg("recording", |flag| flag.conflicts_with_all(["scenario", "trace", "latency", "graph", "watched", "interval"])))]
 pub struct Args {
     #[command(flatten)]
-    setting: Setting,
+    setting: ScenarioArgs,
     #[command(flatten)]
     source: replay::Source,
     /// The Q-network of the learned policies [default: the shipped one]

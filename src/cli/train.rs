@@ -1,6 +1,6 @@
 //! `trimtab train`: trains a model and writes it as ONNX.
 
-mod course;
+mod common;
 mod fine_tune;
 mod results;
 mod scaling;
@@ -14,7 +14,7 @@ use crate::decide::objective::Weights;
 use crate::decide::scorer::ValueModel;
 use crate::model::{Engine, Kind, MigrationNetwork, QNetwork};
 use crate::train::{dqn, ppo};
-use course::{Course, Job};
+use common::{CommonArgs, Job};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,13 +26,13 @@ pub struct Args {
 enum Model {
     /// Train the Q-network that places pods and prices moves, by DQN
     #[command(
-        mut_arg("steps", gentler("4000")),
-        mut_arg("episodes", gentler("24")),
-        mut_arg("learning_rate", gentler("0.0003"))
+        mut_arg("steps", fine_tuning_default("4000")),
+        mut_arg("episodes", fine_tuning_default("24")),
+        mut_arg("learning_rate", fine_tuning_default("0.0003"))
     )]
     Placement {
         #[command(flatten)]
-        course: Course,
+        common: CommonArgs,
         #[command(flatten)]
         settings: dqn::Hyperparameters,
         /// Also write the range of each feature during training here, as JSON
@@ -42,7 +42,7 @@ enum Model {
     /// Train the policy that decides whether a pod migrates or stays, by PPO
     Migration {
         #[command(flatten)]
-        course: Course,
+        common: CommonArgs,
         /// The Q-network that picks targets; its reward is used [default: the current one]
         #[arg(long, value_name = "FILE")]
         model: Option<PathBuf>,
@@ -54,7 +54,7 @@ enum Model {
 }
 
 /// Gives a flag another default for fine-tuning, which should keep most of what a model knows.
-fn gentler(value: &'static str) -> impl Fn(clap::Arg) -> clap::Arg {
+fn fine_tuning_default(value: &'static str) -> impl Fn(clap::Arg) -> clap::Arg {
     move |flag| {
         let help = format!(
             "{} [fine-tuning: {value}]",
@@ -69,34 +69,34 @@ fn gentler(value: &'static str) -> impl Fn(clap::Arg) -> clap::Arg {
 pub fn run(args: Args) -> Result<(), Failure> {
     match args.model {
         Model::Placement {
-            course,
+            common,
             settings,
             ranges,
-        } => placement(&course, settings, ranges.as_deref()),
+        } => placement(&common, settings, ranges.as_deref()),
         Model::Migration {
-            course,
+            common,
             model,
             settings,
-        } => migration(&course, &settings, model.as_deref()),
+        } => migration(&common, &settings, model.as_deref()),
         Model::Scaling(args) => scaling::run(args),
     }
 }
 
 fn placement(
-    course: &Course,
+    common: &CommonArgs,
     mut settings: dqn::Hyperparameters,
     ranges: Option<&Path>,
 ) -> Result<(), Failure> {
     check_writable(ranges)?;
-    let setup = course.tuning.set_up(Kind::Placement, None)?;
+    let setup = common.tuning.set_up(Kind::Placement, None)?;
     if let Some(start) = &setup.start {
         let hidden = start.layers.iter().skip(1);
         settings.hidden = hidden.map(|layer| layer.inputs()).collect();
         settings.inherit(start.reward);
     }
-    // So that the provenance states them.
+    // The provenance must record the reward's weights even where they are the defaults.
     settings.inherit(Weights::default());
-    course.take(
+    common.run(
         Job {
             kind: Kind::Placement,
             start: "greedy",
@@ -117,17 +117,17 @@ fn placement(
 }
 
 fn migration(
-    course: &Course,
+    common: &CommonArgs,
     settings: &ppo::Hyperparameters,
     model: Option<&Path>,
 ) -> Result<(), Failure> {
     if model.is_some() {
         QNetwork::load(model, Engine::Auto).map_err(Failure::input)?;
     }
-    let setup = course.tuning.set_up(Kind::Migration, model)?;
+    let setup = common.tuning.set_up(Kind::Migration, model)?;
     let load = || QNetwork::from_onnx(&setup.placement, Engine::Auto);
     let reward = load().map_err(Failure::input)?.weights();
-    course.take(
+    common.run(
         Job {
             kind: Kind::Migration,
             start: "the Q-network",

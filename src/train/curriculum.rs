@@ -17,19 +17,19 @@ use crate::store::trace::Trace;
 const HOLD_BACK_EVERY: usize = 4;
 /// The share of episodes that replay a recording, if there is one.
 const RECORDING_SHARE: f64 = 0.8;
-/// Of the rest, the share that replay the given traces.
+/// The share of the other episodes that replay the given traces.
 const GIVEN_SHARE: f64 = 0.8;
 /// The share of episodes on clusters like the benchmark's. The rest range widely.
 const TYPICAL_SHARE: f64 = 0.8;
-/// As a share of the smallest node. A pod that overloads a node alone teaches nothing.
-const MAX_POD_BYTES: f32 = 0.8;
+/// Caps a pod at this share of the smallest node, because one that overloads a node alone teaches nothing.
+const MAX_POD_SHARE: f32 = 0.8;
 const NODE_CORES: [&[f32]; 4] = [&[4.0], &[2.0, 4.0, 8.0], &[8.0, 16.0], &[32.0, 64.0, 96.0]];
 /// Of a migration policy's worlds, one in this many has traffic, node speeds and SLA tiers.
 const EDGE_EVERY: u64 = 3;
 
-/// How a learner is judged along the way.
+/// How checkpoints are scored during training.
 #[derive(Clone, Copy, Debug, serde::Serialize, clap::Args)]
-pub struct Examination {
+pub struct CheckpointSettings {
     /// How often to score the policy on held-back worlds; the best one is written
     #[arg(long, default_value_t = 4, value_parser = within(1..=1000_usize))]
     checkpoints: usize,
@@ -39,23 +39,23 @@ pub struct Examination {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lesson {
+pub enum Task {
     Placement,
     Migration,
 }
 
 pub struct Curriculum {
-    examination: Examination,
+    checkpoint_settings: CheckpointSettings,
     generated: Vec<Trace>,
     given: Vec<Trace>,
     held_back: Vec<Trace>,
     sources: Sources,
-    /// With one, the other worlds only keep the model from forgetting.
+    /// When fine-tuning on a recording, the other worlds only keep the model from forgetting.
     pub recording: Option<Periods>,
 }
 
 impl Curriculum {
-    pub fn generated(seed: u64, examination: Examination) -> Self {
+    pub fn generated(seed: u64, checkpoint_settings: CheckpointSettings) -> Self {
         let mixed = Generator::default();
         let calm = Generator {
             shapes: &[Shape::Flat, Shape::Steady, Shape::Diurnal],
@@ -65,7 +65,7 @@ impl Curriculum {
         let seed = |part: u64| seed << 2 | part;
         Self {
             generated: vec![mixed.trace(seed(1)), calm.trace(seed(2))],
-            examination,
+            checkpoint_settings,
             sources: Sources::generated(),
             given: Vec::new(),
             recording: None,
@@ -74,7 +74,7 @@ impl Curriculum {
     }
 
     pub fn add(&mut self, mut trace: Trace) -> Result<(), DrawError> {
-        let scenario = typical(Lesson::Placement, 0);
+        let scenario = typical(Task::Placement, 0);
         scenario.draw(&trace, 0)?;
         trace
             .series
@@ -91,7 +91,7 @@ impl Curriculum {
         Ok(())
     }
 
-    pub fn training_world(&self, lesson: Lesson, rng: &mut Pcg64) -> World<'_> {
+    pub fn training_world(&self, task: Task, rng: &mut Pcg64) -> World<'_> {
         if let Some(periods) = &self.recording
             && rng.random_bool(RECORDING_SHARE)
         {
@@ -105,7 +105,7 @@ impl Curriculum {
                 &self.generated
             };
             let seed = rng.random();
-            let typical = typical(lesson, seed);
+            let typical = typical(task, seed);
             let mut scenario = if rng.random_bool(TYPICAL_SHARE) {
                 Scenario {
                     cpu_use: rng.random_range(0.45..0.62),
@@ -121,14 +121,14 @@ impl Curriculum {
                     ..typical
                 }
             };
-            let fewest_cores = scenario
+            let min_cores = scenario
                 .node_cores
                 .iter()
                 .copied()
                 .fold(f32::INFINITY, f32::min);
             scenario
                 .max_pod_cores
-                .get_or_insert(MAX_POD_BYTES * fewest_cores);
+                .get_or_insert(MAX_POD_SHARE * min_cores);
             if let Some(Ok(world)) = traces.choose(rng).map(|trace| scenario.draw(trace, seed)) {
                 return world.connected(&self.sources);
             }
@@ -136,15 +136,15 @@ impl Curriculum {
     }
 
     /// The same worlds on every call. A trace with too few series to hold any back gives none.
-    pub fn held_back_worlds(&self, lesson: Lesson) -> Vec<World<'_>> {
+    pub fn held_back_worlds(&self, task: Task) -> Vec<World<'_>> {
         if let Some(periods) = &self.recording {
-            return periods.choosing_worlds(self.examination.held_back_worlds);
+            return periods.selection_worlds(self.checkpoint_settings.held_back_worlds);
         }
-        let seeds = 0..self.examination.held_back_worlds;
+        let seeds = 0..self.checkpoint_settings.held_back_worlds;
         let worlds = |trace| {
             seeds
                 .clone()
-                .flat_map(move |seed| typical(lesson, seed).draw(trace, seed))
+                .flat_map(move |seed| typical(task, seed).draw(trace, seed))
         };
         self.held_back
             .iter()
@@ -154,13 +154,13 @@ impl Curriculum {
     }
 
     pub fn is_checkpoint(&self, step: usize, steps: usize) -> bool {
-        step.is_multiple_of(steps.div_ceil(self.examination.checkpoints)) || step == steps
+        step.is_multiple_of(steps.div_ceil(self.checkpoint_settings.checkpoints)) || step == steps
     }
 }
 
-/// Half the benchmark's nodes and moves, for more varied clusters in the same time.
-fn typical(lesson: Lesson, seed: u64) -> Scenario {
-    let edge = lesson == Lesson::Migration && seed % EDGE_EVERY == EDGE_EVERY - 1;
+/// Uses half the benchmark's nodes and moves, so that training sees more clusters in the same time.
+fn typical(task: Task, seed: u64) -> Scenario {
+    let edge = task == Task::Migration && seed % EDGE_EVERY == EDGE_EVERY - 1;
     Scenario {
         nodes: 20,
         moves_per_step: 2,

@@ -13,8 +13,10 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use super::curriculum::{Curriculum, Lesson};
-use super::{Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs, trainable};
+use super::curriculum::{Curriculum, Task};
+use super::{
+    BestCheckpoint, Mlp, Progress, Trained, column, frozen, init_network, outputs, trainable,
+};
 use crate::decide::features::{FEATURE_COUNT, Features};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
@@ -28,10 +30,11 @@ const CONTEXT_COUNT: usize = 7;
 const BATCH: usize = 256;
 const REPLAY_CAPACITY: usize = 1_000_000;
 const STEPS_PER_TARGET_COPY: usize = 100;
-/// Played before the first step, as a part of all episodes, so that it does not learn from one world.
-const FIRST_EPISODES: f64 = 0.2;
-/// ε falls linearly from the first to the second.
-const EXPLORATION: (f64, f64) = (0.15, 0.05);
+/// This share of the episodes is played before the first gradient step, so that early batches span many worlds.
+const WARMUP_EPISODES: f64 = 0.2;
+/// ε falls linearly over the training run.
+const EPSILON_START: f64 = 0.15;
+const EPSILON_END: f64 = 0.05;
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
 pub struct Hyperparameters {
@@ -105,22 +108,22 @@ pub fn train(
         let network = QNetwork::from_dense(learner.online.residual.to_dense()?, settings.reward());
         Result::Ok(Episode::play(world, Scorer::learned(network), epsilon))
     };
-    let held_back = curriculum.held_back_worlds(Lesson::Placement);
+    let held_back = curriculum.held_back_worlds(Task::Placement);
     let held_back_costs = |learner: &Learner| -> Result<Vec<f64>> {
         held_back
             .iter()
             .map(|world| Ok(play(world, learner, 0.0)?.mean_cost))
             .collect()
     };
-    let mut selection = Selection::new(&learner.online.residual, held_back_costs(&learner)?)?;
+    let mut selection = BestCheckpoint::new(&learner.online.residual, held_back_costs(&learner)?)?;
 
     for step in 1..=settings.steps {
         let done = (step - 1) as f64 / settings.steps as f64;
-        let episodes_due = (FIRST_EPISODES + done).min(1.0) * settings.episodes as f64;
+        let episodes_due = (WARMUP_EPISODES + done).min(1.0) * settings.episodes as f64;
         while replay.transitions.is_empty() || (replay.episodes as f64) < episodes_due {
-            let epsilon = EXPLORATION.0 + done * (EXPLORATION.1 - EXPLORATION.0);
+            let epsilon = EPSILON_START + done * (EPSILON_END - EPSILON_START);
             let episode = play(
-                &curriculum.training_world(Lesson::Placement, rng),
+                &curriculum.training_world(Task::Placement, rng),
                 &learner,
                 epsilon,
             )?;
@@ -158,8 +161,8 @@ pub(super) struct State {
 }
 
 impl State {
-    /// Roughly how widely the costs that follow this state scatter; at least 1.
-    fn scatter(&self) -> f32 {
+    /// Estimates the standard deviation of the costs that follow this state. It is at least 1.
+    fn cost_deviation(&self) -> f32 {
         let spread: f32 = self.features.iter().map(|feature| feature.powi(2)).sum();
         (1.0 + self.analytic.powi(2) + spread / FEATURE_COUNT as f32).sqrt()
     }
@@ -168,7 +171,7 @@ impl State {
 #[derive(Clone, Copy)]
 pub(super) struct Transition {
     pub from: State,
-    /// The discounted cost on the way.
+    /// The discounted cost between the two states.
     pub cost: f32,
     pub to: State,
 }
@@ -224,9 +227,9 @@ impl Learner {
         let online = Value {
             residual: match start {
                 Some(layers) => trainable(layers, &mut variables)?,
-                None => fresh_network(&widths, &mut variables, rng)?,
+                None => init_network(&widths, &mut variables, rng)?,
             },
-            baseline: fresh_network(&[CONTEXT_COUNT, 16, 1], &mut variables, rng)?,
+            baseline: init_network(&[CONTEXT_COUNT, 16, 1], &mut variables, rng)?,
         };
         let parameters = ParamsAdamW {
             lr: settings.learning_rate,
@@ -250,7 +253,7 @@ impl Learner {
         let error = (self.online.of(batch.iter().map(|it| &it.from))? - target)?;
         // Overloaded nodes have the largest errors, yet get no pods. Weighting by the state
         // quiets them; a Huber loss would also hide the rare overloads of the nodes that matter.
-        let weight = column(batch.iter().map(|it| 1.0 / it.from.scatter()))?;
+        let weight = column(batch.iter().map(|it| 1.0 / it.from.cost_deviation()))?;
         let loss = (error * weight)?.sqr()?.mean_all()?;
         self.optimizer.backward_step(&loss)?;
         loss.to_scalar()

@@ -21,7 +21,7 @@ use mlp::Mlp;
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Score {
     pub step: usize,
-    /// The mean since the point before.
+    /// The mean loss since the previous point.
     pub loss: f32,
     /// The cost on held-back worlds, over that of the policy that training started from.
     pub relative_cost: f64,
@@ -36,18 +36,18 @@ pub struct Trained {
     pub layers: Vec<Layer>,
     pub best: Score,
     pub curve: Vec<Score>,
-    /// Of the features that it learned from, where the learner keeps them.
+    /// The range of each feature in the training data, if the learner records it.
     pub ranges: Option<Ranges>,
 }
 
 /// Keeps the checkpoint that does best on held-back worlds.
-struct Selection {
+struct BestCheckpoint {
     start_costs: Vec<f64>,
     losses: Vec<f32>,
     trained: Trained,
 }
 
-impl Selection {
+impl BestCheckpoint {
     fn new(start: &Mlp, start_costs: Vec<f64>) -> Result<Self> {
         let best = Score {
             step: 0,
@@ -79,14 +79,15 @@ impl Selection {
         self.losses.clear();
         self.trained.curve.push(score);
         if score.relative_cost < self.trained.best.relative_cost {
-            (self.trained.best, self.trained.layers) = (score, network.layers()?);
+            self.trained.best = score;
+            self.trained.layers = network.layers()?;
         }
         Ok(score)
     }
 }
 
 /// A trainable network whose last layer is zero, so that it starts by changing nothing.
-fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Mlp> {
+fn init_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Mlp> {
     let layer = |(index, pair): (usize, &[usize])| {
         let bound = if index + 2 == widths.len() {
             0.0

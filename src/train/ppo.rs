@@ -13,8 +13,8 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use super::curriculum::{Curriculum, Lesson};
-use super::{Mlp, Progress, Selection, Trained, column, fresh_network, outputs, trainable};
+use super::curriculum::{Curriculum, Task};
+use super::{BestCheckpoint, Mlp, Progress, Trained, column, init_network, outputs, trainable};
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::proposal::FEATURE_COUNT;
 use crate::decide::scorer::Scorer;
@@ -65,7 +65,7 @@ pub fn train(
 ) -> anyhow::Result<Trained> {
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
     let mut learner = Learner::new(settings, start, rng)?;
-    let held_back = curriculum.held_back_worlds(Lesson::Migration);
+    let held_back = curriculum.held_back_worlds(Task::Migration);
     let held_back_costs = |actor: &Mlp| -> anyhow::Result<Vec<f64>> {
         let cost = |world| {
             let planner = Planner::with_policy(MigrationNetwork::from_dense(actor.to_dense()?));
@@ -75,13 +75,14 @@ pub fn train(
         };
         held_back.iter().map(cost).collect()
     };
-    let mut selection = Selection::new(&learner.actor, held_back_costs(&learner.actor)?)?;
+    let mut selection = BestCheckpoint::new(&learner.actor, held_back_costs(&learner.actor)?)?;
 
     for step in 1..=settings.steps {
         let mut paths = Vec::new();
         for _ in 0..settings.episodes_per_step {
-            let world = curriculum.training_world(Lesson::Migration, rng);
-            let (scorer, actor) = (Scorer::learned(load()?), learner.actor.to_dense()?);
+            let world = curriculum.training_world(Task::Migration, rng);
+            let scorer = Scorer::learned(load()?);
+            let actor = learner.actor.to_dense()?;
             paths.extend(episode::play(&world, scorer, actor, settings.discount));
         }
         selection.losses.extend(learner.improve(&paths, rng)?);
@@ -99,10 +100,10 @@ pub fn train(
 pub(super) struct Choice {
     pub features: Features,
     pub prior: f32,
-    /// Of migrating, when the choice was made.
+    /// The log odds of migrating, under the policy that made the choice.
     pub log_odds: f32,
     pub migrated: bool,
-    /// In plain moves.
+    /// The unit is the default cost of one move.
     pub reward: f32,
 }
 
@@ -128,9 +129,9 @@ impl Learner {
         let mut variables = Vec::new();
         let actor = match start {
             Some(layers) => trainable(layers, &mut variables)?,
-            None => fresh_network(&WIDTHS, &mut variables, rng)?,
+            None => init_network(&WIDTHS, &mut variables, rng)?,
         };
-        let critic = fresh_network(&WIDTHS, &mut variables, rng)?;
+        let critic = init_network(&WIDTHS, &mut variables, rng)?;
         let parameters = ParamsAdamW {
             lr: settings.learning_rate,
             ..ParamsAdamW::default()
@@ -199,25 +200,21 @@ impl Learner {
         let rows = || batch.iter().map(|target| target.choice.features);
         let log_odds = (outputs(&self.actor, rows())? + each(|target| target.choice.prior)?)?;
         let side = each(|target| if target.choice.migrated { 1.0 } else { -1.0 })?;
-        let chance = |log_odds: Tensor| {
+        let probability = |log_odds: Tensor| {
             candle_nn::ops::sigmoid(&(log_odds * &side)?.clamp(-15.0_f32, 15.0_f32)?)
         };
-        let (now, then) = (
-            chance(log_odds)?,
-            chance(each(|target| target.choice.log_odds)?)?,
-        );
+        let new = probability(log_odds)?;
+        let old = probability(each(|target| target.choice.log_odds)?)?;
 
-        let (ratio, advantage, clip) = (
-            (&now / then)?,
-            each(|target| target.advantage)?,
-            self.settings.clip,
-        );
+        let ratio = (&new / old)?;
+        let advantage = each(|target| target.advantage)?;
+        let clip = self.settings.clip;
         let clipped = (ratio.clamp(1.0 - clip, 1.0 + clip)? * &advantage)?;
         let gain = (ratio * advantage)?.minimum(&clipped)?;
-        let otherwise = now.affine(-1.0, 1.0)?;
-        let certainty = ((&now * now.log()?)? + (&otherwise * otherwise.log()?)?)?;
+        let complement = new.affine(-1.0, 1.0)?;
+        let negative_entropy = ((&new * new.log()?)? + (&complement * complement.log()?)?)?;
         let value_error = (outputs(&self.critic, rows())? - each(|target| target.value)?)?.sqr()?;
-        ((value_error * 0.5)? - gain + (certainty * ENTROPY_BONUS)?)?.mean_all()
+        ((value_error * 0.5)? - gain + (negative_entropy * ENTROPY_BONUS)?)?.mean_all()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which parts of a recording teach, choose and judge; and whether a candidate has earned promotion.
+//! Splits a recording into periods for training, checkpoint selection and validation, and decides whether a candidate may be promoted.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -20,25 +20,26 @@ use crate::sim::world::World;
 use crate::store::recording::civil;
 
 const MIN_STEPS: usize = 8;
-/// Of the steps that are not held back, the last so many choose among checkpoints.
-const CHOOSING_SHARE: f64 = 0.25;
+/// This share of the steps before the validation period is used to choose among checkpoints.
+const SELECTION_SHARE: f64 = 0.25;
 /// One early move changes all that follow, so a period is replayed from several starts.
 const GATE_REPLAYS: u64 = 6;
 /// Bounds the time that an episode on a large cluster takes.
-const NODE_STEPS_AN_EPISODE: usize = 20_000;
-const EPISODE_STEPS: (usize, usize) = (36, 2 * STEPS_PER_DAY);
+const NODE_STEPS_PER_EPISODE: usize = 20_000;
+const MIN_EPISODE_STEPS: usize = 36;
+const MAX_EPISODE_STEPS: usize = 2 * STEPS_PER_DAY;
 
 /// A recording in three periods, in this order.
 pub struct Periods {
     recording: Recording,
-    teaching: Range<usize>,
-    choosing: Range<usize>,
-    judging: Range<usize>,
+    training: Range<usize>,
+    selection: Range<usize>,
+    validation: Range<usize>,
 }
 
 /// The models that a replay runs under. With neither, it is the analytic policy.
 #[derive(Clone, Copy, Default)]
-pub struct Contender<'a> {
+pub struct Models<'a> {
     pub placement: Option<&'a [u8]>,
     pub migration: Option<&'a [u8]>,
 }
@@ -58,7 +59,7 @@ pub struct Validation {
 }
 
 impl Validation {
-    pub fn state_in(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
+    pub fn write_to(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
         model::add_property(onnx, model::GATE_KEY, serde_json::to_string(self)?);
         Ok(())
     }
@@ -72,44 +73,44 @@ impl Periods {
             "too short to train on and to hold a later period back: it has {steps} steps, and {MIN_STEPS} are the fewest"
         );
         let last = |share: f64, of: usize| ((share * of as f64) as usize).clamp(2, of - 2);
-        let judged_from = (steps - last(held_back, steps)).max(4);
-        let chosen_from = judged_from - last(CHOOSING_SHARE, judged_from);
-        recording.fit_backgrounds(judged_from);
+        let validation_start = (steps - last(held_back, steps)).max(4);
+        let selection_start = validation_start - last(SELECTION_SHARE, validation_start);
+        recording.fit_backgrounds(validation_start);
         Ok(Self {
             recording,
-            teaching: 0..chosen_from,
-            choosing: chosen_from..judged_from,
-            judging: judged_from..steps,
+            training: 0..selection_start,
+            selection: selection_start..validation_start,
+            validation: validation_start..steps,
         })
     }
 
-    /// Without the time in which nothing was recorded.
+    /// The length of the validation period, not counting gaps in the recording.
     pub fn held_back(&self) -> Duration {
-        self.recording.timeline.step * self.judging.len() as u32
+        self.recording.timeline.step * self.validation.len() as u32
     }
 
     pub fn end(&self) -> jiff::Timestamp {
         let timeline = &self.recording.timeline;
-        civil(timeline.steps[self.judging.end - 1].at + timeline.step)
+        civil(timeline.steps[self.validation.end - 1].at + timeline.step)
     }
 
     pub(super) fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
-        let longest = NODE_STEPS_AN_EPISODE / self.recording.timeline.nodes.len();
-        let longest = longest.clamp(EPISODE_STEPS.0, EPISODE_STEPS.1);
-        let length = (self.teaching.len() / 2).min(longest);
-        let start = rng.random_range(1..=self.teaching.end - length);
+        let max_steps = NODE_STEPS_PER_EPISODE / self.recording.timeline.nodes.len();
+        let max_steps = max_steps.clamp(MIN_EPISODE_STEPS, MAX_EPISODE_STEPS);
+        let length = (self.training.len() / 2).min(max_steps);
+        let start = rng.random_range(1..=self.training.end - length);
         self.recording.world(
-            longest.min(STEPS_PER_DAY),
+            max_steps.min(STEPS_PER_DAY),
             start..start + length,
             rng.random(),
         )
     }
 
-    pub(super) fn choosing_worlds(&self, count: u64) -> Vec<World<'_>> {
-        self.replays(&self.choosing, count)
+    pub(super) fn selection_worlds(&self, count: u64) -> Vec<World<'_>> {
+        self.replays(&self.selection, count)
     }
 
-    /// They start at even distances through the period's first half, after a day of watching.
+    /// The replays start at even intervals through the period's first half, each with a day of history.
     fn replays(&self, period: &Range<usize>, count: u64) -> Vec<World<'_>> {
         let world = |seed: u64| {
             let start = period.start + period.len() * seed as usize / (2 * count as usize);
@@ -119,23 +120,25 @@ impl Periods {
     }
 
     /// The candidate passes if it costs less than each of the others, by `margin` of their cost,
-    /// over a period no shorter than `least`.
-    pub fn judge(
+    /// over a period no shorter than `min_held_back`.
+    pub fn evaluate(
         &self,
-        candidate: Contender,
-        current: Contender,
+        candidate: Models,
+        current: Models,
         margin: f64,
-        least: Duration,
+        min_held_back: Duration,
     ) -> Result<Validation> {
-        let worlds = self.replays(&self.judging, GATE_REPLAYS);
-        let cost = |contender: Contender| {
-            let costs = worlds.par_iter().map(|world| contender.cost(world));
+        let worlds = self.replays(&self.validation, GATE_REPLAYS);
+        let cost = |models: Models| {
+            let costs = worlds.par_iter().map(|world| models.cost(world));
             let costs: Vec<_> = costs.collect::<Result<_>>()?;
             anyhow::Ok(costs.iter().sum::<f64>() / costs.len() as f64)
         };
-        let (candidate, current) = (cost(candidate)?, cost(current)?);
-        let (analytic, timeline) = (cost(Contender::default())?, &self.recording.timeline);
-        let too_short = self.held_back() < least;
+        let candidate = cost(candidate)?;
+        let current = cost(current)?;
+        let analytic = cost(Models::default())?;
+        let timeline = &self.recording.timeline;
+        let too_short = self.held_back() < min_held_back;
         Ok(Validation {
             too_short,
             passed: !too_short && candidate < (1.0 - margin) * current.min(analytic),
@@ -143,13 +146,13 @@ impl Periods {
             current,
             analytic,
             margin,
-            held_back_from: civil(timeline.steps[self.judging.start].at),
+            held_back_from: civil(timeline.steps[self.validation.start].at),
             held_back_to: self.end(),
         })
     }
 }
 
-impl Contender<'_> {
+impl Models<'_> {
     fn cost(self, world: &World) -> Result<f64> {
         let network = self
             .placement

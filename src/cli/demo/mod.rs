@@ -38,17 +38,17 @@ pub fn run(args: Args) -> Result<(), Failure> {
             "generated".into(),
         ),
     };
-    let plan = placement::Deployments::draw(&trace).map_err(Failure::input)?;
+    let deployments = placement::Deployments::draw(&trace).map_err(Failure::input)?;
     block_on(async {
         let stop = stop_signal()?;
         let mut finished = false;
         let demo = async {
             eprintln!("Starting etcd, kube-apiserver and kube-controller-manager on loopback");
             let sandbox = Sandbox::start().await?;
-            let comparison = placement::compare(&sandbox, plan).await?;
+            let comparison = placement::compare(&sandbox, deployments).await?;
             println!("{}", report::placement(&comparison, &source));
-            let (relief, (trimtab, _scheduler)) = stress::relieve(&sandbox).await?;
-            println!("{}", report::relief(&relief));
+            let (rebalancing, (trimtab, _scheduler)) = stress::rebalance(&sandbox).await?;
+            println!("{}", report::rebalancing(&rebalancing));
             finished = true;
             if args.keep {
                 println!(

@@ -25,7 +25,7 @@ const REQUEST_ERROR: f32 = 0.7;
 /// Each side is watched for this many steps of the trace, one a second.
 const STEPS: usize = 8;
 const STEP: Duration = Duration::from_secs(1);
-/// Quick enough for a demo; the defaults suit metrics that come every 15 s.
+/// The default interval suits metrics that come every 15 s, which is too slow for a demo.
 const SETTINGS: &str = "{usage: {interval: 500ms}, log: {format: text}}";
 
 /// Each Deployment's request, and what each of its pods uses step by step, in cores.
@@ -53,33 +53,35 @@ impl Deployments {
             .iter()
             .map(|cores| cores.iter().sum::<f32>() / STEPS as f32)
             .collect();
-        let wishes: Vec<f32> = means
+        let raw_requests: Vec<f32> = means
             .iter()
             .map(|mean| mean * lognormal(rng, REQUEST_ERROR))
             .collect();
         let per_replica = (NODES as u32 * CORES / REPLICAS) as f32;
         let use_scale = MEAN_USE * per_replica / means.iter().sum::<f32>();
-        let request_scale = REQUESTED * per_replica / wishes.iter().sum::<f32>();
-        let scaled = |(wish, cores): (f32, Vec<f32>)| {
-            // A quarter of a node at most, so that every pod fits in whatever order they come.
+        let request_scale = REQUESTED * per_replica / raw_requests.iter().sum::<f32>();
+        let scaled = |(raw_request, cores): (f32, Vec<f32>)| {
+            // A pod requests at most a quarter of a node, so that every pod fits in whatever order they come.
             (
-                (wish * request_scale).min(CORES as f32 / 4.0),
+                (raw_request * request_scale).min(CORES as f32 / 4.0),
                 cores.iter().map(|cores| cores * use_scale).collect(),
             )
         };
-        Ok(Self(wishes.into_iter().zip(uses).map(scaled).collect()))
+        Ok(Self(
+            raw_requests.into_iter().zip(uses).map(scaled).collect(),
+        ))
     }
 }
 
-pub struct Side {
+pub struct Measurement {
     /// Each node's mean CPU utilization.
     pub nodes: Vec<f32>,
     pub figures: Figures,
 }
 
 pub struct Comparison {
-    pub stock: Side,
-    pub trimtab: Side,
+    pub stock: Measurement,
+    pub trimtab: Measurement,
     pub placed_by_model: f64,
 }
 
@@ -91,7 +93,7 @@ fn deployment_name(index: usize) -> String {
     format!("app-{index}")
 }
 
-pub async fn compare(sandbox: &Sandbox, plan: Deployments) -> Result<Comparison> {
+pub async fn compare(sandbox: &Sandbox, deployments: Deployments) -> Result<Comparison> {
     sandbox
         .add_nodes((0..NODES).map(|index| NodeSpec::new(node_name(index), CORES, MEMORY)))
         .await?;
@@ -101,8 +103,8 @@ pub async fn compare(sandbox: &Sandbox, plan: Deployments) -> Result<Comparison>
 
     eprintln!("Placing {PODS} pods with the stock kube-scheduler, while trimtab only watches");
     let scheduler = sandbox.start_scheduler(SchedulerSpec::stock()).await?;
-    replay(sandbox, &plan);
-    for (index, (request, _)) in plan.0.iter().enumerate() {
+    replay(sandbox, &deployments);
+    for (index, (request, _)) in deployments.0.iter().enumerate() {
         let workload = Workload::new(deployment_name(index))
             .replicas(REPLICAS)
             .series(&index.to_string());
@@ -114,7 +116,7 @@ pub async fn compare(sandbox: &Sandbox, plan: Deployments) -> Result<Comparison>
             )
             .await?;
     }
-    let stock = watch(sandbox, &plan).await?;
+    let stock = measure(sandbox, &deployments).await?;
     drop(scheduler);
 
     eprintln!("Placing the same pods again, with trimtab as the scheduler's extender");
@@ -127,7 +129,7 @@ pub async fn compare(sandbox: &Sandbox, plan: Deployments) -> Result<Comparison>
     scale_all(sandbox, REPLICAS).await?;
     let comparison = Comparison {
         stock,
-        trimtab: watch(sandbox, &plan).await?,
+        trimtab: measure(sandbox, &deployments).await?,
         placed_by_model: trimtab
             .metric(r#"trimtab_decisions_total{policy="model"}"#)
             .await?,
@@ -138,9 +140,13 @@ pub async fn compare(sandbox: &Sandbox, plan: Deployments) -> Result<Comparison>
     Ok(comparison)
 }
 
-/// Plays the plan's steps from the first, over and over.
-fn replay(sandbox: &Sandbox, plan: &Deployments) {
-    let uses: Vec<_> = plan.0.iter().map(|(_, cores)| cores.clone()).collect();
+/// Plays the Deployments' usage from the first, over and over.
+fn replay(sandbox: &Sandbox, deployments: &Deployments) {
+    let uses: Vec<_> = deployments
+        .0
+        .iter()
+        .map(|(_, cores)| cores.clone())
+        .collect();
     sandbox.load().replay(move |key, elapsed| {
         let cores =
             uses.get(key.parse::<usize>().ok()?)?[elapsed.div_duration_f32(STEP) as usize % STEPS];
@@ -148,9 +154,9 @@ fn replay(sandbox: &Sandbox, plan: &Deployments) {
     });
 }
 
-async fn watch(sandbox: &Sandbox, plan: &Deployments) -> Result<Side> {
+async fn measure(sandbox: &Sandbox, deployments: &Deployments) -> Result<Measurement> {
     sandbox.wait_for_ready("app", PODS).await?;
-    replay(sandbox, plan);
+    replay(sandbox, deployments);
     let capacity = [Usage {
         cpu: CORES as f32,
         memory: MEMORY as f32,
@@ -171,7 +177,7 @@ async fn watch(sandbox: &Sandbox, plan: &Deployments) -> Result<Side> {
         }
         steps.push(Figures::of_step(&capacity, &used, NODES));
     }
-    Ok(Side {
+    Ok(Measurement {
         nodes,
         figures: Figures::mean(&steps),
     })

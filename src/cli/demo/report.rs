@@ -3,18 +3,17 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::placement::{CORES, Comparison, NODES, PODS, Side, node_name};
-use super::stress::Relief;
+use super::placement::{CORES, Comparison, Measurement, NODES, PODS, node_name};
+use super::stress::Rebalancing;
 
-/// Characters for a full node.
-const BAR: usize = 20;
+const BAR_WIDTH: usize = 20;
 
 fn bar(utilization: f32) -> String {
-    let filled = ((utilization * BAR as f32).round() as usize).min(BAR);
+    let filled = ((utilization * BAR_WIDTH as f32).round() as usize).min(BAR_WIDTH);
     format!(
         "{}{} {:>3.0}%",
         "█".repeat(filled),
-        "·".repeat(BAR - filled),
+        "·".repeat(BAR_WIDTH - filled),
         100.0 * utilization
     )
 }
@@ -29,8 +28,9 @@ pub fn placement(comparison: &Comparison, source: &str) -> String {
         trimtab,
         placed_by_model,
     } = comparison;
-    let figure =
-        |label: &str, show: &dyn Fn(&Side) -> String| row(label, &show(stock), &show(trimtab));
+    let figure = |label: &str, show: &dyn Fn(&Measurement) -> String| {
+        row(label, &show(stock), &show(trimtab))
+    };
     let mut text = format!("\n{PODS} pods on {NODES} nodes of {CORES} cores; load: {source}\n\n");
     text += &row("CPU use", "stock scheduler", "with trimtab");
     for node in 0..NODES {
@@ -57,15 +57,15 @@ pub fn placement(comparison: &Comparison, source: &str) -> String {
     )
 }
 
-pub fn relief(relief: &Relief) -> String {
-    let Relief {
+pub fn rebalancing(rebalancing: &Rebalancing) -> String {
+    let Rebalancing {
         node,
         before,
         after,
         moves,
         landed,
         took,
-    } = relief;
+    } = rebalancing;
     let mut text = format!("\nA stress pod that may not be moved starts on {node}\n\n");
     text += &row("CPU use", "before any move", "after rebalancing");
     for (index, (&before, &after)) in before.iter().zip(after).enumerate() {

@@ -9,18 +9,18 @@ use crate::sandbox::{Process, Sandbox, SchedulerSpec, Trimtab, Workload, wait_un
 
 /// With the node's own pods, this takes it to about 100%.
 const STRESS: &str = "3800m";
-/// Between two plans nothing is in flight either, so rest alone is not the end.
-/// Anything less is printed as under 85%.
-const COOLED: f32 = 0.845;
+/// The demo also waits for this, because no move is in flight between two plans either.
+/// Any lower utilization is printed as under 85%.
+const COOLED_UTILIZATION: f32 = 0.845;
 /// The demo reports whatever has happened by then.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Seconds where the defaults have minutes.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The defaults take minutes to act, which is too slow for a demo.
 const SETTINGS: &str = "
 usage: {interval: 500ms}
 rebalancer: {mode: active, interval: 1s, sustain: 2s, minPodAge: 0s}
 log: {format: text}";
 
-pub struct Relief {
+pub struct Rebalancing {
     pub node: String,
     /// Each node's CPU utilization.
     pub before: Vec<f32>,
@@ -31,7 +31,7 @@ pub struct Relief {
 }
 
 /// Also returns trimtab and its scheduler, which run for as long as they are kept.
-pub async fn relieve(sandbox: &Sandbox) -> Result<(Relief, (Trimtab, Process))> {
+pub async fn rebalance(sandbox: &Sandbox) -> Result<(Rebalancing, (Trimtab, Process))> {
     let node = node_name(0);
     eprintln!("Starting a stress pod on {node}, and then the rebalancer");
     sandbox.install_crds().await?;
@@ -68,19 +68,19 @@ pub async fn relieve(sandbox: &Sandbox) -> Result<(Relief, (Trimtab, Process))> 
             .await?;
         anyhow::Ok(trimtab.metric("trimtab_migrations_total").await? - blocked)
     };
-    let at_rest = async || {
+    let is_idle = async || {
         let pending = trimtab.metric("trimtab_migrations_in_flight").await?
             + trimtab.metric("trimtab_planned_moves").await?;
-        let cooled = utilization()[0] < COOLED;
+        let cooled = utilization()[0] < COOLED_UTILIZATION;
         Ok(moves().await? > 0.0 && pending == 0.0 && cooled)
     };
-    if wait_until("the rebalancer is at rest", PATIENCE, at_rest)
+    if wait_until("the rebalancer is at rest", TIMEOUT, is_idle)
         .await
         .is_err()
     {
-        eprintln!("The rebalancer has not come to rest in {PATIENCE:?}");
+        eprintln!("The rebalancer has not come to rest in {TIMEOUT:?}");
     }
-    let relief = Relief {
+    let rebalancing = Rebalancing {
         node,
         before,
         after: utilization(),
@@ -90,5 +90,5 @@ pub async fn relieve(sandbox: &Sandbox) -> Result<(Relief, (Trimtab, Process))> 
             .await?,
         took: started.elapsed(),
     };
-    Ok((relief, (trimtab, scheduler)))
+    Ok((rebalancing, (trimtab, scheduler)))
 }

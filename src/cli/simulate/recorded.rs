@@ -20,7 +20,8 @@ const REPLAYED: [PolicyName; 7] = [
 ];
 
 pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
-    let (setting, mut terms) = (&args.setting, args.source.terms()?);
+    let setting = &args.setting;
+    let mut terms = args.source.terms()?;
     let moves = &mut terms.rules.limits.in_flight;
     *moves = setting.moves_per_step.unwrap_or(*moves);
     let base = match terms.placement.objective {

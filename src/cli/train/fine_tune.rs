@@ -1,5 +1,5 @@
 //! What `trimtab train` does besides training: it finds the model to start from and the one to
-//! beat, and afterwards judges, stores and promotes the candidate.
+//! beat, and afterwards evaluates, stores and promotes the candidate.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::flags::within;
 use crate::model::{Engine, Kind, Layer, has_failed_the_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Entry, ModelRegistry};
-use crate::train::validation::{Contender, Periods, Validation};
+use crate::train::validation::{Models, Periods, Validation};
 
 const STALE_AFTER_DAYS: i64 = 7;
 
@@ -24,7 +24,7 @@ pub struct Flags {
     /// Fine-tune this ONNX file, or `shipped` [default with --recording: the current model]
     #[arg(long, value_name = "MODEL")]
     from: Option<PathBuf>,
-    /// The part of the recording, at its end, that is kept from training to judge the candidate
+    /// The part of the recording, at its end, that is kept from training to evaluate the candidate
     #[arg(long, value_name = "SHARE", default_value_t = 0.25, requires = "recording", value_parser = within(0.05..=0.75))]
     hold_back: f64,
     /// No candidate passes on less held-back time than this
@@ -60,15 +60,15 @@ pub struct Start {
 /// A candidate that has failed must not take the place of a model that may be in service.
 pub fn may_write(onnx: &[u8], path: &Path) -> bool {
     let is_usable = |old: Vec<u8>| Kind::of(&old).is_some() && !has_failed_the_gate(&old);
-    let spared =
+    let keep_old =
         has_failed_the_gate(onnx) && path.is_file() && std::fs::read(path).is_ok_and(is_usable);
-    if spared {
+    if keep_old {
         println!("Left {} as it was.", path.display());
     }
-    !spared
+    !keep_old
 }
 
-fn vetted(kind: Kind, path: &Path) -> Result<Vec<u8>> {
+fn read_validated(kind: Kind, path: &Path) -> Result<Vec<u8>> {
     let onnx = kind.read(Some(path).filter(|&path| path != "shipped" || path.exists()))?;
     kind.vet(&onnx, Engine::Auto)
         .map_err(|cause| cause.in_file(path))?;
@@ -95,7 +95,7 @@ impl Flags {
             let from = self
                 .from
                 .as_deref()
-                .map(|path| vetted(kind, path))
+                .map(|path| read_validated(kind, path))
                 .transpose()?;
             let (mut incumbent, head) = current(kind).await?;
             let start = match &from {
@@ -147,10 +147,10 @@ impl Flags {
             );
         }
         if periods.held_back() < self.min_held_back {
-            let [held, least] =
+            let [held, minimum] =
                 [periods.held_back(), self.min_held_back].map(humantime::format_duration);
             eprintln!(
-                "warning: only {held} is held back and --min-held-back is {least}, so the gate will fail"
+                "warning: only {held} is held back and --min-held-back is {minimum}, so the gate will fail"
             );
         }
         Ok(Some(periods))
@@ -161,60 +161,60 @@ impl Flags {
         self.store.as_ref().map(registry).transpose()
     }
 
-    /// Writes the verdict into the candidate, so that it cannot be promoted later by a slip.
-    pub fn judge(
+    /// Writes the gate's result into the candidate, so that a failed one is not promoted later by mistake.
+    pub fn evaluate(
         &self,
         kind: Kind,
         setup: &Setup,
         periods: &Periods,
         onnx: &mut Vec<u8>,
     ) -> Result<Validation> {
-        let contender = |onnx| match kind {
-            Kind::Placement => Contender {
+        let models = |onnx| match kind {
+            Kind::Placement => Models {
                 placement: Some(onnx),
                 migration: None,
             },
-            Kind::Migration => Contender {
+            Kind::Migration => Models {
                 placement: Some(&setup.placement),
                 migration: Some(onnx),
             },
         };
         eprintln!("Replaying the held-back period.");
-        let verdict = periods.judge(
-            contender(&onnx[..]),
-            contender(&setup.current),
+        let validation = periods.evaluate(
+            models(&onnx[..]),
+            models(&setup.current),
             self.margin,
             self.min_held_back,
         )?;
-        verdict.state_in(onnx)?;
-        Ok(verdict)
+        validation.write_to(onnx)?;
+        Ok(validation)
     }
 
-    /// Says what the verdict is, and acts on it.
-    pub fn conclude(
+    /// Prints the gate's result, and stores or promotes a candidate that passed.
+    pub fn report_and_store(
         &self,
         kind: Kind,
         setup: &Setup,
-        verdict: &Validation,
+        validation: &Validation,
         onnx: Vec<u8>,
     ) -> Result<(), Failure> {
         println!(
             "On the held-back period, {} to {}, the objective (lower is better) is {:.4} for the candidate, \
              {:.4} for the current model and {:.4} for the analytic policy.",
-            verdict.held_back_from,
-            verdict.held_back_to,
-            verdict.candidate,
-            verdict.current,
-            verdict.analytic
+            validation.held_back_from,
+            validation.held_back_to,
+            validation.candidate,
+            validation.current,
+            validation.analytic
         );
-        let margin = 100.0 * verdict.margin;
-        if verdict.too_short {
+        let margin = 100.0 * validation.margin;
+        if validation.too_short {
             println!(
                 "Gate failed: that period is shorter than --min-held-back, so the candidate is not promoted."
             );
             return Ok(());
         }
-        if !verdict.passed {
+        if !validation.passed {
             println!(
                 "Gate failed: the candidate does not beat both by {margin}%, so it is not promoted."
             );

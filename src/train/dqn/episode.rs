@@ -13,19 +13,19 @@ use crate::sim::simulation::{Cause, begin};
 use crate::sim::world::World;
 
 /// One node during one scored step. Costs are for each of its cores.
-struct Moment {
-    /// Once the step's pods have been placed, and before its use is known: what Q is asked about.
+struct NodeStep {
+    /// The state that Q scores: the step's pods are placed, but their usage is not yet measured.
     state: State,
-    /// Its half of the moves that led to that state.
+    /// The node bears half the cost of each move to or from it.
     move_cost: f32,
-    /// Above that of an evenly loaded cluster, which no placement changes.
+    /// The cost above that of an evenly loaded cluster, which no placement changes.
     cost: f32,
     /// Whether exploration chose the state.
     explored: bool,
 }
 
 pub struct Episode {
-    moments: Vec<Vec<Moment>>,
+    node_steps: Vec<Vec<NodeStep>>,
     /// Minus the reward, for each core and step.
     pub mean_cost: f64,
 }
@@ -37,10 +37,11 @@ impl Episode {
         let rng = &mut Pcg64::seed_from_u64(!world.seed);
         let mut controller = Controller::new(world, scorer);
         let mut simulation = begin(world, &mut controller);
-        let mut moments: Vec<Vec<Moment>> = world.nodes.iter().map(|_| Vec::new()).collect();
+        let mut node_steps: Vec<Vec<NodeStep>> = world.nodes.iter().map(|_| Vec::new()).collect();
         let (mut total, mut weight) = (0.0, 0.0);
         for step in 0..world.scenario.steps() {
-            let (explored, homes) = (rng.random_bool(epsilon), simulation.homes().to_vec());
+            let explored = rng.random_bool(epsilon);
+            let homes = simulation.homes().to_vec();
             let mut ends = vec![0.0; world.nodes.len()];
             for placement in simulation
                 .act(&mut controller, !explored)
@@ -50,9 +51,11 @@ impl Episode {
                 ends[homes[placement.pod]] += 0.5;
                 ends[placement.node] += 0.5;
             }
-            let before = controller
-                .averages()
-                .filter(|_| step >= world.scenario.history_steps());
+            let before = if step >= world.scenario.history_steps() {
+                controller.averages()
+            } else {
+                None
+            };
             let state =
                 |node| before.map(|before| state(&controller.node_state(node), &before, &reward));
             let states: Vec<_> = (0..world.nodes.len()).filter_map(state).collect();
@@ -66,13 +69,11 @@ impl Episode {
             for (index, state) in states.filter(|&(node, _)| simulation.has_node(node)) {
                 let node = controller.node_state(index);
                 let size = node.capacity.cpu / after.mean_capacity.cpu;
-                let (cost, move_cost) = (
-                    reward.node_cost(node.cpu(), mean),
-                    ends[index] * reward.move_cost() / size,
-                );
+                let cost = reward.node_cost(node.cpu(), mean);
+                let move_cost = ends[index] * reward.move_cost() / size;
                 total += f64::from(size * (cost + move_cost));
                 weight += f64::from(size);
-                moments[index].push(Moment {
+                node_steps[index].push(NodeStep {
                     state,
                     move_cost,
                     cost: cost - reward.node_cost(mean, mean),
@@ -81,7 +82,7 @@ impl Episode {
             }
         }
         Self {
-            moments,
+            node_steps,
             mean_cost: total / weight,
         }
     }
@@ -89,13 +90,14 @@ impl Episode {
     /// Only greedy choices follow a transition's first state, which takes the maximum over actions.
     /// The end of an episode is a time limit, not a terminal state: no transition crosses it.
     pub fn transitions(&self, settings: &Hyperparameters) -> impl Iterator<Item = Transition> {
-        let (gamma, steps) = (settings.discount, settings.return_steps);
+        let gamma = settings.discount;
+        let steps = settings.return_steps;
         let windows = self
-            .moments
+            .node_steps
             .iter()
             .flat_map(move |node| node.windows(steps + 1));
         windows
-            .filter(|window| !window[1..].iter().any(|moment| moment.explored))
+            .filter(|window| !window[1..].iter().any(|node_step| node_step.explored))
             .map(move |window| Transition {
                 from: window[0].state,
                 cost: window.windows(2).rfold(0.0, |later, pair| {
@@ -107,7 +109,8 @@ impl Episode {
 }
 
 fn state(node: &NodeState, averages: &ClusterAverages, reward: &Weights) -> State {
-    let (cluster, cores) = (&averages.per_core, node.capacity.cpu);
+    let cluster = &averages.per_core;
+    let cores = node.capacity.cpu;
     let even_cost = reward.node_cost(cluster.latest, cluster.latest);
     State {
         features: features::encode(node, averages),

@@ -18,14 +18,14 @@ use crate::sim::world::World;
 
 /// A move's saving in load is followed for this many steps.
 const SAVING_STEPS: usize = 24;
-/// Its saving in round trips lasts until a peer restarts or moves.
-const NEARNESS_STEPS: f32 = 144.0;
+/// A move's saving in round trips lasts until a peer restarts or moves.
+const LOCALITY_STEPS: f32 = 144.0;
 
-/// The policy as it trains: it draws its actions, and tells of each.
+/// The policy as it trains: it samples its actions, and sends each one to the episode.
 struct Explorer {
     network: MigrationNetwork,
     rng: Pcg64,
-    told: mpsc::Sender<(Proposal, f32, bool)>,
+    sender: mpsc::Sender<(Proposal, f32, bool)>,
 }
 
 impl MigrationPolicy for Explorer {
@@ -33,7 +33,7 @@ impl MigrationPolicy for Explorer {
         let odds = self.network.log_odds(proposals)?;
         let draw = |(proposal, log_odds): (&Proposal, f32)| {
             let migrates = sample(log_odds, &mut self.rng);
-            self.told
+            self.sender
                 .send((proposal.clone(), log_odds, migrates))
                 .map_err(|error| ModelError(error.to_string()))?;
             Ok(migrates)
@@ -44,29 +44,30 @@ impl MigrationPolicy for Explorer {
 
 /// The end of an episode is a time limit, not a terminal state: paths still open there are dropped.
 pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<Vec<Choice>> {
-    let (told, heard) = mpsc::channel();
+    let (sender, receiver) = mpsc::channel();
     let reward = scorer.weights();
     let explorer = Explorer {
         network: MigrationNetwork::from_dense(actor),
         rng: Pcg64::seed_from_u64(!world.seed),
-        told,
+        sender,
     };
     let mut controller =
         Controller::new(world, scorer).with_planner(Planner::with_policy(explorer));
     let mut simulation = simulation::begin(world, &mut controller);
-    let (mut finished, mut open) = (Vec::new(), BTreeMap::<usize, Vec<Choice>>::new());
+    let mut finished = Vec::new();
+    let mut open = BTreeMap::<usize, Vec<Choice>>::new();
     for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
-        let (homes, running) = (
-            simulation.homes().to_vec(),
-            controller.pod_indices().clone(),
-        );
+        let homes = simulation.homes().to_vec();
+        let running = controller.pod_indices().clone();
         simulation.advance(&mut controller);
         let mut waiting = std::mem::take(&mut open);
-        for (proposal, log_odds, migrated) in heard.try_iter() {
+        for (proposal, log_odds, migrated) in receiver.try_iter() {
             let pod = running[proposal.candidate.pod];
-            let target = controller
-                .node_index(proposal.candidate.target)
-                .filter(|_| migrated);
+            let target = if migrated {
+                controller.node_index(proposal.candidate.target)
+            } else {
+                None
+            };
             let saved = |target| saving(world, &homes, (pod, target), step, discount, &reward);
             let mut path = waiting.remove(&pod).unwrap_or_default();
             path.push(Choice {
@@ -103,7 +104,7 @@ fn saving(
     let mean_cores =
         capacities.iter().map(|capacity| capacity.cpu).sum::<f32>() / capacities.len() as f32;
     let in_load = |(node, sign): (usize, f32)| {
-        let tenants: Vec<_> = world
+        let node_pods: Vec<_> = world
             .pods
             .iter()
             .zip(homes)
@@ -113,17 +114,15 @@ fn saving(
         // The cluster's mean cancels between the two nodes.
         let cost = |used: f32| cores / mean_cores * reward.node_cost(used / cores, 0.0);
         (step..step + SAVING_STEPS).rfold(0.0, |later, step| {
-            let used: f32 = tenants
-                .iter()
-                .map(|(tenant, _)| tenant.usage(step).cpu)
-                .sum();
+            let used: f32 = node_pods.iter().map(|(pod, _)| pod.usage(step).cpu).sum();
             cost(used) - cost(used + sign * world.pods[pod].usage(step).cpu) + discount * later
         })
     };
     let mut moved = homes.to_vec();
     moved[pod] = target;
-    let nearer = world.network.mean_round_trip(homes) - world.network.mean_round_trip(&moved);
+    let round_trip_saving =
+        world.network.mean_round_trip(homes) - world.network.mean_round_trip(&moved);
     in_load((homes[pod], -1.0))
         + in_load((target, 1.0))
-        + NEARNESS_STEPS * capacities.len() as f32 * reward.round_trip_cost(nearer)
+        + LOCALITY_STEPS * capacities.len() as f32 * reward.round_trip_cost(round_trip_saving)
 }

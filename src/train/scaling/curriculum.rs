@@ -16,7 +16,7 @@ const HISTORY_STEPS: usize = 240;
 const EPISODE_STEPS: usize = HISTORY_STEPS + 720;
 const APPLICATIONS: usize = 32;
 const HELD_BACK_APPLICATIONS: usize = 96;
-/// The last part in so many of each series is held back.
+/// Each series is cut into this many parts, and the last is held back.
 const HELD_BACK_PART: usize = 5;
 /// How often each kind of load is drawn. The given traces share their weight.
 const GIVEN_WEIGHT: f64 = 0.8;
@@ -71,7 +71,7 @@ impl Curriculum {
         })
     }
 
-    /// One for each given trace, and one of generated load.
+    /// Returns a world for each given trace, and one of generated load.
     pub fn held_back_worlds(&self) -> Vec<World<'_>> {
         let rng = &mut Pcg64::seed_from_u64(0);
         let sources = self.given.iter().chain([&self.daily]);
@@ -110,10 +110,11 @@ fn draw_variation(rng: &mut Pcg64) -> Variation {
     let cpu_only = rng.random_bool(0.1);
     Variation {
         size,
-        // Without a latency, an agent cannot know of any other objective.
-        tolerated_slowdown: unusual
-            .filter(|_| !cpu_only)
-            .unwrap_or(Variation::default().tolerated_slowdown),
+        tolerated_slowdown: match unusual {
+            // An agent that sees no latency cannot know of an unusual objective.
+            Some(slowdown) if !cpu_only => slowdown,
+            _ => Variation::default().tolerated_slowdown,
+        },
         cpu_only,
     }
 }

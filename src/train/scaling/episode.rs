@@ -5,7 +5,7 @@ use rand::RngExt;
 use rand_pcg::Pcg64;
 
 use super::Hyperparameters;
-use super::outlook::{self, Outlook};
+use super::lookahead::{self, Lookahead};
 use crate::decide::scale::observation::{
     self, ACTIONS, FEATURE_COUNT, Features, Leaning, Observation,
 };
@@ -15,12 +15,12 @@ use crate::sim::scaling::plant::{Plant, Served};
 use crate::sim::scaling::run::Team;
 use crate::sim::scaling::world::{App, World};
 
-/// The critic also sees the outlook, and the agent's share of the application's load and replicas.
-pub const STATE_WIDTH: usize = FEATURE_COUNT + outlook::WIDTH + 3;
+/// The critic also sees the lookahead, and the agent's share of the application's load and replicas.
+pub const STATE_WIDTH: usize = FEATURE_COUNT + lookahead::WIDTH + 3;
 /// The log odds of an action that the guards would not allow.
-const CLOSED: f32 = -1e3;
-/// As a multiple of the objective.
-const WORST_DELAY: f32 = 4.0;
+const MASKED_LOGIT: f32 = -1e3;
+/// Delay is capped at this multiple of the latency objective.
+const MAX_DELAY: f32 = 4.0;
 /// Replicas are counted from this multiple of the mean load, which keeps values near zero.
 const USUAL_HEADROOM: f32 = 2.0;
 
@@ -31,15 +31,15 @@ pub struct Choice {
     pub priors: [f32; 2],
     /// An index into `ACTIONS`.
     pub action: usize,
-    pub chance: f32,
-    /// The chance of any but the likeliest action.
-    pub doubt: f32,
+    pub probability: f32,
+    /// The probability of any but the likeliest action.
+    pub uncertainty: f32,
     pub reward: f32,
 }
 
 #[derive(Default)]
 pub struct Episode {
-    /// Each scored step's, one a service. Empty unless the agents explored.
+    /// Holds one choice for each service and scored step. It is empty unless the agents explored.
     pub choices: Vec<Choice>,
     pub services: usize,
     /// Minus the applications' whole reward.
@@ -47,13 +47,13 @@ pub struct Episode {
 }
 
 /// An application, with the units that make one of any size weigh the same.
-struct Account<'a> {
+struct AppState<'a> {
     app: &'a App<'a>,
     mean_rate: f32,
     /// What each service would keep busy at the mean rate.
     loads: Vec<f32>,
     size: f32,
-    outlook: Outlook,
+    lookahead: Lookahead,
 }
 
 /// Agents draw their actions from `explore`, or else choose them as they would in a cluster.
@@ -63,11 +63,12 @@ pub fn play(
     settings: &Hyperparameters,
     mut explore: Option<&mut Pcg64>,
 ) -> Result<Episode> {
-    let (mut plant, mut team) = (Plant::new(world), Team::new(world, !settings.independent));
-    let mut accounts: Vec<_> = world
+    let mut plant = Plant::new(world);
+    let mut team = Team::new(world, !settings.independent);
+    let mut apps: Vec<_> = world
         .apps
         .iter()
-        .map(|app| Account::new(world, app))
+        .map(|app| AppState::new(world, app))
         .collect();
     let mut episode = Episode {
         services: world.stations.len(),
@@ -99,9 +100,8 @@ pub fn play(
         };
         let scored = step >= world.history;
         if scored && explore.is_some() {
-            accounts
-                .iter_mut()
-                .for_each(|account| account.inform_critic(&plant, settings, &mut choices));
+            apps.iter_mut()
+                .for_each(|app| app.fill_critic_state(&plant, settings, &mut choices));
         }
 
         let decisions = round.carry_out(actions.into_iter());
@@ -110,8 +110,9 @@ pub fn play(
         let changed: Vec<_> = decisions.iter().enumerate().map(scale).collect();
         let served = plant.serve();
         if scored {
-            for (account, served) in accounts.iter().zip(&served) {
-                episode.cost += account.settle(&plant, served, &changed, settings, &mut choices);
+            for (app, served) in apps.iter().zip(&served) {
+                episode.cost +=
+                    app.assign_rewards(&plant, served, &changed, settings, &mut choices);
             }
             episode.choices.append(&mut choices);
         }
@@ -119,7 +120,7 @@ pub fn play(
     Ok(episode)
 }
 
-impl<'a> Account<'a> {
+impl<'a> AppState<'a> {
     fn new(world: &World, app: &'a App) -> Self {
         let mean_rate = (app.rates.iter().sum::<f32>() / app.rates.len() as f32).max(1e-9);
         let stations = world.stations[app.services.clone()].iter();
@@ -129,29 +130,34 @@ impl<'a> Account<'a> {
             mean_rate,
             size: loads.iter().map(|load| 1.0 + load).sum(),
             loads,
-            outlook: Outlook::default(),
+            lookahead: Lookahead::default(),
         }
     }
 
-    fn inform_critic(&mut self, plant: &Plant, settings: &Hyperparameters, choices: &mut [Choice]) {
+    fn fill_critic_state(
+        &mut self,
+        plant: &Plant,
+        settings: &Hyperparameters,
+        choices: &mut [Choice],
+    ) {
         let failures = match settings.independent {
             true => Default::default(),
-            false => self.outlook.failures(plant, self.app, self.mean_rate),
+            false => self.lookahead.failures(plant, self.app, self.mean_rate),
         };
         let failures = failures.map(|failed| failed.min(16.0) / 2.0);
         for (service, &load) in self.app.services.clone().zip(&self.loads) {
             let spare = plant.replicas(service) as f32 - USUAL_HEADROOM * load;
             let shares = [load, spare, 10.0].map(|replicas| 2.0 * replicas / self.size);
-            let (outlook, own) =
-                choices[service].state[FEATURE_COUNT..].split_at_mut(outlook::WIDTH);
-            outlook.copy_from_slice(&failures);
+            let (lookahead, own) =
+                choices[service].state[FEATURE_COUNT..].split_at_mut(lookahead::WIDTH);
+            lookahead.copy_from_slice(&failures);
             own.copy_from_slice(&shares);
         }
     }
 
     /// Returns the step's cost. Each agent bears all of the delay and the failures, but only its own
     /// replicas: the others' are noise to it.
-    fn settle(
+    fn assign_rewards(
         &self,
         plant: &Plant,
         served: &Served,
@@ -163,7 +169,7 @@ impl<'a> Account<'a> {
         // Failure sets in over a band around the objective, so that a near miss teaches something too.
         let failed = (0.5 + 3.0 * (1.0 - 1.0 / lateness)).clamp(0.0, 1.0);
         let shared = served.rate / self.mean_rate
-            * (settings.beta * lateness.min(WORST_DELAY) + settings.delta * failed);
+            * (settings.beta * lateness.min(MAX_DELAY) + settings.delta * failed);
         let mut cost = shared;
         for (service, load) in self.app.services.clone().zip(&self.loads) {
             let changing = settings.action_cost * f32::from(changed[service]) * (1.0 + load);
@@ -182,7 +188,7 @@ fn draw(seen: &Observation, features: &Features, leaning: Leaning, rng: &mut Pcg
         if seen.open[way] {
             seen.priors[way]
         } else {
-            CLOSED
+            MASKED_LOGIT
         }
     });
     let chances = observation::chances(priors, leaning);
@@ -197,8 +203,8 @@ fn draw(seen: &Observation, features: &Features, leaning: Leaning, rng: &mut Pcg
         state,
         priors,
         action,
-        chance: chances[action],
-        doubt: 1.0 - chances.into_iter().fold(0.0, f32::max),
+        probability: chances[action],
+        uncertainty: 1.0 - chances.into_iter().fold(0.0, f32::max),
         reward: 0.0,
     }
 }

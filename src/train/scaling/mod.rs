@@ -5,7 +5,7 @@
 
 pub mod curriculum;
 mod episode;
-mod outlook;
+mod lookahead;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +17,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use super::{Mlp, Progress, Selection, Trained, column, fresh_network, frozen, outputs};
+use super::{BestCheckpoint, Mlp, Progress, Trained, column, frozen, init_network, outputs};
 use crate::decide::scale::observation::{FEATURE_COUNT, ODDS_PER_LEANING, leaning_for};
 use crate::flags::within;
 use curriculum::Curriculum;
@@ -29,15 +29,15 @@ const CRITIC_BATCH: usize = 512;
 const CRITIC_LEARNING_RATE: f64 = 0.002;
 /// Neighbouring steps are so alike that the critic learns as much from one in this many.
 const CRITIC_STRIDE: u32 = 6;
-/// In rewards. Keeps the critic's outputs near 1.
+/// Rewards are divided by this, to keep the critic's outputs near 1.
 const VALUE_UNIT: f32 = 100.0;
 const ACTOR_BATCHES: usize = 4;
 const CLIP: f32 = 0.2;
-/// A choice that is surer than this has next to no gradient, and is left out.
-const MIN_DOUBT: f32 = 0.002;
+/// A choice with less uncertainty has almost no gradient, and is left out.
+const MIN_UNCERTAINTY: f32 = 0.002;
 
-/// The actor waits for so many steps, until the critic is worth listening to.
-const CRITIC_HEAD_START: usize = 10;
+/// Only the critic trains in these first steps, because its early values are noise.
+const CRITIC_WARMUP_STEPS: usize = 10;
 const CHECKPOINTS: usize = 5;
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
@@ -93,15 +93,16 @@ pub fn train(
         let cost = |world| Ok(episode::play(world, &actor.to_dense()?, settings, None)?.cost);
         held_back.iter().map(cost).collect()
     };
-    let mut selection = Selection::new(&learner.actor, held_back_costs(&learner.actor)?)?;
+    let mut selection = BestCheckpoint::new(&learner.actor, held_back_costs(&learner.actor)?)?;
 
     for step in 1..=settings.steps {
         let progress = (step - 1) as f32 / settings.steps as f32;
-        let (world, actor) = (curriculum.training_world(rng), learner.actor.to_dense()?);
+        let world = curriculum.training_world(rng);
+        let actor = learner.actor.to_dense()?;
         let played = episode::play(&world, &actor, settings, Some(rng))?;
         let mut targets = learner.targets(&played)?;
         selection.losses.extend(learner.fit_critic(&targets, rng)?);
-        if step > CRITIC_HEAD_START {
+        if step > CRITIC_WARMUP_STEPS {
             let rate = settings.learning_rate * f64::from(1.0 - progress);
             learner.actor_optimizer.set_learning_rate(rate);
             learner.improve_actor(&mut targets, rng)?;
@@ -145,7 +146,7 @@ impl<'a> Learner<'a> {
     fn new(settings: &'a Hyperparameters, rng: &mut Pcg64) -> Result<Self> {
         let mut trainable = |widths: &[usize], lr| {
             let mut variables = Vec::new();
-            let network = fresh_network(widths, &mut variables, rng)?;
+            let network = init_network(widths, &mut variables, rng)?;
             let parameters = ParamsAdamW {
                 lr,
                 ..ParamsAdamW::default()
@@ -163,9 +164,10 @@ impl<'a> Learner<'a> {
         })
     }
 
-    /// Generalised advantage estimation. The last step is a time limit, and only lends its value.
+    /// Generalised advantage estimation. The last step is a time limit, and is only used to bootstrap.
     fn targets<'e>(&self, episode: &'e Episode) -> Result<Vec<Target<'e>>> {
-        let (discount, critic) = (self.settings.discount, frozen(&self.critic)?);
+        let discount = self.settings.discount;
+        let critic = frozen(&self.critic)?;
         let mut targets = Vec::with_capacity(episode.choices.len());
         let mut advantages = vec![0.0; episode.services];
         let mut later: Option<Vec<f32>> = None;
@@ -206,7 +208,7 @@ impl<'a> Learner<'a> {
     }
 
     fn improve_actor(&mut self, targets: &mut Vec<Target>, rng: &mut Pcg64) -> Result<()> {
-        targets.retain(|target| target.choice.doubt > MIN_DOUBT);
+        targets.retain(|target| target.choice.uncertainty > MIN_UNCERTAINTY);
         targets.shuffle(rng);
         for batch in targets.chunks(targets.len().div_ceil(ACTOR_BATCHES).max(1)) {
             let loss = self.actor_loss(batch)?;
@@ -224,7 +226,7 @@ impl<'a> Learner<'a> {
         let odds = ((leanings * f64::from(ODDS_PER_LEANING))? + priors)?;
         let chances = candle_nn::ops::softmax(&odds.pad_with_zeros(1, 1, 0)?, 1)?;
         let taken = choices().flat_map(|choice| {
-            [0, 1, 2].map(|action| f32::from(action == choice.action) / choice.chance)
+            [0, 1, 2].map(|action| f32::from(action == choice.action) / choice.probability)
         });
         let ratio = (chances * table(taken.collect())?)?.sum(1)?;
 

@@ -22,12 +22,12 @@ struct Capacity {
 }
 
 #[derive(Clone, Default)]
-pub struct Outlook {
+pub struct Lookahead {
     ready: Capacity,
     started: Capacity,
 }
 
-impl Outlook {
+impl Lookahead {
     /// Requests that would fail if no agent acted again, in steps' worth of `mean_rate`.
     pub fn failures(&mut self, plant: &Plant, app: &App, mean_rate: f32) -> [f32; WIDTH] {
         let services = || app.services.clone();

@@ -17,7 +17,7 @@ use crate::store::network::{RoundTrips, Traffic};
 use crate::store::trace::Trace;
 
 #[derive(clap::Args)]
-pub struct Setting {
+pub struct ScenarioArgs {
     /// bursty, dense, edge, pack, large, autoscaled, or a YAML file
     #[arg(long, value_name = "NAME", default_value = "bursty")]
     pub(super) scenario: String,
@@ -66,7 +66,7 @@ pub struct Inputs {
     pub tuned: Tuning,
 }
 
-impl Setting {
+impl ScenarioArgs {
     pub(super) fn tuning(&self, base: Base) -> Result<Tuning> {
         let Some(path) = &self.tuned else {
             return Ok(Tuning::stored(base)?);
@@ -136,9 +136,9 @@ impl Inputs {
 /// A week of load at the usual step, and otherwise as much as the scenario replays.
 fn generated_load(scenario: &Scenario) -> Trace {
     let week = Generator::default();
-    let least = if scenario.step == STEP { week.steps } else { 0 };
+    let min_steps = if scenario.step == STEP { week.steps } else { 0 };
     let generator = Generator {
-        steps: scenario.steps().max(least),
+        steps: scenario.steps().max(min_steps),
         step: scenario.step,
         ..week
     };

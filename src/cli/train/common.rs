@@ -1,4 +1,4 @@
-//! The steps that training a placement and a migration model have in common, from data to verdict.
+//! The steps that training a placement and a migration model have in common, from the data to the gate.
 
 use std::path::PathBuf;
 
@@ -12,11 +12,11 @@ use crate::cli::output::check_writable;
 use crate::model::Kind;
 use crate::sim::STEP;
 use crate::store::trace::Trace;
-use crate::train::curriculum::{Curriculum, Examination};
+use crate::train::curriculum::{CheckpointSettings, Curriculum};
 use crate::train::{Progress, Trained};
 
 #[derive(clap::Args)]
-pub struct Course {
+pub struct CommonArgs {
     /// Usage to learn from, beside generated load; may be repeated
     #[arg(long, value_name = "FILE")]
     trace: Vec<PathBuf>,
@@ -27,7 +27,7 @@ pub struct Course {
     #[arg(long, value_name = "FILE")]
     curve: Option<PathBuf>,
     #[command(flatten)]
-    examination: Examination,
+    checkpoint_settings: CheckpointSettings,
     #[command(flatten)]
     pub tuning: fine_tune::Flags,
 }
@@ -43,10 +43,10 @@ pub struct Job<'a, S> {
     pub steps: usize,
 }
 
-impl Course {
-    /// With the names of its data.
+impl CommonArgs {
+    /// Also returns the names of its data sources, for the provenance.
     fn curriculum(&self, seed: u64) -> Result<(Curriculum, Vec<String>), Failure> {
-        let mut curriculum = Curriculum::generated(seed, self.examination);
+        let mut curriculum = Curriculum::generated(seed, self.checkpoint_settings);
         let mut data = vec!["generated load".to_owned()];
         for path in &self.trace {
             let trace = Trace::read(path, STEP).map_err(Failure::input)?;
@@ -63,7 +63,7 @@ impl Course {
         Ok((curriculum, data))
     }
 
-    pub fn take(
+    pub fn run(
         &self,
         job: Job<impl Serialize>,
         train: impl FnOnce(&Curriculum, &mut dyn FnMut(Progress)) -> anyhow::Result<Trained>,
@@ -90,7 +90,7 @@ impl Course {
             "trainer": format!("trimtab {} train {}", env!("CARGO_PKG_VERSION"), kind.name()),
             "data": data,
             "hyperparameters": job.settings,
-            "examination": self.examination,
+            "examination": self.checkpoint_settings,
             "checkpoint": trained.best,
             "curve": trained.curve,
         });
@@ -101,15 +101,15 @@ impl Course {
         if let (Some(ranges), Some(_)) = (&trained.ranges, &setup.start) {
             ranges.state_in(&mut onnx)?;
         }
-        let judge = |periods| self.tuning.judge(kind, setup, periods, &mut onnx);
-        let verdict = curriculum.recording.as_ref().map(judge).transpose()?;
+        let evaluate = |periods| self.tuning.evaluate(kind, setup, periods, &mut onnx);
+        let validation = curriculum.recording.as_ref().map(evaluate).transpose()?;
 
         write_curve(self.curve.as_deref(), &trained)?;
         if let Some(out) = out.filter(|out| fine_tune::may_write(&onnx, out)) {
             write_model(&out, &onnx, &trained, start)?;
         }
-        verdict.map_or(Ok(()), |verdict| {
-            self.tuning.conclude(kind, setup, &verdict, onnx)
+        validation.map_or(Ok(()), |validation| {
+            self.tuning.report_and_store(kind, setup, &validation, onnx)
         })
     }
 }

@@ -4,13 +4,13 @@ use super::Failure;
 use crate::live::runtime::client::{self, Client};
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct NamespaceArg {
     /// The namespace that trimtab runs in [default: that of the kubeconfig's context]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
 }
 
-impl Place {
+impl NamespaceArg {
     pub async fn connect(self) -> Result<Client, Failure> {
         client::connect(self.namespace)
             .await
@@ -21,7 +21,7 @@ impl Place {
 #[derive(clap::Args)]
 pub struct AdminPort {
     #[command(flatten)]
-    pub place: Place,
+    pub namespace: NamespaceArg,
     /// trimtab's admin port, as after `kubectl port-forward` [default: the leader's, through the API server]
     #[arg(long, global = true)]
     pub url: Option<reqwest::Url>,
