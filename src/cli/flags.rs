@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::flags::within;
 use crate::sim::scaling::generator;
 use crate::sim::scenario::DAY;
-use crate::train::within;
 
 #[derive(clap::Args)]
 pub struct Services {
@@ -24,15 +24,15 @@ impl Services {
     }
 }
 
-pub fn between(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
+pub fn between(min: Duration, max: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
     move |text| {
         let duration = humantime::parse_duration(text)?;
-        let [from, to] = [least, most].map(|end| match end.as_secs() / DAY.as_secs() {
+        let [from, to] = [min, max].map(|end| match end.as_secs() / DAY.as_secs() {
             0 => humantime::format_duration(end).to_string(),
             days => format!("{days}d"),
         });
         ensure!(
-            (least..=most).contains(&duration),
+            (min..=max).contains(&duration),
             "it must be from {from} to {to}"
         );
         Ok(duration)

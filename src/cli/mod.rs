@@ -1,5 +1,7 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+mod connection;
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
 mod demo;
 mod doctor;
 mod explain;
@@ -8,13 +10,13 @@ mod import;
 mod model;
 mod output;
 mod pause;
-mod place;
 mod progress;
 mod record;
 mod replay;
 mod serve;
 mod simulate;
 mod simulate_scaling;
+#[cfg(feature = "train")]
 mod train;
 mod tune;
 
@@ -36,11 +38,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    #[cfg(all(feature = "sandbox", target_os = "linux"))]
     Demo(demo::Args),
     /// Halt moves, scaling and scoring on every replica, until `trimtab resume`
     Pause(pause::Args),
     /// Lift a pause, and reset the breaker
-    Resume(place::Place),
+    Resume(connection::NamespaceArg),
     /// Pause, and bring every move to a safe end, as before uninstalling
     Drain(pause::DrainArgs),
     Explain(explain::Args),
@@ -49,8 +52,9 @@ enum Command {
     Simulate(simulate::Args),
     SimulateScaling(simulate_scaling::Args),
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
-    Tune(simulate::Setting),
+    Tune(simulate::ScenarioArgs),
     /// Train a model in the simulator, or fine-tune one on a recording of your cluster
+    #[cfg(feature = "train")]
     Train(train::Args),
     Record(record::Args),
     Import(import::Args),
@@ -81,15 +85,17 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 pub fn run() -> ExitCode {
     let outcome: Result<(), Failure> = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        #[cfg(all(feature = "sandbox", target_os = "linux"))]
         Command::Demo(args) => demo::run(args),
         Command::Drain(args) => pause::drain(args),
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Pause(args) => pause::pause(args),
-        Command::Resume(place) => pause::resume(place),
+        Command::Resume(namespace) => pause::resume(namespace),
         Command::Simulate(args) => simulate::run(args),
         Command::SimulateScaling(args) => simulate_scaling::run(args),
         Command::Tune(args) => tune::run(args),
+        #[cfg(feature = "train")]
         Command::Train(args) => train::run(args),
         Command::Record(args) => record::run(args),
         Command::Import(args) => import::run(args),

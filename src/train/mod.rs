@@ -2,26 +2,26 @@
 
 pub mod curriculum;
 pub mod dqn;
+mod mlp;
 pub mod ppo;
 pub mod scaling;
 #[cfg(test)]
 mod tests;
 pub mod validation;
 
-use std::ops::RangeInclusive;
-
 use candle_core::{Device, Result, Tensor, Var};
 use rand::RngExt;
 use rand_pcg::Pcg64;
 use serde::Serialize;
 
-use crate::model::{Dense, Layer, Ranges};
+use crate::model::{Layer, Ranges};
+use mlp::Mlp;
 
 /// One point of a learning curve.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Score {
     pub step: usize,
-    /// The mean since the point before.
+    /// The mean loss since the previous point.
     pub loss: f32,
     /// The cost on held-back worlds, over that of the policy that training started from.
     pub relative_cost: f64,
@@ -36,19 +36,19 @@ pub struct Trained {
     pub layers: Vec<Layer>,
     pub best: Score,
     pub curve: Vec<Score>,
-    /// Of the features that it learned from, where the learner keeps them.
+    /// The range of each feature in the training data, if the learner records it.
     pub ranges: Option<Ranges>,
 }
 
 /// Keeps the checkpoint that does best on held-back worlds.
-struct Selection {
+struct BestCheckpoint {
     start_costs: Vec<f64>,
     losses: Vec<f32>,
     trained: Trained,
 }
 
-impl Selection {
-    fn new(start: &Dense, start_costs: Vec<f64>) -> Result<Self> {
+impl BestCheckpoint {
+    fn new(start: &Mlp, start_costs: Vec<f64>) -> Result<Self> {
         let best = Score {
             step: 0,
             loss: 0.0,
@@ -66,7 +66,7 @@ impl Selection {
         })
     }
 
-    fn consider(&mut self, step: usize, network: &Dense, costs: &[f64]) -> Result<Score> {
+    fn consider(&mut self, step: usize, network: &Mlp, costs: &[f64]) -> Result<Score> {
         let ratios = costs
             .iter()
             .zip(&self.start_costs)
@@ -79,14 +79,15 @@ impl Selection {
         self.losses.clear();
         self.trained.curve.push(score);
         if score.relative_cost < self.trained.best.relative_cost {
-            (self.trained.best, self.trained.layers) = (score, network.layers()?);
+            self.trained.best = score;
+            self.trained.layers = network.layers()?;
         }
         Ok(score)
     }
 }
 
 /// A trainable network whose last layer is zero, so that it starts by changing nothing.
-fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Dense> {
+fn init_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Mlp> {
     let layer = |(index, pair): (usize, &[usize])| {
         let bound = if index + 2 == widths.len() {
             0.0
@@ -104,23 +105,20 @@ fn fresh_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) ->
     trainable(&layers, variables)
 }
 
-fn trainable(layers: &[Layer], variables: &mut Vec<Var>) -> Result<Dense> {
-    Dense::new(layers)?.map(|tensor| {
+fn trainable(layers: &[Layer], variables: &mut Vec<Var>) -> Result<Mlp> {
+    Mlp::new(layers)?.map(|tensor| {
         let variable = Var::from_tensor(tensor)?;
         variables.push(variable.clone());
         Ok(variable.into_inner())
     })
 }
 
-fn frozen(network: &Dense) -> Result<Dense> {
+fn frozen(network: &Mlp) -> Result<Mlp> {
     network.map(|tensor| tensor.detach().copy())
 }
 
 /// A network's one output for each row.
-fn outputs<const N: usize>(
-    network: &Dense,
-    rows: impl Iterator<Item = [f32; N]>,
-) -> Result<Tensor> {
+fn outputs<const N: usize>(network: &Mlp, rows: impl Iterator<Item = [f32; N]>) -> Result<Tensor> {
     let rows: Vec<_> = rows.collect();
     network
         .forward(&Tensor::from_slice(
@@ -133,23 +131,4 @@ fn outputs<const N: usize>(
 
 fn column(values: impl Iterator<Item = f32>) -> Result<Tensor> {
     Tensor::from_iter(values, &Device::Cpu)
-}
-
-/// Parses a flag's number.
-pub fn within<T>(
-    range: RangeInclusive<T>,
-) -> impl Fn(&str) -> std::result::Result<T, String> + Clone
-where
-    T: std::str::FromStr + std::fmt::Display + PartialOrd + Clone,
-{
-    move |text| {
-        let value = text.parse().ok().filter(|value| range.contains(value));
-        value.ok_or_else(|| {
-            format!(
-                "expected a number from {} to {}",
-                range.start(),
-                range.end()
-            )
-        })
-    }
 }
