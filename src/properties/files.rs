@@ -1,4 +1,4 @@
-//! Traces, latency matrices, traffic graphs and models.
+//! Usage and request traces, call graphs, latency matrices, traffic graphs and models.
 
 use std::io::Write;
 use std::path::Path;
@@ -12,7 +12,9 @@ use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
 use crate::decide::scorer::ValueModel;
 use crate::model::{Engine, Layer, QNetwork};
+use crate::store::calls::Application;
 use crate::store::network::{RoundTrips, Traffic};
+use crate::store::requests::Requests;
 use crate::store::trace::Trace;
 
 const STEP: Duration = Duration::from_secs(300);
@@ -44,6 +46,11 @@ fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
+}
+
+/// CSV files whose rows match the regular expression `rows`.
+fn with_header(header: &'static str, rows: &'static str) -> impl Strategy<Value = Vec<u8>> {
+    rows.prop_map(move |rows| format!("{header}\n{rows}").into_bytes())
 }
 
 #[test]
@@ -82,9 +89,11 @@ fn a_trace_reads_back_whatever_its_order_separator_and_line_ends() {
 
 #[test]
 fn a_damaged_trace_is_refused_or_has_only_usable_values() {
+    let rows = "(([0-9]{1,12}|2024-01-0[0-9]),[ab\"],[-0-9.em]{1,4},[0-9.EMi]{1,4}\n){1,2}";
+    let random = with_header("timestamp,workload,cpu,memory", rows);
     for_all_accepted(
-        600,
-        prop_oneof![4 => damaged(TRACE), 1 => damaged(gzip(TRACE))],
+        840,
+        prop_oneof![4 => damaged(TRACE), 1 => damaged(gzip(TRACE)), 2 => random],
         |bytes| read(bytes, |path| Trace::read(path, STEP)),
         |_, trace| {
             assert!(!trace.series.is_empty());
@@ -95,6 +104,44 @@ fn a_damaged_trace_is_refused_or_has_only_usable_values() {
                     .iter()
                     .flat_map(|usage| [usage.cpu, usage.memory]);
                 assert!(values.all(|value| value.is_finite() && value >= 0.0));
+            }
+        },
+    );
+}
+
+#[test]
+fn a_request_trace_is_refused_or_has_only_usable_rates() {
+    let rows = "([0-9]{1,3},[ab]?,[-0-9.,eNa\"]{0,4}\r?\n){0,6}";
+    let files = prop_oneof![
+        with_header("timestamp,service,rate", rows),
+        damaged("timestamp,service,rate\n0,web,1.5\n300,web,3\n0,api,7\n"),
+    ];
+    for_all_accepted(
+        600,
+        files,
+        |bytes| read(bytes, |path| Requests::read(path, STEP)),
+        |_, requests| {
+            let rates = requests.series.concat();
+            assert!(!rates.is_empty());
+            assert!(rates.iter().all(|rate| (0.0..=1e12).contains(rate)));
+        },
+    );
+}
+
+#[test]
+fn a_call_graph_is_refused_or_has_callers_before_their_callees() {
+    let rows = "a,USER,p,1\n(a,[p-s],[q-t],[1-3]\n){0,5}";
+    for_all_accepted(
+        600,
+        with_header("application,caller,callee,calls", rows),
+        |bytes| {
+            // A graph of one service has no order to check.
+            let application = read(bytes, Application::read_all)?.remove(0);
+            (application.services.len() > 1).then_some(application)
+        },
+        |_, application| {
+            for (index, service) in application.services.iter().enumerate() {
+                assert!(service.callers.iter().all(|&(caller, _)| caller < index));
             }
         },
     );
@@ -118,11 +165,11 @@ fn a_damaged_latency_matrix_is_refused_or_is_square_and_in_range() {
 }
 
 #[test]
-fn a_warped_traffic_graph_is_refused_or_has_traffic() {
+fn a_mutated_traffic_graph_is_refused_or_has_traffic() {
     let edge = |traffic: f64| json!({"Service1": "a", "Service2": "b", "Traffic": traffic});
     for_all_accepted(
         1000,
-        warped(json!({"TrafficList": [edge(0.5), edge(0.0)]})),
+        mutated_json(json!({"TrafficList": [edge(0.5), edge(0.0)]})),
         |bytes| read(bytes, Traffic::read),
         |_, Traffic(weights)| {
             let total: f32 = weights.iter().sum();

@@ -12,7 +12,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-const AWKWARD_TEXTS: [&str; 24] = [
+const EDGE_CASE_TEXTS: [&str; 24] = [
     "",
     " ",
     "0",
@@ -39,7 +39,7 @@ const AWKWARD_TEXTS: [&str; 24] = [
     "1970-01-01T00:00:00Z",
 ];
 
-/// For `proptest!`: the same inputs every time.
+/// Gives `proptest!` the same inputs every time.
 pub fn seeded() -> ProptestConfig {
     ProptestConfig {
         rng_seed: RngSeed::Fixed(0),
@@ -79,21 +79,28 @@ pub fn for_all_accepted<S: Strategy, T>(
             check(&input, parsed);
         }
     });
-    let (accepted, few) = (accepted.get(), cases / 50);
+    let accepted = accepted.get();
+    let few = cases.div_ceil(50);
     assert!(
         (few..cases - few).contains(&accepted),
         "{accepted} of {cases} were accepted"
     );
 }
 
-pub fn awkward_text() -> impl Strategy<Value = String> {
-    prop_oneof![3 => select(&AWKWARD_TEXTS).prop_map(String::from), 1 => "\\PC{0,12}"]
+#[test]
+#[should_panic(expected = "0 of 10 were accepted")]
+fn a_parser_that_refuses_everything_fails_its_property() {
+    for_all_accepted(10, any::<u8>(), |_| None::<()>, |_, ()| {});
+}
+
+pub fn edge_case_text() -> impl Strategy<Value = String> {
+    prop_oneof![3 => select(&EDGE_CASE_TEXTS).prop_map(String::from), 1 => "\\PC{0,12}"]
 }
 
 /// A few bytes overwritten, inserted or removed, or the end cut off.
 pub fn damaged(original: impl Into<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     let original = original.into();
-    let edit = (any::<Index>(), 0..10, any::<u8>(), awkward_text());
+    let edit = (any::<Index>(), 0..10, any::<u8>(), edge_case_text());
     vec(edit, 1..4).prop_map(move |edits| {
         let mut bytes = original.clone();
         for (at, kind, byte, text) in edits {
@@ -114,8 +121,8 @@ pub fn damaged(original: impl Into<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-/// JSON that is damaged, or has a few values replaced, mostly by awkward ones of their own type.
-pub fn warped(original: Value) -> impl Strategy<Value = Vec<u8>> {
+/// JSON that is damaged, or has a few values replaced, mostly by edge cases of their own type.
+pub fn mutated_json(original: Value) -> impl Strategy<Value = Vec<u8>> {
     let numbers = json!([
         0,
         -1,
@@ -134,7 +141,7 @@ pub fn warped(original: Value) -> impl Strategy<Value = Vec<u8>> {
     let edit = (
         any::<Index>(),
         0..5,
-        awkward_text(),
+        edge_case_text(),
         one_of(numbers),
         one_of(others),
     );

@@ -31,7 +31,10 @@ fn a_quantity_has_its_exact_value_or_is_out_of_range() {
 
 #[test]
 fn no_text_gives_a_quantity_that_is_negative_or_absurd() {
-    let texts = prop_oneof![awkward_text(), "[-+.]{0,2}[0-9]{0,20}[-+.eEiKMmn0-9]{0,4}"];
+    let texts = prop_oneof![
+        edge_case_text(),
+        "[-+.]{0,2}[0-9]{0,20}[-+.eEiKMmn0-9]{0,4}"
+    ];
     for_all_accepted(
         5000,
         texts,

@@ -17,7 +17,7 @@ use crate::live::api::names::DECISION;
 use crate::live::runtime::clock::now;
 use crate::live::runtime::object::is_object_name;
 
-/// By then the scheduler has long since fallen back on its own binder.
+/// By this time the scheduler has fallen back on its own binder.
 const DEADLINE: Duration = Duration::from_secs(5);
 
 impl Extender {
@@ -28,7 +28,7 @@ impl Extender {
         let bound = tokio::time::timeout(DEADLINE, self.create_binding(&request))
             .await
             .context("the API server did not answer");
-        // On failure the reservation stays: the scheduler's own binder is about to try the same node.
+        // On failure the pod stays assumed, since the scheduler's own binder is about to try the same node.
         bound
             .flatten()
             .with_context(|| format!("cannot bind {}/{}", request.pod_namespace, request.pod_name))

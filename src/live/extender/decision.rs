@@ -5,21 +5,21 @@ use crate::decide::place::{Candidate, Ranking};
 use crate::decide::scorer::ScoredBy;
 
 /// The scheduler's choice is nearly always among the first few.
-const CANDIDATES_KEPT: usize = 16;
+const TOP_CANDIDATES: usize = 16;
 
 pub struct Decision {
     pub at: Timestamp,
-    favourite: Name,
+    best_node: Name,
     policy: &'static str,
     expected: Usage,
     basis: Basis,
-    offered: usize,
-    leaders: Vec<Candidate>,
-    /// Of every node that scored at all.
+    candidate_count: usize,
+    top_candidates: Vec<Candidate>,
+    /// The score of every node that scored above 0.
     scores: Vec<(NodeId, u8)>,
 }
 
-/// Three points stand for a node that is about three points of CPU use fuller.
+/// Three points of score are about three percentage points of a node's CPU utilization.
 const CLOSE_POINTS: u8 = 3;
 
 /// How the node that a pod got compares with trimtab's best.
@@ -58,34 +58,34 @@ pub fn policy_name(policy: &ScoredBy) -> &'static str {
 
 impl Decision {
     pub fn new(ranking: Ranking, cluster: &Cluster, at: Timestamp) -> Self {
-        let favourite = cluster.node(ranking.best).spec().name.clone();
+        let best_node = cluster.node(ranking.best).spec().name.clone();
         let Ranking {
             mut candidates,
             expected,
             policy,
             ..
         } = ranking;
-        let offered = candidates.len();
+        let candidate_count = candidates.len();
         let scores = candidates
             .iter()
             .filter(|each| each.score > 0)
             .map(|each| (each.node, each.score))
             .collect();
-        if offered > CANDIDATES_KEPT {
-            candidates.select_nth_unstable_by_key(CANDIDATES_KEPT, |candidate| {
+        if candidate_count > TOP_CANDIDATES {
+            candidates.select_nth_unstable_by_key(TOP_CANDIDATES, |candidate| {
                 std::cmp::Reverse(candidate.score)
             });
-            candidates.truncate(CANDIDATES_KEPT);
+            candidates.truncate(TOP_CANDIDATES);
             candidates.shrink_to_fit();
         }
         Self {
             at,
-            favourite,
+            best_node,
             policy: policy_name(&policy),
             expected: expected.profile.usage(),
             basis: expected.basis,
-            offered,
-            leaders: candidates,
+            candidate_count,
+            top_candidates: candidates,
             scores,
         }
     }
@@ -97,12 +97,12 @@ impl Decision {
             .map(|&(_, score)| score)
             .max()
             .unwrap_or(0);
-        let got = self
+        let actual = self
             .scores
             .iter()
             .find(|&&(node, _)| node == pod.node())
             .map(|&(_, score)| score);
-        let choice = match got {
+        let choice = match actual {
             Some(score) if score == top => Choice::Best,
             Some(score) if top - score <= CLOSE_POINTS => Choice::Close,
             _ => Choice::Worse,
@@ -112,14 +112,16 @@ impl Decision {
             at: self.at,
             pod: pod.spec().name.clone(),
             node,
-            favourite: self.favourite.clone(),
+            favourite: self.best_node.clone(),
             choice,
         }
     }
 
     pub fn summary(&self, chosen: Option<NodeId>) -> String {
         let Self {
-            policy, offered, ..
+            policy,
+            candidate_count,
+            ..
         } = self;
         let basis = match self.basis {
             Basis::Workload => "workload",
@@ -127,7 +129,7 @@ impl Decision {
             Basis::Default => "default",
         };
         let node = match self
-            .leaders
+            .top_candidates
             .iter()
             .find(|candidate| Some(candidate.node) == chosen)
         {
@@ -138,14 +140,12 @@ impl Decision {
                 100.0 * node.memory
             ),
             Some(node) => format!("score={} nodeCpu=unmeasured", node.score),
-            None => format!("rank=below-{CANDIDATES_KEPT}"),
+            None => format!("rank=below-{TOP_CANDIDATES}"),
         };
-        let (millicores, mebibytes) = (
-            1000.0 * self.expected.cpu,
-            self.expected.memory / 1_048_576.0,
-        );
+        let millicores = 1000.0 * self.expected.cpu;
+        let mebibytes = self.expected.memory / 1_048_576.0;
         format!(
-            "policy={policy} candidates={offered} {node} expectedCpu={millicores:.0}m expectedMemory={mebibytes:.0}Mi basis={basis}"
+            "policy={policy} candidates={candidate_count} {node} expectedCpu={millicores:.0}m expectedMemory={mebibytes:.0}Mi basis={basis}"
         )
     }
 }

@@ -1,15 +1,14 @@
 //! The three verbs that kube-scheduler calls.
 
 mod bind;
+mod candidates;
 mod decision;
 mod http;
-mod known;
 mod protocol;
 mod settings;
 mod threads;
 
 use std::collections::VecDeque;
-
 use std::time::Duration;
 
 use metrics::counter;
@@ -18,10 +17,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tracing::{debug, warn};
 
+use self::candidates::CandidateNodes;
 pub use self::decision::Choice;
 use self::decision::{Decision, Placement};
 use self::http::RequestError;
-use self::known::Known;
 use self::protocol::Request;
 pub use self::settings::{Mode, Settings};
 pub use self::threads::Threads;
@@ -36,12 +35,12 @@ use crate::live::index::scope::Scope;
 use crate::live::models::SharedScorer;
 use crate::live::runtime::clock::now;
 
-/// A ranked pod may never be bound.
-const DECISIONS_LAST: Duration = Duration::from_secs(60);
+/// Decisions expire, since a ranked pod may never be bound.
+const DECISION_TTL: Duration = Duration::from_secs(60);
 
-/// The scheduler tries a pod that fitted nowhere again within five minutes.
-const RETRIED_WITHIN: Duration = Duration::from_secs(600);
-const PLACEMENTS_KEPT: usize = 200;
+/// The scheduler retries an unschedulable pod within five minutes, which is well inside this.
+const SHORTLISTED_TTL: Duration = Duration::from_secs(600);
+const MAX_RECENT_PLACEMENTS: usize = 200;
 
 pub struct Extender {
     index: Index,
@@ -51,9 +50,9 @@ pub struct Extender {
     scope: Scope,
     scorer: SharedScorer,
     decisions: Mutex<FxHashMap<Uid, Decision>>,
-    /// Unbound pods that filter has given a shortlist, and when it last heard of each.
+    /// Unbound pods that filter has given a shortlist, and when each was last filtered.
     shortlisted: Mutex<FxHashMap<Uid, Timestamp>>,
-    /// Newest first.
+    /// The newest is first.
     placements: Mutex<VecDeque<Placement>>,
 }
 
@@ -82,20 +81,21 @@ impl Extender {
         }
     }
 
-    /// Sets each decision against where the watch shows that its pod went.
+    /// Compares each decision with the node that its pod was bound to, and drops expired entries.
     pub fn follow_up(&self, now: Timestamp) {
-        let (cluster, mut placed) = (self.index.cluster.lock(), Vec::new());
+        let cluster = self.index.cluster.lock();
+        let mut placed = Vec::new();
         self.decisions.lock().retain(|uid, decision| {
             let placement = cluster
                 .pod_id(uid)
                 .map(|id| decision.compare(&cluster, cluster.pod(id)));
-            let waiting = placement.is_none() && now.since(decision.at) < DECISIONS_LAST;
+            let waiting = placement.is_none() && now.since(decision.at) < DECISION_TTL;
             placed.extend(placement);
             waiting
         });
         self.shortlisted
             .lock()
-            .retain(|uid, at| cluster.pod_id(uid).is_none() && now.since(*at) < RETRIED_WITHIN);
+            .retain(|uid, at| cluster.pod_id(uid).is_none() && now.since(*at) < SHORTLISTED_TTL);
         drop(cluster);
         placed.sort_by_key(|placement| placement.at);
         let mut placements = self.placements.lock();
@@ -106,7 +106,7 @@ impl Extender {
             }
             placements.push_front(placement);
         }
-        placements.truncate(PLACEMENTS_KEPT);
+        placements.truncate(MAX_RECENT_PLACEMENTS);
     }
 
     pub fn recent_placements(&self) -> VecDeque<Placement> {
@@ -115,56 +115,64 @@ impl Extender {
 
     fn filter(&self, body: &[u8]) -> Result<Vec<u8>, RequestError> {
         let (request, pod) = parse(body)?;
-        let statuses = self.consider(&request, &pod, |cluster, known, now| {
-            let offer = self.offer(cluster, &pod, &known.nodes, now);
-            let statuses = self.filter_nodes(offer, &pod.uid);
-            // With one node left the scheduler skips prioritize, so the pod has to be counted here.
-            let mut kept = known
+        let statuses = self.with_candidates(&request, &pod, |cluster, candidates, now| {
+            let scheduling = self.scheduling_request(cluster, &pod, &candidates.nodes, now);
+            let statuses = self.filter_nodes(scheduling, &pod.uid);
+            // With one node left the scheduler skips prioritize, so the pod has to be assumed here.
+            let mut kept = candidates
                 .nodes
                 .iter()
                 .zip(&statuses)
                 .filter(|(_, status)| status.passes());
             if let (Some((&only, _)), None) = (kept.next(), kept.next())
-                && (known.steered || known.nodes.len() == known.offered)
-                && (self.mode == Mode::Active || known.offered == 1)
+                && (candidates.steered || candidates.nodes.len() == candidates.total)
+                && (self.mode == Mode::Active || candidates.total == 1)
             {
                 self.decide(cluster, &pod, &[only], now);
             }
-            let others = if known.steered {
+            let others = if candidates.steered {
                 FilterStatus::SteeredAway
             } else {
                 FilterStatus::Passes
             };
-            known.in_request_order(statuses, others)
+            candidates.in_request_order(statuses, others)
         });
         to_json(&request.filtered(&statuses))
     }
 
-    /// A pod that comes back gets every node, since another extender may have refused its whole shortlist.
-    fn filter_nodes(&self, offer: SchedulingRequest, pod: &Uid) -> Vec<FilterStatus> {
-        let is_back = self.shortlisted.lock().contains_key(pod);
+    /// A pod that is retried gets every node, since another extender may have refused its whole shortlist.
+    fn filter_nodes(&self, scheduling: SchedulingRequest, pod: &Uid) -> Vec<FilterStatus> {
+        let is_retry = self.shortlisted.lock().contains_key(pod);
         let settings = place::Settings {
-            shortlist: if is_back { 0 } else { self.placement.shortlist },
+            shortlist: if is_retry {
+                0
+            } else {
+                self.placement.shortlist
+            },
             ..self.placement.clone()
         };
         let statuses = SchedulingRequest {
             settings: &settings,
-            ..offer
+            ..scheduling
         }
         .filter(&mut self.scorer.lock());
-        if is_back || statuses.contains(&FilterStatus::LeftOut) {
-            self.shortlisted.lock().insert(pod.clone(), offer.now);
+        if is_retry || statuses.contains(&FilterStatus::LeftOut) {
+            self.shortlisted.lock().insert(pod.clone(), scheduling.now);
         }
         statuses
     }
 
     fn prioritize(&self, body: &[u8]) -> Result<Vec<u8>, RequestError> {
         let (request, pod) = parse(body)?;
-        let scores = self.consider(&request, &pod, |cluster, known, now| {
-            // Without metrics there are no scores, but the way for a moved pod is still known.
-            let unranked = std::iter::repeat(if known.steered { place::TOP_SCORE } else { 0 });
-            known.in_request_order(
-                self.decide(cluster, &pod, &known.nodes, now)
+        let scores = self.with_candidates(&request, &pod, |cluster, candidates, now| {
+            // Without metrics there are no scores, but a moved pod's replacement is still steered.
+            let unranked = std::iter::repeat(if candidates.steered {
+                place::TOP_SCORE
+            } else {
+                0
+            });
+            candidates.in_request_order(
+                self.decide(cluster, &pod, &candidates.nodes, now)
                     .into_iter()
                     .chain(unranked),
                 0,
@@ -173,12 +181,13 @@ impl Extender {
         to_json(&request.scored(&scores))
     }
 
-    /// Has `answer` judge the nodes that are in the running. Where trimtab has no say, all get the neutral answer.
-    fn consider<T: Clone + Default>(
+    /// Runs `evaluate` on the candidate nodes. Every node gets the neutral result if trimtab is paused
+    /// or in shadow mode, or if the pod is out of scope.
+    fn with_candidates<T: Clone + Default>(
         &self,
         request: &Request,
         pod: &PodSpec,
-        answer: impl FnOnce(&mut Cluster, &Known, Timestamp) -> Vec<T>,
+        evaluate: impl FnOnce(&mut Cluster, &CandidateNodes, Timestamp) -> Vec<T>,
     ) -> Vec<T> {
         let migration = self.index.steering.asked_about(pod);
         let neutral = || vec![T::default(); request.names().len()];
@@ -192,26 +201,27 @@ impl Extender {
         }
         // A pod on its second attempt must not be counted against itself.
         cluster.forget(&pod.uid, now);
-        let mut known = Known::new(&cluster, request);
+        let mut candidates = CandidateNodes::new(&cluster, request);
         if let Some(plan) = migration.as_ref().and_then(|migration| migration.plan()) {
-            let [source, target] = [&plan.source, &plan.target].map(|name| cluster.node_id(name));
+            let source = cluster.node_id(&plan.source);
+            let target = cluster.node_id(&plan.target);
             let allowed = steer::narrow(
-                &self.offer(&cluster, pod, &known.nodes, now),
+                &self.scheduling_request(&cluster, pod, &candidates.nodes, now),
                 pod,
                 source,
                 target,
             );
-            known.keep(&allowed);
+            candidates.retain(&allowed);
         }
-        let answers = answer(&mut cluster, &known, now);
+        let results = evaluate(&mut cluster, &candidates, now);
         if self.mode == Mode::Shadow {
             neutral()
         } else {
-            answers
+            results
         }
     }
 
-    /// Scores the nodes, and counts the pod on the likely winner. No scores means no opinion.
+    /// Scores the nodes, and assumes the pod on the best. Returns no scores if there are no metrics.
     fn decide(
         &self,
         cluster: &mut Cluster,
@@ -219,14 +229,14 @@ impl Extender {
         nodes: &[NodeId],
         now: Timestamp,
     ) -> Vec<u8> {
-        let offer = self.offer(cluster, pod, nodes, now);
-        let ranking = offer.rank(&mut self.scorer.lock());
-        count(ranking.as_ref());
+        let scheduling = self.scheduling_request(cluster, pod, nodes, now);
+        let ranking = scheduling.rank(&mut self.scorer.lock());
+        count_decision(ranking.as_ref());
         let Some(mut ranking) = ranking else {
             return Vec::new();
         };
-        offer.shorten(&mut ranking);
-        debug!(pod = %pod.name, best = &*cluster.node(ranking.best).spec().name, offered = nodes.len(), "ranked");
+        scheduling.shorten(&mut ranking);
+        debug!(pod = %pod.name, best = &*cluster.node(ranking.best).spec().name, candidates = nodes.len(), "ranked");
         cluster.assume(pod, ranking.best, now);
         let scores = ranking
             .candidates
@@ -239,7 +249,7 @@ impl Extender {
         scores
     }
 
-    fn offer<'a>(
+    fn scheduling_request<'a>(
         &'a self,
         cluster: &'a Cluster,
         pod: &'a PodSpec,
@@ -256,7 +266,7 @@ impl Extender {
     }
 }
 
-fn count(ranking: Option<&Ranking>) {
+fn count_decision(ranking: Option<&Ranking>) {
     let policy = ranking.map(|ranking| &ranking.policy);
     counter!("trimtab_decisions_total", "policy" => policy.map_or("none", decision::policy_name))
         .increment(1);

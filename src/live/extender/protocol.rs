@@ -23,7 +23,7 @@ struct Arguments<'a> {
     node_names: Option<Vec<NodeName<'a>>>,
 }
 
-/// A wrapper, because serde only borrows a `Cow` that is a field.
+/// This is a wrapper because serde only borrows a `Cow` that is a field.
 #[derive(Clone, Deserialize, Serialize)]
 struct NodeName<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -34,7 +34,7 @@ struct NodeList<'a> {
     items: Option<Vec<&'a RawValue>>,
 }
 
-/// A filter or prioritize call, in either form.
+/// A filter or prioritize call, with either node names or whole nodes.
 pub struct Request<'a> {
     pub pod: Pod,
     names: Vec<NodeName<'a>>,
@@ -43,7 +43,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
-        // Checked at once, which is much quicker than name by name.
+        // Validating the whole body as UTF-8 is much faster than validating each name.
         let body = str::from_utf8(body).context("malformed request")?;
         let Arguments {
             pod,
@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
         self.names.iter().map(|name| &*name.0)
     }
 
-    /// A long reply leaves out the nodes without points, which the scheduler reads the same way.
+    /// A long reply leaves out the nodes that score 0, which is what the scheduler assumes for them.
     pub fn scored(&self, scores: &[u8]) -> Vec<HostPriority<'_>> {
         let hosts = self.names().zip(scores);
         hosts
@@ -92,8 +92,8 @@ impl<'a> Request<'a> {
 
     /// Answers in the form that was asked: the scheduler reads the other one as rejecting every node.
     pub fn filtered(&self, statuses: &[FilterStatus]) -> FilterResult<'_> {
-        fn kept<T: Clone>(offered: &[T], statuses: &[FilterStatus]) -> Vec<T> {
-            offered
+        fn kept<T: Clone>(nodes: &[T], statuses: &[FilterStatus]) -> Vec<T> {
+            nodes
                 .iter()
                 .zip(statuses)
                 .filter(|(_, status)| status.passes())
@@ -141,7 +141,7 @@ fn name_of(node: &RawValue) -> Result<NodeName<'_>> {
 pub struct FilterResult<'a> {
     nodes: Option<NodeList<'a>>,
     node_names: Option<Vec<NodeName<'a>>>,
-    /// Always empty: preemption ignores extenders, and would nominate a node listed here again.
+    /// This is always empty: preemption ignores extenders, and would nominate a node listed here again.
     failed_nodes: BTreeMap<&'a str, String>,
     failed_and_unresolvable_nodes: BTreeMap<&'a str, String>,
     error: &'a str,

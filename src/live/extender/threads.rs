@@ -1,4 +1,5 @@
-//! Threads for the scheduler's calls alone. A page of a relist keeps any other busy for many milliseconds.
+//! A separate runtime for the scheduler's calls, since a relist blocks the main one's threads for many
+//! milliseconds at a time.
 
 use std::io;
 

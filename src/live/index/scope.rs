@@ -1,4 +1,4 @@
-//! Which pods trimtab has a say about.
+//! The namespace and pod selectors that decide which pods trimtab acts on.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::convert::selectors;
 use crate::cluster::{Catalog, Name, Operator, PodSpec, Selector};
 use crate::live::api::names::PLACE;
 
-/// Kubernetes' own type ignores unknown keys, so a slip of the pen would select everything.
+/// Kubernetes' own type ignores unknown keys, so a typo would select everything.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -36,13 +36,15 @@ enum SelectorOperator {
 impl LabelSelector {
     pub fn selector(&self) -> Selector {
         let mut selector = selectors::equalities(&self.match_labels);
-        let test = |each: &Expression| {
+        let requirement = |each: &Expression| {
             (
                 each.key.clone(),
-                selectors::test(&format!("{:?}", each.operator), &each.values),
+                selectors::operator(&format!("{:?}", each.operator), &each.values),
             )
         };
-        selector.0.extend(self.match_expressions.iter().map(test));
+        selector
+            .0
+            .extend(self.match_expressions.iter().map(requirement));
         selector
     }
 }
@@ -55,14 +57,16 @@ pub struct Scope {
 
 impl Scope {
     pub fn new(namespaces: &LabelSelector, pods: &LabelSelector) -> Self {
-        let [namespaces, pods] = [namespaces, pods].map(|selector| {
-            let mut tests = selector.selector();
-            tests
-                .0
-                .push((PLACE.into(), Operator::NotIn(vec!["false".into()])));
-            tests
-        });
-        Self { namespaces, pods }
+        let without_opt_outs = |configured: &LabelSelector| {
+            let mut selector = configured.selector();
+            let not_opted_out = (PLACE.into(), Operator::NotIn(vec!["false".into()]));
+            selector.0.push(not_opted_out);
+            selector
+        };
+        Self {
+            namespaces: without_opt_outs(namespaces),
+            pods: without_opt_outs(pods),
+        }
     }
 
     pub fn covers(&self, catalog: &Catalog, pod: &PodSpec) -> bool {

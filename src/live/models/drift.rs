@@ -1,7 +1,7 @@
-//! How far the cluster has left what the placement model was trained on.
+//! Measures how far the nodes' features have drifted from the placement model's training ranges.
 //!
-//! It looks at every node's own state and not at requests, so it costs the scheduler nothing and
-//! also speaks in a cluster where no pod is being placed.
+//! It reads the state of every node and not the scheduler's calls, so it adds no latency to them,
+//! and also works while no pod is being placed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,12 +18,13 @@ pub async fn watch(models: Arc<Models>, cluster: SharedCluster, interval: Durati
     loop {
         let ranges = models.status().ranges;
         let rows = rows(&cluster);
-        let (mut nodes, mut by_feature) = (0, [0; FEATURE_COUNT]);
+        let mut nodes = 0;
+        let mut by_feature = [0; FEATURE_COUNT];
         for (row, ranges) in rows.iter().zip(ranges.iter().cycle()) {
-            let strays = ranges
+            let out_of_range = ranges
                 .strays(row)
                 .inspect(|&feature| by_feature[feature] += 1);
-            nodes += u32::from(strays.count() > 0);
+            nodes += u32::from(out_of_range.count() > 0);
         }
         let share = |count: u32| f64::from(count) / rows.len().max(1) as f64;
         gauge!("trimtab_model_drift").set(share(nodes));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::join_all;
 use metrics::{counter, gauge};
 use tracing::{error, info};
 
@@ -24,11 +25,12 @@ const MAX_FALLBACKS: usize = 5;
 struct Follower {
     kind: Kind,
     models: Arc<Models>,
-    /// Kept for its connections and credentials. A folder is opened anew, since it may be a link.
+    /// An S3 bucket is kept for its connections and credentials. A folder is reopened for each poll,
+    /// since it may be a symlink.
     s3: Option<Bucket>,
-    /// `None` is the server's own model.
+    /// This is `None` while the model from the config is running.
     running: Option<Digest>,
-    /// What has been said about a refused version, so as to say it once.
+    /// Why the last version was refused. It is kept so that each refusal is logged once.
     refusal: Option<String>,
 }
 
@@ -55,10 +57,11 @@ pub fn follow(
     async move {
         let polling = async {
             loop {
+                let mut pending = Vec::new();
                 for follower in &mut followers {
-                    let poll = tokio::time::timeout(POLL_DEADLINE, follower.poll(&store)).await;
-                    polls.note("model_store", poll.context("no answer in time").flatten());
+                    pending.push(follower.poll_within_deadline(&store));
                 }
+                note_polls(&polls, join_all(pending).await);
                 readiness.arrived(FIRST_POLL);
                 tokio::time::sleep(models.settings.poll_interval).await;
             }
@@ -71,7 +74,21 @@ pub fn follow(
     }
 }
 
+/// All kinds of model share one subject, and a success clears its error, so failures are noted last.
+fn note_polls(polls: &Polls, mut results: Vec<Result<()>>) {
+    results.sort_by_key(Result::is_err);
+    for result in results {
+        polls.note("model_store", result);
+    }
+}
+
 impl Follower {
+    async fn poll_within_deadline(&mut self, store: &Location) -> Result<()> {
+        tokio::time::timeout(POLL_DEADLINE, self.poll(store))
+            .await
+            .context("no answer in time")?
+    }
+
     /// Fails only if the store cannot be read. The old model stays until a new one works, unless
     /// the last promotion is undone.
     async fn poll(&mut self, store: &Location) -> Result<()> {
@@ -80,7 +97,7 @@ impl Follower {
         let registry = ModelRegistry::new(bucket, self.kind.name());
         if let Some(pin) = self.models.settings.pin(self.kind).cloned() {
             let refusal = self.switch(&registry, Some(pin)).await?;
-            self.note(refusal);
+            self.report_refusal(refusal);
             return Ok(());
         }
         let Some(mut entry) = registry.head().await? else {
@@ -88,7 +105,7 @@ impl Follower {
         };
         let refusal = self.switch(&registry, entry.digest.clone()).await?;
         let refused = refusal.is_some();
-        self.note(refusal);
+        self.report_refusal(refusal);
         // Replicas that were up all along still run the version before the refused one.
         for _ in 0..MAX_FALLBACKS {
             if !refused || self.running.is_some() {
@@ -103,7 +120,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Gives the reason if the version is refused.
+    /// Returns the reason if the version is refused.
     async fn switch(
         &mut self,
         registry: &ModelRegistry,
@@ -112,19 +129,24 @@ impl Follower {
         if wanted == self.running {
             return Ok(None);
         }
-        let (kind, settings) = (self.kind, &self.models.settings);
+        let kind = self.kind;
+        let settings = &self.models.settings;
         let name = wanted
             .as_ref()
-            .map_or_else(|| settings.own_name(kind), Digest::to_string);
-        let own = settings.own(kind);
+            .map_or_else(|| settings.configured_name(kind), Digest::to_string);
+        let configured = settings.own(kind);
         let onnx = match &wanted {
-            Some(digest) if !own.as_ref().is_ok_and(|own| Digest::of(own) == *digest) => {
+            Some(digest)
+                if !configured
+                    .as_ref()
+                    .is_ok_and(|onnx| Digest::of(onnx) == *digest) =>
+            {
                 match registry.fetch(digest).await {
                     Err(cause) if !cause.is::<BadVersion>() => return Err(cause),
                     fetched => fetched.map(Vec::from),
                 }
             }
-            _ => own,
+            _ => configured,
         };
         let models = self.models.clone();
         let label = name.clone();
@@ -148,10 +170,12 @@ impl Follower {
         Ok(None)
     }
 
-    fn note(&mut self, refusal: Option<String>) {
+    fn report_refusal(&mut self, refusal: Option<String>) {
         let kind = self.kind.name();
         gauge!("trimtab_model_refused", "kind" => kind).set(u8::from(refusal.is_some()));
-        if let Some(cause) = refusal.as_ref().filter(|_| refusal != self.refusal) {
+        if let Some(cause) = &refusal
+            && refusal != self.refusal
+        {
             error!(kind, cause, "refused a model; the old one stays");
             self.count("refused");
         }
@@ -164,5 +188,19 @@ impl Follower {
     fn count(&self, outcome: &'static str) {
         counter!("trimtab_model_swaps_total", "kind" => self.kind.name(), "outcome" => outcome)
             .increment(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_kinds_success_does_not_hide_anothers_failure() {
+        let polls = Polls::default();
+        note_polls(&polls, vec![Err(anyhow::anyhow!("denied")), Ok(())]);
+        assert_eq!(polls.error("model_store").as_deref(), Some("denied"));
+        note_polls(&polls, vec![Ok(()), Ok(())]);
+        assert_eq!(polls.error("model_store"), None);
     }
 }

@@ -39,6 +39,13 @@ pub struct Models {
     status: Mutex<ModelStatus>,
 }
 
+/// A new copy of the placement model for each of its users.
+struct Scorers {
+    extender: Scorer,
+    rebalancer: Scorer,
+    explain: Scorer,
+}
+
 impl Models {
     pub fn load(settings: Settings, policy: MigrationPolicy) -> Self {
         let (scorer, status) = load_placement(&settings);
@@ -105,16 +112,21 @@ impl Models {
         policy
     }
 
-    /// Loads and tries the model first, and holds its users' locks only to exchange it.
+    /// Loads and validates the model first, and holds its users' locks only to exchange it.
     fn swap(&self, kind: Kind, onnx: &[u8], name: String) -> Result<()> {
         let engine = self.settings.engine;
         kind.vet(onnx, engine)?;
         match kind {
             Kind::Placement => {
                 let load = || QNetwork::from_onnx(onnx, engine);
-                let networks = [load()?, load()?, load()?];
-                let status = ModelStatus::new(name, &networks[0], onnx);
-                self.install(networks.map(Scorer::learned), status);
+                let network = load()?;
+                let status = ModelStatus::new(name, &network, onnx);
+                let scorers = Scorers {
+                    extender: Scorer::learned(network),
+                    rebalancer: Scorer::learned(load()?),
+                    explain: Scorer::learned(load()?),
+                };
+                self.install(scorers, status);
             }
             Kind::Migration => {
                 let network = MigrationNetwork::from_onnx(onnx, engine)?;
@@ -126,10 +138,17 @@ impl Models {
         Ok(())
     }
 
-    /// Goes on as a server does that starts with an unusable model.
+    /// Falls back to the policy that a server uses if its model is unusable at startup.
     fn unload(&self, kind: Kind, status: ModelStatus) {
         match kind {
-            Kind::Placement => self.install([(); 3].map(|()| Scorer::analytic()), status),
+            Kind::Placement => {
+                let scorers = Scorers {
+                    extender: Scorer::analytic(),
+                    rebalancer: Scorer::analytic(),
+                    explain: Scorer::analytic(),
+                };
+                self.install(scorers, status);
+            }
             Kind::Migration => {
                 *self.planner.lock() = Planner::default();
                 publish_policy("ppo", false);
@@ -138,24 +157,27 @@ impl Models {
         }
     }
 
-    fn install(&self, scorers: [Scorer; 3], mut status: ModelStatus) {
-        let users = [&self.for_extender, &self.for_rebalancer, &self.for_explain];
-        for (user, scorer) in users.into_iter().zip(scorers) {
+    fn install(&self, scorers: Scorers, mut status: ModelStatus) {
+        for (shared, scorer) in [
+            (&self.for_extender, scorers.extender),
+            (&self.for_rebalancer, scorers.rebalancer),
+            (&self.for_explain, scorers.explain),
+        ] {
             // The old model is freed after the lock has been released.
-            let _old = std::mem::replace(&mut *user.lock(), scorer);
+            let _old = std::mem::replace(&mut *shared.lock(), scorer);
         }
-        let mut shown = self.status.lock();
-        status.refusal = shown.refusal.take();
-        shown.publish(false);
+        let mut current = self.status.lock();
+        status.refusal = current.refusal.take();
+        current.publish(false);
         status.publish(true);
-        *shown = status;
+        *current = status;
     }
 }
 
 /// The placement model that the config names, or else the analytic policy.
 pub fn load_placement(settings: &Settings) -> (Scorer, ModelStatus) {
-    let name = settings.own_name(Kind::Placement);
-    match settings.load_own(Kind::Placement, QNetwork::from_onnx) {
+    let name = settings.configured_name(Kind::Placement);
+    match settings.load_configured(Kind::Placement, QNetwork::from_onnx) {
         Ok((network, onnx)) => {
             let status = ModelStatus::new(name, &network, &onnx);
             (Scorer::learned(network), status)
@@ -166,7 +188,7 @@ pub fn load_placement(settings: &Settings) -> (Scorer, ModelStatus) {
 
 fn load_planner(settings: &Settings, policy: MigrationPolicy) -> Planner {
     if policy == MigrationPolicy::Ppo {
-        match settings.load_own(Kind::Migration, MigrationNetwork::from_onnx) {
+        match settings.load_configured(Kind::Migration, MigrationNetwork::from_onnx) {
             Ok((network, _)) => {
                 publish_policy("ppo", true);
                 return Planner::with_policy(network);

@@ -22,17 +22,17 @@ pub enum MigrationPolicy {
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    /// The embedded model if absent.
+    /// The placement model. Each path defaults to the embedded model of its kind.
     path: Option<PathBuf>,
-    /// For `rebalancer.policy: ppo`. The embedded model if absent.
+    /// The model for `rebalancer.policy: ppo`.
     migration_path: Option<PathBuf>,
-    /// For the scaling agents, whose models the store does not hold. The embedded model if absent.
+    /// The scaling agents' model, which the store does not hold.
     pub(super) scaling_path: Option<PathBuf>,
     pub(super) engine: Engine,
     pub(super) store: Option<Location>,
     #[serde(deserialize_with = "setting::period")]
     pub(super) poll_interval: Duration,
-    /// The version to run, whatever is promoted.
+    /// Pins the version to run, whichever is promoted.
     digest: Option<Digest>,
     migration_digest: Option<Digest>,
 }
@@ -75,7 +75,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn own_name(&self, kind: Kind) -> String {
+    pub(super) fn configured_name(&self, kind: Kind) -> String {
         self.path(kind)
             .map_or("embedded".into(), |path| path.display().to_string())
     }
@@ -84,7 +84,8 @@ impl Settings {
     pub fn own(&self, kind: Kind) -> Result<Vec<u8>> {
         let onnx = kind.read(self.path(kind))?;
         if let (Some(pin), None) = (self.pin(kind), &self.store) {
-            let (found, name) = (Digest::of(&onnx), self.own_name(kind));
+            let found = Digest::of(&onnx);
+            let name = self.configured_name(kind);
             ensure!(
                 found == *pin,
                 "{name}: its checksum is {found}, but the config pins {pin}"
@@ -93,7 +94,7 @@ impl Settings {
         Ok(onnx)
     }
 
-    pub(super) fn load_own<T>(
+    pub(super) fn load_configured<T>(
         &self,
         kind: Kind,
         load: fn(&[u8], Engine) -> Result<T, LoadError>,

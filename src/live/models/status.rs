@@ -7,10 +7,10 @@ use crate::model::{QNetwork, Ranges};
 #[derive(Clone)]
 pub struct ModelStatus {
     pub name: String,
-    /// `none` if it failed to load.
+    /// This is `none` if the model failed to load.
     pub engine: String,
     pub error: Option<String>,
-    /// Why the store's choice is not the one in use.
+    /// Why the version that the store names is not in use.
     pub refusal: Option<String>,
     pub(super) ranges: Option<Ranges>,
 }

@@ -9,10 +9,10 @@ use crate::live::config::Config;
 use crate::live::extender::Extender;
 use crate::live::webhook::Webhook;
 
-/// The reply, unless it is a refusal, which has to give a reason.
+/// Returns the reply, or `None` for an error reply, which has to give a reason.
 fn call(verb: &str, body: &[u8]) -> Option<Value> {
     block_on(async {
-        let client = client_that_is_told(b"{}");
+        let client = stub_client(b"{}");
         let extender = Extender::new(
             &Default::default(),
             Default::default(),
@@ -42,12 +42,12 @@ fn call(verb: &str, body: &[u8]) -> Option<Value> {
     })
 }
 
-fn offers() -> impl Strategy<Value = Vec<u8>> {
+fn requests() -> impl Strategy<Value = Vec<u8>> {
     let names = ["hot", "cool", "unknown"];
     let items = names.map(|name| json!({"metadata": {"name": name}}));
     prop_oneof![
-        warped(json!({"Pod": pod(), "Nodes": null, "NodeNames": names})),
-        warped(json!({"Pod": pod(), "Nodes": {"items": items}, "NodeNames": null})),
+        mutated_json(json!({"Pod": pod(), "Nodes": null, "NodeNames": names})),
+        mutated_json(json!({"Pod": pod(), "Nodes": {"items": items}, "NodeNames": null})),
     ]
 }
 
@@ -68,10 +68,11 @@ fn lossy(body: &[u8]) -> Option<Value> {
 fn filter_refuses_a_request_or_keeps_some_of_the_nodes_offered() {
     for_all_accepted(
         600,
-        offers(),
+        requests(),
         |body| Some((call("filter", body)?, lossy(body)?)),
         |_, (reply, request)| {
-            let (kept, offered) = (nodes(&reply), nodes(&request));
+            let kept = nodes(&reply);
+            let offered = nodes(&request);
             assert_eq!(kept.is_empty(), offered.is_empty(), "{reply}");
             assert!(kept.iter().all(|node| offered.contains(node)), "{reply}");
         },
@@ -82,10 +83,12 @@ fn filter_refuses_a_request_or_keeps_some_of_the_nodes_offered() {
 fn prioritize_refuses_a_request_or_scores_offered_nodes_from_0_to_10() {
     for_all_accepted(
         600,
-        offers(),
+        requests(),
         |body| Some((call("prioritize", body)?, lossy(body)?)),
         |_, (reply, request)| {
-            for host in reply.as_array().unwrap() {
+            let hosts = reply.as_array().unwrap();
+            assert_eq!(hosts.len(), nodes(&request).len(), "{reply}");
+            for host in hosts {
                 let is_it = |node: &Value| {
                     *node == host["Host"] || node["metadata"]["name"] == host["Host"]
                 };
@@ -98,11 +101,12 @@ fn prioritize_refuses_a_request_or_scores_offered_nodes_from_0_to_10() {
 
 #[test]
 fn bind_acts_only_on_names_that_cannot_leave_their_place_in_a_url() {
-    let requests =
-        warped(json!({"PodName": "web", "PodNamespace": "shop", "PodUID": "1", "Node": "cool"}));
+    let bindings = mutated_json(
+        json!({"PodName": "web", "PodNamespace": "shop", "PodUID": "1", "Node": "cool"}),
+    );
     for_all_accepted(
         600,
-        requests,
+        bindings,
         |body| call("bind", body).and(lossy(body)),
         |_, request| {
             for name in
@@ -139,11 +143,12 @@ fn the_webhook_admits_every_pod_and_changes_only_new_unbound_ones() {
     };
     let mut pod = pod();
     pod["spec"]["nodeName"] = json!("");
-    let reviews = warped(
+    let reviews = mutated_json(
         json!({"request": {"uid": "7", "operation": "CREATE", "namespace": "shop", "object": pod}}),
     );
     let patched = |body: &Vec<u8>| {
-        let (reply, request) = (webhook.review(body).ok()?, lossy(body)?["request"].take());
+        let reply = webhook.review(body).ok()?;
+        let request = lossy(body)?["request"].take();
         assert_eq!(reply["response"]["allowed"], true);
         assert_eq!(reply["response"]["uid"], request["uid"]);
         reply["response"].get("patch").map(|_| request)

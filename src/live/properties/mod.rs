@@ -24,8 +24,8 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
     builder.enable_all().build().unwrap().block_on(future)
 }
 
-/// Has no connection, and gets this answer to every request.
-fn client_that_is_told(answer: &[u8]) -> Client {
+/// A client that makes no connection, and gets this reply to every request.
+fn stub_client(answer: &[u8]) -> Client {
     let answer = answer.to_vec();
     let answering = move |_: Request<Body>| {
         std::future::ready(Ok::<_, Infallible>(Response::new(Body::from(
@@ -35,7 +35,7 @@ fn client_that_is_told(answer: &[u8]) -> Client {
     Client::new(tower::service_fn(answering), "default")
 }
 
-/// Uses every part of a pod that trimtab reads.
+/// A pod with every field that trimtab reads.
 fn pod() -> Value {
     let requests = json!({"requests": {"cpu": "250m", "memory": "1Gi", "example.com/gpu": "1"}});
     let nodes = json!({"matchExpressions": [{"key": "size", "operator": "Gt", "values": ["4"]}]});
@@ -69,10 +69,8 @@ fn index() -> Index {
     let index = Index::default();
     let mut cluster = index.cluster.lock();
     let nodes = [("hot", 9.5), ("cool", 1.0)].map(|(name, cpu)| {
-        let (at, usage) = (
-            now() - std::time::Duration::from_secs(60),
-            Usage { cpu, memory: 1e9 },
-        );
+        let at = now() - std::time::Duration::from_secs(60);
+        let usage = Usage { cpu, memory: 1e9 };
         (cluster.apply_node(node(name)), Reading { at, usage })
     });
     let mut running = pod();

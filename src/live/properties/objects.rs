@@ -22,7 +22,7 @@ fn talks_to_keeps_every_good_entry_among_bad_ones() {
         "[a-z]{1,5}",
         "[a-z][-a-z0-9]{0,9}",
         1..1000_u16,
-        awkward_text(),
+        edge_case_text(),
     );
     for_all(500, vec(entry, 0..6), |entries| {
         let written = entries.iter().map(|(namespace, name, weight, noise)| {
@@ -31,7 +31,8 @@ fn talks_to_keeps_every_good_entry_among_bad_ones() {
         let pod = annotated("trimtab.dev/talks-to", &written.collect::<String>());
         let peers = &pod.template.talks_to;
         for (namespace, name, weight, _) in &entries {
-            let (name, traffic) = (ObjectName::new(namespace, name), f32::from(*weight));
+            let name = ObjectName::new(namespace, name);
+            let traffic = f32::from(*weight);
             assert!(peers.contains(&Peer { name, traffic }), "{peers:?}");
         }
         assert!(
@@ -43,9 +44,9 @@ fn talks_to_keeps_every_good_entry_among_bad_ones() {
 }
 
 #[test]
-fn a_mark_that_cannot_be_read_protects_the_pod() {
+fn an_opt_out_that_cannot_be_read_protects_the_pod() {
     let values = prop_oneof![
-        awkward_text(),
+        edge_case_text(),
         " ?(?i-u:true|false|yes) ?",
         "[0-9]{1,25}(s|h|y|ns)"
     ];
@@ -71,7 +72,7 @@ fn a_mark_that_cannot_be_read_protects_the_pod() {
 
 #[test]
 fn a_node_is_refused_or_has_a_capacity_to_divide_by() {
-    let nodes = warped(json!({
+    let nodes = mutated_json(json!({
         "metadata": {"name": "n", "labels": {"trimtab.dev/speed": "1.5"}},
         "spec": {"taints": [{"key": "spot", "effect": "NoSchedule"}]},
         "status": {"allocatable": {"cpu": "4", "memory": "16Gi", "pods": "110", "example.com/gpu": "1"}},
@@ -90,7 +91,7 @@ fn a_config_is_refused_or_has_timers_that_can_run() {
     let defaults = listed_defaults();
     let files = prop_oneof![
         damaged(defaults),
-        warped(serde_saphyr::from_str(defaults).unwrap())
+        mutated_json(serde_saphyr::from_str(defaults).unwrap())
     ];
     for_all_accepted(
         400,

@@ -1,37 +1,39 @@
-//! What the nodes and pods of the past were like. Prometheus has no specs, so the cluster speaks
-//! for those that it still has and for their siblings, and kube-state-metrics for the rest.
+//! Reconstructs the specs of past nodes and pods, which Prometheus does not hold. A spec comes from
+//! the cluster if the object or another pod of its workload still exists, and else from kube-state-metrics.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::objects::{Objects, by_pod, set_amount};
+use super::kube_state::{KubeState, by_pod, set_amount};
 use crate::cluster::{Name, NodeSpec, ObjectName, Resources, Template, Timestamp, WorkloadKey};
-use crate::live::sources::prometheus::Series;
+use crate::live::sources::prometheus::{Series, without_port};
+use crate::live::sources::usage::queries::node_labels;
 use crate::store::recording::{Frame, Placed, Unknown};
 
-/// Of the random parts of the names that Kubernetes makes.
-const ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
+/// Kubernetes draws the random suffixes of generated names from these characters.
+const SUFFIX_ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
 
-/// What kube-state-metrics says of a pod in the present page.
+/// A pod's `kube_pod_info` in the current page.
 #[derive(Default)]
-struct Sighting {
+struct PodInfo {
     owner: Option<(Name, Name)>,
-    /// Each node, and from when.
-    hosts: Vec<(Timestamp, Name)>,
+    /// Each node that the pod was bound to, with the time from which it was.
+    bindings: Vec<(Timestamp, Name)>,
 }
 
 #[derive(Default)]
 pub struct Inventory {
     present_nodes: FxHashMap<Name, Arc<NodeSpec>>,
     past_nodes: FxHashMap<Name, Arc<NodeSpec>>,
-    /// From addresses to names.
-    aliases: FxHashMap<Name, Name>,
+    /// Maps a node's address to its name.
+    node_addresses: FxHashMap<Name, Name>,
     present_pods: FxHashMap<ObjectName, Placed>,
-    families: FxHashMap<ObjectName, Arc<Template>>,
-    sightings: FxHashMap<ObjectName, Sighting>,
-    /// In the present page, if it has any.
+    /// The templates of present pods, by `base_name`.
+    templates: FxHashMap<ObjectName, Arc<Template>>,
+    pod_infos: FxHashMap<ObjectName, PodInfo>,
+    /// The requests in the current page, if it has the metric.
     requests: Option<FxHashMap<ObjectName, Resources>>,
     /// Every pod that kube-state-metrics has listed so far.
     listed: FxHashSet<ObjectName>,
@@ -42,10 +44,11 @@ pub struct Inventory {
 }
 
 /// A pod's name without what its controllers added: `web` of `web-5d8f7c9b64-x2x9k` and of `web-0`.
-fn family(pod: &ObjectName) -> ObjectName {
+fn base_name(pod: &ObjectName) -> ObjectName {
     fn without(name: &str, lengths: std::ops::RangeInclusive<usize>) -> Option<&str> {
         let (start, end) = name.rsplit_once('-')?;
-        let random = lengths.contains(&end.len()) && end.chars().all(|c| ALPHABET.contains(c));
+        let random =
+            lengths.contains(&end.len()) && end.chars().all(|c| SUFFIX_ALPHABET.contains(c));
         (random || end.parse::<u64>().is_ok()).then_some(start)
     }
     let owner = without(pod.name(), 5..=5);
@@ -64,21 +67,21 @@ impl Inventory {
                 .addresses
                 .iter()
                 .map(|it| (it.clone(), spec.name.clone()));
-            inventory.aliases.extend(addresses);
+            inventory.node_addresses.extend(addresses);
         }
         for (pod, _) in &present.pods {
             inventory.present_pods.insert(pod.name.clone(), pod.clone());
             if &*pod.template.workload.kind != "Pod" {
                 inventory
-                    .families
-                    .insert(family(&pod.name), pod.template.clone());
+                    .templates
+                    .insert(base_name(&pod.name), pod.template.clone());
             }
         }
         inventory
     }
 
-    pub fn learn(&mut self, objects: &Objects) {
-        for series in &objects.allocatable {
+    pub fn update(&mut self, kube_state: &KubeState) {
+        for series in &kube_state.allocatable {
             if let (Some(name), Some(amount)) = (series.label("node"), series.amount()) {
                 let unsized_node = || Arc::new(NodeSpec::new(name, Resources::default()));
                 let spec = Arc::make_mut(
@@ -92,38 +95,38 @@ impl Inventory {
                 }
             }
         }
-        for series in &objects.aliases {
-            let pair = |alias, name| series.label(alias).zip(series.label(name));
-            if let Some((alias, name)) =
+        for series in &kube_state.addresses {
+            let pair = |address, name| series.label(address).zip(series.label(name));
+            if let Some((address, name)) =
                 pair("internal_ip", "node").or(pair("instance", "nodename"))
                 && let Some(node) = self.node(name)
             {
-                self.aliases.insert(alias.into(), node.name.clone());
+                self.node_addresses
+                    .insert(address.into(), node.name.clone());
             }
         }
-        self.sightings.clear();
-        for (series, pod) in by_pod(&objects.pods) {
+        self.pod_infos.clear();
+        for (series, pod) in by_pod(&kube_state.pods) {
             self.listed.insert(pod.clone());
-            let sighting = self.sightings.entry(pod).or_default();
+            let info = self.pod_infos.entry(pod).or_default();
             let owner = series
                 .label("created_by_kind")
                 .zip(series.label("created_by_name"));
             let owner = owner.filter(|&(kind, _)| kind != "<none>");
-            sighting.owner = owner.map(|(kind, name)| (kind.into(), name.into()));
+            info.owner = owner.map(|(kind, name)| (kind.into(), name.into()));
             let host = series.points().next().zip(series.label("node"));
-            sighting
-                .hosts
+            info.bindings
                 .extend(host.map(|((from, _), node)| (from, node.into())));
-            sighting.hosts.sort();
+            info.bindings.sort();
         }
-        self.requests = objects.effective_requests();
+        self.requests = kube_state.effective_requests();
     }
 
     pub fn was_listed(&self, pod: &ObjectName) -> bool {
         self.listed.contains(pod)
     }
 
-    /// Whether only its size is known.
+    /// Whether the node has left the cluster, so that only its allocatable resources are known.
     pub fn is_guessed(&self, node: &str) -> bool {
         !self.present_nodes.contains_key(node)
     }
@@ -135,40 +138,44 @@ impl Inventory {
             .cloned()
     }
 
-    /// By its name or one of its addresses, with or without a port.
+    /// Finds a node by its name or one of its addresses, with or without a port.
     fn find(&self, label: &str) -> Option<Name> {
-        let host = label
-            .rsplit_once(':')
-            .map(|(host, _)| host.trim_matches(['[', ']']));
+        let host = without_port(label);
         [Some(label), host].into_iter().flatten().find_map(|name| {
             let named = self.node(name).map(|node| node.name.clone());
-            named.or_else(|| self.aliases.get(name).cloned())
+            named.or_else(|| self.node_addresses.get(name).cloned())
         })
     }
 
     pub fn node_of(&mut self, series: &Series) -> Option<Name> {
-        let mut labels = ["node", "instance"]
-            .into_iter()
-            .filter_map(|it| series.label(it));
-        let found = labels.clone().find_map(|label| self.find(label));
+        let found = node_labels(series).find_map(|label| self.find(label));
         if found.is_none() {
-            self.unknown_nodes.extend(labels.next().map(String::from));
+            self.unknown_nodes
+                .extend(node_labels(series).next().map(String::from));
         }
         found
     }
 
     /// The node that a pod's series was measured on at that time.
-    pub fn host_of(&mut self, pod: &ObjectName, series: &Series, at: Timestamp) -> Option<Name> {
-        let sighted = || {
-            let hosts = &self.sightings.get(pod)?.hosts;
-            let host = hosts
+    pub fn node_of_pod(
+        &mut self,
+        pod: &ObjectName,
+        series: &Series,
+        at: Timestamp,
+    ) -> Option<Name> {
+        let bound_at_the_time = || {
+            let bindings = &self.pod_infos.get(pod)?.bindings;
+            let host = bindings
                 .iter()
                 .rfind(|(from, _)| *from <= at)
-                .or(hosts.first());
+                .or(bindings.first());
             host.map(|(_, node)| &**node)
         };
         let present = || self.present_pods.get(pod).map(|pod| &*pod.node);
-        let label = series.label("node").or_else(sighted).or_else(present);
+        let label = series
+            .label("node")
+            .or_else(bound_at_the_time)
+            .or_else(present);
         let host = label.and_then(|label| self.find(label));
         if host.is_none() {
             self.unplaced.insert(pod.clone());
@@ -177,14 +184,14 @@ impl Inventory {
     }
 
     pub fn template(&mut self, pod: &ObjectName) -> (Arc<Template>, Option<Unknown>) {
-        let (sighting, family) = (self.sightings.get(pod), family(pod));
-        let requests = self.requests.as_ref().and_then(|all| {
-            all.get(pod)
-                .copied()
-                .or(sighting.map(|_| Resources::default()))
-        });
+        let info = self.pod_infos.get(pod);
+        let base = base_name(pod);
+        let requests = self
+            .requests
+            .as_ref()
+            .and_then(|all| all.get(pod).copied().or(info.map(|_| Resources::default())));
         let present = self.present_pods.get(pod).map(|pod| &pod.template);
-        if let Some(mut template) = present.or(self.families.get(&family)).cloned() {
+        if let Some(mut template) = present.or(self.templates.get(&base)).cloned() {
             // The spec may have shrunk since, and the metrics leave out overhead and pod-level requests.
             let requests = template.requests.max(requests.unwrap_or_default());
             if requests != template.requests {
@@ -193,13 +200,14 @@ impl Inventory {
             return (template, None);
         }
         self.unconstrained.insert(pod.clone());
-        self.without_requests
-            .extend(requests.is_none().then(|| pod.clone()));
-        let owner = sighting.and_then(|sighting| sighting.owner.as_ref());
+        if requests.is_none() {
+            self.without_requests.insert(pod.clone());
+        }
+        let owner = info.and_then(|info| info.owner.as_ref());
         let (kind, name) = match owner.map(|(kind, name)| (&**kind, &**name)) {
             None | Some(("Node", _)) => ("Pod", pod.name()),
-            Some(("ReplicaSet", name)) if name != family.name() => ("Deployment", family.name()),
-            Some(("Job", name)) if name != family.name() => ("CronJob", family.name()),
+            Some(("ReplicaSet", name)) if name != base.name() => ("Deployment", base.name()),
+            Some(("Job", name)) if name != base.name() => ("CronJob", base.name()),
             Some(owner) => owner,
         };
         let workload = WorkloadKey {
@@ -210,9 +218,12 @@ impl Inventory {
         template.mobility.scheduler = "default-scheduler".into();
         template.mobility.system_pod =
             owner.is_some_and(|(kind, _)| matches!(&**kind, "DaemonSet" | "Node"));
-        // With requests of zero it would fit anywhere.
+        // A pod with unknown requests would seem to fit anywhere, so a replay must not move it.
         template.rules.opaque = requests.is_none();
-        let unknown = requests.map_or(Unknown::Requests, |_| Unknown::Constraints);
+        let unknown = match requests {
+            Some(_) => Unknown::Constraints,
+            None => Unknown::Requests,
+        };
         (Arc::new(template), Some(unknown))
     }
 
@@ -248,7 +259,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_family_is_the_name_that_people_gave() {
+    fn a_base_name_has_no_generated_suffix() {
         for (pod, expected) in [
             ("web-5d8f7c9b64-x2x9k", "web"),
             ("db-12", "db"),
@@ -256,7 +267,7 @@ mod tests {
             ("backup-29012340-x2x9k", "backup"),
             ("debug-shell", "debug-shell"),
         ] {
-            assert_eq!(family(&ObjectName::new("a", pod)).name(), expected);
+            assert_eq!(base_name(&ObjectName::new("a", pod)).name(), expected);
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Records the cluster as it runs: inside `serve`, and for `trimtab record`.
 
+mod frames;
 mod inventory;
-mod objects;
+mod kube_state;
 mod observer;
-mod page;
 pub mod past;
 #[cfg(test)]
 mod tests;
@@ -29,7 +29,7 @@ use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer}
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    /// Nothing is recorded without it.
+    /// Nothing is recorded unless this is set.
     pub path: Option<Location>,
     #[serde(deserialize_with = "setting::period")]
     pub interval: Duration,
@@ -62,15 +62,15 @@ impl Settings {
 }
 
 pub struct Recorder {
-    /// Shared with the thread that encodes.
+    /// The writer is shared with the thread that encodes.
     writer: Arc<tokio::sync::Mutex<Writer>>,
     bucket: Bucket,
     interval: Duration,
     limits: Limits,
-    /// Of the last frame.
+    /// The start of the last interval.
     last: Option<Timestamp>,
-    /// It has let an interval pass since it last wrote, so another replica may have recorded.
-    stood_by: bool,
+    /// This replica has skipped an interval since it last wrote, so another may have recorded.
+    was_standby: bool,
 }
 
 impl Recorder {
@@ -82,17 +82,17 @@ impl Recorder {
             interval,
             limits,
             last: None,
-            stood_by: false,
+            was_standby: false,
         }
     }
 
-    /// For `serve`, where only the leader records, and no failure is fatal.
+    /// Records for `serve`, where only the leader records and no failure is fatal.
     pub async fn run(mut self, index: Index, stale_after: Duration, election: Arc<Election>) {
         let mut log = RateLimitedLog::default();
         loop {
             let at = self.next_interval().await;
             if !election.is_leader() || !index.readiness.is_ready() {
-                self.stood_by = true;
+                self.was_standby = true;
                 continue;
             }
             let written = self.record(&index, at, stale_after).await;
@@ -104,15 +104,17 @@ impl Recorder {
         }
     }
 
-    /// Records until `stop` resolves, and gives the number of intervals. It gives up if the first
-    /// cannot be written, and after that tries again.
+    /// Records until `stop` resolves, and returns the number of intervals. Only a failure to write
+    /// the first interval is fatal.
     pub async fn run_until(
         mut self,
         observer: &Observer,
         stop: impl Future<Output = ()>,
     ) -> Result<usize> {
-        let (mut stop, mut count) = (std::pin::pin!(stop), 0);
-        let (index, mut log) = (&observer.index, RateLimitedLog::default());
+        let mut stop = std::pin::pin!(stop);
+        let mut count = 0;
+        let index = &observer.index;
+        let mut log = RateLimitedLog::default();
         loop {
             let at = tokio::select! {
                 biased;
@@ -132,10 +134,9 @@ impl Recorder {
 
     /// Intervals are aligned to the clock, so that each falls within one step of a replay.
     async fn next_interval(&mut self) -> Timestamp {
-        let length = self.interval.as_millis() as i64;
         loop {
             let now = now();
-            let start = Timestamp::from_millis(now.millis() - now.millis().rem_euclid(length));
+            let start = align(now, self.interval);
             if self.last.replace(start) != Some(start) {
                 return start;
             }
@@ -144,8 +145,9 @@ impl Recorder {
     }
 
     async fn record(&mut self, index: &Index, at: Timestamp, stale_after: Duration) -> Result<()> {
-        let (mut writer, index) = (self.writer.clone().lock_owned().await, index.clone());
-        let rotated = if std::mem::take(&mut self.stood_by) {
+        let mut writer = self.writer.clone().lock_owned().await;
+        let index = index.clone();
+        let rotated = if std::mem::take(&mut self.was_standby) {
             // The other replica's segments must sort between ours, even if our last is unfinished.
             let fresh = Writer::new(
                 self.bucket.clone(),
@@ -168,21 +170,24 @@ impl Recorder {
     }
 }
 
-/// From a snapshot, so that no scheduling request waits for it.
+/// Rounds a time down to a multiple of `step`.
+fn align(at: Timestamp, step: Duration) -> Timestamp {
+    Timestamp::from_millis(at.millis() - at.millis().rem_euclid(step.as_millis() as i64))
+}
+
+/// Builds the frame from a snapshot, so that no scheduling request waits for it.
 fn capture(index: &Index, at: Timestamp, stale_after: Duration) -> Frame {
     let cluster = index.cluster.snapshot();
-    let (sample, oldest) = (
-        index.cluster.latest_sample.load_full().unwrap_or_default(),
-        now() - stale_after,
-    );
+    let sample = index.cluster.latest_sample.load_full().unwrap_or_default();
+    let oldest = now() - stale_after;
     let fresh = |reading: &Reading| (reading.at >= oldest).then_some(reading.usage);
-    let of_nodes: FxHashMap<_, _> = sample.nodes.iter().copied().collect();
-    let of_pods: FxHashMap<_, _> = sample.pods.iter().copied().collect();
+    let node_readings: FxHashMap<_, _> = sample.nodes.iter().copied().collect();
+    let pod_readings: FxHashMap<_, _> = sample.pods.iter().copied().collect();
 
     let node = |(id, node): (_, &Node)| {
         (
             Arc::new(node.spec().clone()),
-            of_nodes.get(&id).and_then(fresh),
+            node_readings.get(&id).and_then(fresh),
         )
     };
     let pod = |(id, pod): (_, &Pod)| {
@@ -192,7 +197,7 @@ fn capture(index: &Index, at: Timestamp, stale_after: Duration) -> Frame {
             template: pod.spec().template.clone(),
             unknown: None,
         };
-        (placed, of_pods.get(&id).and_then(fresh))
+        (placed, pod_readings.get(&id).and_then(fresh))
     };
     Frame {
         at,

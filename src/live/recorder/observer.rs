@@ -1,4 +1,4 @@
-//! A look at a cluster in which trimtab need not be installed. It only lists and watches.
+//! A read-only view of a cluster, in which trimtab need not be installed.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ impl Observer {
             bail!("gave up waiting for {what}; may this account list and watch them?");
         }
         if let Some(cause) = index.polls.error("usage") {
-            bail!("there is no use to record: {cause}");
+            bail!("there is no usage to record: {cause}");
         }
         Ok(Self {
             index,

@@ -10,38 +10,46 @@ use flate2::read::MultiGzDecoder;
 use serde_json::{Value, json};
 
 use super::Recorder;
+use super::frames::Page;
 use super::inventory::Inventory;
-use super::page::Page;
 use crate::cluster::Timestamp;
 use crate::live::index::Index;
 use crate::live::sources::prometheus::Series;
+use crate::live::sources::usage::queries::CpuAndMemory;
 use crate::store::bucket::{Bucket, Location};
 use crate::store::recording::{Frame, Limits, Unknown};
 
-/// Of the pod `shop/POD` on the node `a`.
+/// A series of the pod `shop/POD` on the node `a`.
 fn series(pod: &str, resource: &str, minutes: Range<u32>, value: f64) -> Series {
     let values: Vec<_> = minutes.map(|it| (60 * it, value.to_string())).collect();
     let labels = json!({"namespace": "shop", "pod": pod, "node": "a", "resource": resource, "created_by_kind": "StatefulSet", "created_by_name": "db"});
     serde_json::from_value(json!({"metric": labels, "values": values})).unwrap()
 }
 
+fn for_both(reply: impl Fn() -> Vec<Series>) -> CpuAndMemory<Vec<Series>> {
+    CpuAndMemory {
+        cpu: reply(),
+        memory: reply(),
+    }
+}
+
 /// Four minutes of one node, on which `db-0` is listed throughout.
 fn page() -> Page {
     let mut page = Page {
-        nodes: [0, 1].map(|_| vec![series("", "", 0..4, 1.0)]),
+        nodes: for_both(|| vec![series("", "", 0..4, 1.0)]),
         ..Page::default()
     };
-    page.objects.allocatable = ["cpu", "memory"].map(|it| series("", it, 0..4, 8.0)).into();
-    page.objects.pods = vec![series("db-0", "", 0..4, 1.0)];
+    page.kube_state.allocatable = ["cpu", "memory"].map(|it| series("", it, 0..4, 8.0)).into();
+    page.kube_state.pods = vec![series("db-0", "", 0..4, 1.0)];
     page
 }
 
 #[test]
 fn pods_exist_while_they_are_listed_whatever_was_measured() {
     let mut page = page();
-    page.objects.pods.push(series("ended", "", 0..2, 1.0));
+    page.kube_state.pods.push(series("ended", "", 0..2, 1.0));
     let measured = [("db-0", 0..1), ("ended", 0..4), ("unlisted", 3..4)];
-    page.pods = [0, 1].map(|_| {
+    page.pods = for_both(|| {
         measured
             .clone()
             .map(|(pod, minutes)| series(pod, "", minutes, 1.0))
@@ -71,12 +79,12 @@ fn requests_count_every_container_and_are_never_taken_for_zero() {
     };
     let requesting = |pod, main, init, sidecars| {
         let mut page = page();
-        let objects = &mut page.objects;
-        objects.pods = vec![series(pod, "", 0..4, 1.0)];
+        let kube_state = &mut page.kube_state;
+        kube_state.pods = vec![series(pod, "", 0..4, 1.0)];
         [
-            objects.requests,
-            objects.init_requests,
-            objects.sidecar_requests,
+            kube_state.requests,
+            kube_state.init_requests,
+            kube_state.sidecar_requests,
         ] = [main, init, sidecars].map(|cores| vec![series(pod, "cpu", 0..4, cores)]);
         page
     };
@@ -105,13 +113,15 @@ async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_betw
 {
     const MINUTE: Duration = Duration::from_secs(60);
     let home = tempfile::tempdir()?;
-    let [folder, away] = ["recording", "away"].map(|name| home.path().join(name));
+    let folder = home.path().join("recording");
+    let away = home.path().join("away");
     let bucket = Bucket::create(&Location::Local(folder.clone()))?;
     let limits = Limits {
         rotate_every: 60 * MINUTE,
         max_size: None,
     };
-    let [mut first, mut second] = [(); 2].map(|()| Recorder::new(bucket.clone(), MINUTE, limits));
+    let mut first = Recorder::new(bucket.clone(), MINUTE, limits);
+    let mut second = Recorder::new(bucket.clone(), MINUTE, limits);
     let index = Index::default();
     let record = async |recorder: &mut Recorder, minute: u32| {
         let at = Timestamp::default() + minute * MINUTE;
@@ -122,7 +132,7 @@ async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_betw
     fs::rename(&folder, &away)?;
     assert!(record(&mut first, 1).await.is_err());
     fs::rename(&away, &folder)?;
-    first.stood_by = true;
+    first.was_standby = true;
     record(&mut second, 2).await?;
     record(&mut first, 3).await?;
 

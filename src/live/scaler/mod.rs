@@ -1,48 +1,55 @@
-//! The autoscaler: the leader runs one agent for each ServiceScaler.
+//! The horizontal autoscaler: the leader runs one agent for each ServiceScaler.
+//!
+//! In each round `reader` gathers the inputs, `agents` decides, and `writer` scales the targets and
+//! updates the statuses. Each ServiceScaler has its own errors, which hold up no other.
 
-mod case;
-mod departures;
-mod memory;
+mod agents;
+mod deletion_cost;
+mod gauges;
+mod ownership;
+mod reader;
 mod replicas;
-
-mod round;
+mod service;
 mod signals;
+mod state;
 mod status;
 mod target;
-mod team;
-mod writing;
+mod writer;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
 use kube::api::{ListParams, VersionMatch};
 use kube::{Api, Client};
-use metrics::{describe_gauge, gauge};
-use metrics_exporter_prometheus::PrometheusBuilder;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use self::round::Memories;
-use self::status::Findings;
+use self::reader::Reader;
+use self::service::ScaledService;
+use self::state::ScalerState;
+use self::status::StatusUpdate;
+use self::writer::Writer;
+use crate::cluster::Uid;
+use crate::decide::scale::{Policy, ROUND};
 use crate::live::api::service_scaler::ServiceScaler;
-use crate::live::runtime::setting;
-
 use crate::live::index::Index;
 use crate::live::index::control::StateConfigMaps;
+use crate::live::runtime::clock::timestamp;
 use crate::live::runtime::events::Events;
 use crate::live::runtime::lease::Election;
 use crate::live::runtime::log::RateLimitedLog;
+use crate::live::runtime::{object, setting, within_deadline};
 use crate::live::sources::prometheus::Prometheus;
 
-use crate::cluster::{Timestamp, WorkloadKey};
-use crate::decide::scale::{Policy, ROUND};
+/// This many ServiceScalers, or pods of one target, have a request in flight at once.
+const MAX_CONCURRENCY: usize = 32;
 
-/// Ample for one series. A query that lacks its `sum` must not cost the extender its memory.
-const MAX_REPLY_BYTES: usize = 64 << 10;
+type States = FxHashMap<Uid, ScalerState>;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -78,14 +85,14 @@ impl Settings {
 }
 
 pub struct Scaler {
-    settings: Settings,
+    interval: Duration,
     election: Arc<Election>,
-    prometheus: Option<Prometheus>,
     index: Index,
     client: Client,
     config_maps: StateConfigMaps,
-    events: Events,
-    /// In Prometheus's text format.
+    reader: Reader,
+    writer: Writer,
+    /// The last round's gauges, in Prometheus's text format.
     gauges: Mutex<String>,
 }
 
@@ -99,91 +106,158 @@ impl Scaler {
         client: Client,
     ) -> Arc<Self> {
         Arc::new(Self {
-            settings,
-            prometheus: prometheus.map(|client| client.with_reply_limit(MAX_REPLY_BYTES)),
-            index,
+            interval: settings.interval,
             config_maps: StateConfigMaps::new(client.clone()),
-            events: Events::start(tasks, client.clone(), election.clone(), "Scale"),
-            client,
+            reader: Reader::new(settings, client.clone(), prometheus),
+            writer: Writer {
+                client: client.clone(),
+                election: election.clone(),
+                index: index.clone(),
+                events: Events::start(tasks, client.clone(), election.clone(), "Scale"),
+            },
             election,
+            index,
+            client,
             gauges: Mutex::default(),
         })
     }
 
     pub async fn run(self: Arc<Self>, mut policy: Policy) {
-        let (mut memories, mut log) = (Memories::default(), RateLimitedLog::default());
-        let mut rounds = tokio::time::interval(self.settings.interval);
-        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut states = States::default();
+        let mut log = RateLimitedLog::default();
+        let mut ticks = tokio::time::interval(self.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            rounds.tick().await;
+            ticks.tick().await;
             if !self.election.is_leader() || !self.index.readiness.is_ready() {
-                memories.clear();
+                states.clear();
                 self.gauges.lock().clear();
-            } else if let Err(cause) = self.round(&mut memories, &mut policy).await {
+            } else if let Err(cause) = self.round(&mut states, &mut policy).await {
+                self.gauges.lock().clear();
                 log.warn(format!("the scaler will try again: {cause:#}"));
             }
         }
     }
 
-    /// A deposed leader's recommendations must not stand beside its successor's.
+    /// Only the leader has gauges, so that a former leader's do not show beside its successor's.
     pub fn gauges(&self) -> String {
-        let current = self
-            .election
-            .is_leader()
-            .then(|| self.gauges.lock().clone());
-        current.unwrap_or_default()
+        if self.election.is_leader() {
+            self.gauges.lock().clone()
+        } else {
+            String::new()
+        }
     }
 
-    /// The process's own recorder would keep the series of a ServiceScaler that has been deleted.
-    fn publish(&self, reports: &[(&ServiceScaler, Findings)]) {
-        let recorder = PrometheusBuilder::new().build_recorder();
-        metrics::with_local_recorder(&recorder, || {
-            describe_gauge!(
-                "trimtab_recommended_replicas",
-                "What a ServiceScaler's agent recommends."
-            );
-            describe_gauge!(
-                "trimtab_scaler_ready",
-                "1 if none of a ServiceScaler's conditions is false."
-            );
-            for (scaler, findings) in reports {
-                let name = scaler.name();
-                // Prometheus would rename a label called `namespace`, as the target has one.
-                let labels = [
-                    ("scaler_namespace", name.namespace().to_owned()),
-                    ("scaler", name.name().to_owned()),
-                ];
-                gauge!("trimtab_scaler_ready", &labels)
-                    .set(u8::from(findings.first_problem().is_none()));
-                if let Some(decision) = findings.decision {
-                    gauge!("trimtab_recommended_replicas", &labels).set(decision.replicas);
+    /// Fails only if the list of ServiceScalers or the pause switch cannot be read.
+    async fn round(&self, states: &mut States, policy: &mut Policy) -> Result<()> {
+        let read = async { tokio::try_join!(list(&self.client), self.config_maps.read()) };
+        let (all, control) = within_deadline(read).await?;
+        let uid = |scaler: &ServiceScaler| object::uid(&scaler.metadata);
+        let take_state = |scaler| ScalerState::for_scaler(states.remove(&uid(scaler)), scaler);
+        let mut listed_states: Vec<_> = all.iter().map(take_state).collect();
+
+        let updates = self
+            .scale_all(&all, &mut listed_states, policy, control.paused)
+            .await;
+        *states = all.iter().map(uid).zip(listed_states).collect();
+        *self.gauges.lock() = gauges::render(&updates);
+
+        let writes = updates
+            .iter()
+            .map(|(scaler, update)| self.writer.update_status(scaler, update));
+        let results = concurrently(writes.collect()).await;
+        for ((scaler, _), result) in updates.iter().zip(results) {
+            if let Err(cause) = result {
+                states.entry(uid(scaler)).or_default().log.warn(format!(
+                    "cannot update the status of ServiceScaler {}: {cause:#}",
+                    scaler.name()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads, decides and scales. `states` has one entry for each of `all`, in the same order.
+    async fn scale_all<'a>(
+        &self,
+        all: &'a [ServiceScaler],
+        states: &mut [ScalerState],
+        policy: &mut Policy,
+        paused: bool,
+    ) -> Vec<(&'a ServiceScaler, StatusUpdate)> {
+        let reads = all.iter().map(|scaler| self.reader.read(scaler, all));
+        let inputs = concurrently(reads.collect()).await;
+
+        let cluster = self.index.cluster.snapshot();
+        let mut services = Vec::new();
+        let mut updates = Vec::new();
+        for ((scaler, state), inputs) in all.iter().zip(states).zip(inputs) {
+            match inputs {
+                Ok(inputs) => {
+                    let service = ScaledService::new(scaler, inputs, &cluster, state, paused);
+                    self.restore_scale_time(&service);
+                    services.push(service);
+                }
+                Err(error) => {
+                    state.expected = None;
+                    updates.push((scaler, StatusUpdate::without_target(error)));
                 }
             }
-        });
-        *self.gauges.lock() = recorder.handle().render();
+        }
+        let decisions = agents::decide(&mut services, policy);
+        let mut writes = Vec::new();
+        for (service, decision) in services.iter_mut().zip(decisions) {
+            let costs = deletion_cost::plan(service, &cluster, decision);
+            writes.push(self.writer.apply(service, decision, costs));
+        }
+        // The snapshot is copy-on-write, so it slows every change to the cluster while it lives.
+        drop(cluster);
+
+        concurrently(writes).await;
+        updates.extend(
+            services
+                .into_iter()
+                .map(|service| (service.scaler, service.status)),
+        );
+        updates
     }
 
-    /// The rebalancer leaves a workload alone for a while after this.
-    fn note_scaling(&self, workloads: &BTreeSet<WorkloadKey>, at: Timestamp) {
-        let scalings = &mut self.index.cluster.lock().catalog.scalings;
-        for workload in workloads {
-            let latest = scalings.entry(workload.clone()).or_insert(at);
-            *latest = at.max(*latest);
+    /// Takes the last scale time from the status, so that it survives a change of leader.
+    fn restore_scale_time(&self, service: &ScaledService) {
+        if let Some(status) = &service.scaler.status
+            && let Some(time) = &status.last_scale_time
+        {
+            self.writer
+                .record_scale_time(&service.workloads, timestamp(time.0));
         }
     }
 }
 
-/// Each ServiceScaler that is not Ready, and why.
+/// Returns every result, in order. A slow future takes one slot, and holds back none after it.
+async fn concurrently<T>(futures: Vec<impl Future<Output = T>>) -> Vec<T> {
+    let mut numbered = Vec::new();
+    for (index, future) in futures.into_iter().enumerate() {
+        numbered.push(async move { (index, future.await) });
+    }
+    let mut done: Vec<_> = stream::iter(numbered)
+        .buffer_unordered(MAX_CONCURRENCY)
+        .collect()
+        .await;
+    done.sort_by_key(|&(index, _)| index);
+    done.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Names each ServiceScaler that is not Ready, with the reason.
 pub async fn troubles(client: &Client) -> Result<Vec<String>> {
-    let trouble = |scaler: &ServiceScaler| {
+    let describe = |scaler: &ServiceScaler| {
         let mut conditions = scaler.status.iter().flat_map(|status| &status.conditions);
         let failing = conditions.find(|condition| condition.status == "False")?;
         Some(format!("{} ({})", scaler.name(), failing.reason))
     };
-    Ok(list(client).await?.iter().filter_map(trouble).collect())
+    Ok(list(client).await?.iter().filter_map(describe).collect())
 }
 
-/// Oldest first.
+/// Lists all ServiceScalers, oldest first.
 async fn list(client: &Client) -> Result<Vec<ServiceScaler>> {
     let listed = Api::<ServiceScaler>::all(client.clone())
         .list(&cached())
@@ -195,7 +269,7 @@ async fn list(client: &Client) -> Result<Vec<ServiceScaler>> {
     Ok(all)
 }
 
-/// A list from the API server's cache, which spares etcd.
+/// Lists from the API server's watch cache, which spares etcd.
 fn cached() -> ListParams {
     ListParams::default()
         .at("0")

@@ -1,18 +1,18 @@
-//! What a service's pods use, with their start-up masked.
+//! The utilization of a service's pods, without the spikes of their start-up.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kube::api::ObjectMeta;
 
-use super::status::Problem;
+use super::status::ConditionError;
 use crate::cluster::{self, Cluster, Pod, Timestamp, Usage, WorkloadKey};
 use crate::decide::scale::Reading;
 use crate::live::api::names::TEMPLATE_HASH;
 use crate::live::index::convert;
 use crate::live::runtime::object;
 
-/// What Deployments, StatefulSets and Argo Rollouts tell their revisions apart by.
+/// Deployments, StatefulSets and Argo Rollouts tell their revisions apart by these labels.
 const REVISION_LABELS: [&str; 3] = [
     TEMPLATE_HASH,
     "controller-revision-hash",
@@ -20,10 +20,10 @@ const REVISION_LABELS: [&str; 3] = [
 ];
 
 pub struct Replicas {
-    /// Without the signals from Prometheus.
+    /// The signals from Prometheus are added later.
     pub reading: Option<Reading>,
-    pub problem: Option<Problem>,
-    /// Those that are not Ready, or have yet to warm up.
+    pub error: Option<ConditionError>,
+    /// The number of pods that are not Ready, or have yet to warm up.
     pub starting: u32,
     pub start_up: Duration,
     pub oldest_sample: Option<Timestamp>,
@@ -45,17 +45,19 @@ impl Replicas {
             .map(|id| cluster.pod(id))
             .filter(|pod| pod.spec().is_serving())
             .collect();
-        let (mut warm, mut warming, mut stamps, mut overdue) =
-            (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut warm = Vec::new();
+        let mut warming = Vec::new();
+        let mut sample_times = Vec::new();
+        let mut overdue = 0;
         for pod in &serving {
-            // From readiness, since a sample soon after it still covers the boot.
+            // The warm-up counts from readiness, since a sample soon after it still covers the start-up.
             let spec = pod.spec();
             let warm_from = spec.started.unwrap_or(now).max(spec.created)
                 + spec.ready_after.unwrap_or_default()
                 + settings.warm_up;
-            match share_of_request(cluster, pod, settings, now) {
+            match utilization(cluster, pod, settings, now) {
                 Some((share, at)) => {
-                    stamps.push(at);
+                    sample_times.push(at);
                     if at >= warm_from {
                         warm.push(share);
                     } else {
@@ -69,18 +71,18 @@ impl Replicas {
         let requests_cpu = serving
             .iter()
             .all(|pod| pod.spec().template.requests.millicores > 0);
-        let problem = if !requests_cpu {
-            Some(Problem::new(
+        let error = if !requests_cpu {
+            Some(ConditionError::new(
                 "NoCpuRequest",
                 "its pods request no CPU, so a replica's capacity is unknown".into(),
             ))
         } else if warm.is_empty() {
-            Some(Problem::new(
+            Some(ConditionError::new(
                 "NoSamples",
                 "no Ready pod has a fresh sample from after its warm-up".into(),
             ))
         } else if overdue > 0 {
-            Some(Problem::new(
+            Some(ConditionError::new(
                 "MissingSamples",
                 format!("{overdue} of its Ready pods have no fresh sample"),
             ))
@@ -91,11 +93,11 @@ impl Replicas {
         start_ups.sort();
         Self {
             reading: (requests_cpu && !warm.is_empty()).then(|| Reading {
-                unmeasured: (serving.len() - stamps.len()) as u32,
+                unmeasured: (serving.len() - sample_times.len()) as u32,
                 ..reading(&warm, &warming)
             }),
-            oldest_sample: stamps.iter().min().copied(),
-            problem,
+            oldest_sample: sample_times.iter().min().copied(),
+            error,
             starting: (pods.len() - warm.len() - overdue) as u32,
             start_up: start_ups
                 .get(start_ups.len() / 2)
@@ -127,7 +129,7 @@ fn reading(warm: &[Usage], warming: &[Usage]) -> Reading {
     }
 }
 
-fn share_of_request(
+fn utilization(
     cluster: &Cluster,
     pod: &Pod,
     settings: &cluster::Settings,
@@ -173,13 +175,12 @@ mod tests {
 
     #[test]
     fn a_pod_is_warm_a_while_after_it_is_ready_and_two_revisions_are_a_rollout() {
-        let (mut world, template) = (
-            Fixture::measured(&[("node", 1.0)]),
-            fixture::template("web", 1000),
-        );
+        let mut world = Fixture::measured(&[("node", 1.0)]);
+        let template = fixture::template("web", 1000);
         let mut slow = fixture::pod("slow", &template);
-        (slow.started, slow.created, slow.ready_after) =
-            (Some(world.now), world.now, Some(Duration::from_secs(90)));
+        slow.started = Some(world.now);
+        slow.created = world.now;
+        slow.ready_after = Some(Duration::from_secs(90));
         for pod in [
             slow,
             fixture::pod("old", &template),
@@ -218,7 +219,7 @@ mod tests {
             ),
             (0.5, 2, 1, 1)
         );
-        assert_eq!(seen.problem.unwrap().reason, "MissingSamples");
+        assert_eq!(seen.error.unwrap().reason, "MissingSamples");
         assert!(!seen.rolling_out && measure(["b", "a", "a"]).rolling_out);
     }
 

@@ -1,10 +1,10 @@
-//! A ServiceScaler's own queries.
+//! Runs a ServiceScaler's own queries, for its request rate, latency, queue length and error ratio.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::status::Problem;
+use super::status::ConditionError;
 use crate::decide::scale::Reading;
 use crate::live::api::service_scaler::Queries;
 use crate::live::sources::prometheus::{Prometheus, Series, When};
@@ -17,11 +17,15 @@ enum Signal {
     Errors,
 }
 
-/// One that fails is left out, and the first failure is the problem.
+/// A signal whose query fails is left out.
 #[derive(Default)]
 pub struct Signals {
-    values: [Option<f32>; 4],
-    pub problem: Option<Problem>,
+    rate: Option<f32>,
+    latency: Option<f32>,
+    queue: Option<f32>,
+    errors: Option<f32>,
+    /// Names the first query that failed.
+    pub error: Option<ConditionError>,
 }
 
 impl Signals {
@@ -30,7 +34,7 @@ impl Signals {
         queries: &Queries,
         timeout: Duration,
     ) -> Self {
-        let ask = async |signal: Signal, name: &str, query: &Option<String>| {
+        let run = async |signal: Signal, name: &str, query: &Option<String>| {
             let Some(query) = query else { return Ok(None) };
             let value = async {
                 let prometheus = prometheus.context("trimtab's config has no prometheus.url")?;
@@ -40,27 +44,30 @@ impl Signals {
             };
             value.await.with_context(|| format!("queries.{name}"))
         };
-        let answers: [Result<_>; 4] = tokio::join!(
-            ask(Signal::Rate, "rate", &queries.rate),
-            ask(Signal::Latency, "latency", &queries.latency),
-            ask(Signal::Queue, "queue", &queries.queue),
-            ask(Signal::Errors, "errors", &queries.errors),
-        )
-        .into();
-        let failure = answers.iter().find_map(|answer| answer.as_ref().err());
+        let (rate, latency, queue, errors) = tokio::join!(
+            run(Signal::Rate, "rate", &queries.rate),
+            run(Signal::Latency, "latency", &queries.latency),
+            run(Signal::Queue, "queue", &queries.queue),
+            run(Signal::Errors, "errors", &queries.errors),
+        );
+        let failure = [&rate, &latency, &queue, &errors]
+            .into_iter()
+            .find_map(|result| result.as_ref().err());
         Self {
-            problem: failure.map(|cause| Problem::new("QueryFailed", format!("{cause:#}"))),
-            values: answers.map(|answer| answer.ok().flatten()),
+            error: failure.map(|cause| ConditionError::new("QueryFailed", format!("{cause:#}"))),
+            rate: rate.unwrap_or_default(),
+            latency: latency.unwrap_or_default(),
+            queue: queue.unwrap_or_default(),
+            errors: errors.unwrap_or_default(),
         }
     }
 
     pub fn add_to(&self, reading: Reading) -> Reading {
-        let [rate, latency, queue, errors] = self.values;
         Reading {
-            rate,
-            latency,
-            queue,
-            errors,
+            rate: self.rate,
+            latency: self.latency,
+            queue: self.queue,
+            errors: self.errors,
             ..reading
         }
     }
@@ -70,23 +77,23 @@ impl Signal {
     fn value(self, series: &[Series]) -> Result<Option<f32>> {
         let value = match series {
             [one] => one.points().next().context("it gives no value")?.1,
-            // A counter of errors often has no series until the first.
+            // A counter of errors often has no series until the first error.
             [] if self == Self::Errors => 0.0,
             [] => bail!("it matches no series"),
             many => bail!("it gives {} series; sum them to one", many.len()),
         };
-        // A ratio of no requests.
+        // These are ratios, which are NaN while there are no requests.
         if value.is_nan() && matches!(self, Self::Latency | Self::Errors) {
             return Ok(None);
         }
-        let most = match self {
+        let max = match self {
             Self::Rate | Self::Queue => 1e12,
             Self::Latency => 86_400.0,
             Self::Errors => 1.0,
         };
         ensure!(
-            (0.0..=most).contains(&value),
-            "{value} is not a number from 0 to {most}"
+            (0.0..=max).contains(&value),
+            "{value} is not a number from 0 to {max}"
         );
         Ok(Some(value as f32))
     }

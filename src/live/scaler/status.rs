@@ -1,53 +1,51 @@
-//! What a round has to say about one ServiceScaler, and its status from that.
+//! Builds a ServiceScaler's status and conditions from the outcome of a round.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use crate::decide::scale::Decision;
 use crate::live::api::service_scaler::{Mode, ServiceScaler, Status};
 
-const MAX_MESSAGE: usize = 1024;
+const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// Why a condition is false.
+/// The reason and the message of a condition that is False.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Problem {
+pub struct ConditionError {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Problem {
+impl ConditionError {
     pub fn new(reason: &'static str, mut message: String) -> Self {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         Self { reason, message }
     }
 }
 
 #[derive(Default)]
-pub struct Findings {
-    pub target: Option<Problem>,
-    pub metrics: Option<Problem>,
-    pub dependencies: Option<Problem>,
+pub struct StatusUpdate {
+    pub target: Option<ConditionError>,
+    pub metrics: Option<ConditionError>,
+    pub dependencies: Option<ConditionError>,
     /// Why an Active scaler does not have the target to itself, or may not write.
-    pub control: Option<Problem>,
+    pub control: Option<ConditionError>,
     pub current_replicas: Option<u32>,
     pub decision: Option<Decision>,
     pub scaled: bool,
 }
 
-impl Findings {
-    pub fn without_target(problem: Problem) -> Self {
+impl StatusUpdate {
+    pub fn without_target(error: ConditionError) -> Self {
         Self {
-            target: Some(problem),
+            target: Some(error),
             ..Self::default()
         }
     }
 
     pub fn status(&self, scaler: &ServiceScaler) -> Status {
-        let (before, now) = (
-            scaler.status.clone().unwrap_or_default(),
-            Time(jiff::Timestamp::now()),
-        );
-        let condition = |type_: &str, problem: Option<&Problem>| {
-            let status = if problem.is_some() { "False" } else { "True" };
+        let before = scaler.status.clone().unwrap_or_default();
+        let now = Time(jiff::Timestamp::now());
+        let condition = |type_: &str, error: Option<&ConditionError>| {
+            let status = if error.is_some() { "False" } else { "True" };
             let same = before
                 .conditions
                 .iter()
@@ -55,16 +53,14 @@ impl Findings {
             Condition {
                 type_: type_.into(),
                 status: status.into(),
-                reason: problem.map_or(type_, |problem| problem.reason).into(),
-                message: problem
-                    .map(|problem| problem.message.clone())
-                    .unwrap_or_default(),
+                reason: error.map_or(type_, |error| error.reason).into(),
+                message: error.map(|error| error.message.clone()).unwrap_or_default(),
                 last_transition_time: same.map_or(&now, |same| &same.last_transition_time).clone(),
                 observed_generation: scaler.metadata.generation,
             }
         };
         let mut conditions = vec![
-            condition("Ready", self.first_problem()),
+            condition("Ready", self.first_error()),
             condition("TargetValid", self.target.as_ref()),
         ];
         if self.target.is_none() {
@@ -76,9 +72,9 @@ impl Findings {
         }
         let (reason, message) = match (&self.decision, &self.target) {
             (Some(decision), _) => Some((format!("{:?}", decision.reason), describe(decision))),
-            (None, problem) => problem
+            (None, error) => error
                 .as_ref()
-                .map(|problem| (problem.reason.into(), problem.message.clone())),
+                .map(|error| (error.reason.into(), error.message.clone())),
         }
         .unzip();
         Status {
@@ -86,15 +82,16 @@ impl Findings {
             recommended_replicas: self.decision.map(|decision| decision.replicas as i32),
             reason,
             message,
-            last_scale_time: self
-                .scaled
-                .then(|| now.clone())
-                .or(before.last_scale_time.clone()),
+            last_scale_time: if self.scaled {
+                Some(now)
+            } else {
+                before.last_scale_time
+            },
             conditions,
         }
     }
 
-    pub fn first_problem(&self) -> Option<&Problem> {
+    pub fn first_error(&self) -> Option<&ConditionError> {
         [
             &self.target,
             &self.control,

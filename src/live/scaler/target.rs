@@ -8,55 +8,61 @@ use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::status::Problem;
+use super::status::ConditionError;
 use crate::live::api::service_scaler::ServiceScaler;
+use crate::live::index::cluster::UNFINISHED_PODS;
 
 pub struct Target {
     api: Api<DynamicObject>,
     pub pods_api: Api<Pod>,
     name: String,
     pub replicas: u32,
-    /// Those that are not terminating, bound or not.
+    /// The pods that are not terminating, whether or not they are bound.
     pub pods: Vec<ObjectMeta>,
 }
 
 impl Target {
-    pub async fn read(client: &Client, scaler: &ServiceScaler) -> Result<Self, Problem> {
-        let (wanted, namespace) = (&scaler.spec.target, scaler.namespace_name());
-        let named = format!("{} {}", wanted.kind, wanted.name);
-        let unreadable =
-            |cause: kube::Error| Problem::new("TargetUnreadable", format!("{named}: {cause}"));
+    pub async fn read(client: &Client, scaler: &ServiceScaler) -> Result<Self, ConditionError> {
+        let reference = &scaler.spec.target;
+        let namespace = scaler.namespace_name();
+        let named = format!("{} {}", reference.kind, reference.name);
+        let unreadable = |cause: kube::Error| {
+            ConditionError::new("TargetUnreadable", format!("{named}: {cause}"))
+        };
         let unknown = || {
-            let (kind, api_version) = (&wanted.kind, &wanted.api_version);
-            Problem::new(
+            let (kind, api_version) = (&reference.kind, &reference.api_version);
+            ConditionError::new(
                 "UnknownKind",
                 format!("the cluster has no kind {kind} in {api_version}"),
             )
         };
-        let version: GroupVersion = wanted.api_version.parse().map_err(|_| unknown())?;
-        let (resource, abilities) =
-            match pinned_kind(client, &version.with_kind(&wanted.kind)).await {
+        let version: GroupVersion = reference.api_version.parse().map_err(|_| unknown())?;
+        let (resource, capabilities) =
+            match pinned_kind(client, &version.with_kind(&reference.kind)).await {
                 Ok(found) => found,
                 Err(kube::Error::Discovery(_)) => return Err(unknown()),
                 Err(kube::Error::Api(status)) if status.is_not_found() => return Err(unknown()),
                 Err(cause) => return Err(unreadable(cause)),
             };
-        let scales = abilities
+        let scales = capabilities
             .subresources
             .iter()
             .any(|(part, _)| part.plural == "scale");
-        if !scales || abilities.scope != Scope::Namespaced {
-            let message = format!("a {} has no scale subresource in a namespace", wanted.kind);
-            return Err(Problem::new("NotScalable", message));
+        if !scales || capabilities.scope != Scope::Namespaced {
+            let message = format!(
+                "a {} has no scale subresource in a namespace",
+                reference.kind
+            );
+            return Err(ConditionError::new("NotScalable", message));
         }
 
         let api = Api::namespaced_with(client.clone(), namespace, &resource);
         let scale = api
-            .get_scale(&wanted.name)
+            .get_scale(&reference.name)
             .await
             .map_err(|cause| match cause {
                 kube::Error::Api(status) if status.is_not_found() => {
-                    Problem::new("TargetNotFound", format!("{named} does not exist"))
+                    ConditionError::new("TargetNotFound", format!("{named} does not exist"))
                 }
                 cause => unreadable(cause),
             })?;
@@ -67,7 +73,7 @@ impl Target {
         else {
             let message =
                 format!("{named} is scaled to zero, and stays so until it is given a replica");
-            return Err(Problem::new("ScaledToZero", message));
+            return Err(ConditionError::new("ScaledToZero", message));
         };
         let Some(selector) = scale
             .status
@@ -75,13 +81,11 @@ impl Target {
             .filter(|text| !text.is_empty())
         else {
             let message = format!("the scale subresource of {named} has no selector for its pods");
-            return Err(Problem::new("NoSelector", message));
+            return Err(ConditionError::new("NoSelector", message));
         };
 
         let pods_api = Api::<Pod>::namespaced(client.clone(), namespace);
-        let selection = super::cached()
-            .labels(&selector)
-            .fields("status.phase!=Succeeded,status.phase!=Failed");
+        let selection = super::cached().labels(&selector).fields(UNFINISHED_PODS);
         let listed = pods_api
             .list_metadata(&selection)
             .await
@@ -93,7 +97,7 @@ impl Target {
         Ok(Self {
             api,
             pods_api,
-            name: wanted.name.clone(),
+            name: reference.name.clone(),
             replicas: replicas.unsigned_abs(),
             pods: pods
                 .filter(|pod| pod.deletion_timestamp.is_none())
@@ -107,12 +111,12 @@ impl Target {
             {"op": "test", "path": "/spec/replicas", "value": self.replicas},
             {"op": "replace", "path": "/spec/replicas", "value": replicas},
         ]))?;
-        let writer = PatchParams {
+        let params = PatchParams {
             field_manager: Some("trimtab".into()),
             ..PatchParams::default()
         };
         self.api
-            .patch_scale(&self.name, &writer, &Patch::<()>::Json(patch))
+            .patch_scale(&self.name, &params, &Patch::<()>::Json(patch))
             .await?;
         Ok(())
     }

@@ -1,6 +1,7 @@
-//! Polls the metric sources, and writes what they say to the index.
+//! Polls the metric sources, and writes their readings to the index.
 
 pub mod network;
+pub mod pager;
 pub mod prometheus;
 mod streamed;
 pub mod usage;

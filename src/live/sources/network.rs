@@ -11,11 +11,11 @@ use crate::live::index::Index;
 use crate::live::index::cluster::is_synced;
 use crate::live::runtime::setting;
 
-/// Sum over count, since goldpinger's lowest bucket is 5 ms.
+/// This divides the sum by the count and ignores the buckets, since goldpinger's lowest bucket is 5 ms.
 const GOLDPINGER: &str = r#"sum by (goldpinger_instance, host_ip) (rate(goldpinger_peers_response_time_s_sum{call_type!="check"}[5m])) / sum by (goldpinger_instance, host_ip) (rate(goldpinger_peers_response_time_s_count{call_type!="check"}[5m]))"#;
 const ISTIO: &str = r#"sum by (source_workload_namespace, source_workload, destination_workload_namespace, destination_workload) (rate(istio_requests_total{reporter="source"}[5m]))"#;
 
-/// Past these a figure is a fault of the source.
+/// A value above these limits is an error in the source, and is dropped.
 const MAX_ROUND_TRIP_SECONDS: f64 = 60.0;
 const MAX_TRAFFIC: f64 = 1e12;
 
@@ -42,7 +42,7 @@ impl Default for Settings {
     }
 }
 
-/// A failed poll keeps the figures before it: networks change slowly.
+/// A failed poll keeps the previous values, since networks change slowly.
 pub async fn poll(prometheus: Prometheus, settings: Settings, index: Index) {
     index.readiness.until(is_synced).await;
     loop {

@@ -19,7 +19,7 @@ use crate::live::runtime::setting;
 
 /// The Service that the Prometheus Operator creates, in the namespace that its guides use.
 const OPERATOR_URL: &str = "http://prometheus-operated.monitoring.svc:9090";
-/// Several times an hour of one series for each of 150,000 pods.
+/// This is several times the size of an hour of one series for each of 150,000 pods.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Deserialize, PartialEq)]
@@ -107,7 +107,7 @@ struct Data<T> {
 
 #[derive(Clone, Copy)]
 pub enum When {
-    /// By Prometheus's own clock.
+    /// The query is evaluated at the present time by Prometheus's clock.
     Now,
     At(Timestamp),
     Range {
@@ -122,7 +122,7 @@ pub struct Prometheus {
     http: reqwest::Client,
     base: Url,
     token_file: Option<PathBuf>,
-    largest_reply: usize,
+    max_reply_bytes: usize,
 }
 
 impl Prometheus {
@@ -146,15 +146,15 @@ impl Prometheus {
             http: http.build()?,
             base,
             token_file: settings.bearer_token_file.clone(),
-            largest_reply: MAX_REPLY_BYTES,
+            max_reply_bytes: MAX_REPLY_BYTES,
         };
         prometheus.token()?;
         Ok(prometheus)
     }
 
-    pub fn with_reply_limit(self, largest_reply: usize) -> Self {
+    pub fn with_reply_limit(self, max_reply_bytes: usize) -> Self {
         Self {
-            largest_reply,
+            max_reply_bytes,
             ..self
         }
     }
@@ -163,7 +163,7 @@ impl Prometheus {
         self.query_as(query, when).await
     }
 
-    /// For a reply that would take too much memory as `Series`: each becomes a `T` as it arrives.
+    /// Converts each series to a `T` as it arrives, for a reply that would take too much memory as `Series`.
     pub async fn query_as<T: DeserializeOwned + Send + 'static>(
         &self,
         query: &str,
@@ -195,7 +195,9 @@ impl Prometheus {
         }
         // The URL may hold a secret, and errors show on the admin port.
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
-        let (status, query, limit) = (response.status(), query.to_owned(), self.largest_reply);
+        let status = response.status();
+        let query = query.to_owned();
+        let limit = self.max_reply_bytes;
         let body = stream::try_unfold((response, 0), move |(mut response, before)| async move {
             let Some(chunk) = response
                 .chunk()
@@ -215,7 +217,7 @@ impl Prometheus {
         streamed::parse(body, move |json| read_reply(&query, status, json)).await
     }
 
-    /// The time by its clock. Asked about ours, one that is ahead would pass old samples off as new.
+    /// Returns Prometheus's time. If its clock is ahead, a query at our time would pass old samples off as new.
     pub async fn clock(&self) -> Result<Timestamp> {
         let series = self.query("vector(1)", When::Now).await?;
         let (at, _) = series
@@ -226,7 +228,7 @@ impl Prometheus {
         Ok(at)
     }
 
-    /// Read for each request, because projected tokens rotate.
+    /// The file is read for each request, because projected tokens rotate.
     fn token(&self) -> Result<Option<String>> {
         let read = |path: &PathBuf| {
             std::fs::read_to_string(path)
@@ -249,7 +251,7 @@ pub fn read_reply<T: DeserializeOwned>(
     let reply: Reply<T> = serde_json::from_reader(body)
         .with_context(|| format!("Prometheus answered {status} with no list of series"))?;
     for warning in reply.warnings {
-        warn!(query, warning, "Prometheus warns");
+        warn!(query, warning, "Prometheus returned a warning");
     }
     match reply.data {
         Some(data) if status.is_success() => Ok(data.result),
@@ -271,7 +273,7 @@ impl NodeFinder {
                 .iter()
                 .map(move |address| (address.clone(), id))
         });
-        // Names come last, so that they win.
+        // Names are inserted last, so that a node's name wins over another's address.
         Self(
             addresses
                 .chain(
@@ -284,7 +286,12 @@ impl NodeFinder {
     }
 
     pub fn find(&self, value: &str) -> Option<NodeId> {
-        let host = || Some(value.rsplit_once(':')?.0.trim_matches(['[', ']']));
-        self.0.get(value).or_else(|| self.0.get(host()?)).copied()
+        let by_host = || self.0.get(without_port(value)?);
+        self.0.get(value).or_else(by_host).copied()
     }
+}
+
+/// Returns the host of `host:port` or `[host]:port`.
+pub fn without_port(address: &str) -> Option<&str> {
+    Some(address.rsplit_once(':')?.0.trim_matches(['[', ']']))
 }

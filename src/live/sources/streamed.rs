@@ -1,4 +1,4 @@
-//! Parses a reply as it arrives. The metrics of a large cluster's pods are some 70 MB, in one page.
+//! Parses a reply as it arrives. The metrics of a large cluster's pods are some 70 MB, in one reply.
 
 use std::io::{self, BufReader, Read};
 
@@ -8,7 +8,8 @@ use tokio::sync::mpsc;
 
 const CHUNKS_AHEAD: usize = 4;
 
-/// Runs `parser` on a thread that may block. A failure of the body comes before the parser's own.
+/// Runs `parser` on a thread that may block. If reading the body fails, that error is returned
+/// and not the parser's.
 pub async fn parse<T: Send + 'static>(
     body: impl Stream<Item = Result<Vec<u8>>>,
     parser: impl FnOnce(BufReader<Chunks>) -> Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! Budgets, volumes and the progress of workloads.
+//! PDBs, PVCs, PVs, HPAs and the rollout status of workloads.
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
@@ -15,7 +15,7 @@ use crate::live::api::names::TEMPLATE_HASH;
 use crate::live::runtime::clock::timestamp;
 use crate::live::runtime::object::{list, text};
 
-/// Older volumes state their reach in these labels, with `__` between several values.
+/// Older volumes state their topology in these labels, with `__` between several values.
 const TOPOLOGY_LABELS: [&str; 4] = [
     "topology.kubernetes.io/zone",
     "topology.kubernetes.io/region",
@@ -23,7 +23,7 @@ const TOPOLOGY_LABELS: [&str; 4] = [
     "failure-domain.beta.kubernetes.io/region",
 ];
 
-/// `None` for a budget without a selector, which covers no pod.
+/// Returns `None` for a PDB without a selector, which covers no pod.
 pub fn pdb(pdb: &PodDisruptionBudget) -> Option<Pdb> {
     let spec = pdb.spec.as_ref()?;
     let is = |field: &Option<IntOrString>, percent: &str| matches!(field, Some(IntOrString::String(value)) if value == percent);
@@ -44,10 +44,10 @@ pub fn pdb(pdb: &PodDisruptionBudget) -> Option<Pdb> {
 
 pub fn pvc(pvc: &PersistentVolumeClaim) -> Option<Pvc> {
     let spec = pvc.spec.as_ref()?;
-    let volume = spec
-        .volume_name
-        .as_deref()
-        .filter(|_| pvc.metadata.deletion_timestamp.is_none())?;
+    if pvc.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    let volume = spec.volume_name.as_deref()?;
     Some(Pvc {
         volume: volume.into(),
         exclusive: !list(&spec.access_modes)
@@ -56,7 +56,7 @@ pub fn pvc(pvc: &PersistentVolumeClaim) -> Option<Pvc> {
     })
 }
 
-/// The nodes that can reach a volume; `None` if all can.
+/// Returns a volume's node affinity, or `None` if every node can mount it.
 pub fn reach(volume: &PersistentVolume) -> Option<Vec<NodeTerm>> {
     let spec = volume.spec.as_ref()?;
     if let Some(required) = spec
@@ -66,11 +66,11 @@ pub fn reach(volume: &PersistentVolume) -> Option<Vec<NodeTerm>> {
     {
         return Some(required.node_selector_terms.iter().map(node_term).collect());
     }
-    // Its data is on one node, and it does not say which.
+    // A hostPath volume's data is on one node that it does not name, so no node matches.
     if spec.host_path.is_some() {
         return Some(Vec::new());
     }
-    let test = |key: &str| {
+    let requirement = |key: &str| {
         Some((
             key.into(),
             Operator::In(
@@ -81,10 +81,13 @@ pub fn reach(volume: &PersistentVolume) -> Option<Vec<NodeTerm>> {
             ),
         ))
     };
-    let tests: Vec<_> = TOPOLOGY_LABELS.into_iter().filter_map(test).collect();
-    (!tests.is_empty()).then(|| {
+    let requirements: Vec<_> = TOPOLOGY_LABELS
+        .into_iter()
+        .filter_map(requirement)
+        .collect();
+    (!requirements.is_empty()).then(|| {
         vec![NodeTerm {
-            labels: Selector(tests),
+            labels: Selector(requirements),
             name: Vec::new(),
         }]
     })
@@ -98,7 +101,8 @@ fn is_pinned(template: &PodTemplateSpec) -> bool {
 }
 
 pub fn deployment_rollout(deployment: &Deployment) -> Option<RolloutStatus> {
-    let (spec, status) = (deployment.spec.as_ref()?, deployment.status.as_ref()?);
+    let spec = deployment.spec.as_ref()?;
+    let status = deployment.status.as_ref()?;
     let counts = [
         status.replicas,
         status.updated_replicas,
@@ -106,7 +110,7 @@ pub fn deployment_rollout(deployment: &Deployment) -> Option<RolloutStatus> {
     ];
     Some(RolloutStatus {
         settled: status.observed_generation >= deployment.metadata.generation
-            && all_wanted(&counts, spec.replicas),
+            && all_at_desired(&counts, spec.replicas),
         pinned: is_pinned(&spec.template),
         may_overlap: spec
             .strategy
@@ -115,28 +119,30 @@ pub fn deployment_rollout(deployment: &Deployment) -> Option<RolloutStatus> {
     })
 }
 
-/// `None` for one of a Deployment, which speaks for it.
+/// Returns `None` for a Deployment's ReplicaSet, since the Deployment's status covers it.
 pub fn replica_set_rollout(set: &ReplicaSet) -> Option<RolloutStatus> {
-    let (spec, status) = (set.spec.as_ref()?, set.status.as_ref()?);
+    let spec = set.spec.as_ref()?;
+    let status = set.status.as_ref()?;
     let counts = [Some(status.replicas), status.available_replicas];
     entry(&set.metadata.labels, TEMPLATE_HASH)
         .is_none()
         .then(|| RolloutStatus {
             settled: status.observed_generation >= set.metadata.generation
-                && all_wanted(&counts, spec.replicas),
+                && all_at_desired(&counts, spec.replicas),
             pinned: spec.template.as_ref().is_some_and(is_pinned),
             may_overlap: false,
         })
 }
 
-fn all_wanted(counts: &[Option<i32>], wanted: Option<i32>) -> bool {
+fn all_at_desired(counts: &[Option<i32>], desired: Option<i32>) -> bool {
     counts
         .iter()
-        .all(|count| count.unwrap_or(0) == wanted.unwrap_or(1))
+        .all(|count| count.unwrap_or(0) == desired.unwrap_or(1))
 }
 
 pub fn stateful_set_rollout(set: &StatefulSet) -> Option<RolloutStatus> {
-    let (spec, status) = (set.spec.as_ref()?, set.status.as_ref()?);
+    let spec = set.spec.as_ref()?;
+    let status = set.status.as_ref()?;
     let counts = [
         Some(status.replicas),
         status.updated_replicas,
@@ -144,28 +150,26 @@ pub fn stateful_set_rollout(set: &StatefulSet) -> Option<RolloutStatus> {
     ];
     Some(RolloutStatus {
         settled: status.observed_generation >= set.metadata.generation
-            && all_wanted(&counts, spec.replicas),
+            && all_at_desired(&counts, spec.replicas),
         pinned: is_pinned(&spec.template),
         may_overlap: false,
     })
 }
 
-pub fn last_scaling(autoscaler: &HorizontalPodAutoscaler) -> Option<(WorkloadKey, Timestamp)> {
-    let (target, status) = (
-        &autoscaler.spec.as_ref()?.scale_target_ref,
-        autoscaler.status.as_ref()?,
-    );
-    // One that cannot read its metrics reports a wish for zero.
-    let wants_to = status.desired_replicas > 0
+pub fn last_scaling(hpa: &HorizontalPodAutoscaler) -> Option<(WorkloadKey, Timestamp)> {
+    let target = &hpa.spec.as_ref()?.scale_target_ref;
+    let status = hpa.status.as_ref()?;
+    // An HPA that cannot read its metrics reports 0 desired replicas.
+    let is_scaling = status.desired_replicas > 0
         && status
             .current_replicas
             .is_some_and(|current| current != status.desired_replicas);
-    let at = if wants_to {
+    let at = if is_scaling {
         Timestamp::from_millis(i64::MAX)
     } else {
         timestamp(status.last_scale_time.as_ref()?.0)
     };
-    let name = ObjectName::new(text(&autoscaler.metadata.namespace), &target.name);
+    let name = ObjectName::new(text(&hpa.metadata.namespace), &target.name);
     Some((
         WorkloadKey {
             kind: target.kind.as_str().into(),

@@ -1,4 +1,4 @@
-//! Opt-outs, opt-ins and tiers, in trimtab's words and in the ecosystem's.
+//! Opt-outs, opt-ins and SLA tiers, from trimtab's annotations and labels and those of other tools.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::live::runtime::object::list;
 
 /// The priority of `system-cluster-critical`.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
-/// How the containers and volumes that service meshes inject begin.
+/// The containers and volumes that service meshes inject have names with these prefixes.
 const MESH_PREFIXES: [&str; 6] = [
     "istio-",
     "linkerd-",
@@ -46,8 +46,8 @@ pub fn mobility(meta: &ObjectMeta, spec: &PodSpec) -> Mobility {
     }
 }
 
-/// People put these in either place.
-fn marks<'a>(meta: &'a ObjectMeta, key: &str) -> impl Iterator<Item = String> + use<'a> {
+/// Returns a key's values as an annotation and as a label, since people set it in either place.
+fn values_of<'a>(meta: &'a ObjectMeta, key: &str) -> impl Iterator<Item = String> + use<'a> {
     [entry(&meta.annotations, key), entry(&meta.labels, key)]
         .into_iter()
         .flatten()
@@ -56,18 +56,18 @@ fn marks<'a>(meta: &'a ObjectMeta, key: &str) -> impl Iterator<Item = String> + 
 
 /// A value that cannot be read counts as the cautious one.
 pub fn disruption(meta: &ObjectMeta) -> DisruptionPolicy {
-    let opted_out = marks(meta, MIGRATE).any(|value| value != "true")
-        || marks(meta, "cluster-autoscaler.kubernetes.io/safe-to-evict")
+    let opted_out = values_of(meta, MIGRATE).any(|value| value != "true")
+        || values_of(meta, "cluster-autoscaler.kubernetes.io/safe-to-evict")
             .any(|value| value != "true")
-        || marks(meta, "descheduler.alpha.kubernetes.io/prefer-no-eviction")
+        || values_of(meta, "descheduler.alpha.kubernetes.io/prefer-no-eviction")
             .next()
             .is_some();
-    let karpenter = marks(meta, "karpenter.sh/do-not-disrupt").filter(|value| value != "false");
+    let karpenter = values_of(meta, "karpenter.sh/do-not-disrupt").filter(|value| value != "false");
     let protected_for = karpenter
         .map(|value| humantime::parse_duration(&value).unwrap_or(Duration::MAX))
         .max();
     DisruptionPolicy {
-        opted_in: !opted_out && marks(meta, MIGRATE).next().is_some(),
+        opted_in: !opted_out && values_of(meta, MIGRATE).next().is_some(),
         protected_for: if opted_out {
             Duration::MAX
         } else {
@@ -77,7 +77,7 @@ pub fn disruption(meta: &ObjectMeta) -> DisruptionPolicy {
 }
 
 fn tier(meta: &ObjectMeta, priority: i32) -> Tier {
-    match (marks(meta, SLA).next().as_deref(), priority) {
+    match (values_of(meta, SLA).next().as_deref(), priority) {
         (Some("low"), _) | (None, ..0) => Tier::Low,
         (Some("normal"), _) | (None, 0..1_000) => Tier::Normal,
         (Some("high"), _) | (None, 1_000..1_000_000) => Tier::High,

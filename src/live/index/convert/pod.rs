@@ -65,7 +65,7 @@ pub fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
         .find(|owner| owner.controller == Some(true))
 }
 
-/// Finds the long-lived owner from the names that its controller gives, which saves a watch a kind.
+/// Finds the long-lived owner from the names that its controller gives, which saves a watch for each kind.
 pub fn workload(meta: &ObjectMeta) -> WorkloadKey {
     let parent_before = |name: &'_ str, hash_label: &str| -> Option<usize> {
         Some(
@@ -111,7 +111,8 @@ fn cron_job(job: &str) -> Option<&str> {
     (minutes.len() == 8 && minutes.bytes().all(|byte| byte.is_ascii_digit())).then_some(parent)
 }
 
-/// Reads `db, other-namespace/cache=3`. A mistake in it must not hold the pod up.
+/// Parses a list such as `db, other-namespace/cache=3`. A bad entry is skipped, so that the pod is
+/// still scheduled.
 fn talks_to(meta: &ObjectMeta) -> Vec<Peer> {
     let parse = |item: &str| {
         let (target, traffic) = item.split_once('=').unwrap_or((item, "1"));
@@ -139,7 +140,7 @@ fn talks_to(meta: &ObjectMeta) -> Vec<Peer> {
     peers.collect()
 }
 
-/// Since when the pod has been Ready, if it is.
+/// Returns when the pod became Ready, or `None` if it is not Ready.
 pub fn ready_at(pod: &Pod) -> Option<Timestamp> {
     let ready = list(&pod.status.as_ref()?.conditions)
         .iter()

@@ -45,7 +45,8 @@ fn total(
         larger().with_context(|| format!("request of container {:?}", container.name))
     };
 
-    let (mut sidecars, mut while_starting) = (0.0, 0.0_f64);
+    let mut sidecars = 0.0;
+    let mut while_starting = 0.0_f64;
     for container in list(&spec.init_containers) {
         let own = of_container(container)?;
         while_starting = while_starting.max(sidecars + own);

@@ -1,4 +1,4 @@
-//! Affinities, spreading, taints, ports and volumes: all that limits where a pod can run.
+//! A pod's scheduling constraints: affinity, topology spread, tolerations, host ports and volumes.
 
 use std::collections::BTreeSet;
 
@@ -34,13 +34,13 @@ pub fn rules(meta: &ObjectMeta, spec: &core::PodSpec) -> Result<Rules> {
         });
         weighted.collect::<Vec<_>>()
     };
-    let attractions = pod_affinity.map(|pod_affinity| {
+    let preferred_affinity = pod_affinity.map(|pod_affinity| {
         preferred(
             &pod_affinity.preferred_during_scheduling_ignored_during_execution,
             1,
         )
     });
-    let aversions = pod_anti_affinity.map(|pod_anti_affinity| {
+    let preferred_anti_affinity = pod_anti_affinity.map(|pod_anti_affinity| {
         preferred(
             &pod_anti_affinity.preferred_during_scheduling_ignored_during_execution,
             -1,
@@ -74,7 +74,11 @@ pub fn rules(meta: &ObjectMeta, spec: &core::PodSpec) -> Result<Rules> {
                 required(&pod_anti_affinity.required_during_scheduling_ignored_during_execution)
             })
             .unwrap_or_default(),
-        preferred_pods: attractions.into_iter().chain(aversions).flatten().collect(),
+        preferred_pods: preferred_affinity
+            .into_iter()
+            .chain(preferred_anti_affinity)
+            .flatten()
+            .collect(),
         spreads: list(&spec.topology_spread_constraints)
             .iter()
             .map(|constraint| spread(meta, constraint))
@@ -88,7 +92,7 @@ pub fn rules(meta: &ObjectMeta, spec: &core::PodSpec) -> Result<Rules> {
             .map(|pvc| ObjectName::new(text(&meta.namespace), &pvc.claim_name))
             .collect(),
         opaque: !list(&spec.resource_claims).is_empty()
-            || !list(&spec.volumes).iter().all(is_understood),
+            || !list(&spec.volumes).iter().all(is_supported),
     })
 }
 
@@ -114,8 +118,8 @@ fn extended(spec: &core::PodSpec) -> Result<Vec<(Name, u64)>> {
         .collect()
 }
 
-/// Whether a volume is of a kind that any node can provide, or a claim, whose reach is looked up.
-fn is_understood(volume: &core::Volume) -> bool {
+/// Whether a volume is of a kind that any node can provide, or a PVC, whose node affinity is looked up.
+fn is_supported(volume: &core::Volume) -> bool {
     volume.persistent_volume_claim.is_some()
         || volume.config_map.is_some()
         || volume.secret.is_some()
@@ -138,14 +142,14 @@ fn host_port(port: &core::ContainerPort) -> Option<HostPort> {
 }
 
 fn pod_term(meta: &ObjectMeta, term: &core::PodAffinityTerm) -> PodTerm {
-    let own_values = |keys: &Option<Vec<String>>, test: fn(Vec<Name>) -> Operator| {
-        let tests = list(keys).iter().filter_map(|key| {
+    let from_own_labels = |keys: &Option<Vec<String>>, operator: fn(Vec<Name>) -> Operator| {
+        let requirements = list(keys).iter().filter_map(|key| {
             Some((
                 key.as_str().into(),
-                test(vec![entry(&meta.labels, key)?.into()]),
+                operator(vec![entry(&meta.labels, key)?.into()]),
             ))
         });
-        tests.collect::<Vec<_>>()
+        requirements.collect::<Vec<_>>()
     };
     let labels = term
         .label_selector
@@ -154,10 +158,10 @@ fn pod_term(meta: &ObjectMeta, term: &core::PodAffinityTerm) -> PodTerm {
         .map(|mut selector| {
             selector
                 .0
-                .extend(own_values(&term.match_label_keys, Operator::In));
+                .extend(from_own_labels(&term.match_label_keys, Operator::In));
             selector
                 .0
-                .extend(own_values(&term.mismatch_label_keys, Operator::NotIn));
+                .extend(from_own_labels(&term.mismatch_label_keys, Operator::NotIn));
             selector
         });
     let mut namespaces: Vec<Name> = list(&term.namespaces)

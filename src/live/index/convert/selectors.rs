@@ -1,4 +1,4 @@
-//! Selectors of labels and of nodes.
+//! Label selectors and node selector terms.
 
 use std::collections::BTreeMap;
 
@@ -24,37 +24,42 @@ pub fn equalities(labels: &Option<BTreeMap<String, String>>) -> Selector {
 }
 
 pub fn label_selector(selector: &LabelSelector) -> Selector {
-    let mut tests = equalities(&selector.match_labels);
+    let mut requirements = equalities(&selector.match_labels);
     let expressions = list(&selector.match_expressions).iter();
-    tests.0.extend(expressions.map(|each| {
+    requirements.0.extend(expressions.map(|each| {
         (
             each.key.as_str().into(),
-            test(&each.operator, list(&each.values)),
+            operator(&each.operator, list(&each.values)),
         )
     }));
-    tests
+    requirements
 }
 
 pub fn node_term(term: &NodeSelectorTerm) -> NodeTerm {
-    let keyed = |each: &NodeSelectorRequirement| {
+    let requirement = |each: &NodeSelectorRequirement| {
         (
             each.key.as_str().into(),
-            test(&each.operator, list(&each.values)),
+            operator(&each.operator, list(&each.values)),
         )
     };
     NodeTerm {
-        labels: Selector(list(&term.match_expressions).iter().map(keyed).collect()),
+        labels: Selector(
+            list(&term.match_expressions)
+                .iter()
+                .map(requirement)
+                .collect(),
+        ),
         name: list(&term.match_fields)
             .iter()
-            .map(|each| test(&each.operator, list(&each.values)))
+            .map(|each| operator(&each.operator, list(&each.values)))
             .collect(),
     }
 }
 
-pub fn test(operator: &str, values: &[String]) -> Operator {
+pub fn operator(name: &str, values: &[String]) -> Operator {
     let names = || values.iter().map(|value| value.as_str().into()).collect();
     let bound = values.first().and_then(|value| value.parse().ok());
-    match (operator, bound) {
+    match (name, bound) {
         ("In", _) => Operator::In(names()),
         ("NotIn", _) => Operator::NotIn(names()),
         ("Exists", _) => Operator::Exists,

@@ -157,7 +157,7 @@ fn the_ecosystems_opt_outs_are_honoured_and_an_unreadable_one_counts() {
 }
 
 #[test]
-fn the_tier_comes_from_the_mark_and_else_from_priority() {
+fn the_tier_comes_from_the_sla_label_and_else_from_priority() {
     let tier = |labels: Value, priority: i32| {
         convert(json!({"metadata": {"labels": labels}, "spec": {"priority": priority}}))
             .unwrap()
@@ -170,7 +170,7 @@ fn the_tier_comes_from_the_mark_and_else_from_priority() {
         [Tier::Low, Tier::Normal, Tier::High, Tier::Critical]
     );
     assert_eq!(
-        ["low", "High", "platinum"].map(|mark| tier(json!({"trimtab.dev/sla": mark}), 0)),
+        ["low", "High", "platinum"].map(|sla| tier(json!({"trimtab.dev/sla": sla}), 0)),
         [Tier::Low, Tier::High, Tier::Critical]
     );
 }

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::stamp::stamped;
+use super::clock_skew::checked_reading;
 use crate::cluster::{ObjectName, Reading, Sample, Usage, parse_quantity};
 use crate::live::index::Index;
 use crate::live::runtime::clock::{now, timestamp};
@@ -23,7 +23,7 @@ struct List {
     items: Option<Vec<Entry>>,
 }
 
-/// An item is boiled down as soon as it is parsed.
+/// Each item is reduced to its reading as it is parsed, which keeps a large list small.
 #[derive(Deserialize)]
 #[serde(from = "Item")]
 struct Entry(Option<(ObjectName, Reading)>);
@@ -40,7 +40,7 @@ impl From<Item> for Entry {
 struct Item {
     metadata: Metadata,
     timestamp: Option<Time>,
-    usage: Option<Amounts>,
+    usage: Option<ResourceList>,
     containers: Option<Vec<Container>>,
 }
 
@@ -53,12 +53,12 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct Container {
-    usage: Amounts,
+    usage: ResourceList,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Amounts {
+struct ResourceList {
     cpu: String,
     memory: String,
 }
@@ -82,14 +82,18 @@ impl Item {
                 sum += part;
                 sum
             })?;
-        Some(stamped(timestamp(self.timestamp.as_ref()?.0), usage, now()))
+        Some(checked_reading(
+            timestamp(self.timestamp.as_ref()?.0),
+            usage,
+            now(),
+        ))
     }
 }
 
 pub async fn sample(client: &Client, index: &Index) -> Result<Sample> {
     let (nodes, pods) = tokio::join!(list(client, "nodes"), list(client, "pods"));
     let nodes = nodes?;
-    // Nodes alone are enough to rank by.
+    // The nodes' usage is enough to rank by, so a failure to list the pods' is only noted.
     let pods = index.polls.note("pod_usage", pods).unwrap_or_default();
 
     let cluster = index.cluster.snapshot();

@@ -1,9 +1,10 @@
-//! Polls a source for what nodes and pods use, and feeds it to the cluster state.
+//! Polls a source for the usage of nodes and pods, and feeds it to the cluster state.
 
+mod clock_skew;
 pub mod metrics_api;
-mod page;
-pub mod prometheus;
-mod stamp;
+mod prometheus;
+pub mod queries;
+mod series;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +36,7 @@ pub struct Settings {
     #[serde(with = "humantime_serde")]
     pub backfill: Duration,
     #[serde(deserialize_with = "setting::section")]
-    pub queries: prometheus::Queries,
+    pub queries: queries::Queries,
 }
 
 impl Default for Settings {
@@ -46,13 +47,13 @@ impl Default for Settings {
             stale_after: cluster::Settings::default().stale_after,
             warm_up: None,
             backfill: Duration::from_secs(24 * 3600),
-            queries: prometheus::Queries::default(),
+            queries: queries::Queries::default(),
         }
     }
 }
 
 impl Settings {
-    /// Unless it is set, four polls, which is a minute at the default interval, and never more.
+    /// The default is four polls, and at most a minute.
     pub fn warm_up(&self) -> Duration {
         self.warm_up
             .unwrap_or(cluster::Settings::default().warm_up.min(4 * self.interval))
@@ -84,7 +85,7 @@ pub fn poll(source: Source, settings: Settings, index: Index) -> impl Future<Out
             let sample = match &source {
                 Source::MetricsApi(client) => metrics_api::sample(client, &index).await,
                 Source::Prometheus(client) => {
-                    // Histories only grow forwards, so the past can come in until the first live sample does.
+                    // Histories only grow forwards, so a backfill is possible only before the first live sample.
                     if !sampled && !settings.backfill.is_zero() {
                         index.polls.note(
                             "backfill",
@@ -96,7 +97,7 @@ pub fn poll(source: Source, settings: Settings, index: Index) -> impl Future<Out
             };
             if let Some(sample) = index.polls.note("usage", sample) {
                 sampled = true;
-                let _turn = index.cluster.long_work.lock().await;
+                let _long_work = index.cluster.long_work.lock().await;
                 observe(&index, &sample, now());
                 index.cluster.latest_sample.store(Some(Arc::new(sample)));
             }

@@ -1,15 +1,16 @@
-//! What kube-state-metrics says of nodes and pods, in one page of the past.
+//! The series of kube-state-metrics that describe past nodes and pods.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{ObjectName, Resources};
-use crate::live::sources::prometheus::Series;
+use crate::live::sources::prometheus::{Prometheus, Series, When};
+use crate::live::sources::usage::queries::pod_labels;
 
-// `max by` drops the repeats of a kube-state-metrics that is scraped twice.
+// `max by` drops the duplicates of a kube-state-metrics that is scraped twice.
 const ALLOCATABLE: &str =
     r#"max by (node, resource) (kube_node_status_allocatable{resource=~"cpu|memory|pods"})"#;
-const ALIASES: &str =
+const ADDRESSES: &str =
     "max by (node, internal_ip) (kube_node_info) or max by (nodename, instance) (node_uname_info)";
 /// A pod that has finished is listed until it is deleted, but holds nothing on its node.
 const PODS: &str = r#"max by (namespace, pod, node, created_by_kind, created_by_name) (kube_pod_info{node!=""}) unless on (namespace, pod) (kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1)"#;
@@ -18,20 +19,31 @@ const SIDECAR_REQUESTS: &str = r#"sum by (namespace, pod, resource) (max by (nam
 const INIT_REQUESTS: &str = r#"max by (namespace, pod, resource) (kube_pod_init_container_resource_requests{resource=~"cpu|memory"} unless on (namespace, pod, container) kube_pod_init_container_info{restart_policy="Always"})"#;
 
 #[derive(Default)]
-pub struct Objects {
+pub struct KubeState {
     pub allocatable: Vec<Series>,
-    pub aliases: Vec<Series>,
+    pub addresses: Vec<Series>,
     pub pods: Vec<Series>,
     pub requests: Vec<Series>,
     pub sidecar_requests: Vec<Series>,
     pub init_requests: Vec<Series>,
 }
 
-impl Objects {
-    pub async fn query(query: impl AsyncFn(&str, &str) -> Result<Vec<Series>>) -> Result<Self> {
+#[derive(Default)]
+struct PodRequests {
+    containers: Resources,
+    init_containers: Resources,
+    sidecars: Resources,
+}
+
+impl KubeState {
+    pub async fn query(prometheus: &Prometheus, when: When) -> Result<Self> {
+        let query = async |what: &str, query: &str| {
+            let series = prometheus.query(query, when).await;
+            series.with_context(|| format!("cannot get {what} from Prometheus"))
+        };
         Ok(Self {
             allocatable: query("the nodes' sizes", ALLOCATABLE).await?,
-            aliases: query("the nodes' addresses", ALIASES).await?,
+            addresses: query("the nodes' addresses", ADDRESSES).await?,
             pods: query("the pods' owners", PODS).await?,
             requests: query("the pods' requests", REQUESTS).await?,
             sidecar_requests: query("the sidecars' requests", SIDECAR_REQUESTS).await?,
@@ -39,28 +51,34 @@ impl Objects {
         })
     }
 
-    /// Each pod's largest in the page. `None` without the metric; with it, a pod that is missing
-    /// requests nothing. The order of init containers is unknown, so sidecars count as the first.
+    /// Returns each pod's largest requests in the page, or `None` if the metric is absent. A pod
+    /// that is missing from the result requests nothing.
     pub fn effective_requests(&self) -> Option<FxHashMap<ObjectName, Resources>> {
-        let mut pods = FxHashMap::<_, [Resources; 3]>::default();
-        let parts = [&self.requests, &self.init_requests, &self.sidecar_requests];
-        for (part, all) in parts.into_iter().enumerate() {
-            for (series, pod) in by_pod(all) {
-                let largest = series.points().map(|(_, value)| value).fold(0.0, f64::max);
-                set_amount(&mut pods.entry(pod).or_default()[part], series, largest);
-            }
+        if self.requests.is_empty() {
+            return None;
         }
-        let total =
-            |(pod, [main, init, sidecars]): (_, [Resources; 3])| (pod, main.max(init) + sidecars);
-        (!self.requests.is_empty()).then(|| pods.into_iter().map(total).collect())
+        let mut pods = FxHashMap::<_, PodRequests>::default();
+        let mut add = |reply: &[Series], field: fn(&mut PodRequests) -> &mut Resources| {
+            for (series, pod) in by_pod(reply) {
+                let largest = series.points().map(|(_, value)| value).fold(0.0, f64::max);
+                set_amount(field(pods.entry(pod).or_default()), series, largest);
+            }
+        };
+        add(&self.requests, |pod| &mut pod.containers);
+        add(&self.init_requests, |pod| &mut pod.init_containers);
+        add(&self.sidecar_requests, |pod| &mut pod.sidecars);
+        // The order of init containers is unknown, so sidecars are assumed to start first.
+        let total = |pod: PodRequests| pod.containers.max(pod.init_containers) + pod.sidecars;
+        let totals = pods.into_iter().map(|(name, pod)| (name, total(pod)));
+        Some(totals.collect())
     }
 }
 
 /// The series that name a pod, each with that pod.
 pub fn by_pod(all: &[Series]) -> impl Iterator<Item = (&Series, ObjectName)> {
     all.iter().filter_map(|series| {
-        let pod = ObjectName::new(series.label("namespace")?, series.label("pod")?);
-        Some((series, pod))
+        let (namespace, name) = pod_labels(series)?;
+        Some((series, ObjectName::new(namespace, name)))
     })
 }
 

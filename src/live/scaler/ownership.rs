@@ -1,0 +1,52 @@
+//! Decides whether an Active ServiceScaler is the only autoscaler of its target.
+
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::{Api, Client, ResourceExt};
+
+use super::status::ConditionError;
+use crate::live::api::service_scaler::{Mode, ServiceScaler};
+
+/// Fails if an older ServiceScaler or an HPA has the same target. `all` is sorted oldest first.
+pub async fn check(
+    client: &Client,
+    scaler: &ServiceScaler,
+    all: &[ServiceScaler],
+) -> Result<(), ConditionError> {
+    let namespace = scaler.namespace_name();
+    let target = &scaler.spec.target;
+    let api_version = Some(&*target.api_version);
+    let oldest = all.iter().find(|other| {
+        other.spec.mode == Mode::Active
+            && other.aims_at(namespace, api_version, &target.kind, &target.name)
+    });
+    if let Some(oldest) = oldest
+        && oldest.metadata.uid != scaler.metadata.uid
+    {
+        let message = format!(
+            "the older ServiceScaler {} has the same target",
+            oldest.name_any()
+        );
+        return Err(ConditionError::new("OwnedByAnotherScaler", message));
+    }
+
+    let api = Api::<HorizontalPodAutoscaler>::namespaced(client.clone(), namespace);
+    let hpas = api.list(&super::cached()).await.map_err(|cause| {
+        let message = format!("cannot list HorizontalPodAutoscalers: {cause}");
+        ConditionError::new("OwnerUnknown", message)
+    })?;
+    let has_same_target = |hpa: &&HorizontalPodAutoscaler| {
+        hpa.spec.as_ref().is_some_and(|spec| {
+            let theirs = &spec.scale_target_ref;
+            let api_version = theirs.api_version.as_deref();
+            scaler.aims_at(namespace, api_version, &theirs.kind, &theirs.name)
+        })
+    };
+    if let Some(hpa) = hpas.iter().find(has_same_target) {
+        let message = format!(
+            "the HorizontalPodAutoscaler {} owns the target; delete it, or use mode: Recommend",
+            hpa.name_any()
+        );
+        return Err(ConditionError::new("OwnedByHpa", message));
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! One ServiceScaler as it passes through a round, from its inputs to its status.
+
+use std::collections::BTreeSet;
+
+use super::reader::Inputs;
+use super::replicas::Replicas;
+use super::state::ScalerState;
+use super::status::{ConditionError, StatusUpdate};
+use super::target::Target;
+use crate::cluster::{Cluster, WorkloadKey};
+use crate::decide::scale::Service;
+use crate::live::api::service_scaler::{Mode, ServiceScaler};
+use crate::live::runtime::clock::now;
+
+/// A ServiceScaler whose target could be read.
+pub struct ScaledService<'a, 's> {
+    pub scaler: &'a ServiceScaler,
+    pub target: Target,
+    /// The workloads that the target's pods belong to.
+    pub workloads: BTreeSet<WorkloadKey>,
+    /// What the agent is shown of the service.
+    pub observed: Service,
+    /// Whether the ServiceScaler is Active and owns its target.
+    pub writes: bool,
+    pub status: StatusUpdate,
+    pub state: &'s mut ScalerState,
+}
+
+impl<'a, 's> ScaledService<'a, 's> {
+    pub fn new(
+        scaler: &'a ServiceScaler,
+        inputs: Inputs,
+        cluster: &Cluster,
+        state: &'s mut ScalerState,
+        paused: bool,
+    ) -> Self {
+        let Inputs {
+            target,
+            blocked,
+            signals,
+        } = inputs;
+        let replicas = Replicas::measure(cluster, cluster.settings(), &target.pods, now());
+        let writes = scaler.spec.mode == Mode::Active && blocked.is_none();
+        state.detect_other_writer(writes, target.replicas);
+        // A recommendation that is not applied builds on the last one, so that the limit on each
+        // step does not keep it near the actual replicas.
+        let current = match state.recommended {
+            Some(recommended) if !writes && !paused => recommended,
+            _ => target.replicas,
+        };
+        let pause = paused
+            .then(|| ConditionError::new("Paused", "`trimtab resume` lifts the pause".into()));
+        let other_writer = state.other_writer();
+        // A sample from before the last change shows the load spread over another number of pods.
+        let outdated = replicas.oldest_sample < Some(state.unchanged_since(target.replicas, now()));
+        let metrics = signals.error.clone().or(replicas.error);
+        Self {
+            scaler,
+            workloads: replicas.workloads,
+            observed: Service {
+                replicas: current,
+                ready: current.saturating_sub(replicas.starting),
+                limits: scaler.limits(),
+                start_up: replicas.start_up,
+                reading: replicas.reading.map(|reading| signals.add_to(reading)),
+                stale: metrics.is_some() || outdated,
+                rolling_out: replicas.rolling_out,
+                contested: other_writer.is_some(),
+                paused,
+            },
+            writes,
+            status: StatusUpdate {
+                metrics,
+                control: blocked.or(pause).or(other_writer),
+                current_replicas: Some(target.replicas),
+                ..StatusUpdate::default()
+            },
+            target,
+            state,
+        }
+    }
+}

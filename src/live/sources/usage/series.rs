@@ -1,0 +1,227 @@
+//! Pairs the CPU and memory series of the cluster's nodes and pods. Those of pods are kept compact,
+//! since there may be 150,000.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+use super::queries::{
+    Concurrency, CpuAndMemory, PartialUsage, Queries, QueryRunner, node_labels, pod_labels,
+};
+use crate::cluster::{Name, NodeId, ObjectName, Timestamp, Usage};
+use crate::live::index::Index;
+use crate::live::sources::prometheus::{NodeFinder, Prometheus, Series, When};
+
+pub struct UsageSeries {
+    nodes: Vec<Paired<NodeId>>,
+    pods: Vec<Paired<PodOnNode>>,
+}
+
+/// The node is `None` if the series names no known node.
+type PodOnNode = (ObjectName, Option<NodeId>);
+
+/// The usage of all nodes and pods at one timestamp.
+#[derive(Default)]
+pub struct UsageAt<'a> {
+    pub at: Timestamp,
+    pub nodes: FxHashMap<NodeId, Usage>,
+    pub pods: Vec<(&'a ObjectName, Option<NodeId>, Usage)>,
+}
+
+/// The CPU and the memory series of one node or pod.
+struct Paired<Object> {
+    object: Object,
+    cpu: Points,
+    memory: Points,
+}
+
+struct Points(Box<[(Timestamp, f32)]>);
+
+/// A hash of a pod's name. It pairs two series without keeping the name twice.
+#[derive(PartialEq, Eq, Hash)]
+struct PodHash(u64);
+
+#[derive(Deserialize)]
+#[serde(from = "Series")]
+struct PodSeries {
+    pod: PodHash,
+    node: Option<Name>,
+    points: Points,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "Series")]
+struct NamedPodSeries {
+    name: Option<ObjectName>,
+    series: PodSeries,
+}
+
+impl From<Series> for PodSeries {
+    fn from(series: Series) -> Self {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        Self {
+            pod: PodHash(hasher.hash_one(pod_labels(&series))),
+            node: series.label("node").map(Name::from),
+            points: Points::of(&series),
+        }
+    }
+}
+
+impl From<Series> for NamedPodSeries {
+    fn from(series: Series) -> Self {
+        Self {
+            name: pod_labels(&series).map(|(namespace, name)| ObjectName::new(namespace, name)),
+            series: series.into(),
+        }
+    }
+}
+
+impl Points {
+    fn of(series: &Series) -> Self {
+        let points = series.points().map(|(at, value)| (at, value as f32));
+        Self(points.collect())
+    }
+
+    fn at(&self, time: Timestamp) -> Option<f32> {
+        let point = self.0.iter().find(|(at, _)| *at == time);
+        point.map(|&(_, value)| value)
+    }
+}
+
+impl<Object> Paired<Object> {
+    fn at(&self, time: Timestamp) -> Option<(&Object, Usage)> {
+        let usage = PartialUsage {
+            cpu: self.cpu.at(time),
+            memory: self.memory.at(time),
+        };
+        Some((&self.object, usage.complete()?))
+    }
+
+    fn times(&self) -> impl Iterator<Item = Timestamp> {
+        self.cpu.0.iter().map(|&(at, _)| at)
+    }
+}
+
+impl UsageSeries {
+    pub async fn query(
+        prometheus: &Prometheus,
+        queries: &Queries,
+        index: &Index,
+        finder: &NodeFinder,
+        when: When,
+    ) -> Result<Self> {
+        let runner = QueryRunner {
+            prometheus,
+            queries,
+            concurrency: Concurrency::Parallel,
+        };
+        let nodes = pair_nodes(runner.nodes(when).await?, finder);
+        // The nodes' usage is enough to rank by, so a failure of the pods' queries is only noted.
+        let pods = index.polls.note("pod_usage", runner.pods(when).await);
+        let pods = pods.map(|pods| pair_pods(pods, finder)).unwrap_or_default();
+        Ok(Self { nodes, pods })
+    }
+
+    /// Yields the oldest first. A node or pod appears where it has both a CPU and a memory value.
+    pub fn by_time(&self) -> impl Iterator<Item = UsageAt<'_>> {
+        let mut times = BTreeSet::new();
+        times.extend(self.nodes.iter().flat_map(Paired::times));
+        times.extend(self.pods.iter().flat_map(Paired::times));
+        times.into_iter().map(|at| {
+            let nodes = self.nodes.iter().filter_map(|paired| paired.at(at));
+            let pods = self.pods.iter().filter_map(|paired| paired.at(at));
+            UsageAt {
+                at,
+                nodes: nodes.map(|(&node, usage)| (node, usage)).collect(),
+                pods: pods
+                    .map(|((name, node), usage)| (name, *node, usage))
+                    .collect(),
+            }
+        })
+    }
+}
+
+fn pair_nodes(replies: CpuAndMemory<Vec<Series>>, finder: &NodeFinder) -> Vec<Paired<NodeId>> {
+    let by_node = |all: Vec<Series>| -> FxHashMap<_, _> {
+        let keyed = |series| Some((node_of(series, finder)?, Points::of(series)));
+        all.iter().filter_map(keyed).collect()
+    };
+    let mut memory = by_node(replies.memory);
+    let pair = |(node, cpu)| {
+        Some(Paired {
+            object: node,
+            cpu,
+            memory: memory.remove(&node)?,
+        })
+    };
+    by_node(replies.cpu).into_iter().filter_map(pair).collect()
+}
+
+/// If a pod has several series on one node, the first counts.
+fn pair_pods(
+    replies: CpuAndMemory<Vec<NamedPodSeries>, Vec<PodSeries>>,
+    finder: &NodeFinder,
+) -> Vec<Paired<PodOnNode>> {
+    let keyed = |series: PodSeries| {
+        let node = series.node.and_then(|node| finder.find(&node));
+        ((series.pod, node), series.points)
+    };
+    let mut memory: FxHashMap<_, _> = replies.memory.into_iter().rev().map(keyed).collect();
+    let pair = |NamedPodSeries { name, series }| {
+        let ((pod, node), cpu) = keyed(series);
+        Some(Paired {
+            object: (name?, node),
+            cpu,
+            memory: memory.remove(&(pod, node))?,
+        })
+    };
+    replies.cpu.into_iter().filter_map(pair).collect()
+}
+
+pub fn node_of(series: &Series, finder: &NodeFinder) -> Option<NodeId> {
+    node_labels(series).find_map(|value| finder.find(value))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+    use crate::cluster::NodeSpec;
+    use crate::cluster::fixture::{Fixture, node};
+
+    #[test]
+    fn series_pair_by_pod_and_node_however_the_node_is_named() {
+        let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
+        f.cluster.apply_node(NodeSpec {
+            addresses: vec!["192.0.2.1".into()],
+            ..node("a")
+        });
+        let series = |pod: &str, node: &str, values: Value| json!({"metric": {"namespace": "ns", "pod": pod, "node": node}, "values": values});
+        let cpu = json!([
+            series("db", "a", json!([[1, "1"], [2, "2"]])),
+            series("db", "b", json!([[3, "3"]])),
+            series("no-memory", "a", json!([[2, "9"]])),
+        ]);
+        let memory = json!([
+            series("db", "b", json!([[3, "30"]])),
+            series("db", "192.0.2.1:10250", json!([[2, "20"]])),
+        ]);
+        let nodes = NodeFinder::new(&f.cluster);
+        let replies = CpuAndMemory {
+            cpu: from_value(cpu).unwrap(),
+            memory: from_value(memory).unwrap(),
+        };
+        let paired = UsageSeries {
+            nodes: Vec::new(),
+            pods: pair_pods(replies, &nodes),
+        };
+        let db = ObjectName::new("ns", "db");
+        let on = |node, cpu, memory| vec![(&db, Some(f.id(node)), Usage { cpu, memory })];
+        let pods: Vec<_> = paired.by_time().map(|usage| usage.pods).collect();
+        assert_eq!(pods, [vec![], on("a", 2.0, 20.0), on("b", 3.0, 30.0)]);
+    }
+}
