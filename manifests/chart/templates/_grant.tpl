@@ -1,4 +1,7 @@
-{{/* A Role in `namespace`, or else a ClusterRole, and its binding to trimtab's account. */}}
+{{/*
+A Role in `namespace`, or else a ClusterRole, and its binding to trimtab's account.
+`rules` come from files/rbac.yaml, and `resourceName` limits them all to one object.
+*/}}
 {{- define "trimtab.grant" -}}
 {{- $kind := .namespace | empty | ternary "ClusterRole" "Role" }}
 ---
@@ -6,7 +9,16 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 {{ include "trimtab.grantMetadata" . }}
 rules:
-  {{- .rules | trim | nindent 2 }}
+  {{- range .rules }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    {{- if hasKey $ "resourceName" }}
+    resourceNames: [{{ quote $.resourceName }}]
+    {{- else if .resourceNames }}
+    resourceNames: {{ toJson .resourceNames }}
+    {{- end }}
+    verbs: {{ toJson .verbs }}
+  {{- end }}
 {{- include "trimtab.binding" (merge (dict "role" .name) .) }}
 {{- end }}
 

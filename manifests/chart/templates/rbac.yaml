@@ -1,4 +1,5 @@
 {{- $config := include "trimtab.config" . | fromYaml }}
+{{- $rules := .Files.Get "files/rbac.yaml" | fromYaml }}
 {{- $home := .Release.Namespace }}
 {{- $mode := dig "rebalancer" "mode" "dry-run" $config }}
 {{- $withScheduler := eq .Values.attach "second-scheduler" }}
@@ -8,35 +9,42 @@ metadata:
   name: trimtab
   {{- include "trimtab.metadata" . | nindent 2 }}
 
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab" "rules" (include "trimtab.rules.place" $config)) }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab" "namespace" $home "rules" (include "trimtab.rules.own" .)) }}
+{{- $place := $rules.place }}
+{{- if eq (dig "usage" "source" "metrics-api" $config) "metrics-api" }}
+{{- $place = concat $place $rules.metricsApi }}
+{{- end }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab" "rules" $place) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab" "namespace" $home "rules" $rules.own) }}
 
 {{- if ne $mode "off" }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-plan" "rules" (include "trimtab.rules.plan" .)) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-plan" "rules" $rules.plan) }}
 {{- end }}
 
 {{- if or (eq $mode "active") .Values.rbac.evict }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-evict" "rules" (include "trimtab.rules.evict" .)) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-evict" "rules" $rules.evict) }}
 {{- if or (dig "rebalancer" "allow" "surge" false $config) .Values.rbac.surge }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-surge" "rules" (include "trimtab.rules.surge" .)) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-surge" "rules" $rules.surge) }}
 {{- end }}
 {{- range dig "rebalancer" "allow" "recreateIn" list $config }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-recreate" "namespace" . "rules" (include "trimtab.rules.recreate" $)) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-recreate" "namespace" . "rules" $rules.recreate) }}
 {{- end }}
 {{- end }}
 
 {{- $scaling := dig "scaling" "mode" "off" $config }}
 {{- if ne $scaling "off" }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-recommend" "rules" (include "trimtab.rules.recommend" .)) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-recommend" "rules" $rules.recommend) }}
 {{- end }}
 {{- if eq $scaling "active" }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-scale" "rules" (include "trimtab.rules.scale" .)) }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-scale" "rules" $rules.scale) }}
 {{- end }}
 
 {{- if hasKey $config "secondScheduler" }}
 {{- $second := $config.secondScheduler | default dict }}
-{{- $rules := include "trimtab.rules.schedulerLease" (dict "name" ($second.leaseName | default "trimtab-scheduler") "held" $withScheduler) }}
-{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-scheduler-lease" "namespace" ($second.leaseNamespace | default "kube-system") "rules" $rules) }}
+{{- $lease := $rules.watchSchedulerLease }}
+{{- if $withScheduler }}
+{{- $lease = concat $lease $rules.holdSchedulerLease }}
+{{- end }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-scheduler-lease" "namespace" ($second.leaseNamespace | default "kube-system") "resourceName" ($second.leaseName | default "trimtab-scheduler") "rules" $lease) }}
 {{- end }}
 
 {{- if $withScheduler }}

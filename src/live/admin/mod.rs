@@ -12,12 +12,12 @@ mod finding;
 mod forecast;
 mod format;
 mod gauges;
-mod pace;
 mod page;
 mod rbac;
 mod routes;
 mod schema;
 mod setup;
+mod throttle;
 
 pub use self::diagnosis::{LocalCheck, diagnose};
 pub use self::diagnostics::Diagnostics;

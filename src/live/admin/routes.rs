@@ -3,9 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -14,7 +13,7 @@ use serde::Deserialize;
 
 use super::diagnostics::Diagnostics;
 use super::doctor::{self, Report};
-use super::pace::Pace;
+use super::throttle::throttle;
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -31,14 +30,12 @@ impl Default for Settings {
 }
 
 pub fn routes(diagnostics: Arc<Diagnostics>, metrics: PrometheusHandle) -> Router {
-    // Scrapes have a queue of their own, so that people cannot crowd them out.
-    let (scrapes, people) = (Arc::new(Pace::default()), Arc::new(Pace::default()));
     let render = async move |State(diagnostics): Shared| {
         diagnostics.set_gauges();
-        let of_scalers = diagnostics.scaler.as_ref().map(|scaler| scaler.gauges());
-        metrics.render() + &of_scalers.unwrap_or_default()
+        let scaler_gauges = diagnostics.scaler.as_ref().map(|scaler| scaler.gauges());
+        metrics.render() + &scaler_gauges.unwrap_or_default()
     };
-    let for_people = Router::new()
+    let pages = Router::new()
         .route("/", get(page))
         .route(
             "/doctor",
@@ -61,21 +58,13 @@ pub fn routes(diagnostics: Arc<Diagnostics>, metrics: PrometheusHandle) -> Route
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route(
-            "/metrics",
-            get(render).layer(from_fn_with_state(scrapes, paced)),
-        )
-        .merge(for_people.route_layer(from_fn_with_state(people, paced)))
+        // Scrapes have a queue of their own, so that requests for the pages cannot delay them.
+        .merge(throttle(Router::new().route("/metrics", get(render))))
+        .merge(throttle(pages))
         .with_state(diagnostics)
 }
 
 type Shared = State<Arc<Diagnostics>>;
-
-async fn paced(State(pace): State<Arc<Pace>>, request: Request, next: Next) -> Response {
-    let answer = pace.run(next.run(request)).await;
-    answer
-        .unwrap_or_else(|cause| (StatusCode::TOO_MANY_REQUESTS, cause.to_string()).into_response())
-}
 
 async fn readiness(State(diagnostics): Shared) -> (StatusCode, String) {
     match diagnostics.index.readiness.waiting_for().join(", ") {

@@ -1,4 +1,4 @@
-//! Routes, limits, and how a failure reaches the scheduler.
+//! The extender's routes, their limits, and how an error reaches the scheduler.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,9 +20,9 @@ use super::Extender;
 use super::protocol::{ErrorReply, MAX_NODES};
 use crate::live::runtime::clock::now;
 use crate::live::runtime::http;
-use crate::live::runtime::http::Unread;
+use crate::live::runtime::http::BodyError;
 
-/// Room for 5,000 whole nodes of 26 KiB each.
+/// This leaves room for 5,000 whole nodes of 26 KiB each.
 const MAX_BODY_BYTES: usize = 128 << 20;
 /// A flood of bad requests must not become a flood of logs. The metric counts them all.
 const LOG_EVERY: Duration = Duration::from_secs(1);
@@ -45,10 +45,10 @@ impl Verb {
 }
 
 pub(super) enum RequestError {
-    Unread(Unread),
+    Body(BodyError),
     /// No scheduler would have sent this.
     Malformed(anyhow::Error),
-    /// Well-formed, but it cannot be done.
+    /// The request is well-formed, but cannot be carried out.
     Failed(anyhow::Error),
 }
 
@@ -73,8 +73,8 @@ async fn handle(extender: Arc<Extender>, verb: Verb, request: Request) -> Respon
     let answer = async {
         let body = http::read_body(request, MAX_BODY_BYTES)
             .await
-            .map_err(RequestError::Unread)?;
-        check_bulk(&body).map_err(RequestError::Malformed)?;
+            .map_err(RequestError::Body)?;
+        check_size(&body).map_err(RequestError::Malformed)?;
         match verb {
             Verb::Filter => extender.filter(&body),
             Verb::Prioritize => extender.prioritize(&body),
@@ -95,8 +95,8 @@ async fn handle(extender: Arc<Extender>, verb: Verb, request: Request) -> Respon
     response
 }
 
-/// Refuses, without building any of it, a request that would swell when it is parsed.
-fn check_bulk(body: &[u8]) -> Result<()> {
+/// Refuses, without building any of it, a request that would take too much memory once parsed.
+fn check_size(body: &[u8]) -> Result<()> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Outline<'a> {
@@ -109,8 +109,8 @@ fn check_bulk(body: &[u8]) -> Result<()> {
     struct NodeList {
         items: Option<Vec<IgnoredAny>>,
     }
-    // The usual request is modest even if all of it were the pod.
-    if http::check_pod_bulk(body).is_ok() {
+    // The usual request is within the limits even if all of it were the pod.
+    if http::check_pod_size(body).is_ok() {
         return Ok(());
     }
     let outline: Outline = serde_json::from_slice(body).context("malformed request")?;
@@ -126,18 +126,18 @@ fn check_bulk(body: &[u8]) -> Result<()> {
     }
     outline
         .pod
-        .map_or(Ok(()), |pod| http::check_pod_bulk(pod.get().as_bytes()))
+        .map_or(Ok(()), |pod| http::check_pod_size(pod.get().as_bytes()))
 }
 
 fn refuse(verb: Verb, refusal: RequestError) -> (&'static str, Response) {
     static LAST_LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
 
     let (outcome, status, error) = match (refusal, verb) {
-        (RequestError::Unread(cause @ Unread::TooLarge(_)), _) => {
+        (RequestError::Body(cause @ BodyError::TooLarge(_)), _) => {
             let advice = "set nodeCacheCapable: true so that the scheduler sends only names";
             ("too_large", cause.status(), format!("{cause}; {advice}"))
         }
-        (RequestError::Unread(cause), _) => ("malformed", cause.status(), cause.to_string()),
+        (RequestError::Body(cause), _) => ("malformed", cause.status(), cause.to_string()),
         (RequestError::Malformed(cause), _) => {
             ("malformed", StatusCode::BAD_REQUEST, format!("{cause:#}"))
         }
@@ -147,7 +147,7 @@ fn refuse(verb: Verb, refusal: RequestError) -> (&'static str, Response) {
         }
         (RequestError::Failed(cause), _) => ("failed", StatusCode::OK, format!("{cause:#}")),
     };
-    let error = http::abridged(error);
+    let error = http::truncate_error(error);
     let mut last_logged = LAST_LOGGED.lock();
     if last_logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
         *last_logged = Some(Instant::now());

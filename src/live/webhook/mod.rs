@@ -82,7 +82,7 @@ impl Webhook {
 
     fn concerns(&self, request: Request) -> Option<()> {
         let object = request.object?;
-        http::check_pod_bulk(object.get().as_bytes()).ok()?;
+        http::check_pod_size(object.get().as_bytes()).ok()?;
         let mut pod: Pod = serde_json::from_str(object.get()).ok()?;
         let spec = pod.spec.as_ref()?;
         let open = request.operation == "CREATE"
@@ -130,6 +130,6 @@ async fn mutate(
         .map_err(|cause| (cause.status(), cause.to_string()))?;
     webhook.review(&body).map(Json).map_err(|cause| {
         let message = format!("malformed AdmissionReview: {cause}");
-        (StatusCode::BAD_REQUEST, http::abridged(message))
+        (StatusCode::BAD_REQUEST, http::truncate_error(message))
     })
 }

@@ -1,61 +1,52 @@
 //! A listening port that no client can hold for long, or fill.
 //!
-//! `seats` bounds its connections and their memory, and `body` what one request may send.
+//! axum-server accepts, serves and drains the connections. `connection_limit` bounds their number, memory
+//! and idle time, and `body` bounds each request.
 
+mod acceptor;
 mod body;
-mod seats;
+mod connection_limit;
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::body::HttpBody;
-use axum::extract::Request;
-use axum::middleware::{Next, from_fn};
-use axum::response::Response;
-use axum::{Extension, Router};
-use axum_server::accept::Accept;
-use axum_server::tls_rustls::RustlsAcceptor;
+use axum::Router;
+use axum::middleware::from_fn;
+use axum_server::Handle;
 use futures::future::OptionFuture;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::JoinSet;
+use tokio::net::TcpSocket;
 use tokio_util::sync::CancellationToken;
-use tower::Layer;
+use tower::service_fn;
 use tracing::error;
 
-pub use self::body::{Unread, abridged, check_pod_bulk, read_body};
-use self::seats::{Seat, Seats};
+use self::acceptor::{LimitAcceptor, track_request};
+pub use self::body::{BodyError, check_pod_size, read_body, truncate_error};
+use self::connection_limit::ConnectionLimit;
 use super::log::RateLimitedLog;
-use super::tls::Tls;
-use super::tls::TlsFiles;
+use super::tls::{Tls, TlsFiles};
 
-/// Also the most that a connection buffers outside a body.
+/// This is also the most that a connection buffers outside a body.
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// A caller that finds this queue full tries again only after a second, which is all the time that the scheduler gives.
+/// A client that finds the backlog full retries only after a second, which is the scheduler's whole timeout.
 const BACKLOG: u32 = 1024;
-/// A listener that is out of descriptors fails at once, again and again.
-const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 
 pub struct Port {
     name: &'static str,
-    /// Not yet tied to a runtime, so that any can serve it.
+    /// The listener is not yet tied to a runtime, so any runtime can serve it.
     listener: std::net::TcpListener,
     tls: Option<Tls>,
 }
 
 impl Port {
-    /// `section` is the config's, for errors and metrics.
+    /// `section` is the port's section of the config, which names it in errors and metrics.
     pub fn open(section: &'static str, address: SocketAddr, tls: Option<TlsFiles>) -> Result<Self> {
         let tls = tls.map(Tls::load).transpose().context(section)?;
         let listener = listen(address)
             .with_context(|| format!("{section}.listen: cannot listen on {address}"))?;
-        // A soft limit of 1,024 is common, and full ports would leave none for the API server.
+        // Under the common soft limit of 1,024, full ports would leave no file descriptor for API calls.
         let mut descriptors = getrlimit(Resource::Nofile);
         descriptors.current = descriptors.maximum;
         let _ = setrlimit(Resource::Nofile, descriptors);
@@ -72,44 +63,64 @@ impl Port {
 
     /// Returns once `draining` is cancelled and the requests in progress are answered.
     pub async fn serve(self, routes: Router, draining: CancellationToken) {
-        let Self {
-            name,
-            listener,
-            tls,
-        } = self;
-        let listener = match TcpListener::from_std(listener) {
-            Ok(listener) => listener,
-            Err(cause) => return error!(port = name, %cause, "a listener failed"),
-        };
-        let host = Host {
-            routes: routes.layer(from_fn(keep_seat)),
-            tls: tls.as_ref().map(Tls::acceptor),
-            draining: draining.clone(),
-        };
-        let (seats, mut connections) = (Seats::new(name), JoinSet::new());
-        let accepting = async {
-            let mut log = RateLimitedLog::default();
-            loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => {
-                        _ = connections.spawn(host.clone().attend(stream, seats.take()))
-                    }
-                    Err(cause) => {
-                        log.warn(format!("the {name} port cannot accept: {cause}"));
-                        tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
-                    }
+        let name = self.name;
+        if let Err(cause) = self.try_serve(routes, draining).await {
+            error!(port = name, %cause, "a listener failed");
+        }
+    }
+
+    async fn try_serve(self, routes: Router, draining: CancellationToken) -> std::io::Result<()> {
+        let name = self.name;
+        let handle = ShutdownOnDrop(Handle::new());
+        let limit = ConnectionLimit::new(name);
+        let log = Mutex::new(RateLimitedLog::default());
+        let mut server = axum_server::from_tcp(self.listener)?
+            // HTTP/1 carries one request at a time, so the connection limit bounds the requests too.
+            .http1_only()
+            .handle(handle.0.clone())
+            .acceptor(LimitAcceptor(limit.clone()))
+            .accept_error_handler(move |client, cause| {
+                // A failed handshake concerns only its client.
+                if client.is_none() {
+                    log.lock().warn(format!("the {name} port cannot accept: {cause}"));
                 }
-                while connections.try_join_next().is_some() {}
-                // In a flood, each newcomer gets its turn before the next can push it out.
+            });
+        server.http_builder().http1().max_buf_size(MAX_HEAD_BYTES);
+
+        let routes = routes.layer(from_fn(track_request));
+        let make_service = service_fn(move |_: SocketAddr| {
+            let routes = routes.clone();
+            async move {
+                // In a flood, each new connection gets to run before the next can close it.
                 tokio::task::yield_now().await;
+                Ok::<_, Infallible>(routes)
+            }
+        });
+        let tls = self.tls.as_ref().map(Tls::acceptor);
+        let serving = async {
+            match tls {
+                Some(tls) => server.map(|tcp| tls.acceptor(tcp)).serve(make_service).await,
+                None => server.serve(make_service).await,
             }
         };
-        let reloading = OptionFuture::from(tls.map(Tls::follow_files));
-        draining
-            .run_until_cancelled(futures::future::join(accepting, reloading))
-            .await;
-        drop(listener);
-        while connections.join_next().await.is_some() {}
+        let drain = async {
+            draining.cancelled().await;
+            handle.0.graceful_shutdown(None);
+        };
+        let reload = OptionFuture::from(self.tls.map(Tls::follow_files));
+        tokio::select! {
+            result = serving => result,
+            _ = futures::future::join3(limit.enforce_timeouts(), drain, reload) => Ok(()),
+        }
+    }
+}
+
+/// axum-server detaches its connections, which would otherwise outlive a port whose task is aborted.
+struct ShutdownOnDrop(Handle<SocketAddr>);
+
+impl Drop for ShutdownOnDrop {
+    fn drop(&mut self) {
+        self.0.shutdown();
     }
 }
 
@@ -121,62 +132,4 @@ fn listen(address: SocketAddr) -> std::io::Result<std::net::TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)?.into_std()
-}
-
-/// What every connection of a port needs.
-#[derive(Clone)]
-struct Host {
-    routes: Router,
-    tls: Option<RustlsAcceptor>,
-    draining: CancellationToken,
-}
-
-impl Host {
-    /// A connection that breaks concerns only its client, so nothing is reported.
-    async fn attend(self, stream: TcpStream, seat: Arc<Seat>) {
-        let _ = stream.set_nodelay(true);
-        let attending = async {
-            let Some(tls) = &self.tls else {
-                return self.converse(stream, &seat).await;
-            };
-            let handshake = self.draining.run_until_cancelled(tls.accept(stream, ()));
-            if let Some(Ok((stream, _))) = handshake.await {
-                self.converse(stream, &seat).await;
-            }
-        };
-        tokio::select! {
-            () = attending => {}
-            () = seat.lost() => {}
-        }
-    }
-
-    async fn converse(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        seat: &Arc<Seat>,
-    ) {
-        // One request at a time, so the limit on connections is the limit on requests too.
-        let mut http = Builder::new(TokioExecutor::new()).http1_only();
-        http.http1().max_buf_size(MAX_HEAD_BYTES);
-        let service = TowerToHyperService::new(Extension(seat.clone()).layer(self.routes.clone()));
-        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
-        tokio::select! {
-            biased;
-            _ = connection.as_mut() => return,
-            () = self.draining.cancelled() => connection.as_mut().graceful_shutdown(),
-        }
-        let _ = connection.await;
-    }
-}
-
-async fn keep_seat(
-    Extension(seat): Extension<Arc<Seat>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    seat.renew();
-    let response = next.run(request).await;
-    // The client may never read it.
-    seat.hold(response.body().size_hint().lower() as usize);
-    response
 }

@@ -1,0 +1,70 @@
+# The RBAC rules of each feature. templates/rbac.yaml grants them when the values enable the feature, and
+# `trimtab doctor`, which embeds this file, checks them when the config does.
+#
+# `requiredBy` makes `doctor` check a rule for the features that it lists, and not for the one that grants it.
+
+place:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get], requiredBy: [recreate]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [trimtab.dev], resources: [podmigrations], verbs: [list, watch]}
+  # Every mode is granted the rest, to end the moves that an earlier mode left and to refuse new ones.
+  - {apiGroups: [trimtab.dev], resources: [podmigrations], verbs: [get], requiredBy: []}
+  - {apiGroups: [trimtab.dev], resources: [podmigrations], verbs: [patch, delete], requiredBy: [evict]}
+  - {apiGroups: [trimtab.dev], resources: [podmigrations/status], verbs: [update], requiredBy: [evict]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create], requiredBy: [plan, recommend]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [patch], requiredBy: []}
+
+metricsApi:
+  - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+
+# These apply in trimtab's own namespace. RBAC cannot limit `create` to a name.
+own:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause, trimtab-state], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-state], verbs: [patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause], verbs: [patch], requiredBy: []}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab], verbs: [get, update]}
+
+plan:
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+
+evict:
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [trimtab.dev], resources: [podmigrations], verbs: [create]}
+
+surge:
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [resourcequotas, services], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+
+# These apply in each namespace of `rebalancer.allow.recreateIn`.
+recreate:
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps, services], verbs: [list]}
+
+recommend:
+  - {apiGroups: [trimtab.dev], resources: [servicescalers], verbs: [list]}
+  - {apiGroups: [trimtab.dev], resources: [servicescalers/status], verbs: [patch]}
+  - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+
+scale:
+  - {apiGroups: ["*"], resources: ["*/scale"], verbs: [patch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+  # The scaler sets the deletion cost of pods.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+
+# The last two apply only to the second scheduler's Lease, which the config names.
+watchSchedulerLease:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get], requiredBy: []}
+
+# The chart's second scheduler shares trimtab's service account. trimtab itself does not need this.
+holdSchedulerLease:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [update]}
