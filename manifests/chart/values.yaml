@@ -14,7 +14,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Any key of docs/configuration.md. The chart sets the addresses and certificate files,
+# Any key of docs/reference/configuration.md. The chart sets the addresses and certificate files,
 # and grants the rights that these settings need.
 config:
   extender:
@@ -87,8 +87,8 @@ alerts:
   labels: {}
   # On every alert, for Alertmanager to route it. They win over the shipped ones.
   alertLabels: {}
-  # Where your team reads docs/runbooks.md. Each alert adds its own anchor.
-  runbookUrl: docs/runbooks.md
+  # Where your team reads docs/reference/runbooks.md. Each alert adds its own anchor.
+  runbookUrl: docs/reference/runbooks.md
   # Names of alerts to leave out.
   disabled: []
 
@@ -104,7 +104,7 @@ drain:
   timeout: 4m
 
 # A CronJob that records the cluster, fine-tunes the placement model, and judges the result.
-# docs/training.md explains it.
+# docs/reference/models.md explains it.
 learning:
   enabled: false
   suspend: false

@@ -1,4 +1,4 @@
-//! The cost that trimtab minimises. docs/simulation.md states it in full.
+//! The cost that trimtab minimises. docs/reference/simulation.md states it in full.
 //!
 //! Costs are per five-minute step and per node of average size, so a cluster's objective is the sum
 //! over its nodes, each weighted by its capacity, divided by their number.

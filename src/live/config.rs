@@ -198,7 +198,7 @@ impl Config {
 /// The first YAML block of the manual.
 #[cfg(test)]
 pub fn listed_defaults() -> &'static str {
-    let manual = include_str!("../../docs/configuration.md");
+    let manual = include_str!("../../docs/reference/configuration.md");
     let block = manual.split("```yaml\n").nth(1).unwrap();
     block.split("```").next().unwrap()
 }

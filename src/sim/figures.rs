@@ -1,4 +1,4 @@
-//! The yardstick: what a run is scored by. docs/simulation.md defines each figure.
+//! The yardstick: what a run is scored by. docs/reference/simulation.md defines each figure.
 
 use serde::Serialize;
 

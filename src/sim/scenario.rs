@@ -26,7 +26,7 @@ pub enum Base {
     Autoscaled,
 }
 
-/// docs/simulation.md describes each key.
+/// docs/reference/simulation.md describes each key.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Scenario {

@@ -333,7 +333,7 @@ fn tuning_improves_on_a_peers_defaults() {
 
 #[test]
 fn the_manual_lists_the_keys_of_bursty() {
-    let manual = include_str!("../../docs/simulation.md");
+    let manual = include_str!("../../docs/reference/simulation.md");
     let (_, rest) = manual.split_once("```yaml\n").unwrap();
     let (listed, _) = rest.split_once("```").unwrap();
     assert_eq!(

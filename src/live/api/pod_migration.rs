@@ -91,7 +91,7 @@ pub struct Status {
     pub message: Option<String>,
     pub plan: Option<Plan>,
     pub replacement: Option<Replacement>,
-    /// The fall in the cluster's cost that the model expected. docs/migration.md gives the unit.
+    /// The fall in the cluster's cost that the model expected. docs/reference/migration.md gives the unit.
     pub predicted_gain: Option<f64>,
     /// The fall in the cost of the two nodes, from the plan until a while after the move.
     pub measured_gain: Option<f64>,

@@ -1,4 +1,4 @@
-//! Plays a world under one policy, and scores it. docs/scaling.md defines each figure.
+//! Plays a world under one policy, and scores it. docs/reference/simulation.md defines each figure.
 
 use anyhow::Result;
 use serde::Serialize;

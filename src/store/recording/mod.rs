@@ -1,6 +1,6 @@
 //! Recordings: a cluster's nodes, pods, placements and use, interval by interval.
 //!
-//! docs/recording.md describes the format. `wire` holds its types, `codec` turns frames into its
+//! docs/reference/recording.md describes the format. `wire` holds its types, `codec` turns frames into its
 //! lines and back, `writer` and `reader` keep those in segments, and `builder` makes a
 //! `timeline` of them.
 

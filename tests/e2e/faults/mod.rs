@@ -1,4 +1,4 @@
-//! The failures of docs/reliability.md: pods are still scheduled, nothing unsafe is evicted, and
+//! The failures of docs/reference/reliability.md: pods are still scheduled, nothing unsafe is evicted, and
 //! trimtab recovers with no restart.
 
 mod api_server;

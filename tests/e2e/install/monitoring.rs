@@ -73,11 +73,11 @@ async fn promtool_accepts_the_alerts_and_they_fire_when_they_should() -> Result<
 #[tokio::test]
 async fn every_alert_has_a_runbook_and_every_query_names_declared_metrics() -> Result<()> {
     let (object, mut queries) = shipped(json!({"enabled": true})).await?;
-    let runbooks = fs::read_to_string(repository("docs/runbooks.md"))?;
+    let runbooks = fs::read_to_string(repository("docs/reference/runbooks.md"))?;
     let headings: BTreeSet<_> = runbooks
         .lines()
         .filter_map(|line| line.strip_prefix("## "))
-        .map(|heading| format!("docs/runbooks.md#{}", heading.to_lowercase()))
+        .map(|heading| format!("docs/reference/runbooks.md#{}", heading.to_lowercase()))
         .collect();
     let links = alerts(&object).map(|alert| text(&alert["annotations"]["runbook_url"]).to_owned());
     assert_eq!(links.collect::<BTreeSet<_>>(), headings);

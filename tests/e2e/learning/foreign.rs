@@ -1,4 +1,4 @@
-//! A placement model as another tool would write it, from nothing but docs/models.md and `onnx.proto`.
+//! A placement model as another tool would write it, from nothing but docs/reference/models.md and `onnx.proto`.
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 
