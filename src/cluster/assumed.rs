@@ -21,16 +21,16 @@ pub(super) struct AssumedPod {
 }
 
 impl Cluster {
-    /// Counts a pod on the node that it is likely to get, in place of any earlier guess.
+    /// Counts a pod on the node that it is likely to get, in place of any earlier assumption.
     pub fn assume(&mut self, pod: &PodSpec, node: NodeId, now: Timestamp) {
         self.forget(&pod.uid, now);
-        self.reserve(pod.clone(), node, now + ASSUMED_TTL);
+        self.add_assumed(pod.clone(), node, now + ASSUMED_TTL);
     }
 
-    /// Corrects the guess for a pod, now that the scheduler has chosen.
+    /// Moves an assumed pod to its real node, now that the scheduler has chosen.
     pub fn finish_binding(&mut self, uid: &Uid, node: NodeId, now: Timestamp) {
         if let Some(pod) = self.forget(uid, now) {
-            self.reserve(pod, node, now + BOUND_TTL);
+            self.add_assumed(pod, node, now + BOUND_TTL);
         }
     }
 
@@ -43,9 +43,9 @@ impl Cluster {
         } = self.assumed.remove(uid)?;
         self.workloads.leave(workload, node, now);
         self.nodes[node]
-            .reserved
-            .retain(|(reserved, _)| reserved != uid);
-        self.settle(node);
+            .assumed_pods
+            .retain(|(assumed_pods, _)| assumed_pods != uid);
+        self.recompute_node(node);
         Some(pod)
     }
 
@@ -57,19 +57,21 @@ impl Cluster {
         let expired = self
             .assumed
             .iter()
-            .filter(|(_, reservation)| reservation.expires <= now);
+            .filter(|(_, assumed)| assumed.expires <= now);
         for uid in expired.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.forget(&uid, now);
         }
     }
 
-    fn reserve(&mut self, mut pod: PodSpec, node: NodeId, expires: Timestamp) {
+    fn add_assumed(&mut self, mut pod: PodSpec, node: NodeId, expires: Timestamp) {
         if self.pod_ids.contains_key(&pod.uid) || !self.nodes.contains_key(node) {
             return;
         }
         let expected = self.expected_use(&pod.template).profile;
         let workload = self.workloads.enter(&mut pod.template, node);
-        self.nodes[node].reserved.push((pod.uid.clone(), expected));
+        self.nodes[node]
+            .assumed_pods
+            .push((pod.uid.clone(), expected));
         let load = *self.nodes[node].load() + &expected;
         self.nodes[node].set_load(load);
         self.assumed.insert(

@@ -19,18 +19,18 @@ pub struct Catalog {
     pub rollouts: Map<WorkloadKey, RolloutStatus>,
     /// When its HorizontalPodAutoscaler last scaled a workload; far in the future if it wants to now.
     pub scalings: Map<WorkloadKey, Timestamp>,
-    pub unbound: Waiting,
+    pub pending: PendingPods,
 }
 
 /// Pods that wait for a node.
 #[derive(Clone, Debug, Default)]
-pub struct Waiting {
-    pods: Map<Uid, Unbound>,
+pub struct PendingPods {
+    pods: Map<Uid, PendingPod>,
     by_workload: Map<WorkloadKey, usize>,
 }
 
-impl Waiting {
-    pub fn insert(&mut self, uid: Uid, pod: Unbound) {
+impl PendingPods {
+    pub fn insert(&mut self, uid: Uid, pod: PendingPod) {
         self.remove(&uid);
         *self.by_workload.entry(pod.workload.clone()).or_default() += 1;
         self.pods.insert(uid, pod);
@@ -50,13 +50,13 @@ impl Waiting {
         self.by_workload.contains_key(workload)
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &Unbound> {
+    pub fn values(&self) -> impl Iterator<Item = &PendingPod> {
         self.pods.values()
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Unbound {
+pub struct PendingPod {
     pub workload: WorkloadKey,
     pub scheduler: Name,
 }

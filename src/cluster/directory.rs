@@ -16,9 +16,9 @@ type InlineName = SmallVec<[u8; 64]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
-    /// In one piece, since nodes seldom come or go.
+    /// This map is not sharded, since nodes seldom come or go.
     listed: Arc<IndexMap<InlineName, NodeId, FxBuildHasher>>,
-    /// Those that only their pods vouch for.
+    /// Nodes that pods are bound to, but that the node watch has not shown.
     unlisted: Map<Name, NodeId>,
 }
 

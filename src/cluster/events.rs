@@ -11,10 +11,10 @@ const PODS: usize = 6;
 /// Numbers stand for a pod, and for a node in `NODES`.
 #[derive(Clone, Debug)]
 pub enum Event {
-    Waits(usize),
-    Guessed(usize, usize),
-    Confirmed(usize, usize),
-    Released(usize),
+    Pending(usize),
+    Assumed(usize, usize),
+    Bound(usize, usize),
+    Forgotten(usize),
     /// The last number is the revision of its template.
     Seen(usize, usize, u64),
     Deleted(usize),
@@ -31,10 +31,10 @@ pub enum Event {
 pub fn events() -> impl Strategy<Value = Vec<Event>> {
     let (pod, node) = (|| 0..PODS, || 0..NODES.len());
     let plain = prop_oneof![
-        1 => pod().prop_map(Event::Waits),
-        3 => (pod(), node()).prop_map(|(pod, node)| Event::Guessed(pod, node)),
-        2 => (pod(), node()).prop_map(|(pod, node)| Event::Confirmed(pod, node)),
-        1 => pod().prop_map(Event::Released),
+        1 => pod().prop_map(Event::Pending),
+        3 => (pod(), node()).prop_map(|(pod, node)| Event::Assumed(pod, node)),
+        2 => (pod(), node()).prop_map(|(pod, node)| Event::Bound(pod, node)),
+        1 => pod().prop_map(Event::Forgotten),
         3 => (pod(), node(), 0..3_u64).prop_map(|(pod, node, revision)| Event::Seen(pod, node, revision)),
         2 => pod().prop_map(Event::Deleted),
         1 => (pod(), node()).prop_map(|(pod, node)| Event::Relocated(pod, node)),
@@ -65,8 +65,8 @@ fn spec(index: usize, revision: u64) -> PodSpec {
 }
 
 impl Event {
-    /// Those after which nothing is left.
-    pub fn endings() -> impl Iterator<Item = Self> {
+    /// The events that empty any cluster.
+    pub fn teardown() -> impl Iterator<Item = Self> {
         (0..PODS)
             .map(Self::Deleted)
             .chain((0..NODES.len()).map(Self::NodeDeleted))
@@ -76,26 +76,26 @@ impl Event {
             ])
     }
 
-    pub fn happen(&self, f: &mut Fixture) {
-        self.happen_to(&mut f.cluster, &mut f.now);
+    pub fn apply(&self, f: &mut Fixture) {
+        self.apply_to(&mut f.cluster, &mut f.now);
     }
 
-    fn happen_to(&self, cluster: &mut Cluster, now: &mut Timestamp) {
+    fn apply_to(&self, cluster: &mut Cluster, now: &mut Timestamp) {
         let ids = NODES.map(|name| cluster.node_id(name));
         let uid = |pod| spec(pod, 0).uid;
         match *self {
-            Self::Waits(pod) => {
+            Self::Pending(pod) => {
                 let workload = spec(pod, 0).template.workload.clone();
-                let waiting = Unbound {
+                let waiting = PendingPod {
                     workload,
                     scheduler: Name::default(),
                 };
-                cluster.catalog.unbound.insert(uid(pod), waiting);
+                cluster.catalog.pending.insert(uid(pod), waiting);
             }
-            Self::Guessed(pod, on) if let Some(node) = ids[on] => {
+            Self::Assumed(pod, on) if let Some(node) = ids[on] => {
                 cluster.assume(&spec(pod, 0), node, *now)
             }
-            Self::Confirmed(pod, on) if let Some(node) = ids[on] => {
+            Self::Bound(pod, on) if let Some(node) = ids[on] => {
                 cluster.finish_binding(&uid(pod), node, *now)
             }
             Self::Relocated(pod, to)
@@ -103,8 +103,8 @@ impl Event {
             {
                 cluster.relocate(id, node, *now)
             }
-            Self::Guessed(..) | Self::Confirmed(..) | Self::Relocated(..) => {}
-            Self::Released(pod) => _ = cluster.forget(&uid(pod), *now),
+            Self::Assumed(..) | Self::Bound(..) | Self::Relocated(..) => {}
+            Self::Forgotten(pod) => _ = cluster.forget(&uid(pod), *now),
             Self::Seen(pod, on, revision) => {
                 _ = cluster.apply_pod(spec(pod, revision), NODES[on], *now)
             }
@@ -143,7 +143,7 @@ impl Event {
                 let mut step = 0;
                 Cluster::observe_in_steps(cluster, &sample, *now, |cluster| {
                     let due = meanwhile.iter().filter(|(at, _)| *at == step);
-                    due.for_each(|(_, event)| event.happen_to(cluster, now));
+                    due.for_each(|(_, event)| event.apply_to(cluster, now));
                     step += 1;
                 });
             }

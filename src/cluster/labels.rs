@@ -64,7 +64,7 @@ impl Operator {
     }
 }
 
-/// Tests by label key, all of which must pass. The empty selector matches everything.
+/// Requirements by label key, all of which must hold. The empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Selector(pub Vec<(Name, Operator)>);
 

@@ -92,7 +92,7 @@ pub struct Distances<'a> {
 }
 
 impl Cluster {
-    /// Returns the old ones, which take a while to free.
+    /// Returns the old round trips, which take a while to free.
     pub fn set_round_trips(&mut self, round_trips: RoundTrips) -> RoundTrips {
         std::mem::replace(&mut self.round_trips, round_trips)
     }

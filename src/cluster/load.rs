@@ -161,7 +161,7 @@ impl Cluster {
     }
 
     /// Brings a node's sums up to date once its pods have changed.
-    pub(super) fn settle(&mut self, id: NodeId) {
+    pub(super) fn recompute_node(&mut self, id: NodeId) {
         let pods = self.nodes[id].pods.iter();
         self.nodes[id].occupancy = pods.fold(Occupancy::default(), |sum, &pod| {
             sum.with(&self.pods[pod].spec.template)
@@ -172,7 +172,7 @@ impl Cluster {
     /// Sums a node's load afresh, so that no error builds up, or drops a node that nothing refers to.
     pub(super) fn sum_load(&mut self, id: NodeId) {
         let node = &self.nodes[id];
-        if !node.listed && node.pods.is_empty() && node.reserved.is_empty() {
+        if !node.listed && node.pods.is_empty() && node.assumed_pods.is_empty() {
             self.node_ids.remove_unlisted(&node.spec().name);
             self.nodes.remove(id);
             return;
@@ -184,7 +184,7 @@ impl Cluster {
         for &pod in &node.pods {
             load += &self.load_of(&self.pods[pod]);
         }
-        for (_, expected) in &node.reserved {
+        for (_, expected) in &node.assumed_pods {
             load += expected;
         }
         self.nodes[id].set_load(load);

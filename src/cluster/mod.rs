@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-pub use catalog::{Catalog, Pdb, Pvc, RolloutStatus, Unbound};
+pub use catalog::{Catalog, Pdb, PendingPod, Pvc, RolloutStatus};
 pub use history::{History, Moments, Profile, Reading};
 pub use labels::{Labels, Operator, Selector};
 pub use latency::{Distances, Place, RoundTrip, RoundTrips, Topology};
@@ -103,14 +103,14 @@ impl Cluster {
         if let Some(id) = self.node_id(name) {
             self.node_ids.unlist(name);
             self.nodes[id].unlist();
-            self.settle(id);
+            self.recompute_node(id);
         }
     }
 
-    /// Adds or updates a pod that is bound to `node`, and takes it over from the ledger.
+    /// Adds or updates a pod that is bound to `node`, in place of any assumed copy of it.
     pub fn apply_pod(&mut self, mut spec: PodSpec, node: &str, now: Timestamp) -> PodId {
         self.forget(&spec.uid, now);
-        self.catalog.unbound.remove(&spec.uid);
+        self.catalog.pending.remove(&spec.uid);
         let known = self.pod_ids.get(&spec.uid).copied();
         let node = match known {
             // A relist repeats every pod.
@@ -142,14 +142,14 @@ impl Cluster {
             }
         };
         self.workloads.all[workload].pods.insert(id);
-        self.settle(node);
+        self.recompute_node(node);
         id
     }
 
     /// Forgets a pod, bound or not, and credits its node at once.
     pub fn remove_pod(&mut self, uid: &Uid, now: Timestamp) {
         self.forget(uid, now);
-        self.catalog.unbound.remove(uid);
+        self.catalog.pending.remove(uid);
         let Some(id) = self.pod_ids.remove(uid) else {
             return;
         };
@@ -169,10 +169,10 @@ impl Cluster {
                 at: now,
                 usage: reading.usage,
             }));
-        self.settle(pod.node);
+        self.recompute_node(pod.node);
     }
 
-    /// Supposes a pod to be on another node, with its history. Moving it back undoes that.
+    /// Moves a pod and its history to another node, to try a move out. Moving it back undoes that.
     pub fn relocate(&mut self, id: PodId, to: NodeId, now: Timestamp) {
         let pod = &mut self.pods[id];
         let from = std::mem::replace(&mut pod.node, to);
@@ -180,11 +180,11 @@ impl Cluster {
         self.workloads.leave(pod.workload, from, now);
         self.nodes[from].pods.retain(|&other| other != id);
         self.nodes[to].pods.push(id);
-        self.settle(to);
-        self.settle(from);
+        self.recompute_node(to);
+        self.recompute_node(from);
     }
 
-    /// Lets time pass: guesses expire, and nodes whose metrics went stale leave the totals.
+    /// Lets time pass: assumed pods expire, and nodes whose metrics went stale leave the totals.
     pub fn tick(&mut self, now: Timestamp) {
         self.expire_assumed_pods(now);
         self.sum_totals(now);
@@ -207,7 +207,7 @@ impl Cluster {
         self.nodes.iter().filter(|(_, node)| node.listed)
     }
 
-    /// Those that only their pods vouch for too.
+    /// This includes nodes that pods are bound to, but that the node watch has not shown.
     pub fn nodes_with_pods(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(|node| !node.pods.is_empty())
     }
@@ -228,7 +228,7 @@ impl Cluster {
             .map(|&id| &self.pods[id])
     }
 
-    /// The pods that an affinity term or a spreading rule is about.
+    /// The pods that an affinity term or a topology spread constraint selects.
     pub fn pods_matching<'a>(&'a self, term: &'a PodTerm) -> impl Iterator<Item = &'a Pod> {
         let workloads: Vec<_> = if term.namespace_labels.is_some() {
             self.workloads.all.values().collect()
@@ -242,9 +242,9 @@ impl Cluster {
         let mut last: Option<(&Pod, bool)> = None;
         let pods = workloads.into_iter().flat_map(|workload| &workload.pods);
         pods.map(|&id| &self.pods[id]).filter(move |&pod| {
-            let alike = last.filter(|(last, _)| last.shares_template_with(pod));
-            let judge = || (pod, self.catalog.term_matches(term, &pod.spec));
-            last.insert(alike.unwrap_or_else(judge)).1
+            let same_template = last.filter(|(last, _)| last.shares_template_with(pod));
+            let evaluate = || (pod, self.catalog.term_matches(term, &pod.spec));
+            last.insert(same_template.unwrap_or_else(evaluate)).1
         })
     }
 

@@ -73,14 +73,14 @@ impl NodeSpec {
 #[derive(Clone, Debug)]
 pub struct Node {
     spec: Arc<NodeSpec>,
-    /// False while only its pods vouch for it: the two watches run independently.
+    /// False while pods are bound to it but the node watch has not shown it. The two watches run independently.
     pub(super) listed: bool,
     place: Place,
     summary: NodeSummary,
     pub(super) pods: Vec<PodId>,
     pub(super) occupancy: Occupancy,
-    /// The ledger's pods for this node, with their expected use.
-    pub(super) reserved: Vec<(Uid, Profile)>,
+    /// The pods that are assumed on this node, with their expected use.
+    pub(super) assumed_pods: Vec<(Uid, Profile)>,
     /// Use that the pods' own readings do not explain, such as system daemons.
     pub(super) unexplained: Option<Box<History>>,
     pub(super) last_sample: Option<SampleTime>,
@@ -90,7 +90,7 @@ pub struct Node {
     fingerprint: Fingerprint,
 }
 
-/// What ranking reads from the spec of every node.
+/// What ranking reads from the spec of every node. It is kept inline, since cache misses dominate a request.
 #[derive(Clone, Copy, Debug)]
 struct NodeSummary {
     allocatable: Resources,
@@ -128,27 +128,28 @@ pub(super) struct Occupancy {
     requested: Resources,
     has_workload_pods: bool,
     has_undisruptable_pods: bool,
-    repelling: bool,
+    has_anti_affinity_pods: bool,
 }
 
 impl Occupancy {
     pub fn with(self, pod: &Template) -> Self {
-        let (mobility, tenant) = (&pod.mobility, !pod.mobility.system_pod);
+        let (mobility, is_workload_pod) = (&pod.mobility, !pod.mobility.system_pod);
         Self {
             requested: self.requested + pod.requests,
-            has_workload_pods: self.has_workload_pods || tenant,
+            has_workload_pods: self.has_workload_pods || is_workload_pod,
             has_undisruptable_pods: self.has_undisruptable_pods
-                || (tenant && mobility.disruption.protected_for == Duration::MAX),
-            repelling: self.repelling || !pod.rules.pod_anti_affinity.is_empty(),
+                || (is_workload_pod && mobility.disruption.protected_for == Duration::MAX),
+            has_anti_affinity_pods: self.has_anti_affinity_pods
+                || !pod.rules.pod_anti_affinity.is_empty(),
         }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SampleTime {
-    /// By the source's clock.
+    /// This is by the metric source's clock.
     pub stamped: Timestamp,
-    /// By ours: never later than when it arrived, so a clock that runs ahead cannot keep it fresh.
+    /// This is never later than when the sample arrived, so a clock that runs ahead cannot keep it fresh.
     pub taken: Timestamp,
 }
 
@@ -168,7 +169,7 @@ impl Node {
             pods: Vec::new(),
             place: Place::default(),
             occupancy: Occupancy::default(),
-            reserved: Vec::new(),
+            assumed_pods: Vec::new(),
             unexplained: None,
             last_sample: None,
             departures: Vec::new(),
@@ -224,9 +225,9 @@ impl Node {
         self.summary.do_not_disrupt || self.occupancy.has_undisruptable_pods
     }
 
-    /// Whether one of its pods requires others to stay away.
+    /// Whether one of its pods has required anti-affinity.
     pub fn has_anti_affinity_pods(&self) -> bool {
-        self.occupancy.repelling
+        self.occupancy.has_anti_affinity_pods
     }
 
     /// Equal for the nodes of one zone.

@@ -18,7 +18,7 @@ pub struct Sample {
 const IMPLAUSIBLE_LOAD: f32 = 8.0;
 
 /// A stamp from the future bars only its own repeats, or it would blind us until that time came.
-fn is_old_news(stamp: Timestamp, last: Timestamp, now: Timestamp) -> bool {
+fn is_already_seen(stamp: Timestamp, last: Timestamp, now: Timestamp) -> bool {
     stamp == last || (stamp < last && last <= now)
 }
 
@@ -115,7 +115,7 @@ impl Cluster {
         if pod
             .coverage
             .reading()
-            .is_some_and(|last| is_old_news(reading.at, last.at, now))
+            .is_some_and(|last| is_already_seen(reading.at, last.at, now))
         {
             return;
         }
@@ -137,7 +137,7 @@ impl Cluster {
         let node = &mut self.nodes[id];
         if node
             .last_sample
-            .is_some_and(|last| is_old_news(reading.at, last.stamped, now))
+            .is_some_and(|last| is_already_seen(reading.at, last.stamped, now))
         {
             return;
         }

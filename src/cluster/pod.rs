@@ -153,10 +153,11 @@ impl Pod {
         self.node
     }
 
-    /// Its latest, in the cores of a node of speed 1.
+    /// The latest reading, in the cores of a node of speed 1.
     pub fn reading(&self) -> Option<Reading> {
         self.coverage.reading()
     }
+
     /// True of most replicas of one revision, and never of pods whose templates differ.
     pub fn shares_template_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.spec.template, &other.spec.template)

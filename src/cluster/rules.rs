@@ -33,7 +33,7 @@ pub struct Rules {
     pub opaque: bool,
 }
 
-/// Pods, and the topology label by which to be near to or apart from them.
+/// A PodAffinityTerm: a set of pods and a topology key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodTerm {
@@ -77,7 +77,7 @@ impl HostPort {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub labels: Selector,
-    /// Tests on the node's name.
+    /// The `matchFields` requirements on the node's name.
     pub name: Vec<Operator>,
 }
 
@@ -115,7 +115,7 @@ pub struct Toleration {
 }
 
 impl Rules {
-    /// Whether it has soft rules about other pods, which are too dear to evaluate for every request.
+    /// Whether it has soft constraints about other pods, which are too costly to evaluate for every request.
     pub fn prefers_by_pods(&self) -> bool {
         !self.preferred_pods.is_empty() || self.spreads.iter().any(|spread| !spread.required)
     }

@@ -146,7 +146,7 @@ impl<K, V> Default for Map<K, V> {
     }
 }
 
-/// By bits that a shard's own table does not use: it takes the lowest and the highest.
+/// The shard is chosen by middle bits of the hash, since a shard's own table uses the lowest and the highest.
 fn shard(key: &(impl Hash + ?Sized)) -> usize {
     (FxBuildHasher.hash_one(key) >> 20) as usize % SHARDS
 }

@@ -216,13 +216,13 @@ proptest! {
     }
 }
 
-/// Checks the ledger, and every sum and index, against the pods that they are about.
+/// Checks the assumed pods, and every sum and index, against the pods that they are about.
 fn audit(cluster: &Cluster) {
-    let reserved = |id| cluster.nodes[id].reserved.iter();
+    let assumed_pods = |id| cluster.nodes[id].assumed_pods.iter();
     let mut counted = 0;
     for (id, node) in cluster.nodes.iter() {
         assert!(
-            node.listed || node.pods.len() + node.reserved.len() > 0,
+            node.listed || node.pods.len() + node.assumed_pods.len() > 0,
             "a node leaked"
         );
         assert_eq!(cluster.node_ids.any(&node.spec().name), Some(id));
@@ -243,7 +243,7 @@ fn audit(cluster: &Cluster) {
             .map_or(0.0, |history| history.profile().latest);
         let parts = pods()
             .map(|pod| cluster.load_of(pod).latest)
-            .chain(reserved(id).map(|(_, expected)| expected.latest))
+            .chain(assumed_pods(id).map(|(_, expected)| expected.latest))
             .chain([daemons]);
         let parts: Vec<_> = parts.collect();
         assert!(
@@ -256,11 +256,11 @@ fn audit(cluster: &Cluster) {
             node.load().latest
         );
         assert!(
-            reserved(id)
+            assumed_pods(id)
                 .all(|(uid, _)| cluster.assumed.contains_key(uid) && cluster.pod_id(uid).is_none()),
             "a pod counts twice"
         );
-        counted += node.pods.len() + node.reserved.len();
+        counted += node.pods.len() + node.assumed_pods.len();
     }
     assert_eq!(counted, cluster.pods().len() + cluster.assumed_pods());
 
@@ -277,7 +277,7 @@ fn audit(cluster: &Cluster) {
         cluster.pods().len()
     );
     for key in &keys {
-        let unbound = &cluster.catalog.unbound;
+        let unbound = &cluster.catalog.pending;
         assert_eq!(
             unbound.any_of(key),
             unbound.values().any(|pod| pod.workload == *key)
@@ -292,16 +292,16 @@ proptest! {
     fn the_books_balance_after_every_event_and_end_empty(events in events()) {
         let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
         for event in &events {
-            event.happen(&mut f);
+            event.apply(&mut f);
             audit(&f.cluster);
         }
         let (snapshot, as_it_was) = (f.cluster.clone(), format!("{:?}", f.cluster));
         f.wait(60);
         prop_assert_eq!(f.cluster.assumed_pods(), 0);
 
-        Event::endings().for_each(|event| event.happen(&mut f));
+        Event::teardown().for_each(|event| event.apply(&mut f));
         let cluster = &f.cluster;
-        let left = [cluster.nodes.len(), cluster.node_ids.len(), cluster.pod_ids.values().count(), cluster.pods_by_name.values().count(), cluster.catalog.unbound.values().count(), cluster.workloads.entries()];
+        let left = [cluster.nodes.len(), cluster.node_ids.len(), cluster.pod_ids.values().count(), cluster.pods_by_name.values().count(), cluster.catalog.pending.values().count(), cluster.workloads.entries()];
         prop_assert_eq!(left, [0; 6]);
         prop_assert!(format!("{snapshot:?}") == as_it_was, "a clone changed");
     }

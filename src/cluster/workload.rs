@@ -13,13 +13,13 @@ use super::{
 slotmap::new_key_type! { pub struct WorkloadId; }
 
 /// A nightly job still finds yesterday's figures.
-const REMEMBERED_FOR: Duration = Duration::from_secs(25 * 3600);
+const RETENTION: Duration = Duration::from_secs(25 * 3600);
 /// Bounds what a stream of one-off pods can make us hold.
-const MAX_REMEMBERED: usize = 10_000;
+const MAX_RETAINED: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub(super) struct Workload {
-    /// The one seen last.
+    /// The template of the pod that was seen last.
     template: Arc<Template>,
     pub pods: BTreeSet<PodId>,
     /// Replicas on each node, those in flight included.
@@ -148,7 +148,7 @@ impl Workloads {
             .collect();
         empty.sort_unstable_by(|a, b| b.cmp(a));
         for (newer, (since, id)) in empty.into_iter().enumerate() {
-            if newer >= MAX_REMEMBERED || now.since(since) > REMEMBERED_FOR {
+            if newer >= MAX_RETAINED || now.since(since) > RETENTION {
                 self.remove(id);
             }
         }

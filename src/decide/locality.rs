@@ -1,4 +1,4 @@
-//! The part of Q that depends on a pod's company, not on load: its peers and its own replicas.
+//! The part of Q that depends on where a pod's peers and its own replicas run, not on load.
 
 use std::collections::BTreeMap;
 
@@ -63,7 +63,7 @@ impl<'a> LocalityCost<'a> {
 
     /// The cost of adding the pod to a node.
     pub fn cost(&self, node: NodeId) -> f32 {
-        self.remoteness(node)
+        self.peer_distance_cost(node)
             + self.cost_per_replica * self.replicas.get(&node).copied().unwrap_or(0) as f32
     }
 
@@ -72,7 +72,7 @@ impl<'a> LocalityCost<'a> {
         self.cost(node) - self.cost_per_replica
     }
 
-    pub fn remoteness(&self, node: NodeId) -> f32 {
+    pub fn peer_distance_cost(&self, node: NodeId) -> f32 {
         self.locality.cost(self.distances.from(node))
     }
 }
@@ -80,7 +80,7 @@ impl<'a> LocalityCost<'a> {
 /// What distance from its peers costs one pod.
 pub struct PeerDistanceCost {
     cost_per_ms: f32,
-    remoteness_cost: f32,
+    max_distance_cost: f32,
 }
 
 impl PeerDistanceCost {
@@ -96,12 +96,12 @@ impl PeerDistanceCost {
                 * weights.round_trip_cost(1.0)
                 * peers.cluster_share
                 * cluster.totals().nodes as f32,
-            remoteness_cost: settings.locality.get() * full_load,
+            max_distance_cost: settings.locality.get() * full_load,
         }
     }
 
     pub fn cost(&self, millis: f32) -> f32 {
         // The objective's own term hardly notices a zone's millisecond; the second one does.
-        self.cost_per_ms * millis + self.remoteness_cost * millis / (millis + NEARBY_MS)
+        self.cost_per_ms * millis + self.max_distance_cost * millis / (millis + NEARBY_MS)
     }
 }

@@ -1,8 +1,8 @@
 //! Decisions, as pure functions of a `Cluster`. The server and the simulator both run this code.
 
+mod cache;
 pub mod features;
 pub mod locality;
-mod memo;
 pub mod objective;
 mod pack;
 pub mod place;

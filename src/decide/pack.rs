@@ -16,7 +16,7 @@ const MAX_MEMORY: f32 = 0.8;
 /// An empty node is wanted back only once the others are this much fuller than when it was let go.
 const HYSTERESIS: f32 = 1.1;
 /// What a pod's leaving is worth in each step, over the pods on its node. Less than easing a hot node.
-const EMPTY_NODE_WORTH: f32 = 0.1;
+const EMPTY_NODE_GAIN: f32 = 0.1;
 
 #[derive(Debug, Default)]
 pub struct Spare {
@@ -78,7 +78,7 @@ impl Spare {
     }
 
     /// How much fuller than it is a node should seem to a new pod, in whole nodes.
-    pub fn reluctance(&self, node: NodeId) -> f32 {
+    pub fn penalty(&self, node: NodeId) -> f32 {
         self.nodes.get(node).map_or(0.0, |rank| 4.0 * rank)
     }
 
@@ -93,7 +93,7 @@ impl Spare {
     }
 
     /// The profit in moving one pod off a spare node: the most for the node that is nearest to empty.
-    pub fn worth_of_leaving(node: &Node) -> f32 {
-        EMPTY_NODE_WORTH / node.pods().len().max(1) as f32
+    pub fn gain_of_leaving(node: &Node) -> f32 {
+        EMPTY_NODE_GAIN / node.pods().len().max(1) as f32
     }
 }

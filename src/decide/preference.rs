@@ -1,4 +1,4 @@
-//! How much a pod's own soft rules like each node, as kube-scheduler will score them.
+//! The score that kube-scheduler will give each node for a pod's preferred node affinity and tolerations.
 
 use crate::cluster::{Effect, Node, NodeSpec, Rules};
 
@@ -8,10 +8,10 @@ const TAINT_POINTS: f32 = 300.0;
 /// A preference worth less than one trimtab point (weight 4, times 10) is too small to matter.
 const SMALL_GAP: f32 = 40.0;
 
-/// What a pod's node affinity and tolerations make of one node.
+/// One node's raw scores, before they are normalized.
 pub struct PreferenceScore {
     affinity: f32,
-    reluctance: f32,
+    untolerated_soft_taints: f32,
 }
 
 impl PreferenceScore {
@@ -19,8 +19,8 @@ impl PreferenceScore {
         Self {
             affinity: affinity(rules, node.spec()),
             // Most nodes have no taints, and their specs need not be fetched from memory.
-            reluctance: if node.is_tainted() {
-                reluctance(rules, node.spec())
+            untolerated_soft_taints: if node.is_tainted() {
+                untolerated_soft_taints(rules, node.spec())
             } else {
                 0.0
             },
@@ -28,17 +28,20 @@ impl PreferenceScore {
     }
 }
 
-/// For each node, whether the pod likes it about as much as any other.
-pub fn favourites(appeals: &[PreferenceScore]) -> impl Iterator<Item = bool> {
-    let (most_affinity, most_reluctance) = appeals.iter().fold((1.0_f32, 1.0_f32), |most, each| {
-        (most.0.max(each.affinity), most.1.max(each.reluctance))
+/// For each node, whether it scores about as high as any other.
+pub fn preferred_nodes(scores: &[PreferenceScore]) -> impl Iterator<Item = bool> {
+    let (max_affinity, max_taints) = scores.iter().fold((1.0_f32, 1.0_f32), |most, each| {
+        (
+            most.0.max(each.affinity),
+            most.1.max(each.untolerated_soft_taints),
+        )
     });
     let points = move |each: &PreferenceScore| {
-        AFFINITY_POINTS * each.affinity / most_affinity
-            - TAINT_POINTS * each.reluctance / most_reluctance
+        AFFINITY_POINTS * each.affinity / max_affinity
+            - TAINT_POINTS * each.untolerated_soft_taints / max_taints
     };
-    let best = appeals.iter().map(points).fold(f32::MIN, f32::max);
-    appeals
+    let best = scores.iter().map(points).fold(f32::MIN, f32::max);
+    scores
         .iter()
         .map(move |each| best - points(each) < SMALL_GAP)
 }
@@ -52,11 +55,11 @@ pub fn affinity(rules: &Rules, node: &NodeSpec) -> f32 {
         .sum()
 }
 
-/// No pod likes a node that is on its way out, whatever it tolerates.
-pub fn reluctance(rules: &Rules, node: &NodeSpec) -> f32 {
-    let unwelcome = node
+/// A node that an autoscaler is removing counts as tainted, whatever the pod tolerates.
+pub fn untolerated_soft_taints(rules: &Rules, node: &NodeSpec) -> f32 {
+    let untolerated = node
         .taints
         .iter()
         .filter(|taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint));
-    unwelcome.count().max(node.is_leaving().into()) as f32
+    untolerated.count().max(node.is_leaving().into()) as f32
 }

@@ -1,7 +1,7 @@
 //! The value of many nodes at once: each one's analytic cost, corrected by a learned residual.
 
+use super::cache::CostCache;
 use super::features::{self, Features};
-use super::memo::Memo;
 use super::objective::Weights;
 use super::value::{ClusterAverages, NodeState, Outlook};
 use crate::cluster::{Cluster, NodeId, Profile};
@@ -35,7 +35,7 @@ pub enum ScoredBy {
 pub struct Scorer {
     outlook: Outlook,
     model: Option<Box<dyn ValueModel>>,
-    memo: Memo,
+    cache: CostCache,
 }
 
 impl Scorer {
@@ -73,8 +73,8 @@ impl Scorer {
         averages: &ClusterAverages,
     ) -> (Vec<[f32; 2]>, ScoredBy) {
         let state = |node| NodeState::of(cluster, cluster.node(node), averages.now);
-        let mut memo = std::mem::take(&mut self.memo);
-        let missing = memo.missing(pod, cluster, nodes, averages);
+        let mut cache = std::mem::take(&mut self.cache);
+        let missing = cache.missing(pod, cluster, nodes, averages);
         let mut batch = self.batch(missing.len(), averages);
         for row in &missing {
             let mut state = state(row.node);
@@ -85,15 +85,15 @@ impl Scorer {
         }
         let (costs, policy) = self.corrected(batch);
         if let ScoredBy::Fallback(_) = policy {
-            // Learned and analytic costs must not be compared, so the memo is dropped.
+            // Learned and analytic costs must not be compared, so the cache is dropped.
             let weights = self.weights();
             let cost = |state| self.outlook.weighted_cost(&state, averages, &weights);
             let both = |&node| [state(node), state(node).with(pod)].map(cost);
             return (nodes.iter().map(both).collect(), policy);
         }
-        memo.complete(missing, costs);
-        let costs = nodes.iter().map(|&node| memo.costs(node)).collect();
-        self.memo = memo;
+        cache.complete(missing, costs);
+        let costs = nodes.iter().map(|&node| cache.costs(node)).collect();
+        self.cache = cache;
         (costs, policy)
     }
 
@@ -147,12 +147,12 @@ impl Scorer {
     }
 }
 
-/// States on their way to the model.
+/// The node states for one call of the model.
 struct Batch<'a> {
     outlook: Outlook,
     weights: Weights,
     averages: &'a ClusterAverages,
-    /// Analytic ones.
+    /// The analytic cost of each state.
     costs: Vec<f32>,
     /// Each node's cores, over the average node's.
     sizes: Vec<f32>,

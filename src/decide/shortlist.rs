@@ -13,7 +13,7 @@ use super::scorer::Scorer;
 /// kube-scheduler offers no more than this in clusters of up to about 200 nodes.
 const MAX_FULL_REPLY: usize = 100;
 /// Unless `percentageOfNodesToScore` is set, kube-scheduler offers no more than this at any size.
-const MAX_USUAL_OFFER: usize = 812;
+const MAX_USUAL_CANDIDATES: usize = 812;
 /// How many nodes of a larger offer are valued in full for a short reply.
 const MAX_VALUED: usize = 256;
 
@@ -22,14 +22,14 @@ pub fn is_long(offered: usize) -> bool {
     offered > MAX_FULL_REPLY
 }
 
-/// A candidate's place in a contest. The least is the best, and of equals the first offered.
+/// A candidate's sort key. The least is the best, and a tie goes to the node that was offered first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Standing {
-    merit: Reverse<u64>,
+struct Rank {
+    key: Reverse<u64>,
     index: usize,
 }
 
-impl Standing {
+impl Rank {
     /// Higher is better. `q` decides between equal `grades`.
     fn new<const N: usize>(index: usize, grades: [u8; N], q: f32) -> Self {
         // These bits compare as `f32::total_cmp` does.
@@ -42,7 +42,7 @@ impl Standing {
             .into_iter()
             .fold(0, |sum, grade| sum << 8 | u64::from(grade));
         Self {
-            merit: Reverse(grades << 32 | u64::from(q)),
+            key: Reverse(grades << 32 | u64::from(q)),
             index,
         }
     }
@@ -50,31 +50,32 @@ impl Standing {
 
 /// For each candidate, whether it is among the `count` best, or the best of its zone: the
 /// scheduler spreads replicas over zones by default, and needs a node in each to do so.
-fn leaders(
+fn best_overall_and_by_zone(
     candidates: &[Candidate],
     count: usize,
-    standings: impl Iterator<Item = Standing>,
+    ranks: impl Iterator<Item = Rank>,
 ) -> Vec<bool> {
     let (mut best, mut by_zone) = (Vec::with_capacity(candidates.len()), FxHashMap::default());
-    for standing in standings {
-        let zone = candidates[standing.index].place;
-        let leader = by_zone.entry(zone).or_insert(standing);
-        *leader = standing.min(*leader);
-        best.push(standing);
+    for rank in ranks {
+        let zone = candidates[rank.index].place;
+        let zone_best = by_zone.entry(zone).or_insert(rank);
+        *zone_best = rank.min(*zone_best);
+        best.push(rank);
     }
     if best.len() > count {
         best.select_nth_unstable(count);
         best.truncate(count);
     }
-    let mut leads = vec![false; candidates.len()];
-    for standing in best.into_iter().chain(by_zone.into_values()) {
-        leads[standing.index] = true;
+    let mut chosen = vec![false; candidates.len()];
+    for rank in best.into_iter().chain(by_zone.into_values()) {
+        chosen[rank.index] = true;
     }
-    leads
+    chosen
 }
 
 impl SchedulingRequest<'_> {
-    /// Not for a pod with preferences, nor one whose volumes or devices another extender may filter by.
+    /// A pod with soft constraints needs the full list, and so does one whose volumes or devices another
+    /// extender may filter by.
     pub fn may_shorten(&self) -> bool {
         let rules = &self.pod.rules;
         let is_device = |resource: &str| resource.contains('/');
@@ -97,32 +98,29 @@ impl SchedulingRequest<'_> {
         rough_q: impl Fn(&Candidate) -> f32,
     ) -> Vec<usize> {
         let all = 0..candidates.len();
-        if candidates.len() <= MAX_USUAL_OFFER || !self.may_shorten() {
+        if candidates.len() <= MAX_USUAL_CANDIDATES || !self.may_shorten() {
             return all.collect();
         }
-        let standings = candidates.iter().enumerate().map(|(index, candidate)| {
-            let grades = [candidate.favourite, !candidate.overloaded];
-            Standing::new(index, grades.map(u8::from), rough_q(candidate))
+        let ranks = candidates.iter().enumerate().map(|(index, candidate)| {
+            let grades = [candidate.preferred, !candidate.overloaded];
+            Rank::new(index, grades.map(u8::from), rough_q(candidate))
         });
-        let leads = leaders(
-            candidates,
-            MAX_VALUED.max(self.settings.shortlist),
-            standings,
-        );
-        all.filter(|&index| leads[index]).collect()
+        let chosen =
+            best_overall_and_by_zone(candidates, MAX_VALUED.max(self.settings.shortlist), ranks);
+        all.filter(|&index| chosen[index]).collect()
     }
 
     fn shortlist(&self, ranking: &Ranking, open: impl Fn(usize) -> bool) -> Vec<bool> {
         let candidates = ranking.candidates.iter().enumerate();
-        let standings = candidates
+        let ranks = candidates
             .filter(|&(index, _)| open(index))
             .map(|(index, candidate)| {
-                // Among many equals, the one that the ledger counts the pod on must stay in the running.
-                let counted = candidate.node == ranking.best;
-                let grades = [candidate.favourite.into(), candidate.score, counted.into()];
-                Standing::new(index, grades, candidate.q)
+                // Among many equals, the node that the pod is assumed on must stay on the list.
+                let assumed = candidate.node == ranking.best;
+                let grades = [candidate.preferred.into(), candidate.score, assumed.into()];
+                Rank::new(index, grades, candidate.q)
             });
-        leaders(&ranking.candidates, self.settings.shortlist, standings)
+        best_overall_and_by_zone(&ranking.candidates, self.settings.shortlist, ranks)
     }
 
     /// What filter answers for each offered node.
@@ -208,7 +206,7 @@ mod tests {
     /// The nodes that pass filter, and those that get points from prioritize.
     fn named(f: &Fixture, rules: Rules, shortlist: usize) -> [Vec<usize>; 2] {
         let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
-        let offer = SchedulingRequest {
+        let request = SchedulingRequest {
             cluster: &f.cluster,
             settings: &Settings {
                 shortlist,
@@ -221,11 +219,11 @@ mod tests {
             nodes: &nodes,
             now: f.now,
         };
-        let statuses = offer.filter(&mut Scorer::analytic());
-        let candidates = offer
+        let statuses = request.filter(&mut Scorer::analytic());
+        let candidates = request
             .rank(&mut Scorer::analytic())
             .map_or(Vec::new(), |mut ranking| {
-                offer.shorten(&mut ranking);
+                request.shorten(&mut ranking);
                 ranking.candidates
             });
         [
@@ -275,7 +273,7 @@ mod tests {
         });
         let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
         let [short, full] = [16, 0].map(|shortlist| {
-            let offer = SchedulingRequest {
+            let request = SchedulingRequest {
                 cluster: &f.cluster,
                 settings: &Settings {
                     shortlist,
@@ -285,7 +283,7 @@ mod tests {
                 nodes: &nodes,
                 now: f.now,
             };
-            offer.rank(&mut Scorer::analytic()).unwrap().candidates
+            request.rank(&mut Scorer::analytic()).unwrap().candidates
         });
         for (index, (short, full)) in short.into_iter().zip(full).enumerate() {
             assert!(full.q.is_finite());

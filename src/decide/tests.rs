@@ -16,7 +16,7 @@ fn offered<T>(f: &Fixture, pod: &Template, ask: impl FnOnce(SchedulingRequest) -
 }
 
 fn rank(f: &Fixture, pod: &Template) -> Option<Ranking> {
-    offered(f, pod, |offer| offer.rank(&mut Scorer::analytic()))
+    offered(f, pod, |request| request.rank(&mut Scorer::analytic()))
 }
 
 fn scores(f: &Fixture, pod: &Template) -> Vec<u8> {
@@ -29,7 +29,7 @@ fn scores(f: &Fixture, pod: &Template) -> Vec<u8> {
 }
 
 fn dropped(f: &Fixture, pod: &Template) -> Vec<bool> {
-    offered(f, pod, |offer| offer.overloads())
+    offered(f, pod, |request| request.overloads())
         .iter()
         .map(Option::is_some)
         .collect()
@@ -151,14 +151,14 @@ fn packing_keeps_new_pods_off_the_nodes_that_are_not_needed() {
             objective: super::objective::Objective::Pack,
             ..Settings::default()
         };
-        let offer = SchedulingRequest {
+        let request = SchedulingRequest {
             cluster: &f.cluster,
             settings: &settings,
             pod: &template("web", 100),
             nodes: &nodes,
             now: f.now,
         };
-        let best = offer.rank(&mut Scorer::analytic()).unwrap().best;
+        let best = request.rank(&mut Scorer::analytic()).unwrap().best;
         nodes.iter().position(|&node| node == best)
     };
     assert_eq!(packed([5.0, 4.0, 0.0]), Some(1));
@@ -180,7 +180,10 @@ fn a_failing_model_gives_way_to_the_analytic_policy() {
         Broken(|rows| Ok(vec![f32::NAN; rows])),
         Broken(|_| Ok(vec![1.0])),
     ] {
-        let ranking = offered(&f, &web, |offer| offer.rank(&mut Scorer::learned(model))).unwrap();
+        let ranking = offered(&f, &web, |request| {
+            request.rank(&mut Scorer::learned(model))
+        })
+        .unwrap();
         assert!(matches!(ranking.policy, ScoredBy::Fallback(_)));
         assert_eq!(ranking.candidates, rank(&f, &web).unwrap().candidates);
     }

@@ -79,7 +79,7 @@ impl Policy for Scripted {
 
     fn points(&mut self, _: usize, nodes: &[usize]) -> Vec<f32> {
         let score = |&node| {
-            self.favourite
+            self.preferred
                 .filter(|&(favourite, _)| favourite == node)
                 .map_or(0.0, |(_, score)| score)
         };

@@ -153,7 +153,7 @@ fn rank_two(
         kind: "Deployment".into(),
         name: ObjectName::new("default", "new"),
     };
-    let offer = SchedulingRequest {
+    let request = SchedulingRequest {
         cluster: &cluster,
         settings: &Settings::default(),
         pod: &Template::new(
@@ -166,7 +166,7 @@ fn rank_two(
         nodes: &nodes,
         now,
     };
-    let ranking = offer.rank(scorer).unwrap();
+    let ranking = request.rank(scorer).unwrap();
     assert_eq!(ranking.policy, ScoredBy::Learned);
     ranking.candidates.try_into().unwrap()
 }

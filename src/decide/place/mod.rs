@@ -11,11 +11,11 @@ use super::value::ClusterAverages;
 use crate::cluster::{Cluster, Expected, Node, NodeId, Place, Profile, Template, Timestamp, Usage};
 
 /// The top of the extender protocol's scale.
-pub const TOP_SCORE: u8 = 10;
+pub const MAX_SCORE: u8 = 10;
 /// At the shipped weight of 4 this is 80 points, against 200 for a preference that is fully met.
-const TOP_SCORE_BESIDE_PREFERENCES: u8 = 2;
+const MAX_SCORE_WITH_POD_PREFERENCES: u8 = 2;
 /// A node this much fuller than the best one scores nothing.
-const HOPELESS_GAP: f32 = 0.25;
+const ZERO_SCORE_GAP: f32 = 0.25;
 
 /// A pod, and the nodes that the scheduler offers for it.
 #[derive(Clone, Copy)]
@@ -33,14 +33,14 @@ pub struct Candidate {
     pub node: NodeId,
     pub place: Place,
     pub score: u8,
-    /// Minus the cost that the pod would add there. Minus infinity if it is no contender.
+    /// Minus the cost that the pod would add there. It is minus infinity for a node that was not scored.
     pub q: f32,
     pub cpu: f32,
     pub memory: f32,
     pub measured: bool,
     pub overloaded: bool,
-    /// Whether the pod's node affinity and tolerations like it as much as any other.
-    pub favourite: bool,
+    /// Whether the pod's preferred node affinity and tolerations score it about as high as any other node.
+    pub preferred: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub struct Ranking {
 impl SchedulingRequest<'_> {
     /// For each offered node, the reason to drop it, if any.
     ///
-    /// Nodes are dropped only in favour of one that is measured, has room, and is a favourite of the
+    /// Nodes are dropped only in favour of one that is measured, has room, and is preferred by the
     /// pod. So some always remain, and the pod's own preferences are never overruled.
     pub fn overloads(&self) -> Vec<Option<Overload>> {
         let keep_all = || vec![None; self.nodes.len()];
@@ -64,19 +64,17 @@ impl SchedulingRequest<'_> {
             return keep_all();
         }
         let candidates = self.candidates(&self.cluster.expected_use(self.pod).profile);
-        let is_refuge = |it: &Candidate| it.measured && it.favourite && !it.overloaded;
-        if !candidates.iter().any(is_refuge) {
+        let is_alternative = |it: &Candidate| it.measured && it.preferred && !it.overloaded;
+        if !candidates.iter().any(is_alternative) {
             return keep_all();
         }
-        let overload = |&Candidate {
-                            cpu,
-                            memory,
-                            measured,
-                            ..
-                        }| {
-            self.settings
-                .past_ceiling(Usage { cpu, memory })
-                .filter(|_| measured)
+        let overload = |it: &Candidate| {
+            let (cpu, memory) = (it.cpu, it.memory);
+            if it.measured {
+                self.settings.past_ceiling(Usage { cpu, memory })
+            } else {
+                None
+            }
         };
         candidates.iter().map(overload).collect()
     }
@@ -105,7 +103,7 @@ impl SchedulingRequest<'_> {
         );
         let mut candidates = self.candidates(&expected.profile);
         let less_other_costs =
-            |q: f32, node| q - locality_cost.cost(node) - spare.reluctance(node) * full_load;
+            |q: f32, node| q - locality_cost.cost(node) - spare.penalty(node) * full_load;
         let slopes = locality::slopes(&expected.profile, &averages);
         let contenders = self.contenders(&candidates, |it| {
             less_other_costs(-slopes.cpu * it.cpu - slopes.memory * it.memory, it.node)
@@ -126,51 +124,54 @@ impl SchedulingRequest<'_> {
         })
     }
 
-    /// Returns the best of the pod's favourites. The others get few points.
+    /// Returns the best of the pod's preferred nodes. The others get few points.
     fn score(&self, candidates: &mut [Candidate], full_load: f32) -> Option<NodeId> {
         // Preferences about other pods are not evaluated here, so any node might be the preferred one.
         let top = if self.pod.rules.prefers_by_pods() {
-            TOP_SCORE_BESIDE_PREFERENCES
+            MAX_SCORE_WITH_POD_PREFERENCES
         } else {
-            TOP_SCORE
+            MAX_SCORE
         };
         let stays = |candidate: &Candidate| !self.cluster.node(candidate.node).spec().is_leaving();
         score_group(
             candidates,
-            |candidate| !candidate.favourite && stays(candidate),
+            |candidate| !candidate.preferred && stays(candidate),
             top / 5,
             full_load,
         );
-        score_group(candidates, |candidate| candidate.favourite, top, full_load)
+        score_group(candidates, |candidate| candidate.preferred, top, full_load)
     }
 
-    /// Not yet valued. In one pass over the nodes, since each has to be fetched from memory.
+    /// The candidates have no score yet. They are read in one pass, since each has to be fetched from memory.
     fn candidates(&self, pod: &Profile) -> Vec<Candidate> {
         let read = |&id| {
             let node = self.cluster.node(id);
-            let fullness = self.fullness(node, pod);
+            let utilization = self.utilization(node, pod);
             let candidate = Candidate {
                 node: id,
                 place: node.place(),
                 score: 0,
                 q: f32::NEG_INFINITY,
-                cpu: fullness.cpu,
-                memory: fullness.memory,
+                cpu: utilization.cpu,
+                memory: utilization.memory,
                 measured: self.is_measured(node),
-                overloaded: self.settings.past_ceiling(fullness).is_some(),
-                favourite: false,
+                overloaded: self.settings.past_ceiling(utilization).is_some(),
+                preferred: false,
             };
             (candidate, PreferenceScore::of(&self.pod.rules, node))
         };
-        let (mut candidates, appeals): (Vec<_>, Vec<_>) = self.nodes.iter().map(read).unzip();
-        for (candidate, favourite) in candidates.iter_mut().zip(preference::favourites(&appeals)) {
-            candidate.favourite = favourite;
+        let (mut candidates, scores): (Vec<_>, Vec<_>) = self.nodes.iter().map(read).unzip();
+        for (candidate, preferred) in candidates
+            .iter_mut()
+            .zip(preference::preferred_nodes(&scores))
+        {
+            candidate.preferred = preferred;
         }
         candidates
     }
 
-    /// The parts of a node that would be in use with the pod, without adding up a whole profile.
-    fn fullness(&self, node: &Node, pod: &Profile) -> Usage {
+    /// The node's utilization with the pod, found without adding up a whole profile.
+    fn utilization(&self, node: &Node, pod: &Profile) -> Usage {
         let mut used = if self.is_measured(node) {
             node.load().usage()
         } else {
@@ -216,7 +217,7 @@ fn score_group(
         .filter(|candidate| contends(candidate))
     {
         let gap = (best.q - candidate.q) / full_load;
-        let lost = (f32::from(top) * (gap / HOPELESS_GAP).sqrt()).round();
+        let lost = (f32::from(top) * (gap / ZERO_SCORE_GAP).sqrt()).round();
         candidate.score = top.saturating_sub(lost as u8);
     }
     Some(best.node)

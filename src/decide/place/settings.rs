@@ -77,13 +77,13 @@ impl Settings {
         })
     }
 
-    pub(super) fn past_ceiling(&self, fullness: Usage) -> Option<Overload> {
-        if fullness.memory > self.memory_ceiling.0 {
+    pub(super) fn past_ceiling(&self, utilization: Usage) -> Option<Overload> {
+        if utilization.memory > self.memory_ceiling.0 {
             Some(Overload {
                 resource: "memory",
                 ceiling: self.memory_ceiling,
             })
-        } else if fullness.cpu > self.cpu_ceiling.0 {
+        } else if utilization.cpu > self.cpu_ceiling.0 {
             Some(Overload {
                 resource: "CPU",
                 ceiling: self.cpu_ceiling,

@@ -1,4 +1,4 @@
-//! The pods that require others to stay away, by the namespaces that they mean.
+//! The pods with required anti-affinity, by the namespaces that their terms select.
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, Name, PodId, PodSpec};
 #[derive(Default)]
 pub struct AntiAffinityPods {
     by_namespace: FxHashMap<Name, Vec<PodId>>,
-    /// Those that select namespaces by label.
+    /// The pods whose terms have a namespace selector.
     anywhere: Vec<PodId>,
 }
 
@@ -32,7 +32,7 @@ impl AntiAffinityPods {
         anti_affinity
     }
 
-    /// All that may repel the pod; some more than once.
+    /// The pods whose terms may match this pod. Some come more than once.
     pub fn in_reach_of(&self, pod: &PodSpec) -> Vec<PodId> {
         let named = self.by_namespace.get(pod.name.namespace()).into_iter();
         named.flatten().chain(&self.anywhere).copied().collect()

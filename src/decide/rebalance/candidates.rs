@@ -1,4 +1,4 @@
-//! Which pods are worth a full quote. Two sieves keep a round's work in proportion to the cluster.
+//! Which pods are worth evaluating in full. Two filters keep a round's work in proportion to the cluster.
 
 use slotmap::SecondaryMap;
 
@@ -12,7 +12,7 @@ use crate::decide::pack::Spare;
 /// The parts of an average node that are added to each one, to find the slope of its cost.
 const SMALL_PROBE: f32 = 0.02;
 const LARGE_PROBE: f32 = 0.2;
-/// Prospects that are valued at once, so that the model's memory does not grow with the cluster.
+/// Candidates are scored in batches, so that the model's memory does not grow with the cluster.
 const BATCH: usize = 1024;
 
 pub type Eligibility = SecondaryMap<PodId, Result<Strategy, Refusal>>;
@@ -21,10 +21,10 @@ struct MoveCandidate {
     pod: PodId,
     source: NodeId,
     /// What it could gain by being next to its peers, less the cost of moving.
-    head_start: f32,
+    base_gain: f32,
 }
 
-/// Most promising first.
+/// The pods come in the order of their upper bound on gain, the highest first.
 pub fn candidates(
     cluster: &Cluster,
     gate: &Gate,
@@ -39,8 +39,8 @@ pub fn candidates(
     let mut slopes = |probe: Usage| {
         let load = Profile::steady(probe);
         let changes: Vec<_> = nodes.iter().map(|&(id, _)| (id, &load, 1.0)).collect();
-        let rises = evaluator.rises(cluster, &changes).into_iter();
-        rises
+        let cost_increases = evaluator.cost_increases(cluster, &changes).into_iter();
+        cost_increases
             .map(|rise| rise / (probe.cpu + probe.memory))
             .collect::<Vec<_>>()
     };
@@ -63,7 +63,7 @@ pub fn candidates(
     };
 
     // First, a generous bound from the slopes alone.
-    let (mut sieved, remoteness) = (Vec::new(), evaluator.remoteness_of_all(cluster));
+    let (mut filtered, peer_distance_cost) = (Vec::new(), evaluator.peer_distance_costs(cluster));
     for (index, &(source, node)) in nodes.iter().enumerate() {
         // Overloaded nodes are always looked at, to learn whether the cluster is short of room.
         let overloaded = evaluator.is_overloaded(cluster, source);
@@ -72,59 +72,59 @@ pub fn candidates(
             let load = cluster.load_of(pod);
             let cores = load.latest.max(load.mean_1h).max(load.peak / 4.0);
             let cost = evaluator.cost(pod.spec(), &load, gate.settings.payback);
-            let remoteness = remoteness.get(id).copied().unwrap_or(0.0);
+            let peer_distance_cost = peer_distance_cost.get(id).copied().unwrap_or(0.0);
             let at_most = (cpu[index] - cpu[for_cpu]) * cores
                 + (memory[index] - memory[for_memory]) * load.memory
-                + remoteness;
+                + peer_distance_cost;
             if at_most > cost || overloaded {
-                sieved.push(MoveCandidate {
+                filtered.push(MoveCandidate {
                     pod: id,
                     source,
-                    head_start: remoteness - MIN_RETURN * cost,
+                    base_gain: peer_distance_cost - MIN_RETURN * cost,
                 });
             }
         }
     }
 
     // Then the true gain at the nodes that take load most cheaply, whether or not the pod fits there.
-    let havens = [for_cpu, for_bulk, for_memory].map(|index| nodes[index].0);
-    let mut rises = Vec::new();
-    for batch in sieved.chunks(BATCH) {
+    let coolest_nodes = [for_cpu, for_bulk, for_memory].map(|index| nodes[index].0);
+    let mut cost_increases = Vec::new();
+    for batch in filtered.chunks(BATCH) {
         let loads: Vec<_> = batch
             .iter()
-            .map(|prospect| cluster.load_of(cluster.pod(prospect.pod)))
+            .map(|candidate| cluster.load_of(cluster.pod(candidate.pod)))
             .collect();
-        let changes = batch.iter().zip(&loads).flat_map(|(prospect, load)| {
-            [(prospect.source, load, -1.0)]
+        let changes = batch.iter().zip(&loads).flat_map(|(candidate, load)| {
+            [(candidate.source, load, -1.0)]
                 .into_iter()
-                .chain(havens.map(|haven| (haven, load, 1.0)))
+                .chain(coolest_nodes.map(|node| (node, load, 1.0)))
         });
-        rises.extend(evaluator.rises(cluster, &changes.collect::<Vec<_>>()));
+        cost_increases.extend(evaluator.cost_increases(cluster, &changes.collect::<Vec<_>>()));
     }
-    let hopes = sieved
+    let bounds = filtered
         .iter()
-        .zip(rises.chunks_exact(1 + havens.len()))
-        .filter_map(|(prospect, rises)| {
-            let hope = prospect.head_start
-                - rises[0]
-                - rises[1..].iter().copied().fold(f32::MAX, f32::min);
-            (hope > 0.0 || evaluator.is_overloaded(cluster, prospect.source))
-                .then_some((hope, prospect.pod))
+        .zip(cost_increases.chunks_exact(1 + coolest_nodes.len()))
+        .filter_map(|(candidate, cost_increases)| {
+            let max_gain = candidate.base_gain
+                - cost_increases[0]
+                - cost_increases[1..].iter().copied().fold(f32::MAX, f32::min);
+            (max_gain > 0.0 || evaluator.is_overloaded(cluster, candidate.source))
+                .then_some((max_gain, candidate.pod))
         });
-    let mut hopes: Vec<_> = hopes.collect();
+    let mut bounds: Vec<_> = bounds.collect();
 
     for (_, node) in spare
         .into_iter()
         .filter(|(_, node)| can_be_emptied(eligibility, node))
     {
-        hopes.extend(
+        bounds.extend(
             node.pods()
                 .iter()
-                .map(|&pod| (Spare::worth_of_leaving(node), pod)),
+                .map(|&pod| (Spare::gain_of_leaving(node), pod)),
         );
     }
-    hopes.sort_by(|a, b| b.0.total_cmp(&a.0));
-    hopes.into_iter().map(|(_, id)| id).collect()
+    bounds.sort_by(|a, b| b.0.total_cmp(&a.0));
+    bounds.into_iter().map(|(_, id)| id).collect()
 }
 
 /// Moving some of a node's pods is wasted if one of them has to stay for good. System pods go with the node.

@@ -58,7 +58,7 @@ pub struct Evaluator<'a> {
     scorer: &'a mut Scorer,
     placement: &'a place::Settings,
     anti_affinity: AntiAffinityPods,
-    /// Those with the most cores to spare first.
+    /// The nodes with the most cores to spare come first.
     targets: Vec<NodeId>,
     /// Each node's cost, and the use that it was worked out for.
     known: SecondaryMap<NodeId, (Usage, f32)>,
@@ -105,7 +105,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// By how much each node's cost would rise with the load added that many times.
-    pub(super) fn rises(
+    pub(super) fn cost_increases(
         &mut self,
         cluster: &Cluster,
         changes: &[(NodeId, &Profile, f32)],
@@ -222,7 +222,7 @@ impl<'a> Evaluator<'a> {
             .into_iter()
             .chain(additions)
             .collect();
-        let rises = self.rises(cluster, &changes);
+        let cost_increases = self.cost_increases(cluster, &changes);
         let full_load = locality::cost_of_full_load(&load, &self.averages);
         let locality_cost = LocalityCost::new(
             cluster,
@@ -232,17 +232,17 @@ impl<'a> Evaluator<'a> {
             &self.scorer.weights(),
             self.placement,
         );
-        let here = locality_cost.cost_of_staying(pod.node()) - rises[0];
+        let here = locality_cost.cost_of_staying(pod.node()) - cost_increases[0];
         let gains = targets
             .iter()
-            .zip(&rises[1..])
+            .zip(&cost_increases[1..])
             .map(|(&target, rise)| (target, here - rise - locality_cost.cost(target)));
         let (target, mut gain) = gains
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .ok_or(Refusal::NoTarget)?;
         let cost = self.cost(pod.spec(), &load, gate.settings.payback);
         if self.spare.contains(pod.node()) {
-            gain = cost + Spare::worth_of_leaving(cluster.node(pod.node()));
+            gain = cost + Spare::gain_of_leaving(cluster.node(pod.node()));
         }
         Ok(Move {
             pod: id,
@@ -255,7 +255,13 @@ impl<'a> Evaluator<'a> {
     }
 
     /// What the pod's distance from its peers costs on a node.
-    pub fn remoteness(&self, cluster: &Cluster, id: PodId, load: &Profile, node: NodeId) -> f32 {
+    pub fn peer_distance_cost(
+        &self,
+        cluster: &Cluster,
+        id: PodId,
+        load: &Profile,
+        node: NodeId,
+    ) -> f32 {
         let peers = cluster.peers(&cluster.pod(id).spec().template);
         if peers.by_node.is_empty() {
             return 0.0;
@@ -265,7 +271,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The same for every pod that has peers, where it is. Replicas share the search for them.
-    pub(super) fn remoteness_of_all(&self, cluster: &Cluster) -> SecondaryMap<PodId, f32> {
+    pub(super) fn peer_distance_costs(&self, cluster: &Cluster) -> SecondaryMap<PodId, f32> {
         let pods: Vec<_> = cluster.pods_by_workload().collect();
         let mut costs = SecondaryMap::new();
         for replicas in pods.chunk_by(|a, b| a.1.shares_template_with(b.1)) {

@@ -1,4 +1,4 @@
-//! Whether kube-scheduler would let a running pod's replacement onto a node, and would like it there.
+//! Whether kube-scheduler would let a running pod's replacement onto a node, and would score it no lower.
 //!
 //! Where the old pod's presence matters, the answer is the cautious one: it repels its replacement
 //! until it is gone, and it does not attract it.
@@ -19,12 +19,12 @@ pub struct Fit<'a> {
     volumes: Vec<&'a [NodeTerm]>,
     pod_affinity: Vec<Domains<'a>>,
     pod_anti_affinity: Vec<Domains<'a>>,
-    /// With the most matching pods that a domain may already hold.
+    /// Each constraint comes with the most matching pods that a domain may already hold.
     spreads: Vec<(Domains<'a>, u32)>,
     soft_constraints: SoftConstraints<'a>,
 }
 
-/// The pods that require others to stay away. Few do, and every `Fit` has to ask them all.
+/// The pods with required anti-affinity. There are few, and every `Fit` has to check them all.
 pub fn anti_affinity(cluster: &Cluster) -> impl Iterator<Item = PodId> {
     let nodes = cluster
         .nodes_with_pods()
@@ -69,25 +69,26 @@ impl<'a> Fit<'a> {
                 cluster.pods_matching(term).filter(attracts),
             )
         });
-        let repelled = rules
+        let own_anti_affinity = rules
             .pod_anti_affinity
             .iter()
             .map(|term| Domains::count(cluster, &term.topology_key, cluster.pods_matching(term)));
-        let repelling = anti_affinity
-            .iter()
-            .map(|&id| cluster.pod(id))
-            .flat_map(|other| {
-                let terms = other
-                    .spec()
-                    .template
-                    .rules
-                    .pod_anti_affinity
-                    .iter()
-                    .filter(|term| catalog.term_matches(term, pod));
-                terms.map(move |term| {
-                    Domains::count(cluster, &term.topology_key, [other].into_iter())
-                })
-            });
+        let others_anti_affinity =
+            anti_affinity
+                .iter()
+                .map(|&id| cluster.pod(id))
+                .flat_map(|other| {
+                    let terms = other
+                        .spec()
+                        .template
+                        .rules
+                        .pod_anti_affinity
+                        .iter()
+                        .filter(|term| catalog.term_matches(term, pod));
+                    terms.map(move |term| {
+                        Domains::count(cluster, &term.topology_key, [other].into_iter())
+                    })
+                });
         let required = rules.spreads.iter().filter(|spread| spread.required);
         Ok(Self {
             cluster,
@@ -95,7 +96,7 @@ impl<'a> Fit<'a> {
             source: running.node(),
             volumes: volume_topology(cluster, running)?,
             pod_affinity: pod_affinity.collect(),
-            pod_anti_affinity: repelled.chain(repelling).collect(),
+            pod_anti_affinity: own_anti_affinity.chain(others_anti_affinity).collect(),
             spreads: required
                 .map(|spread| spread_limit(cluster, pod, spread, strategy))
                 .collect(),
@@ -183,7 +184,7 @@ impl<'a> Fit<'a> {
 }
 
 /// Fails for a pod whose volumes or devices rule out every move.
-pub fn can_judge(cluster: &Cluster, pod: &Pod) -> Result<(), Refusal> {
+pub fn can_evaluate(cluster: &Cluster, pod: &Pod) -> Result<(), Refusal> {
     volume_topology(cluster, pod).map(drop)
 }
 
@@ -256,13 +257,10 @@ fn spread_limit<'a>(
         domains.pods.entry(value).or_default();
     }
     let enough_domains = domains.pods.len() >= spread.min_domains;
-    let fewest = domains
-        .pods
-        .values()
-        .copied()
-        .min()
-        .filter(|_| enough_domains)
-        .unwrap_or(0);
+    let fewest = match domains.pods.values().min() {
+        Some(&fewest) if enough_domains => fewest,
+        _ => 0,
+    };
     let itself = u32::from(cluster.catalog.term_matches(&spread.pods, pod));
     (
         domains,

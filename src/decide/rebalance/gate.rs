@@ -52,10 +52,10 @@ pub struct Gate {
     pub now: Timestamp,
 }
 
-/// What the gate finds alike for all the pods of one template.
+/// The checks whose result is the same for all the pods of one template.
 #[derive(Clone, Copy)]
-struct Standing {
-    /// By a budget that allows no disruption, ever.
+struct TemplateChecks {
+    /// One of its PDBs never allows a disruption.
     forbidden: bool,
     settled: bool,
     strategy: Result<Strategy, Refusal>,
@@ -79,7 +79,7 @@ impl Gate {
     ) -> Result<Strategy, Refusal> {
         self.closed.map_or(Ok(()), Err)?;
         let key = &pod.spec().template.workload;
-        // First, since a move under way makes its workload look unsettled and short of budget.
+        // First, since a move under way makes its workload look unsettled and its PDB exhausted.
         require(
             self.in_flight.iter().all(|other| other.workload != *key),
             Refusal::WorkloadMoving,
@@ -127,8 +127,8 @@ impl Gate {
         asked: Option<Strategy>,
     ) -> Result<Strategy, Refusal> {
         let (spec, key) = (pod.spec(), &pod.spec().template.workload);
-        let standing = self.standing(cluster, spec, asked, || self.is_settled(cluster, key))?;
-        self.judge(cluster, pod, standing)
+        let checks = self.checks(cluster, spec, asked, || self.is_settled(cluster, key))?;
+        self.check_pod(cluster, pod, checks)
     }
 
     /// `eligible` for every pod. What replicas have in common is worked out once.
@@ -137,7 +137,7 @@ impl Gate {
         cluster: &'a Cluster,
     ) -> impl Iterator<Item = (PodId, Result<Strategy, Refusal>)> {
         let mut settled: Option<(&WorkloadKey, bool)> = None;
-        let mut last: Option<(&Pod, Result<Standing, Refusal>)> = None;
+        let mut last: Option<(&Pod, Result<TemplateChecks, Refusal>)> = None;
         cluster.pods_by_workload().map(move |(id, pod)| {
             let key = &pod.spec().template.workload;
             let is_settled = || {
@@ -146,25 +146,25 @@ impl Gate {
                     .insert(known.unwrap_or_else(|| (key, self.is_settled(cluster, key))))
                     .1
             };
-            let alike = last.filter(|(last, _)| last.shares_template_with(pod));
-            let (_, standing) = *last
-                .insert(alike.unwrap_or_else(|| {
-                    (pod, self.standing(cluster, pod.spec(), None, is_settled))
-                }));
+            let same_template = last.filter(|(last, _)| last.shares_template_with(pod));
+            let (_, checks) = *last.insert(
+                same_template
+                    .unwrap_or_else(|| (pod, self.checks(cluster, pod.spec(), None, is_settled))),
+            );
             (
                 id,
-                standing.and_then(|standing| self.judge(cluster, pod, standing)),
+                checks.and_then(|checks| self.check_pod(cluster, pod, checks)),
             )
         })
     }
 
-    fn standing(
+    fn checks(
         &self,
         cluster: &Cluster,
         pod: &PodSpec,
         asked: Option<Strategy>,
         is_settled: impl FnOnce() -> bool,
-    ) -> Result<Standing, Refusal> {
+    ) -> Result<TemplateChecks, Refusal> {
         let (settings, catalog) = (&self.settings, &cluster.catalog);
         let (template, namespace) = (&*pod.template, pod.name.namespace());
         let (mobility, key) = (&template.mobility, &template.workload);
@@ -179,7 +179,7 @@ impl Gate {
 
         let pdbs: Vec<_> = catalog.pdbs_of(pod).collect();
         let strategy = self.strategy(cluster, pod, asked);
-        Ok(Standing {
+        Ok(TemplateChecks {
             forbidden: pdbs.iter().any(|pdb| pdb.forbids_all),
             settled: is_settled(),
             strategy,
@@ -192,7 +192,7 @@ impl Gate {
                 .history
                 .is_cooling_down(key, settings.cooldown, self.now),
             held_back: self.held_back.contains(key),
-            // The API server refuses to evict under two budgets. Surge asks late, once the new pod counts.
+            // The API server refuses to evict under two PDBs. Surge asks late, once the new pod counts.
             within_pdb: match pdbs[..] {
                 [] => true,
                 [pdb] => pdb.disruptions_allowed > 0 || strategy == Ok(Strategy::Surge),
@@ -201,11 +201,16 @@ impl Gate {
         })
     }
 
-    fn judge(&self, cluster: &Cluster, pod: &Pod, standing: Standing) -> Result<Strategy, Refusal> {
+    fn check_pod(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        checks: TemplateChecks,
+    ) -> Result<Strategy, Refusal> {
         let (settings, spec, node) = (&self.settings, pod.spec(), cluster.node(pod.node()));
         let mobility = &spec.template.mobility;
         let opted_out =
-            spec.is_protected(self.now) || node.spec().do_not_disrupt || standing.forbidden;
+            spec.is_protected(self.now) || node.spec().do_not_disrupt || checks.forbidden;
         require(!opted_out, Refusal::OptedOut)?;
         require(
             !mobility.local_storage || mobility.disruption.opted_in || settings.allow.local_storage,
@@ -213,16 +218,16 @@ impl Gate {
         )?;
         require(!spec.terminating, Refusal::PodGone)?;
         require(spec.is_serving(), Refusal::NotReady)?;
-        require(standing.settled, Refusal::WorkloadUnsettled)?;
-        let strategy = standing.strategy?;
-        require(standing.steerable, Refusal::NotSteerable)?;
+        require(checks.settled, Refusal::WorkloadUnsettled)?;
+        let strategy = checks.strategy?;
+        require(checks.steerable, Refusal::NotSteerable)?;
         require(
             spec.age(self.now) >= settings.min_pod_age,
             Refusal::TooYoung,
         )?;
-        require(!standing.cooling_down, Refusal::Cooldown)?;
-        require(!standing.held_back, Refusal::CreateBackOff)?;
-        require(standing.within_pdb, Refusal::DisruptionBudget)?;
+        require(!checks.cooling_down, Refusal::Cooldown)?;
+        require(!checks.held_back, Refusal::CreateBackOff)?;
+        require(checks.within_pdb, Refusal::DisruptionBudget)?;
         require(!node.spec().is_leaving(), Refusal::NodeUnavailable)?;
         require(
             pod.is_measured() && cluster.is_measured(node, self.now),
@@ -252,7 +257,7 @@ impl Gate {
         reported
             && controllers.all(|controller| Some(controller) == first)
             && cluster.pods_of(key).all(|pod| pod.spec().is_serving())
-            && !catalog.unbound.any_of(key)
+            && !catalog.pending.any_of(key)
             && !scaled_lately
     }
 

@@ -15,7 +15,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
 #[serde(default, rename_all = "camelCase")]
 pub struct MoveHistory {
     moves: Vec<Entry>,
-    /// Across all workloads.
+    /// This counts the misses of all workloads.
     misses_in_a_row: u32,
 }
 
@@ -74,7 +74,7 @@ impl MoveHistory {
         self.misses_in_a_row
     }
 
-    /// As if a move that is under way had never begun.
+    /// Forgets a move that is under way, as if it had never begun.
     pub fn withdraw(&mut self, migration: &ObjectName) {
         if let Some(index) = self.open_entry(migration) {
             self.moves.remove(index);

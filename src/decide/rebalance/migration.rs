@@ -1,7 +1,7 @@
 //! The steps of one move, as a function from its stored phase and what is true now to one command.
 //!
 //! A phase is stored before what it stands for is done, and every command can be repeated. So a
-//! crash at any point is mended by asking again.
+//! crash at any point is repaired by asking again.
 
 use std::time::Duration;
 
@@ -207,7 +207,9 @@ pub fn next(facts: &Facts, timing: &Timing) -> Command {
         (Evicting, Terminating | Gone) if facts.surely_not_evicted => refuse(Refusal::PodGone),
         (Surging | Evicting | RollingBack, Terminating | Gone) => Enter(Replacing),
 
-        (RollingBack, OldPod::Detached(detached)) => tidy(detached, halt == Some(Refusal::Paused)),
+        (RollingBack, OldPod::Detached(detached)) => {
+            resolve_detached(detached, halt == Some(Refusal::Paused))
+        }
         (RollingBack, Running) if strategy == Strategy::Recreate && in_phase_for <= STALE_AFTER => {
             Wait
         }
@@ -256,7 +258,7 @@ pub fn next_deadline(facts: &Facts, timing: &Timing) -> Option<Duration> {
 /// What to do when an eviction that may already have been asked for must not be asked for again.
 pub fn abandon_eviction(strategy: Strategy, refusal: Refusal, surely_not_evicted: bool) -> Command {
     match strategy {
-        // A budget takes a moment to count the new pod.
+        // A PDB takes a moment to count the new pod.
         Strategy::Surge => Command::Wait,
         // An earlier request may still be under way, and then the saved copy is needed.
         Strategy::Recreate if !surely_not_evicted => Command::Enter(Phase::RollingBack),
@@ -265,7 +267,7 @@ pub fn abandon_eviction(strategy: Strategy, refusal: Refusal, surely_not_evicted
 }
 
 /// What to do with a detached pod whose move has been given up, or has vanished.
-pub fn tidy(detached: Detached, paused: bool) -> Command {
+pub fn resolve_detached(detached: Detached, paused: bool) -> Command {
     if detached.wanted_back || detached.scaled_away {
         Command::Reattach
     } else if detached.superfluous && !paused {

@@ -13,9 +13,9 @@ use crate::decide::place;
 use crate::decide::scorer::Scorer;
 
 /// Pods priced in a round, for each move that may be in flight.
-const QUOTES_PER_MOVE: usize = 8;
+const EVALUATIONS_PER_MOVE: usize = 8;
 /// Pods with nowhere to go are cheap to turn down, but not free.
-const ATTEMPTS_PER_QUOTE: usize = 8;
+const ATTEMPTS_PER_EVALUATION: usize = 8;
 /// For this many cooldowns, a workload is not sent back to the node that it was last moved from.
 const NO_RETURN_COOLDOWNS: u32 = 2;
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
@@ -73,11 +73,11 @@ impl Planner {
         self.departures
             .retain(|_, (_, at)| gate.now.since(*at) < no_return);
         evaluator.departures.clone_from(&self.departures);
-        let (best, mut strained) = survey(cluster, gate, &mut evaluator);
+        let (best, mut overloaded_nodes) = best_moves(cluster, gate, &mut evaluator);
         let policy = self.policy.as_deref_mut();
         let worthwhile = proposal::approve(best, policy, cluster, &mut evaluator);
         for candidate in &worthwhile {
-            strained.remove(&candidate.source);
+            overloaded_nodes.remove(&candidate.source);
         }
 
         let mut sustained = Vec::new();
@@ -102,14 +102,14 @@ impl Planner {
         }
         RebalancePlan {
             moves,
-            short_of_room: strained.into_iter().collect(),
+            short_of_room: overloaded_nodes.into_iter().collect(),
             fallback: evaluator.fallback,
         }
     }
 }
 
 /// The best move of each promising pod, were it the only one, and the overloaded nodes that they are on.
-fn survey(
+fn best_moves(
     cluster: &Cluster,
     gate: &Gate,
     evaluator: &mut Evaluator,
@@ -119,36 +119,37 @@ fn survey(
         in_flight: Vec::new(),
         ..gate.clone()
     };
-    let mut quotes_left = QUOTES_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
-    let attempts = quotes_left.saturating_mul(ATTEMPTS_PER_QUOTE);
+    let mut evaluations_left = EVALUATIONS_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
+    let attempts = evaluations_left.saturating_mul(ATTEMPTS_PER_EVALUATION);
     let eligibility = gate.eligibility(cluster).collect();
     let candidates = candidates(cluster, gate, &eligibility, evaluator).into_iter();
     let eligible = candidates.filter_map(|id| Some((id, eligibility[id].ok()?)));
 
-    let (mut best, mut strained) = (Vec::new(), BTreeSet::new());
+    let (mut best, mut overloaded_nodes) = (Vec::new(), BTreeSet::new());
     for (id, strategy) in eligible.take(attempts) {
-        if quotes_left == 0 {
+        if evaluations_left == 0 {
             break;
         }
-        strained.insert(cluster.pod(id).node());
+        overloaded_nodes.insert(cluster.pod(id).node());
         if let Ok(candidate) = evaluator.best_move(cluster, &unhindered, id, strategy, None) {
-            quotes_left -= 1;
+            evaluations_left -= 1;
             best.extend(helps_now(cluster, evaluator, &candidate).then_some(candidate));
         }
     }
-    strained.retain(|&node| evaluator.is_overloaded(cluster, node));
-    (best, strained)
+    overloaded_nodes.retain(|&node| evaluator.is_overloaded(cluster, node));
+    (best, overloaded_nodes)
 }
 
 fn helps_now(cluster: &Cluster, evaluator: &Evaluator, candidate: &Move) -> bool {
     let [source, target] =
         [candidate.source, candidate.target].map(|node| evaluator.state(cluster, node));
     let load = cluster.load_of(cluster.pod(candidate.pod));
-    let remoteness = |node| evaluator.remoteness(cluster, candidate.pod, &load, node);
+    let peer_distance_cost =
+        |node| evaluator.peer_distance_cost(cluster, candidate.pod, &load, node);
     source.cpu() > target.cpu() + PRESENT_GAP
         || (source.memory() > target.memory() + PRESENT_GAP
             && evaluator.is_overloaded(cluster, candidate.source))
-        || remoteness(candidate.source) > remoteness(candidate.target)
+        || peer_distance_cost(candidate.source) > peer_distance_cost(candidate.target)
         || evaluator.spare.contains(candidate.source)
 }
 
@@ -163,7 +164,7 @@ fn choose(
     // How many moves had been chosen when a pod was last priced, with the moves in flight counted.
     let mut priced_at = FxHashMap::default();
     while gate.in_flight.len() < gate.settings.limits.in_flight
-        && let Some(index) = next(cluster, &candidates)
+        && let Some(index) = next_move(cluster, &candidates)
     {
         let candidate = candidates.swap_remove(index);
         let pod = cluster.pod(candidate.pod);
@@ -204,7 +205,7 @@ fn choose(
 }
 
 /// The most profitable move. Where a node's busiest pod has to stay, its neighbours go lowest tier first.
-fn next(cluster: &Cluster, candidates: &[Move]) -> Option<usize> {
+fn next_move(cluster: &Cluster, candidates: &[Move]) -> Option<usize> {
     let by_profit =
         |a: &usize, b: &usize| candidates[*a].profit().total_cmp(&candidates[*b].profit());
     let best = (0..candidates.len()).max_by(by_profit)?;
@@ -230,5 +231,9 @@ fn next(cluster: &Cluster, candidates: &[Move]) -> Option<usize> {
             .or_default()
             .push(index);
     }
-    by_tier.into_values().next()?.into_iter().max_by(by_profit)
+    by_tier
+        .into_values()
+        .next_move()?
+        .into_iter()
+        .max_by(by_profit)
 }

@@ -53,12 +53,12 @@ pub(super) fn approve(
             .extract_if(.., is_close)
             .map(|candidate| propose(candidate, cluster, evaluator))
             .collect();
-        let verdicts = policy.decide(&proposals);
+        let decisions = policy.decide(&proposals);
         let close = proposals.into_iter().map(|proposal| proposal.candidate);
-        match verdicts {
-            Ok(verdicts) => approved.extend(
+        match decisions {
+            Ok(decisions) => approved.extend(
                 close
-                    .zip(verdicts)
+                    .zip(decisions)
                     .filter_map(|(candidate, go)| go.then_some(candidate)),
             ),
             Err(error) => {
@@ -85,7 +85,8 @@ fn propose(candidate: Move, cluster: &Cluster, evaluator: &Evaluator) -> Proposa
         evaluator.averages.mean_capacity.cpu,
     );
     let of_peak = |cores: f32| cores / load.peak.max(f32::EPSILON);
-    let remoteness = |node| evaluator.remoteness(cluster, candidate.pod, &load, node);
+    let peer_distance_cost =
+        |node| evaluator.peer_distance_cost(cluster, candidate.pod, &load, node);
     let features = [
         (candidate.gain / candidate.cost).ln(),
         // The pod.
@@ -103,7 +104,9 @@ fn propose(candidate: Move, cluster: &Cluster, evaluator: &Evaluator) -> Proposa
         (target.load.mean_1h - target.load.latest) / target.capacity.cpu,
         source.memory(),
         target.memory(),
-        ((remoteness(candidate.source) - remoteness(candidate.target)) / candidate.cost).tanh(),
+        ((peer_distance_cost(candidate.source) - peer_distance_cost(candidate.target))
+            / candidate.cost)
+            .tanh(),
         // Their hardware.
         (source.capacity.cpu / mean_cores).ln(),
         (target.capacity.cpu / mean_cores).ln(),

@@ -1,14 +1,14 @@
-//! Whether a pod would like one node as much as another.
+//! Whether a pod's soft constraints score one node at least as high as another.
 
 use super::domains::Domains;
 use crate::cluster::{Cluster, NodeSpec, PodSpec, PodTerm, Rules};
 use crate::decide::preference;
 
-/// A pod's soft rules, those about other pods included.
+/// A pod's soft constraints, including those about other pods.
 pub struct SoftConstraints<'a> {
     rules: &'a Rules,
-    attractions: Vec<(i32, Domains<'a>)>,
-    crowding: Vec<Domains<'a>>,
+    preferred_pods: Vec<(i32, Domains<'a>)>,
+    soft_spreads: Vec<Domains<'a>>,
 }
 
 impl<'a> SoftConstraints<'a> {
@@ -23,12 +23,12 @@ impl<'a> SoftConstraints<'a> {
         };
         Self {
             rules,
-            attractions: rules
+            preferred_pods: rules
                 .preferred_pods
                 .iter()
                 .map(|(weight, term)| (*weight, count(term)))
                 .collect(),
-            crowding: rules
+            soft_spreads: rules
                 .spreads
                 .iter()
                 .filter(|spread| !spread.required)
@@ -37,10 +37,10 @@ impl<'a> SoftConstraints<'a> {
         }
     }
 
-    /// Whether the pod likes `node` as much as `other` in every respect, however the scheduler weighs them.
+    /// Whether `node` scores at least as high as `other` on every constraint, however the scheduler weighs them.
     pub fn at_least(&self, node: &NodeSpec, other: &NodeSpec) -> bool {
-        let attraction = |node| {
-            self.attractions
+        let pod_affinity_score = |node| {
+            self.preferred_pods
                 .iter()
                 .map(|(weight, domains)| {
                     i64::from(*weight) * i64::from(domains.around(node).unwrap_or(0))
@@ -48,9 +48,10 @@ impl<'a> SoftConstraints<'a> {
                 .sum::<i64>()
         };
         preference::affinity(self.rules, node) >= preference::affinity(self.rules, other)
-            && preference::reluctance(self.rules, node) <= preference::reluctance(self.rules, other)
-            && attraction(node) >= attraction(other)
-            && self.crowding.iter().all(|domains| {
+            && preference::untolerated_soft_taints(self.rules, node)
+                <= preference::untolerated_soft_taints(self.rules, other)
+            && pod_affinity_score(node) >= pod_affinity_score(other)
+            && self.soft_spreads.iter().all(|domains| {
                 domains.around(node).unwrap_or(u32::MAX)
                     <= domains.around(other).unwrap_or(u32::MAX)
             })

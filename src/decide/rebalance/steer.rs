@@ -1,4 +1,4 @@
-//! Narrows the scheduler's offer for a moved pod's replacement. It never leaves the pod without a node.
+//! Narrows the candidate nodes for a moved pod's replacement. It never leaves the pod without a node.
 
 use super::soft_constraints::SoftConstraints;
 use crate::cluster::{NodeId, PodSpec};
@@ -8,19 +8,19 @@ use crate::decide::value::NodeState;
 /// For each offered node, whether the replacement may go there.
 ///
 /// That is the target, if it is offered and still has room; else the nodes other than the source that
-/// the pod likes as much; else all of them.
+/// the pod's soft constraints score no lower; else all of them.
 pub fn narrow(
-    offer: &SchedulingRequest,
+    request: &SchedulingRequest,
     pod: &PodSpec,
     source: Option<NodeId>,
     target: Option<NodeId>,
 ) -> Vec<bool> {
-    let cluster = offer.cluster;
-    let expected = cluster.expected_use(offer.pod).profile;
+    let cluster = request.cluster;
+    let expected = cluster.expected_use(request.pod).profile;
     let has_room = |id: NodeId| {
-        offer
+        request
             .settings
-            .overload(&NodeState::of(cluster, cluster.node(id), offer.now).with(&expected))
+            .overload(&NodeState::of(cluster, cluster.node(id), request.now).with(&expected))
             .is_none()
     };
     let soft_constraints = SoftConstraints::new(cluster, pod);
@@ -38,7 +38,13 @@ pub fn narrow(
     ];
     choices
         .into_iter()
-        .map(|choice| offer.nodes.iter().map(|&id| choice(id)).collect::<Vec<_>>())
+        .map(|choice| {
+            request
+                .nodes
+                .iter()
+                .map(|&id| choice(id))
+                .collect::<Vec<_>>()
+        })
         .find(|mask| mask.contains(&true))
-        .unwrap_or_else(|| vec![true; offer.nodes.len()])
+        .unwrap_or_else(|| vec![true; request.nodes.len()])
 }

@@ -18,7 +18,7 @@ pub const ODDS_PER_LEANING: f32 = 3.0;
 /// The log odds for each unit of the logarithm of replicas.
 const SHARPNESS: f32 = 32.0;
 /// The log odds against acting in any one round, at just the replicas needed.
-const RELUCTANCE: f32 = 1.5;
+const HOLD_BIAS: f32 = 1.5;
 /// How much more than it needs a service may keep, before the actor has its say.
 const SLACK: f32 = 0.15;
 /// A step is one replica for every so many.
@@ -92,7 +92,7 @@ impl Observation {
         Self {
             features: features.map(|value| value.clamp(-MAX_FEATURE, MAX_FEATURE)),
             priors: [shortfall, (one_step_fewer.max(1e-3) / needed).ln() - SLACK]
-                .map(|margin| SHARPNESS * margin - RELUCTANCE),
+                .map(|margin| SHARPNESS * margin - HOLD_BIAS),
             open: [
                 service.reading.is_some() && service.replicas < service.limits.max,
                 guard::bar_to_scaling_in(agent, service).is_none(),

@@ -57,14 +57,14 @@ async fn find(client: &Client, name: &str) -> Result<String> {
         let job = each.spec.as_ref()?.job_template.spec.as_ref()?;
         job.template.spec.as_ref()
     });
-    let unbound = naming::<Pod>(client, name, "spec.nodeName=", |each| each.spec.as_ref());
+    let pending = naming::<Pod>(client, name, "spec.nodeName=", |each| each.spec.as_ref());
     let found = tokio::try_join!(
         deployments,
         stateful_sets,
         daemon_sets,
         jobs,
         cron_jobs,
-        unbound
+        pending
     )?;
     Ok(<[_; 6]>::from(found).concat().join(", "))
 }

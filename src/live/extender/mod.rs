@@ -167,7 +167,7 @@ impl Extender {
         let scores = self.with_candidates(&request, &pod, |cluster, candidates, now| {
             // Without metrics there are no scores, but a moved pod's replacement is still steered.
             let unranked = std::iter::repeat(if candidates.steered {
-                place::TOP_SCORE
+                place::MAX_SCORE
             } else {
                 0
             });

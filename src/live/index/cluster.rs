@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::changes::Changed;
 use super::convert::{self, LeanPod};
 use super::watch::{Awaited, Change, Watches};
-use crate::cluster::{self, Cluster, PodSpec, Sample, Unbound};
+use crate::cluster::{self, Cluster, PendingPod, PodSpec, Sample};
 use crate::live::runtime::clock::now;
 use crate::live::runtime::object::text;
 use crate::live::runtime::readiness::Pending;
@@ -112,11 +112,11 @@ impl SharedCluster {
             return Ok(Some(Changed::Workload(workload)));
         }
         let workload = convert::workload(&pod.metadata);
-        let unbound = Unbound {
+        let pending = PendingPod {
             workload: workload.clone(),
             scheduler: spec.map_or("", |spec| text(&spec.scheduler_name)).into(),
         };
-        self.lock().catalog.unbound.insert(change.uid, unbound);
+        self.lock().catalog.pending.insert(change.uid, pending);
         Ok(Some(Changed::Workload(workload)))
     }
 

@@ -87,8 +87,8 @@ impl SecondScheduler {
         else {
             return 0;
         };
-        let unbound = cluster.catalog.unbound.values();
-        unbound.filter(|pod| pod.scheduler == settings.name).count()
+        let pending = cluster.catalog.pending.values();
+        pending.filter(|pod| pod.scheduler == settings.name).count()
     }
 
     pub fn set_up_until(&self, until: Option<Timestamp>) {

@@ -89,7 +89,7 @@ impl Actuator {
     /// Takes a pod out of its ReplicaSet, which then starts another, while Services keep this one.
     ///
     /// The Deployment becomes its owner so that it goes when that does, but not its controller, which
-    /// would freeze a `maxUnavailable` budget.
+    /// would freeze a PDB with `maxUnavailable`.
     pub async fn detach(
         &self,
         pod: &Pod,

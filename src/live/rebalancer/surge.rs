@@ -49,9 +49,8 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
             .as_ref()
             .is_some_and(|spec| by_hash(equalities(&spec.selector)))
     });
-    let pdbs = pdbs.iter().filter(|budget| {
-        budget
-            .spec
+    let pdbs = pdbs.iter().filter(|pdb| {
+        pdb.spec
             .iter()
             .flat_map(|spec| &spec.selector)
             .map(label_selector)
@@ -61,8 +60,7 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
         .iter()
         .filter(|policy| pod_selectors(policy).map(label_selector).any(by_hash));
     let dependants = services.map(|service| ("Service", service.name_any()));
-    let dependants =
-        dependants.chain(pdbs.map(|budget| ("PodDisruptionBudget", budget.name_any())));
+    let dependants = dependants.chain(pdbs.map(|pdb| ("PodDisruptionBudget", pdb.name_any())));
     if let Some((kind, name)) = dependants
         .chain(policies.map(|policy| ("NetworkPolicy", policy.name_any())))
         .next()

@@ -100,7 +100,7 @@ impl Sweeper {
             .await?
             .paused;
         let detached = surge::detached_state(&self.client, &self.index.cluster, &pod).await?;
-        match migration::tidy(detached, paused) {
+        match migration::resolve_detached(detached, paused) {
             Command::Reattach => self.actuator.reattach(&pod).await?,
             Command::Evict => {
                 _ = self

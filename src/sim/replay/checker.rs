@@ -81,7 +81,7 @@ impl<'a> ConstraintChecker<'a> {
         let pod = self.cluster.pod(id);
         match self.gate.eligible(&self.cluster, pod, None) {
             // The gate's last check. This cluster is told no metrics, and the policies have their own.
-            Ok(_) | Err(Refusal::StaleMetrics) => fit::can_judge(&self.cluster, pod).err(),
+            Ok(_) | Err(Refusal::StaleMetrics) => fit::can_evaluate(&self.cluster, pod).err(),
             Err(refusal) => Some(refusal),
         }
     }

@@ -32,7 +32,7 @@ async fn prepared(settings: &str) -> Result<Sandbox> {
     Ok(sandbox)
 }
 
-/// A trimtab whose writes are recorded under `name`, and its cable to the API server.
+/// A trimtab whose writes are recorded under `name`, and its TCP proxy to the API server.
 async fn replica(sandbox: &Sandbox, name: &str, settings: &str) -> Result<(Trimtab, TcpProxy)> {
     let audited = sandbox.audited_kubeconfig("trimtab", name)?;
     let (cable, kubeconfig) = sandbox.through_a_cable(&audited).await?;

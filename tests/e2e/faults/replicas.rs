@@ -1,5 +1,8 @@
 //! The leader is paused, cut off, killed and replaced, each time with an eviction about to fall due.
 //! The API server's audit log is the witness that only one replica ever acts.
+//!
+//! The audit of writes covers moves that were requested by hand, and not the planner's creates or the
+//! sweeper's deletes.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

@@ -7,8 +7,8 @@ mod kubeadm;
 mod learning;
 mod manifests;
 mod monitoring;
+mod rbac;
 mod release;
-mod rights;
 mod second_scheduler;
 mod service;
 

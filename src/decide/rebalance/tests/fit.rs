@@ -49,7 +49,7 @@ fn two_zones() -> Fixture {
 }
 
 /// For a pod of `web` on a1: the verdicts for a2, b1 and b2.
-fn verdicts(rules: Rules, arrange: impl FnOnce(&mut Fixture)) -> [Result<(), Refusal>; 3] {
+fn decisions(rules: Rules, arrange: impl FnOnce(&mut Fixture)) -> [Result<(), Refusal>; 3] {
     let mut f = two_zones();
     let id = deploy(&mut f, &app("web", rules), &["a1"])[0];
     arrange(&mut f);
@@ -71,7 +71,7 @@ fn neighbour(f: &mut Fixture, name: &str, rules: Rules, node: &str) {
 
 #[test]
 fn requests_pod_count_and_extended_resources_must_fit() {
-    let crowded = verdicts(Rules::default(), |f| {
+    let crowded = decisions(Rules::default(), |f| {
         f.run(pod("big", &template("big", 9001)), "a2");
         f.run(pod("exact", &template("exact", 9000)), "b1");
         f.cluster.apply_node(NodeSpec {
@@ -85,7 +85,7 @@ fn requests_pod_count_and_extended_resources_must_fit() {
         extended: vec![("gpu".into(), 1)],
         ..Rules::default()
     };
-    let scarce = verdicts(gpu(), |f| {
+    let scarce = decisions(gpu(), |f| {
         ["b1", "b2"].into_iter().for_each(|name| {
             _ = f.cluster.apply_node(NodeSpec {
                 extended: gpu().extended,
@@ -100,7 +100,7 @@ fn requests_pod_count_and_extended_resources_must_fit() {
 #[test]
 fn selectors_taints_cordons_and_ports_exclude_nodes() {
     assert_eq!(
-        verdicts(
+        decisions(
             Rules {
                 node_selector: is("zone", "a"),
                 ..Rules::default()
@@ -117,7 +117,7 @@ fn selectors_taints_cordons_and_ports_exclude_nodes() {
         }],
         ..zoned(name)
     };
-    let closed = verdicts(Rules::default(), |f| {
+    let closed = decisions(Rules::default(), |f| {
         f.cluster.apply_node(NodeSpec {
             schedulable: false,
             ..zoned("a2")
@@ -147,7 +147,7 @@ fn selectors_taints_cordons_and_ports_exclude_nodes() {
         }],
         ..Rules::default()
     };
-    let taken = verdicts(port("UDP"), |f| {
+    let taken = decisions(port("UDP"), |f| {
         neighbour(f, "dns", port("UDP"), "b1");
         neighbour(f, "dns", port("TCP"), "b2");
     });
@@ -158,7 +158,7 @@ fn selectors_taints_cordons_and_ports_exclude_nodes() {
 fn pod_affinity_holds_in_both_directions() {
     let db_in_b = |f: &mut Fixture| neighbour(f, "db", Rules::default(), "b1");
     assert_eq!(
-        verdicts(
+        decisions(
             Rules {
                 pod_affinity: vec![term("db", "zone")],
                 ..Rules::default()
@@ -168,7 +168,7 @@ fn pod_affinity_holds_in_both_directions() {
         [Err(PodAffinity), OK, OK]
     );
     assert_eq!(
-        verdicts(
+        decisions(
             Rules {
                 pod_anti_affinity: vec![term("db", "host")],
                 ..Rules::default()
@@ -182,7 +182,7 @@ fn pod_affinity_holds_in_both_directions() {
         ..Rules::default()
     };
     assert_eq!(
-        verdicts(Rules::default(), |f| neighbour(
+        decisions(Rules::default(), |f| neighbour(
             f,
             "db",
             shuns_web.clone(),
@@ -191,7 +191,7 @@ fn pod_affinity_holds_in_both_directions() {
         [OK, Err(PodAffinity), Err(PodAffinity)]
     );
     assert_eq!(
-        verdicts(shuns_web, |_| {}),
+        decisions(shuns_web, |_| {}),
         [Err(PodAffinity), OK, OK],
         "the old pod repels its own replacement"
     );
@@ -211,13 +211,13 @@ fn spreading_counts_the_cluster_without_the_pod_that_leaves() {
             ..Rules::default()
         }
     };
-    assert_eq!(verdicts(spread(true), |_| {}), [OK; 3]);
+    assert_eq!(decisions(spread(true), |_| {}), [OK; 3]);
     assert_eq!(
-        verdicts(spread(true), |f| neighbour(f, "web", spread(true), "b1")),
+        decisions(spread(true), |f| neighbour(f, "web", spread(true), "b1")),
         [OK, Err(Spreading), Err(Spreading)]
     );
     assert_eq!(
-        verdicts(spread(false), |f| neighbour(f, "web", spread(false), "b1")),
+        decisions(spread(false), |f| neighbour(f, "web", spread(false), "b1")),
         [OK, Err(Preference), Err(Preference)]
     );
 }
@@ -244,9 +244,9 @@ fn a_volume_keeps_a_pod_within_its_reach_and_an_unknown_one_pins_it() {
             }]),
         );
     };
-    assert_eq!(verdicts(rules(), zonal), [OK, Err(Volume), Err(Volume)]);
-    assert_eq!(verdicts(rules(), |_| {}), [Err(CannotJudge); 3]);
-    let shared = verdicts(rules(), |f| {
+    assert_eq!(decisions(rules(), zonal), [OK, Err(Volume), Err(Volume)]);
+    assert_eq!(decisions(rules(), |_| {}), [Err(CannotJudge); 3]);
+    let shared = decisions(rules(), |f| {
         zonal(f);
         neighbour(f, "backup", rules(), "a1");
     });
@@ -260,7 +260,7 @@ fn a_replacement_goes_to_its_target_or_else_anywhere_but_its_source_and_is_never
             app("web", rules),
             offered.iter().map(|name| f.id(name)).collect::<Vec<_>>(),
         );
-        let offer = SchedulingRequest {
+        let request = SchedulingRequest {
             cluster: &f.cluster,
             settings: &place::Settings::default(),
             pod: &web,
@@ -268,7 +268,7 @@ fn a_replacement_goes_to_its_target_or_else_anywhere_but_its_source_and_is_never
             now: f.now,
         };
         let allowed = steer::narrow(
-            &offer,
+            &request,
             &pod("new", &web),
             Some(f.id("a1")),
             Some(f.id("a2")),

@@ -158,9 +158,9 @@ fn each_rule_refuses_on_its_own() {
                 .settled = false
         }),
         (WorkloadUnsettled, |f, _, web| {
-            f.cluster.catalog.unbound.insert(
+            f.cluster.catalog.pending.insert(
                 Uid("new".into()),
-                Unbound {
+                PendingPod {
                     workload: web.workload.clone(),
                     scheduler: "".into(),
                 },

@@ -50,7 +50,7 @@ impl Explainer {
         Ok(())
     }
 
-    /// Its own, and those that the scheduler would offer for it.
+    /// The pod's own node, and the nodes that the scheduler would find feasible for it.
     fn open_nodes(&self, template: &Template, id: Option<PodId>) -> Vec<NodeId> {
         let (cluster, running) = (&self.cluster, id.map(|id| self.cluster.pod(id)));
         let fit = running.and_then(|pod| {
@@ -78,7 +78,7 @@ impl Explainer {
             shortlist: 0,
             ..self.diagnostics.setup.placement.clone()
         };
-        let offer = SchedulingRequest {
+        let request = SchedulingRequest {
             cluster,
             settings,
             pod,
@@ -86,8 +86,8 @@ impl Explainer {
             now,
         };
         let mut scorer = self.diagnostics.models.for_explain.lock();
-        let ranking = offer.rank(&mut scorer)?;
-        let analytic = offer.rank(&mut Scorer::analytic())?;
+        let ranking = request.rank(&mut scorer)?;
+        let analytic = request.rank(&mut Scorer::analytic())?;
         let averages = ClusterAverages::of(cluster, now)?;
 
         let full_load = locality::cost_of_full_load(&ranking.expected.profile, &averages);
@@ -97,7 +97,7 @@ impl Explainer {
         let row = |(learned, plain): (&Candidate, &Candidate)| {
             let (all, peers) = (
                 locality_cost.cost(learned.node),
-                locality_cost.remoteness(learned.node),
+                locality_cost.peer_distance_cost(learned.node),
             );
             let costs = [-plain.q - all, plain.q - learned.q, peers, all - peers];
             Row {
@@ -125,7 +125,7 @@ impl Explainer {
             is_home.then_some("here now"),
             (!candidate.measured).then_some("no metrics"),
             candidate.overloaded.then_some("past a ceiling"),
-            (!candidate.favourite).then_some("less preferred"),
+            (!candidate.preferred).then_some("less preferred"),
         ];
         let notes: Vec<_> = notes.into_iter().flatten().collect();
         Ok(writeln!(self.text, "\t{}", notes.join(", "))?)

@@ -109,7 +109,7 @@ type Refusals = SecondaryMap<PodId, Refusal>;
 
 fn refusals(cluster: &Cluster, gate: &Gate) -> Refusals {
     let refusal = |(id, eligible): (PodId, Result<Strategy, Refusal>)| {
-        let judged = eligible.and_then(|_| fit::can_judge(cluster, cluster.pod(id)));
+        let judged = eligible.and_then(|_| fit::can_evaluate(cluster, cluster.pod(id)));
         Some((id, judged.err()?))
     };
     gate.eligibility(cluster).filter_map(refusal).collect()

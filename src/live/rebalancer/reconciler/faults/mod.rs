@@ -103,7 +103,7 @@ fn sweep(server: &mut ApiServer) {
         return;
     };
     let version = world.old_version;
-    match migration::tidy(detached, world.halt == Some(Refusal::Paused)) {
+    match migration::resolve_detached(detached, world.halt == Some(Refusal::Paused)) {
         Command::Reattach => _ = server.send(Write::Reattach, Some(version)),
         Command::Evict => _ = server.evict(version, old),
         _ => {}

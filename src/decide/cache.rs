@@ -1,13 +1,13 @@
 //! The costs that ranking has already worked out.
 //!
 //! From one pod to the next only a node or two change, and the pods of a burst are alike. An entry
-//! is found by all that its cost depends on, so nothing has to tell the memo of a change.
+//! is found by all that its cost depends on, so nothing has to tell the cache of a change.
 
 use super::value::ClusterAverages;
 use crate::cluster::{Cluster, Fingerprint, NodeId, Profile, Usage};
 
 #[derive(Default)]
-pub struct Memo {
+pub struct CostCache {
     /// What every cost was worked out against: the cluster's load on one core, and its average node.
     cluster: (Profile, Usage),
     /// The pod that was asked about last.
@@ -27,14 +27,14 @@ struct Entry {
     epochs: [u64; 2],
 }
 
-/// A cost that the memo lacks.
+/// A cost that the cache lacks.
 pub struct Missing {
     pub node: NodeId,
     pub with_pod: bool,
 }
 
-impl Memo {
-    /// Must be followed by `complete`, or the memo dropped.
+impl CostCache {
+    /// Must be followed by `complete`, or the cache must be dropped.
     pub fn missing(
         &mut self,
         pod: &Profile,
@@ -72,7 +72,7 @@ impl Memo {
         }
     }
 
-    /// Without the pod and with it, for a node of the last offer.
+    /// The cost without the pod and with it, for a node of the last request.
     pub fn costs(&self, node: NodeId) -> [f32; 2] {
         self.nodes[node.slot()].costs
     }
@@ -116,14 +116,14 @@ mod tests {
         scorer: &mut Scorer,
     ) -> Option<(Vec<Candidate>, ScoredBy)> {
         let nodes: Vec<_> = f.cluster.nodes().map(|(id, _)| id).collect();
-        let offer = SchedulingRequest {
+        let request = SchedulingRequest {
             cluster: &f.cluster,
             settings: &Settings::default(),
             pod: &template("new", millicores),
             nodes: &nodes,
             now: f.now,
         };
-        offer
+        request
             .rank(scorer)
             .map(|ranking| (ranking.candidates, ranking.policy))
     }
@@ -149,16 +149,16 @@ mod tests {
         #![proptest_config(seeded(128))]
 
         #[test]
-        fn a_valuer_with_a_past_ranks_exactly_as_a_new_one(events in events()) {
+        fn a_scorer_with_a_warm_cache_ranks_exactly_as_a_new_one(events in events()) {
             let mut f = Fixture::measured(&[("a", 1.0), ("b", 2.0)]);
             let model = Model::default();
-            let mut seasoned = Scorer::learned(model.clone());
+            let mut cached = Scorer::learned(model.clone());
             for (index, event) in events.iter().enumerate() {
                 event.happen(&mut f);
                 model.broken.store(index % 11 == 10, Relaxed);
                 let millicores = [100, 900][index / 3 % 2];
                 let fresh = rank(&f, millicores, &mut Scorer::learned(model.clone()));
-                prop_assert_eq!(rank(&f, millicores, &mut seasoned), fresh);
+                prop_assert_eq!(rank(&f, millicores, &mut cached), fresh);
             }
         }
     }
