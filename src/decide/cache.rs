@@ -154,7 +154,7 @@ mod tests {
             let model = Model::default();
             let mut cached = Scorer::learned(model.clone());
             for (index, event) in events.iter().enumerate() {
-                event.happen(&mut f);
+                event.apply(&mut f);
                 model.broken.store(index % 11 == 10, Relaxed);
                 let millicores = [100, 900][index / 3 % 2];
                 let fresh = rank(&f, millicores, &mut Scorer::learned(model.clone()));

@@ -231,9 +231,5 @@ fn next_move(cluster: &Cluster, candidates: &[Move]) -> Option<usize> {
             .or_default()
             .push(index);
     }
-    by_tier
-        .into_values()
-        .next_move()?
-        .into_iter()
-        .max_by(by_profit)
+    by_tier.into_values().next()?.into_iter().max_by(by_profit)
 }

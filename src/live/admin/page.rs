@@ -186,7 +186,7 @@ impl Diagnostics {
                 each.pod.to_string(),
                 ago(each.at, now),
                 each.node.to_string(),
-                each.preferred.to_string(),
+                each.best_node.to_string(),
                 each.choice.name().into(),
             ]
         });

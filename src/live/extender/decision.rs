@@ -45,7 +45,7 @@ pub struct Placement {
     pub at: Timestamp,
     pub pod: ObjectName,
     pub node: Name,
-    pub favourite: Name,
+    pub best_node: Name,
     pub choice: Choice,
 }
 
@@ -112,7 +112,7 @@ impl Decision {
             at: self.at,
             pod: pod.spec().name.clone(),
             node,
-            favourite: self.best_node.clone(),
+            best_node: self.best_node.clone(),
             choice,
         }
     }

@@ -82,6 +82,12 @@ impl HistoryWriter<'_> {
         self.store(moves, None).await
     }
 
+    pub async fn withdraw(&self, migration: &PodMigration) -> Result<()> {
+        let mut moves = self.history.get();
+        moves.withdraw(&migration.name());
+        self.store(moves, None).await
+    }
+
     /// Trips the breaker on too many misses in a row, or on a scheduler that no longer calls.
     pub async fn end(&self, migration: &PodMigration, outcome: Outcome) -> Result<()> {
         let history = self.history;
@@ -91,8 +97,7 @@ impl HistoryWriter<'_> {
             outcome.result() == MoveResult::Refused && migration.phase() != Phase::Replacing;
         if disturbed_nothing && !migration.is_planned() {
             // Whoever wrote it may want to try again at once.
-            moves.withdraw(&name);
-            return self.store(moves, None).await;
+            return self.withdraw(migration).await;
         }
         let misses = moves.end(&name, outcome.result(), now());
         let breaker = match migration.plan() {

@@ -1,6 +1,7 @@
 //! Looks at a move a while after it: what it really gained, and whether the workload suffered.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::Resource;
@@ -39,7 +40,9 @@ pub fn awaits_review(migration: &PodMigration, settings: &Settings) -> bool {
 impl Reviewer {
     pub async fn run(self, errors: Errors) {
         let settings = &self.settings;
-        let mut passes = Passes::new("review PodMigration", settings.interval, errors);
+        // Moves go on while a review waits, so a failing one is tried again at the next chance.
+        let interval = settings.interval;
+        let mut passes = Passes::new("review PodMigration", interval, Duration::ZERO, errors);
         loop {
             let due = self.index.steering.migrations(|migration| {
                 migration.is_finished()
@@ -51,7 +54,7 @@ impl Reviewer {
                 .map(|migration| (migration.name(), migration))
                 .collect();
             passes.run(due, |migration| self.review(migration)).await;
-            tokio::time::sleep(settings.interval).await;
+            tokio::time::sleep(interval).await;
         }
     }
 

@@ -26,6 +26,8 @@ use crate::live::runtime::clock::now;
 use crate::live::runtime::retry::{Errors, Passes};
 
 const MAX_FINISHED_KEPT: usize = 1000;
+/// At the default interval, this is about five minutes.
+const MAX_PASSES_SKIPPED: u32 = 32;
 
 pub struct Sweeper {
     pub settings: Settings,
@@ -39,8 +41,14 @@ pub struct Sweeper {
 impl Sweeper {
     pub async fn run(self, errors: Errors) {
         let interval = self.settings.interval;
-        let mut pods = Passes::new("clean up detached pod", interval, errors.clone());
-        let mut migrations = Passes::new("delete PodMigration", interval, errors);
+        let max_backoff = interval * MAX_PASSES_SKIPPED;
+        let mut pods = Passes::new(
+            "clean up detached pod",
+            interval,
+            max_backoff,
+            errors.clone(),
+        );
+        let mut migrations = Passes::new("delete PodMigration", interval, max_backoff, errors);
         loop {
             tokio::join!(
                 pods.run(self.orphaned_pods(), |name| self.clean_up(name)),

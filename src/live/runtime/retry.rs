@@ -14,8 +14,6 @@ use super::within_deadline;
 use crate::cluster::ObjectName;
 
 const MAX_CONCURRENT: usize = 8;
-/// In passes, which at the default interval is about five minutes.
-const MAX_PASSES_SKIPPED: u32 = 32;
 
 /// A delay that doubles with each failure in a row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,6 +90,7 @@ pub struct Passes {
     /// Completes "cannot ... <object>".
     work: &'static str,
     interval: Duration,
+    max_backoff: Duration,
     errors: Errors,
     failing: BTreeMap<ObjectName, Failure>,
 }
@@ -103,10 +102,16 @@ struct Failure {
 }
 
 impl Passes {
-    pub fn new(work: &'static str, interval: Duration, errors: Errors) -> Self {
+    pub fn new(
+        work: &'static str,
+        interval: Duration,
+        max_backoff: Duration,
+        errors: Errors,
+    ) -> Self {
         Self {
             work,
             interval,
+            max_backoff,
             errors,
             failing: BTreeMap::new(),
         }
@@ -150,8 +155,7 @@ impl Passes {
             retry_at: Instant::now(),
             error: self.errors.slot(format!("{} {name}", self.work)),
         });
-        let max = self.interval * MAX_PASSES_SKIPPED;
-        failure.retry_at = Instant::now() + failure.backoff.fail(self.interval, max);
+        failure.retry_at = Instant::now() + failure.backoff.fail(self.interval, self.max_backoff);
         failure.error.set(cause);
     }
 }
@@ -173,7 +177,7 @@ mod tests {
     #[tokio::test]
     async fn only_the_object_that_fails_waits_and_its_error_ends_with_it() {
         let errors = Errors::default();
-        let mut passes = Passes::new("review", INTERVAL, errors.clone());
+        let mut passes = Passes::new("review", INTERVAL, INTERVAL, errors.clone());
         let mut tried_of = async |names: &[&'static str]| {
             let tried = Mutex::new(Vec::new());
             let objects = names

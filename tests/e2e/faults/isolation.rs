@@ -69,6 +69,39 @@ async fn a_namespace_that_refuses_podmigrations_holds_up_no_other() -> Result<()
 }
 
 #[tokio::test]
+async fn a_namespace_that_refuses_updates_to_podmigrations_uses_up_no_cap() -> Result<()> {
+    let stage = one_node(&settings(json!({"limits": {"inFlight": 1, "perHour": 1}}))).await?;
+    let sandbox = &stage.sandbox;
+    sandbox
+        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "open"}}))
+        .await?;
+    stage.request("trial", json!({"podName": "none"})).await?;
+    let rule = on_migrations("UPDATE", "podmigrations");
+    admit_only(sandbox, rule, "request.namespace != 'default'").await?;
+    let edit = Patch::Merge(json!({"metadata": {"labels": {"edited": "true"}}}));
+    wait_until("the policy is in force", PATIENCE, async || {
+        let api = migrations(sandbox);
+        Ok(api
+            .patch("trial", &Default::default(), &edit)
+            .await
+            .is_err())
+    })
+    .await?;
+    stage.deploy(service("big", "4"), 2).await?;
+    stage
+        .deploy(service("little", "1").namespace("open"), 2)
+        .await?;
+    stage.grow(&[("target", 0.0)]).await?;
+
+    wait_until("the other namespace's pod moves", PATIENCE, async || {
+        let statuses = stage.statuses().await?;
+        Ok(statuses.iter().any(|status| status["reason"] == "Landed"))
+    })
+    .await?;
+    doctor_reports(&stage, "stayed Pending").await
+}
+
+#[tokio::test]
 async fn a_podmigration_that_cannot_be_written_takes_no_place_under_the_caps() -> Result<()> {
     let stage = one_node(&by_hand(json!({"limits": {"inFlight": 1}}))).await?;
     for app in ["frozen", "free"] {

@@ -7,7 +7,7 @@ mod round;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, timeout};
@@ -30,11 +30,12 @@ use crate::live::api::pod_migration::{PodMigration, PodMigrationSpec};
 use crate::live::index::Index;
 use crate::live::models::{SharedPlanner, SharedScorer};
 use crate::live::runtime::events::Events;
+use crate::live::runtime::object::uid;
 use crate::live::runtime::retry::Errors;
 use crate::live::runtime::within_deadline;
 
 /// The reconciler normally needs a few requests' time to admit a move.
-const ADMISSION_TIMEOUT: Duration = Duration::from_secs(2);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Planner {
     pub mode: Mode,
@@ -149,17 +150,25 @@ impl Planner {
         {
             return;
         }
-        match within_deadline(self.migrations.create(&migration_for(planned))).await {
-            Ok(created) => {
-                backoff.succeeded(namespace);
-                // The next move was priced as if this one had happened, and the next round must count it.
-                _ = timeout(ADMISSION_TIMEOUT, self.until_decided(&created.name())).await;
-            }
+        match self.create(planned).await {
+            Ok(()) => backoff.succeeded(namespace),
             Err(cause) => {
                 backoff.failed(&planned.workload, &cause, Instant::now());
                 reporter.cannot_create(planned, &cause);
             }
         }
+    }
+
+    /// Waits for the reconciler's decision, since the next move was priced as if this one had happened.
+    async fn create(&self, planned: &PlannedMove) -> Result<()> {
+        let created = within_deadline(self.migrations.create(&migration_for(planned))).await?;
+        let name = created.name();
+        let decided = timeout(ADMISSION_TIMEOUT, self.until_decided(&name)).await;
+        if decided.is_err() && !self.in_flight.contains(&uid(&created.metadata)) {
+            within_deadline(self.migrations.delete(&created)).await?;
+            bail!("{name} was created but stayed Pending; may trimtab update PodMigrations there?");
+        }
+        Ok(())
     }
 
     /// Returns once the reconciler has admitted or blocked a new move.

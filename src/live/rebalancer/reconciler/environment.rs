@@ -28,6 +28,8 @@ pub trait Environment {
 
     /// Takes a pending move through the gate. One that is admitted counts against the caps at once.
     async fn admit(&self, migration: &PodMigration) -> Result<Result<Admitted, Refusal>>;
+    /// Gives back what `admit` has counted, for a move that could not begin.
+    async fn withdraw(&self, migration: &PodMigration) -> Result<()>;
     /// Enters the outcome in the history, which may trip the breaker.
     async fn record(&self, migration: &PodMigration, outcome: Outcome) -> Result<()>;
 
@@ -61,6 +63,8 @@ pub struct Observation<Pod> {
     /// The pod that is being moved, while it exists.
     pub pod: Option<Pod>,
     pub old: OldPod,
+    /// Whether the pod watch will report its deletion. A pod leaves that watch once its containers have ended.
+    pub is_old_watched: bool,
     pub replacement: Option<NewPod>,
     /// The pod that has the old one's name is the copy that this move made.
     pub is_restored: bool,

@@ -89,6 +89,11 @@ impl Environment for LiveEnvironment {
         }
     }
 
+    async fn withdraw(&self, migration: &PodMigration) -> Result<()> {
+        let history = self.observer.admission.history.writer().await;
+        history.withdraw(migration).await
+    }
+
     async fn record(&self, migration: &PodMigration, outcome: Outcome) -> Result<()> {
         let history = self.observer.admission.history.writer().await;
         history.end(migration, outcome).await

@@ -56,6 +56,7 @@ impl Observer {
         Ok(Observation {
             pod,
             old,
+            is_old_watched: self.index.cluster.lock().pod_id(&plan.pod()).is_some(),
             replacement: self.replacement(migration, plan, namesake.as_ref()),
             is_restored: namesake.is_some_and(|pod| recreate::is_copy_by(&pod, migration)),
             is_published: watched.is_some_and(|watched| {

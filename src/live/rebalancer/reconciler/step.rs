@@ -117,7 +117,10 @@ impl<E: Environment> Reconciler<E> {
             }
             Err(refusal) => return self.finish(Outcome::Refused(refusal), None).await,
         };
-        self.migration = self.env.add_finalizer(&self.migration).await?;
+        match self.env.add_finalizer(&self.migration).await {
+            Ok(migration) => self.migration = migration,
+            Err(cause) => return self.env.withdraw(&self.migration).await.and(Err(cause)),
+        }
         let message = format!(
             "moving {} from {} to {} by {:?}",
             self.migration.spec.pod_name, plan.source, plan.target, plan.strategy
@@ -159,6 +162,9 @@ impl<E: Environment> Reconciler<E> {
 
         let pod = || seen.pod.as_ref().context("the pod is gone");
         let requeue = match migration::next(&facts, &self.timing) {
+            Command::Wait if facts.old == OldPod::Terminating && !seen.is_old_watched => {
+                Requeue::After(FIRST_RETRY)
+            }
             Command::Wait => Requeue::OnChange,
             // This replica could not steer the replacement. If that lasts, the plan expires.
             Command::Enter(Phase::Surging | Phase::Evicting) | Command::Detach | Command::Evict

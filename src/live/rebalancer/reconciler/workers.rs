@@ -34,9 +34,9 @@ use crate::live::runtime::within_deadline;
 const RESYNC_EVERY: Duration = Duration::from_secs(15);
 /// One change comes as several events, which this pause gathers into one step.
 const MIN_STEP_GAP: Duration = Duration::from_millis(250);
-/// A step costs up to nine requests. After a burst that is enough for a whole move, a workload whose
+/// A step that waits costs up to seven requests. After a burst that is enough for a whole move, a workload whose
 /// pods keep changing gets steps only this far apart.
-const SUSTAINED_STEP_GAP: Duration = Duration::from_secs(4);
+const SUSTAINED_STEP_GAP: Duration = Duration::from_secs(6);
 const BURST_STEPS: u32 = 20;
 
 pub struct Workers {

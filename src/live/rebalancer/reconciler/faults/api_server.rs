@@ -103,6 +103,7 @@ impl ApiServer {
         Observation {
             pod: (world.old != Old::Gone).then_some(world.old_version),
             old,
+            is_old_watched: world.old != Old::Terminating,
             replacement: world.new.map(|new| NewPod {
                 name: "new".into(),
                 node: new.node.map(Into::into),
@@ -175,6 +176,10 @@ impl Environment for &RefCell<ApiServer> {
                 predicted_gain: 1.0,
             }),
         })
+    }
+
+    async fn withdraw(&self, _: &PodMigration) -> Result<()> {
+        self.borrow_mut().may_fail()
     }
 
     async fn record(&self, _: &PodMigration, _: Outcome) -> Result<()> {

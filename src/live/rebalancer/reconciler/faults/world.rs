@@ -81,8 +81,8 @@ pub struct World {
 /// What the watches would tell the leader of. The gate's objection is not among it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Watched {
-    versions: (u32, u32),
-    old: OldPod,
+    version: u32,
+    old: Option<(u32, OldPod)>,
     new: Option<New>,
     is_settled: bool,
     halt: Option<Refusal>,
@@ -161,9 +161,11 @@ impl World {
     }
 
     pub fn watched(&self) -> Watched {
+        // A pod whose containers have ended has left the watch, so its deletion is no event.
+        let has_left = matches!(self.old, Old::Terminating | Old::Gone);
         Watched {
-            versions: (self.version, self.old_version),
-            old: self.old_pod(),
+            version: self.version,
+            old: (!has_left).then(|| (self.old_version, self.old_pod())),
             new: self.new,
             is_settled: self.is_settled(),
             halt: self.halt,
