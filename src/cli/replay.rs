@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::flags::between;
 use super::{Failure, block_on, load_config};
-use crate::sim::replay::{Recording, Terms};
+use crate::sim::replay::{Recording, ReplayConfig};
 use crate::sim::scenario::DAY;
 use crate::store::bucket::Location;
 use crate::store::recording::{self, Selection};
@@ -27,10 +27,10 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn terms(&self) -> Result<Terms, Failure> {
+    pub fn terms(&self) -> Result<ReplayConfig, Failure> {
         let config = load_config(self.config.as_deref())?;
         let scope = config.extender.scope();
-        Ok(Terms {
+        Ok(ReplayConfig {
             namespaces: scope.namespaces,
             pods: scope.pods,
             rules: config.rules(),
@@ -43,7 +43,7 @@ impl Source {
         &self,
         location: &Location,
         step: Option<Duration>,
-        terms: Terms,
+        terms: ReplayConfig,
     ) -> Result<Recording, Failure> {
         let read = async {
             let whole = |step: Duration| step.subsec_nanos() == 0 && step <= DAY;

@@ -15,7 +15,7 @@ use super::output::{check_writable, print_json};
 use super::{Failure, progress, replay};
 use crate::model::Engine;
 use crate::sim::compare::compare;
-use crate::sim::replay::study::Study;
+use crate::sim::replay::evaluate::ReplayReport;
 use crate::sim::report::Report;
 use crate::sim::runner::{PolicyRunner, Tuning};
 pub use scenario::ScenarioArgs;
@@ -55,8 +55,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     match &args.source.recording {
         Some(location) => args.print(
             &recorded::replay(&args, location)?,
-            Study::text,
-            Study::html,
+            ReplayReport::text,
+            ReplayReport::html,
         ),
         None => args.print(
             &simulate(&args).map_err(Failure::input)?,

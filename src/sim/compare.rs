@@ -6,8 +6,8 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::figures::Figures;
 use super::log;
+use super::metrics::RunMetrics;
 use super::runner::{PolicyName, PolicyRunner};
 use super::world::World;
 
@@ -16,11 +16,11 @@ use super::world::World;
 pub struct PolicyResult {
     pub policy: PolicyName,
     #[serde(flatten)]
-    pub figures: Figures,
-    /// Half the width of each figure's 95% interval.
-    pub margin: Option<Figures>,
+    pub metrics: RunMetrics,
+    /// The half-width of each metric's 95% confidence interval.
+    pub margin: Option<RunMetrics>,
     pub objective_by_seed: Vec<f64>,
-    /// Of the first seed's run.
+    /// Node utilization over time in the first seed's run, for the heat map.
     #[serde(skip)]
     pub snapshots: Vec<Vec<f32>>,
 }
@@ -53,7 +53,7 @@ pub fn compare<'a>(
             }
             done();
             Ok((
-                run.figures,
+                run.metrics,
                 if seed == 0 { run.snapshots } else { Vec::new() },
             ))
         };
@@ -63,15 +63,15 @@ pub fn compare<'a>(
         .into_par_iter()
         .map(run_seed)
         .collect::<Result<_>>()?;
-    let outcome = |(index, &policy): (usize, _)| {
+    let result = |(index, &policy): (usize, _)| {
         let runs: Vec<_> = by_seed.iter().map(|runs| runs[index].0).collect();
         PolicyResult {
             policy,
-            figures: Figures::mean(&runs),
-            margin: Figures::margin(&runs),
+            metrics: RunMetrics::mean(&runs),
+            margin: RunMetrics::margin(&runs),
             objective_by_seed: runs.iter().map(|run| run.objective).collect(),
             snapshots: std::mem::take(&mut by_seed[0][index].1),
         }
     };
-    Ok(policies.iter().enumerate().map(outcome).collect())
+    Ok(policies.iter().enumerate().map(result).collect())
 }

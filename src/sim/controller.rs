@@ -25,15 +25,16 @@ use crate::decide::shortlist;
 use crate::decide::value::{ClusterAverages, NodeState};
 use initial_state::InitialState;
 
-/// The shipped weight of 4, times the 10 that takes an extender's scale to the plugins'.
-const POINTS_PER_SCORE: f32 = 40.0;
+/// The shipped extender weight is 4, and kube-scheduler multiplies extender scores by 10 to match
+/// the plugins' scale.
+const EXTENDER_SCORE_WEIGHT: f32 = 40.0;
 
 pub struct Controller {
     cluster: Cluster,
     placement: place::Settings,
     scorer: Scorer,
     planner: Planner,
-    /// Its `now` is the controller's clock.
+    /// `gate.now` also serves as the controller's clock.
     gate: Gate,
     step: Duration,
     nodes: Vec<NodeId>,
@@ -53,7 +54,7 @@ impl Controller {
     pub fn new(world: &World, scorer: Scorer) -> Self {
         let initial_state = match &world.recorded {
             Some(window) => InitialState::recorded(window),
-            None => InitialState::drawn(world),
+            None => InitialState::synthetic(world),
         };
         let not_started = |template| TrackedPod {
             template,
@@ -83,7 +84,7 @@ impl Controller {
         Self { planner, ..self }
     }
 
-    /// How often a model failed, so that the analytic policy stood in.
+    /// How many decisions fell back to the analytic policy because a model failed.
     pub fn fallbacks(&self) -> usize {
         self.fallbacks
     }
@@ -110,7 +111,8 @@ impl Controller {
         self.nodes.iter().position(|&node| node == id)
     }
 
-    /// Shows it the hour from `step` on, in place of the past.
+    /// Replaces each pod's history with its actual usage in the hour from `step` on, for the
+    /// clairvoyant baseline.
     pub fn foresee(&mut self, world: &World, step: usize) {
         let (last, stride) = (
             world.scenario.steps() - 1,
@@ -132,9 +134,9 @@ impl Controller {
 
     /// The extender's answer: a score from 0 to 10 for each offered node.
     pub fn prioritize(&mut self, pod: usize, nodes: &[usize]) -> Vec<u8> {
-        let ranking = self.with_offer(pod, nodes, |offer, scorer| {
-            let mut ranking = offer.rank(scorer)?;
-            offer.shorten(&mut ranking);
+        let ranking = self.with_request(pod, nodes, |request, scorer| {
+            let mut ranking = request.rank(scorer)?;
+            request.shorten(&mut ranking);
             Some(ranking)
         });
         let Some(ranking) = ranking else {
@@ -154,21 +156,21 @@ impl Controller {
         PodSpec::running(uid, template.workload.name.clone(), now, template)
     }
 
-    fn with_offer<T>(
+    fn with_request<T>(
         &mut self,
         pod: usize,
         nodes: &[usize],
         decide: impl FnOnce(SchedulingRequest, &mut Scorer) -> T,
     ) -> T {
         let ids: Vec<_> = nodes.iter().map(|&node| self.nodes[node]).collect();
-        let offer = SchedulingRequest {
+        let request = SchedulingRequest {
             cluster: &self.cluster,
             settings: &self.placement,
             pod: &self.pods[pod].template,
             nodes: &ids,
             now: self.gate.now,
         };
-        decide(offer, &mut self.scorer)
+        decide(request, &mut self.scorer)
     }
 }
 
@@ -198,7 +200,7 @@ impl Policy for Controller {
         });
     }
 
-    fn node_described(&mut self, spec: &NodeSpec) {
+    fn node_updated(&mut self, spec: &NodeSpec) {
         self.cluster.apply_node(spec.clone());
     }
 
@@ -265,11 +267,11 @@ impl Policy for Controller {
             .steering
             .get(&pod)
             .map(|&ends| (self.new_spec(pod), ends));
-        let kept = self.with_offer(pod, nodes, |offer, scorer| match steered {
+        let kept = self.with_request(pod, nodes, |request, scorer| match steered {
             Some((spec, (source, target))) => {
-                steer::narrow(&offer, &spec, Some(source), Some(target))
+                steer::narrow(&request, &spec, Some(source), Some(target))
             }
-            None => offer
+            None => request
                 .filter(scorer)
                 .into_iter()
                 .map(shortlist::FilterStatus::passes)
@@ -282,10 +284,10 @@ impl Policy for Controller {
             .collect()
     }
 
-    fn points(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
+    fn scores(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
         let scores = self.prioritize(pod, nodes).into_iter();
         scores
-            .map(|score| POINTS_PER_SCORE * f32::from(score))
+            .map(|score| EXTENDER_SCORE_WEIGHT * f32::from(score))
             .collect()
     }
 }

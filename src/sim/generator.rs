@@ -33,7 +33,7 @@ pub struct Generator {
     pub workloads: usize,
     pub steps: usize,
     pub step: Duration,
-    /// Workloads take these in turn.
+    /// These shapes are assigned to workloads round-robin.
     pub shapes: &'static [Shape],
 }
 

@@ -1,4 +1,5 @@
-//! `--log`: a world and every placement in it, as CSV, so that anyone can work the figures out again.
+//! `--log` writes a world and every placement in it as CSV, so that anyone can recompute the
+//! metrics.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,7 +75,7 @@ pub fn write_placements(folder: &Path, policy: PolicyName, run: &Run) -> Result<
     )
 }
 
-/// A recording names its pods and nodes, so its placements stand alone.
+/// Writes only the placements, because a recording already names its pods and nodes.
 pub fn write_replayed(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot write {}", folder.display()))?;
     let timeline = &window.recording.timeline;

@@ -1,14 +1,14 @@
 //! The simulator: replays a world in virtual time under one policy, and scores the result.
 //!
-//! A policy acts only through the scheduler, and hears of a step only once it is over.
+//! A policy acts only through the scheduler, and sees a step's usage only after the step has ended.
 
 mod autoscaler;
 mod baselines;
 pub mod compare;
 pub mod controller;
-pub mod figures;
 pub mod generator;
 pub mod log;
+pub mod metrics;
 pub mod network;
 mod page;
 pub mod policy;

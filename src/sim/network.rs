@@ -11,8 +11,8 @@ const GENERATED_REGIONS: usize = 6;
 const GENERATED_SITES: usize = 120;
 const GENERATED_LINKS: usize = 300;
 
-/// What worlds draw their networks from.
-pub struct Sources {
+/// The latency and traffic data from which each world's network is sampled.
+pub struct NetworkData {
     pub round_trips: RoundTrips,
     pub traffic: Traffic,
 }
@@ -30,16 +30,16 @@ pub struct Link {
     pub traffic: f32,
 }
 
-impl Sources {
+impl NetworkData {
     /// Sites scattered around a few regions of a plane, and traffic with a heavy tail.
     pub fn generated() -> Self {
         let rng = &mut Pcg64::seed_from_u64(0);
-        let mut point = |reach: f32| [(); 2].map(|()| rng.random_range(0.0..reach));
-        let regions = [(); GENERATED_REGIONS].map(|()| point(200.0));
+        let mut position = |reach: f32| [(); 2].map(|()| rng.random_range(0.0..reach));
+        let regions = [(); GENERATED_REGIONS].map(|()| position(200.0));
         let sites = regions.iter().cycle().take(GENERATED_SITES);
         let sites: Vec<_> = sites
             .map(|[x, y]| {
-                let [dx, dy] = point(30.0);
+                let [dx, dy] = position(30.0);
                 [x + dx, y + dy]
             })
             .collect();
@@ -80,27 +80,25 @@ impl Sources {
         };
         Network {
             round_trips: sites().map(from).collect(),
-            links: self
-                .traffic
-                .0
-                .iter()
-                .filter(|_| pods > 1)
-                .map(link)
-                .collect(),
+            links: if pods > 1 {
+                self.traffic.0.iter().map(link).collect()
+            } else {
+                Vec::new()
+            },
         }
     }
 }
 
 impl Network {
-    /// Weighted by traffic, given each pod's node.
-    pub fn mean_round_trip(&self, homes: &[usize]) -> f32 {
+    /// The traffic-weighted mean round trip, given each pod's node.
+    pub fn mean_round_trip(&self, pod_nodes: &[usize]) -> f32 {
         let (mut total, mut weight) = (0.0, 0.0);
         for Link {
             pods: [a, b],
             traffic,
         } in &self.links
         {
-            total += traffic * self.round_trips[homes[*a]][homes[*b]];
+            total += traffic * self.round_trips[pod_nodes[*a]][pod_nodes[*b]];
             weight += traffic;
         }
         if weight > 0.0 { total / weight } else { 0.0 }

@@ -2,13 +2,13 @@
 
 use std::fmt::{self, Write};
 
-use super::figures::HOT_ABOVE;
+use super::metrics::HOT_ABOVE;
 use super::runner::PolicyName;
 
-pub const PEERS_NOTE: &str = "descheduler, trimaran, koordinator and network-aware are re-implementations of those projects' rules.";
+pub const BASELINES_NOTE: &str = "descheduler, trimaran, koordinator and network-aware are re-implementations of those projects' rules.";
 pub const STYLE: &str = include_str!("report.css");
-/// One for each tenth of a node up to `HOT_ABOVE`, and one for hot.
-const SHADES: [&str; 10] = [
+/// There is one color for each 10% of utilization up to `HOT_ABOVE`, and one for hot nodes.
+const COLORS: [&str; 10] = [
     "#f7fbff", "#e3eef9", "#cfe1f2", "#b5d4e9", "#93c3df", "#6daed5", "#4b97c9", "#2f7ebc",
     "#1864aa", "#e4572e",
 ];
@@ -23,11 +23,11 @@ pub fn page_with_table(
     let title = escape(&format!("trimtab: {subject}"));
     let mut out = format!(
         "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
-             <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1><p>{introduction}<p>{PEERS_NOTE}\n<div class=wide><table>"
+             <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1><p>{introduction}<p>{BASELINES_NOTE}\n<div class=wide><table>"
     );
     for (index, row) in rows.iter().enumerate() {
         let tag = if index == 0 { "th" } else { "td" };
-        write!(out, "\n<tr class={}>", family(&row[0]))?;
+        write!(out, "\n<tr class={}>", css_class(&row[0]))?;
         row.iter()
             .try_for_each(|cell| match cell.split_once(" ±") {
                 Some((mean, margin)) => write!(out, "<{tag}>{mean} <small>±{margin}</small>"),
@@ -42,7 +42,7 @@ pub fn heat_maps<'a>(
     runs: impl Iterator<Item = (PolicyName, &'a [Vec<f32>])>,
 ) -> fmt::Result {
     out.push_str("\n<h2>Node load</h2><p>The first seed: a row a node, and time from left to right. CPU use: ");
-    for (tenth, shade) in SHADES.iter().enumerate() {
+    for (tenth, shade) in COLORS.iter().enumerate() {
         write!(
             out,
             "<span class=key style='border-color:{shade}'>{}%</span>",
@@ -59,8 +59,8 @@ pub fn heat_maps<'a>(
     Ok(())
 }
 
-/// The class of a policy's row or point.
-pub fn family(policy: &str) -> &'static str {
+/// The CSS class of a policy's table row or plot marker.
+pub fn css_class(policy: &str) -> &'static str {
     if policy.starts_with("trimtab") {
         "own"
     } else {
@@ -68,11 +68,11 @@ pub fn family(policy: &str) -> &'static str {
     }
 }
 
-/// One path a shade keeps the page small.
+/// Draws one SVG path per color, which keeps the page small.
 fn heat_map(out: &mut String, snapshots: &[Vec<f32>]) -> fmt::Result {
     let nodes = snapshots.first().map_or(0, Vec::len);
     let stride = nodes.div_ceil(MAX_ROWS).max(1);
-    let mut paths = SHADES.map(|_| String::new());
+    let mut paths = COLORS.map(|_| String::new());
     for (row, node) in (0..nodes).step_by(stride).enumerate() {
         let shade = |loads: &Vec<f32>| {
             if loads[node] > HOT_ABOVE {
@@ -97,7 +97,7 @@ fn heat_map(out: &mut String, snapshots: &[Vec<f32>]) -> fmt::Result {
         snapshots.len(),
         nodes.div_ceil(stride)
     )?;
-    for (shade, path) in SHADES.iter().zip(paths) {
+    for (shade, path) in COLORS.iter().zip(paths) {
         write!(out, "<path stroke='{shade}' d='{path}'/>")?;
     }
     out.write_str("</svg>")

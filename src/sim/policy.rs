@@ -1,4 +1,4 @@
-//! What a policy may know and do. Nodes and pods are indices into the world's.
+//! The interface of a simulated policy. Nodes and pods are indices into the world's lists.
 
 use crate::cluster::{NodeSpec, Usage};
 
@@ -9,7 +9,7 @@ pub struct Measurement {
     pub pods: Vec<Usage>,
 }
 
-/// What extends the scheduler, with its watches and its metrics.
+/// A scheduler extension, with callbacks that stand in for its watches and metrics.
 pub trait Policy {
     fn pod_started(&mut self, _pod: usize, _node: usize) {}
 
@@ -18,28 +18,28 @@ pub trait Policy {
     /// A node autoscaler has added the node, or has begun to remove it.
     fn node_changed(&mut self, _node: usize, _present: bool) {}
 
-    /// A recorded node has come, changed or gone. One that has gone is not schedulable.
-    fn node_described(&mut self, _spec: &NodeSpec) {}
+    /// A recorded node was added, updated or removed. A removed node is reported as unschedulable.
+    fn node_updated(&mut self, _spec: &NodeSpec) {}
 
-    /// The pods to move now, first things first. Each is stopped and goes through the scheduler.
+    /// The pods to move now, highest priority first. Each is stopped and scheduled again.
     fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {
         Vec::new()
     }
 
     fn observe(&mut self, _measurement: &Measurement) {}
 
-    /// The offered nodes that stay in the running.
+    /// The candidate nodes that pass the policy's filter.
     fn filter(&mut self, _pod: usize, nodes: &[usize]) -> Vec<usize> {
         nodes.to_vec()
     }
 
-    /// What it adds to the default plugins' points for each offered node.
-    fn points(&mut self, _pod: usize, nodes: &[usize]) -> Vec<f32> {
+    /// The score that the policy adds to the default plugins' score for each candidate node.
+    fn scores(&mut self, _pod: usize, nodes: &[usize]) -> Vec<f32> {
         vec![0.0; nodes.len()]
     }
 }
 
 /// kube-scheduler with no extender.
-pub struct Stock;
+pub struct DefaultScheduler;
 
-impl Policy for Stock {}
+impl Policy for DefaultScheduler {}

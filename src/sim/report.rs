@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use serde::Serialize;
 
 use super::compare::PolicyResult;
-use super::figures::Figures;
-use super::page::{PEERS_NOTE, escape, family, heat_maps, page_with_table};
+use super::metrics::RunMetrics;
+use super::page::{BASELINES_NOTE, css_class, escape, heat_maps, page_with_table};
 use super::scenario::Scenario;
 use super::table::{self, Column, aligned};
 use crate::decide::objective::Objective;
@@ -32,7 +32,7 @@ impl Report {
         let aim = match self.settings.objective {
             Objective::Balance => "A lower objective is better",
             Objective::Pack => {
-                "The objective is nodes in use; default's is the smallest fixed cluster that will do"
+                "The objective is nodes in use; for default, it is the smallest fixed-size cluster that fits the load"
             }
         };
         let margins = if self.seeds > 1 {
@@ -46,8 +46,8 @@ impl Report {
         )
     }
 
-    fn columns(&self) -> Vec<Column<Figures>> {
-        let (scenario, column) = (&self.settings, Column::<Figures>::new);
+    fn columns(&self) -> Vec<Column<RunMetrics>> {
+        let (scenario, column) = (&self.settings, Column::<RunMetrics>::new);
         let packs = scenario.objective == Objective::Pack;
         let mut columns = vec![
             column("objective", if packs { 1 } else { 3 }, |all| all.objective),
@@ -67,7 +67,7 @@ impl Report {
         if scenario.autoscaler {
             columns.push(column("reversals", 1, |all| all.reversals));
         }
-        if self.results.iter().any(|it| it.figures.unfit_pods > 0.0) {
+        if self.results.iter().any(|it| it.metrics.unfit_pods > 0.0) {
             columns.push(column("unfit pods", 1, |all| all.unfit_pods));
         }
         columns
@@ -75,13 +75,13 @@ impl Report {
 
     fn cells(&self) -> Vec<Vec<String>> {
         let results = self.results.iter();
-        let results = results.map(|it| (it.policy, &it.figures, it.margin.as_ref()));
+        let results = results.map(|it| (it.policy, &it.metrics, it.margin.as_ref()));
         table::cells(&self.columns(), results)
     }
 
     pub fn text(&self) -> Result<String, fmt::Error> {
         let table = aligned(&self.cells())?;
-        Ok(format!("{}\n\n{table}\n{PEERS_NOTE}\n", self.summary()))
+        Ok(format!("{}\n\n{table}\n{BASELINES_NOTE}\n", self.summary()))
     }
 
     pub fn html(&self) -> Result<String, fmt::Error> {
@@ -95,23 +95,24 @@ impl Report {
         Ok(out)
     }
 
-    /// Labels stand in a column at the right, in the points' order, so that they never collide.
+    /// Labels are drawn in a column on the right, in the markers' order, so that they never
+    /// overlap.
     fn scatter(&self, out: &mut String) -> fmt::Result {
         let (left, right, top, bottom) = (60.0, 680.0, 15.0, 385.0);
-        let mut points: Vec<_> = self
+        let mut markers: Vec<_> = self
             .results
             .iter()
-            .map(|result| (result, result.figures.objective.max(1e-6).ln()))
+            .map(|result| (result, result.metrics.objective.max(1e-6).ln()))
             .collect();
-        points.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let (high, low) = points
+        markers.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let (high, low) = markers
             .iter()
-            .fold((f64::MIN, f64::MAX), |(high, low), point| {
-                (high.max(point.1 + 0.1), low.min(point.1 - 0.1))
+            .fold((f64::MIN, f64::MAX), |(high, low), marker| {
+                (high.max(marker.1 + 0.1), low.min(marker.1 - 0.1))
             });
-        let most_moves = points
+        let max_moves = markers
             .iter()
-            .map(|point| 1.05 * point.0.figures.moves_per_pod_day)
+            .map(|marker| 1.05 * marker.0.metrics.moves_per_pod_day)
             .fold(0.01, f64::max);
 
         out.push_str(
@@ -123,20 +124,20 @@ impl Report {
                 out,
                 "<path class=grid d='M{x} {top}V{bottom}M{left} {y}H{right}'/><text x={x} y=402 text-anchor=middle>{:.2}</text>\
                  <text x=52 y={y} dy=4 text-anchor=end>{:.3}</text>",
-                part * most_moves,
+                part * max_moves,
                 (low + part * (high - low)).exp()
             )?;
         }
         out.push_str("<text x=370 y=424 text-anchor=middle>moves a pod a day</text>");
-        for (index, (result, height)) in points.iter().enumerate() {
-            let x = left + (right - left) * result.figures.moves_per_pod_day / most_moves;
+        for (index, (result, height)) in markers.iter().enumerate() {
+            let x = left + (right - left) * result.metrics.moves_per_pod_day / max_moves;
             let y = bottom + (top - bottom) * (height - low) / (high - low);
-            let label = top + (bottom - top) * (index as f64 + 0.5) / points.len() as f64;
+            let label = top + (bottom - top) * (index as f64 + 0.5) / markers.len() as f64;
             write!(
                 out,
                 "<g class={}><path class=lead d='M{x:.1} {y:.1}H{right}L725 {label:.1}'/><circle cx={x:.1} cy={y:.1} r='5'/>\
                  <text x=730 y={label:.1} dy=4>{}</text></g>",
-                family(&result.policy.to_string()),
+                css_class(&result.policy.to_string()),
                 result.policy
             )?;
         }

@@ -12,10 +12,10 @@ use super::baselines::koordinator::{self, Koordinator};
 use super::baselines::random::Random;
 use super::baselines::trimaran::{self, Trimaran};
 use super::controller::Controller;
-use super::policy::Stock;
+use super::policy::DefaultScheduler;
 use super::replay::Replay;
 use super::scenario::{Base, Scenario};
-use super::simulation::{Play, Run, begin, run};
+use super::simulation::{Episode, Run, begin, run};
 use super::world::World;
 use crate::decide::objective::Objective;
 use crate::decide::rebalance::plan::Planner;
@@ -23,9 +23,9 @@ use crate::decide::scorer::Scorer;
 use crate::decide::value::Outlook;
 use crate::model::{Engine, LoadError, MigrationNetwork, QNetwork};
 
-/// The most of its node-steps that a packed cluster may spend hot.
+/// The largest share of node-steps that may be hot in a packed cluster.
 pub const PACKED_HOT_SHARE: f64 = 0.01;
-/// How many times the scenario's nodes the default scheduler may ask for.
+/// The default scheduler's cluster may grow to this multiple of the scenario's node count.
 const MAX_GROWTH: usize = 4;
 const FORESIGHT: Duration = Duration::from_secs(3600);
 
@@ -58,7 +58,7 @@ impl fmt::Display for PolicyName {
 }
 
 impl PolicyName {
-    /// Every policy that means something in the scenario.
+    /// Every policy that applies to the scenario.
     pub fn all_for(scenario: &Scenario) -> Vec<Self> {
         let applies = |policy: &Self| match policy {
             Self::NetworkAware | Self::NetworkAwareTuned => scenario.traffic,
@@ -88,7 +88,7 @@ pub struct Tuning {
     trimaran: trimaran::Settings,
     koordinator: koordinator::Settings,
     network_aware: koordinator::Settings,
-    /// `None` is as shipped.
+    /// `None` uses the default settings.
     greedy: Option<Greedy>,
 }
 
@@ -123,7 +123,7 @@ pub struct PolicyRunner<'a> {
     pub model: Option<&'a Path>,
     pub migration_model: Option<&'a Path>,
     pub engine: Engine,
-    /// Of the learned policies. `None` is as shipped.
+    /// The payback period of the learned policies. `None` uses the default.
     pub payback: Option<Duration>,
 }
 
@@ -131,14 +131,15 @@ pub struct PolicyRunner<'a> {
 pub enum RunError {
     #[error(transparent)]
     Model(#[from] LoadError),
-    #[error("a model failed on {0} decisions, so the figures would not be its own")]
+    #[error("a model failed on {0} decisions, so the results would include the fallback policy")]
     ModelFailed(usize),
     #[error("the policy `recorded` needs --recording")]
     NotRecorded,
 }
 
 impl PolicyRunner<'_> {
-    /// `learned` is the world's run under `trimtab`, if there has been one: `random` moves as often.
+    /// `learned` is this world's run under `trimtab`, if there was one. `random` copies its move
+    /// rate.
     pub fn run(
         &self,
         policy: PolicyName,
@@ -163,7 +164,7 @@ impl PolicyRunner<'_> {
         Ok(match policy {
             P::Recorded => {
                 let window = world.recorded.as_ref().ok_or(RunError::NotRecorded)?;
-                Box::new(Replay::as_recorded(world, window)).play_out(&mut Stock)
+                Box::new(Replay::as_recorded(world, window)).run_to_end(&mut DefaultScheduler)
             }
             P::Default
                 if world.scenario.objective == Objective::Pack
@@ -172,13 +173,13 @@ impl PolicyRunner<'_> {
             {
                 smallest_fixed_cluster(world)
             }
-            P::Default => run(world, &mut Stock),
+            P::Default => run(world, &mut DefaultScheduler),
             P::Random => {
-                let figures = match learned {
-                    Some(learned) => learned.figures,
-                    None => checked(world, trimtab()?)?.figures,
+                let metrics = match learned {
+                    Some(learned) => learned.metrics,
+                    None => run_without_fallback(world, trimtab()?)?.metrics,
                 };
-                run(world, &mut Random::new(world, figures.moves_per_pod_day))
+                run(world, &mut Random::new(world, metrics.moves_per_pod_day))
             }
             P::Descheduler | P::DeschedulerTuned => {
                 run(world, &mut Descheduler::new(world, settings.descheduler))
@@ -194,20 +195,20 @@ impl PolicyRunner<'_> {
             }
             P::Greedy | P::GreedyTuned => run(world, &mut greedy(world, settings.greedy)),
             P::Clairvoyant => clairvoyant(world),
-            P::Trimtab => checked(world, trimtab()?)?,
+            P::Trimtab => run_without_fallback(world, trimtab()?)?,
             P::TrimtabPpo => {
                 let planner = Planner::with_policy(MigrationNetwork::load(
                     self.migration_model,
                     self.engine,
                 )?);
-                checked(world, trimtab()?.with_planner(planner))?
+                run_without_fallback(world, trimtab()?.with_planner(planner))?
             }
         })
     }
 }
 
-/// A run in which no model failed.
-pub fn checked(world: &World, mut controller: Controller) -> Result<Run, RunError> {
+/// Runs the controller, and fails if any decision fell back from a model.
+pub fn run_without_fallback(world: &World, mut controller: Controller) -> Result<Run, RunError> {
     let run = run(world, &mut controller);
     match controller.fallbacks() {
         0 => Ok(run),
@@ -247,9 +248,9 @@ fn smallest_fixed_cluster(world: &World) -> Run {
     let nodes = world.nodes.len();
     let fewest = ((world.scenario.requested * nodes as f32) as usize).max(1);
     let sizes = (fewest..MAX_GROWTH * nodes).step_by(nodes.div_ceil(100));
-    let on = |nodes| run(&world.resized(nodes), &mut Stock);
+    let on = |nodes| run(&world.resized(nodes), &mut DefaultScheduler);
     sizes
         .map(on)
-        .find(|run| run.figures.unfit_pods == 0.0 && run.figures.hot_share <= PACKED_HOT_SHARE)
+        .find(|run| run.metrics.unfit_pods == 0.0 && run.metrics.hot_share <= PACKED_HOT_SHARE)
         .unwrap_or_else(|| on(MAX_GROWTH * nodes))
 }

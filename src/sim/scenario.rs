@@ -11,7 +11,7 @@ use super::STEP;
 use crate::decide::objective::Objective;
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Nodes times steps. It bounds the time and memory that a run can ask for.
+/// The limit on nodes × steps, which bounds a run's time and memory.
 const MAX_NODE_STEPS: usize = 20_000_000;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize, clap::ValueEnum)]
@@ -59,7 +59,7 @@ pub struct Scenario {
     pub offer_all_nodes: bool,
     #[serde(with = "humantime_serde")]
     pub step: Duration,
-    /// Between rounds of moves. `None` is every step.
+    /// The time between rebalancing rounds. `None` is every step.
     #[serde(with = "humantime_serde")]
     pub interval: Option<Duration>,
     #[serde(with = "humantime_serde")]

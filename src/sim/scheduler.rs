@@ -15,8 +15,8 @@ pub struct Scheduler {
     requests: Vec<Resources>,
     /// Each search for feasible nodes carries on where the last one stopped.
     next_node: usize,
-    /// And stops at this many.
-    enough: usize,
+    /// The search stops after finding this many feasible nodes.
+    max_nodes: usize,
     tie_breaks: Pcg64Mcg,
     unfit_pods: usize,
 }
@@ -40,13 +40,13 @@ impl Node {
         self.present && (self.requested + request).fits_in(self.allocatable)
     }
 
-    pub fn fullness_with(&self, request: Resources) -> f64 {
+    pub fn requested_share_with(&self, request: Resources) -> f64 {
         let (cpu, memory) = self.shares_with(request);
         cpu.max(memory)
     }
 
-    fn plugin_points(&self, request: Resources) -> f64 {
-        plugin_points(self.requested + request, self.allocatable)
+    fn plugin_score(&self, request: Resources) -> f64 {
+        plugin_score(self.requested + request, self.allocatable)
     }
 }
 
@@ -58,15 +58,16 @@ fn shares(requested: Resources, allocatable: Resources) -> (f64, f64) {
 }
 
 /// `requested` includes the new pod.
-pub fn plugin_points(requested: Resources, allocatable: Resources) -> f64 {
+pub fn plugin_score(requested: Resources, allocatable: Resources) -> f64 {
     let (cpu, memory) = shares(requested, allocatable);
     let least_allocated = 100.0 * (1.0 - (cpu + memory) / 2.0);
     let balanced_allocation = 100.0 * (1.0 - (cpu - memory).abs() / 2.0);
     least_allocated + balanced_allocation
 }
 
-/// The node with the most points from the plugins and the policy together. Ties are drawn.
-pub fn winner(
+/// The node with the highest total score from the plugins and the policy. Ties are broken at
+/// random.
+pub fn select_node(
     nodes: &[usize],
     plugins: impl Iterator<Item = f64>,
     policy: &[f32],
@@ -79,8 +80,8 @@ pub fn winner(
     tied.choose(tie_breaks).map(|&at| nodes[at])
 }
 
-/// At how many feasible nodes the search stops.
-pub fn sample_size(nodes: usize) -> usize {
+/// How many feasible nodes to find before the search stops, as in kube-scheduler.
+pub fn feasible_nodes_to_find(nodes: usize) -> usize {
     let percent = 50_usize.saturating_sub(nodes / 125).max(5);
     (nodes * percent / 100).max(100)
 }
@@ -97,10 +98,10 @@ impl Scheduler {
             nodes: world.nodes.iter().map(node).collect(),
             requests: world.pods.iter().map(|pod| pod.request).collect(),
             next_node: 0,
-            enough: if world.scenario.offer_all_nodes {
+            max_nodes: if world.scenario.offer_all_nodes {
                 world.nodes.len()
             } else {
-                sample_size(world.nodes.len())
+                feasible_nodes_to_find(world.nodes.len())
             },
             tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
             unfit_pods: 0,
@@ -113,10 +114,10 @@ impl Scheduler {
         let request = self.requests[pod];
         let chosen = self.choose(pod, policy).unwrap_or_else(|| {
             self.unfit_pods += 1;
-            let fullness = |&node: &usize| self.nodes[node].fullness_with(request);
+            let requested_share = |&node: &usize| self.nodes[node].requested_share_with(request);
             (0..self.nodes.len())
                 .filter(|&node| self.nodes[node].present)
-                .min_by(|a, b| fullness(a).total_cmp(&fullness(b)))
+                .min_by(|a, b| requested_share(a).total_cmp(&requested_share(b)))
                 .unwrap_or(0)
         });
         let node = &mut self.nodes[chosen];
@@ -152,9 +153,9 @@ impl Scheduler {
         }
         let plugins = nodes
             .iter()
-            .map(|&node| self.nodes[node].plugin_points(request));
-        let points = policy.points(pod, &nodes);
-        winner(&nodes, plugins, &points, &mut self.tie_breaks)
+            .map(|&node| self.nodes[node].plugin_score(request));
+        let scores = policy.scores(pod, &nodes);
+        select_node(&nodes, plugins, &scores, &mut self.tie_breaks)
     }
 
     fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {
@@ -165,7 +166,7 @@ impl Scheduler {
                 feasible.push(self.next_node);
             }
             self.next_node = (self.next_node + 1) % count;
-            if feasible.len() == self.enough {
+            if feasible.len() == self.max_nodes {
                 break;
             }
         }

@@ -1,17 +1,17 @@
-//! One run of a world under a policy, a step at a time. `drawn` plays a scenario's world, and
-//! `replay` a recorded one.
+//! One run of a world under a policy, a step at a time. `synthetic` runs a world sampled from a
+//! scenario, and `replay` runs a recorded one.
 
-mod drawn;
+mod synthetic;
 
 use serde::Serialize;
 
-use super::figures::Figures;
+use super::metrics::RunMetrics;
 use super::policy::Policy;
 use super::replay::Replay;
 use super::world::World;
-use drawn::Simulation;
+use synthetic::SyntheticRun;
 
-/// How many moments of a run are kept for its heat map.
+/// How many utilization snapshots of a run are kept for its heat map.
 pub const SNAPSHOTS: usize = 144;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -35,21 +35,21 @@ pub struct Placement {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
-    pub figures: Figures,
+    pub metrics: RunMetrics,
     pub placements: Vec<Placement>,
     /// Each node's utilization, at even intervals of the scored time; in a replay, at every step.
     pub snapshots: Vec<Vec<f32>>,
 }
 
-/// A world in progress, drawn or recorded.
-pub trait Play {
+/// A simulation in progress, either synthetic or replayed.
+pub trait Episode {
     /// The step that comes next.
     fn step(&self) -> usize;
 
     fn is_over(&self) -> bool;
 
     /// Each pod's node.
-    fn homes(&self) -> &[usize];
+    fn pod_nodes(&self) -> &[usize];
 
     /// Whether the node exists now.
     fn has_node(&self, node: usize) -> bool;
@@ -57,12 +57,12 @@ pub trait Play {
     /// The first half of a step. Returns its placements.
     fn act(&mut self, policy: &mut dyn Policy, with_moves: bool) -> &[Placement];
 
-    /// The second half: the pods run, and the policy hears what they used.
+    /// The second half of a step: the pods run, and the policy observes their usage.
     fn measure(&mut self, policy: &mut dyn Policy);
 
     fn finish(self: Box<Self>) -> Run;
 
-    /// Plays one step. False once there are none left.
+    /// Runs one step. Returns false once there are none left.
     fn advance(&mut self, policy: &mut dyn Policy) -> bool {
         let goes_on = !self.is_over();
         if goes_on {
@@ -72,19 +72,19 @@ pub trait Play {
         goes_on
     }
 
-    fn play_out(mut self: Box<Self>, policy: &mut dyn Policy) -> Run {
+    fn run_to_end(mut self: Box<Self>, policy: &mut dyn Policy) -> Run {
         while self.advance(policy) {}
         self.finish()
     }
 }
 
-pub fn begin<'a>(world: &'a World, policy: &mut dyn Policy) -> Box<dyn Play + 'a> {
+pub fn begin<'a>(world: &'a World, policy: &mut dyn Policy) -> Box<dyn Episode + 'a> {
     match &world.recorded {
         Some(window) => Box::new(Replay::new(world, window, policy)),
-        None => Box::new(Simulation::new(world, policy)),
+        None => Box::new(SyntheticRun::new(world, policy)),
     }
 }
 
 pub fn run(world: &World, policy: &mut dyn Policy) -> Run {
-    begin(world, policy).play_out(policy)
+    begin(world, policy).run_to_end(policy)
 }

@@ -1,25 +1,25 @@
-//! The table of a report: a row a policy, and a column a figure.
+//! A report's table, with one row per policy and one column per metric.
 
 use std::fmt::{self, Display, Write};
 
 pub struct Column<F> {
     title: &'static str,
     decimals: usize,
-    figure: fn(&F) -> f64,
+    metric: fn(&F) -> f64,
 }
 
 impl<F> Column<F> {
-    pub const fn new(title: &'static str, decimals: usize, figure: fn(&F) -> f64) -> Self {
+    pub const fn new(title: &'static str, decimals: usize, metric: fn(&F) -> f64) -> Self {
         Self {
             title,
             decimals,
-            figure,
+            metric,
         }
     }
 
     fn cell(&self, means: &F, margins: Option<&F>) -> String {
-        let (mean, decimals) = ((self.figure)(means), self.decimals);
-        match margins.map(self.figure) {
+        let (mean, decimals) = ((self.metric)(means), self.decimals);
+        match margins.map(self.metric) {
             Some(margin) => format!("{mean:.decimals$} ±{margin:.decimals$}"),
             None => format!("{mean:.decimals$}"),
         }
@@ -42,7 +42,7 @@ pub fn cells<'a, F: 'a>(
     rows
 }
 
-/// The first column to the left, and the others to the right.
+/// Aligns the first column to the left and the others to the right.
 pub fn aligned(rows: &[Vec<String>]) -> Result<String, fmt::Error> {
     let mut out = String::new();
     let width = |column: usize| {

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use super::figures::Figures;
 use super::generator::Generator;
-use super::network::Sources;
-use super::policy::{Measurement, Policy, Stock};
+use super::metrics::RunMetrics;
+use super::network::NetworkData;
+use super::policy::{DefaultScheduler, Measurement, Policy};
 use super::runner::{PolicyName, PolicyRunner, Tuning};
 use super::scenario::{Base, Scenario};
 use super::scheduler::Scheduler;
@@ -77,7 +77,7 @@ impl Policy for Scripted {
         }
     }
 
-    fn points(&mut self, _: usize, nodes: &[usize]) -> Vec<f32> {
+    fn scores(&mut self, _: usize, nodes: &[usize]) -> Vec<f32> {
         let score = |&node| {
             self.favourite
                 .filter(|&(favourite, _)| favourite == node)
@@ -110,7 +110,7 @@ fn scheduler(nodes: &[f32], requests: &[u64]) -> Scheduler {
 #[test]
 fn figures_match_a_hand_calculation() {
     let usage = |cpu, memory| Usage { cpu, memory };
-    let figures = Figures::of_step(
+    let metrics = RunMetrics::of_step(
         &[usage(10.0, 1.0), usage(30.0, 1.0)],
         &[usage(10.0, 0.96), usage(15.0, 0.5)],
         2,
@@ -119,12 +119,12 @@ fn figures_match_a_hand_calculation() {
     let variance: f64 = 0.25 * 0.375 * 0.375 + 0.75 * 0.125 * 0.125;
     let queueing = 0.25 * 40.0 + 0.75 * 0.5 * 2.0;
     for (found, expected) in [
-        (figures.objective, 10.0 * variance + 0.05 * queueing),
-        (figures.imbalance, variance.sqrt()),
-        (figures.delay, queueing / 0.625),
-        (figures.utilization, 0.625),
-        (figures.hot_share, 0.5),
-        (figures.memory_pressure_share, 0.5),
+        (metrics.objective, 10.0 * variance + 0.05 * queueing),
+        (metrics.imbalance, variance.sqrt()),
+        (metrics.delay, queueing / 0.625),
+        (metrics.utilization, 0.625),
+        (metrics.hot_share, 0.5),
+        (metrics.memory_pressure_share, 0.5),
     ] {
         assert!((found - expected).abs() < 1e-4, "{found} != {expected}");
     }
@@ -163,7 +163,10 @@ fn a_filter_that_rejects_every_node_is_skipped() {
 #[test]
 fn a_pod_that_fits_nowhere_is_counted_and_overcommits_least() {
     let mut scheduler = scheduler(&[4.0, 8.0], &[8, 5]);
-    assert_eq!([0, 1].map(|pod| scheduler.place(pod, &mut Stock)), [1, 0]);
+    assert_eq!(
+        [0, 1].map(|pod| scheduler.place(pod, &mut DefaultScheduler)),
+        [1, 0]
+    );
     assert_eq!(scheduler.unfit_pods(), 1);
 }
 
@@ -236,9 +239,12 @@ fn a_policy_that_asks_for_everything_is_held_to_the_cap_and_the_cooldown() {
     let mut world = world.resized(1);
     world.pods.truncate(1);
     world.pods[0].tier = crate::cluster::Tier::Critical;
-    let (moved, still) = (run(&world, &mut Restless(1)), run(&world, &mut Stock));
-    assert_eq!((moves(&moved), moved.figures.moves_per_pod_day), (24, 48.0));
-    assert!((moved.figures.objective - still.figures.objective - 0.005 * 4.0 * 48.0).abs() < 1e-6);
+    let (moved, still) = (
+        run(&world, &mut Restless(1)),
+        run(&world, &mut DefaultScheduler),
+    );
+    assert_eq!((moves(&moved), moved.metrics.moves_per_pod_day), (24, 48.0));
+    assert!((moved.metrics.objective - still.metrics.objective - 0.005 * 4.0 * 48.0).abs() < 1e-6);
 }
 
 #[test]
@@ -247,13 +253,13 @@ fn every_policy_carries_the_same_load_and_repeats_exactly() {
     let world = brief(Base::Edge)
         .draw(&trace, 1)
         .unwrap()
-        .connected(&Sources::generated());
-    let stock = play(PolicyName::Default, &world).figures;
+        .connected(&NetworkData::generated());
+    let stock = play(PolicyName::Default, &world).metrics;
     for policy in PolicyName::all_for(&world.scenario) {
         let run = play(policy, &world);
         assert!(run == play(policy, &world), "{policy}");
         assert!(
-            (run.figures.utilization - stock.utilization).abs() < 1e-5,
+            (run.metrics.utilization - stock.utilization).abs() < 1e-5,
             "{policy}"
         );
     }
@@ -270,9 +276,9 @@ fn the_learned_policies_beat_the_tuned_peers_which_beat_the_default() {
         let world = brief(base)
             .draw(&trace, 0)
             .unwrap()
-            .connected(&Sources::generated());
+            .connected(&NetworkData::generated());
         let [stock, peer, dqn, ppo] =
-            [Default, peer, Trimtab, TrimtabPpo].map(|policy| play(policy, &world).figures);
+            [Default, peer, Trimtab, TrimtabPpo].map(|policy| play(policy, &world).metrics);
         assert!(peer.objective < stock.objective, "{peer:?} {stock:?}");
         for learned in [dqn, ppo] {
             assert!(learned.objective < peer.objective, "{learned:?} {peer:?}");
@@ -285,7 +291,7 @@ fn the_learned_policies_beat_the_tuned_peers_which_beat_the_default() {
 fn packing_empties_nodes_without_overloading_the_rest() {
     let trace = generated();
     let world = brief(Base::Pack).draw(&trace, 0).unwrap();
-    let packed = play(PolicyName::Trimtab, &world).figures;
+    let packed = play(PolicyName::Trimtab, &world).metrics;
     assert!(
         packed.nodes_in_use < 6.5 && packed.hot_share <= 0.01,
         "{packed:?}"
@@ -297,7 +303,7 @@ fn trimtab_does_not_fight_a_node_autoscaler() {
     let trace = generated();
     let world = brief(Base::Autoscaled).draw(&trace, 0).unwrap();
     let [alone, beside] =
-        [PolicyName::Default, PolicyName::Trimtab].map(|policy| play(policy, &world).figures);
+        [PolicyName::Default, PolicyName::Trimtab].map(|policy| play(policy, &world).metrics);
     assert!(alone.nodes_in_use < 6.0, "{alone:?}");
     assert!(
         beside.nodes_in_use <= 1.02 * alone.nodes_in_use,
@@ -325,7 +331,7 @@ fn tuning_improves_on_a_peers_defaults() {
         runner
             .run(policy, &worlds[0], None)
             .unwrap()
-            .figures
+            .metrics
             .objective
     };
     assert!(objective(PolicyName::TrimaranTuned) < objective(PolicyName::Trimaran));
@@ -344,10 +350,10 @@ fn the_manual_lists_the_keys_of_bursty() {
 
 #[test]
 fn the_margin_is_students_interval() {
-    let runs = [1.0, 2.0, 3.0].map(|objective| Figures {
+    let runs = [1.0, 2.0, 3.0].map(|objective| RunMetrics {
         objective,
-        ..Figures::default()
+        ..RunMetrics::default()
     });
-    assert!((Figures::margin(&runs).unwrap().objective - 4.303 / 3.0_f64.sqrt()).abs() < 1e-9);
-    assert_eq!(Figures::margin(&runs[..1]), None);
+    assert!((RunMetrics::margin(&runs).unwrap().objective - 4.303 / 3.0_f64.sqrt()).abs() < 1e-9);
+    assert_eq!(RunMetrics::margin(&runs[..1]), None);
 }

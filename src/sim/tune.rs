@@ -1,7 +1,7 @@
 //! The grid search that gives each baseline its best settings for a scenario.
 //!
-//! Every point of a coarse grid runs on two worlds, and the best few on all. From the winner, each
-//! setting then steps along its finer axis for as long as that helps.
+//! Every point of a coarse grid runs on two worlds, and the best few run on all of them. Coordinate
+//! descent on the finer axes then refines the best one.
 
 use std::collections::HashMap;
 
@@ -17,15 +17,16 @@ const SCREENING_WORLDS: usize = 2;
 /// One point of the coarse grid in this many goes on to all worlds.
 const FINALIST_EVERY: usize = 16;
 const MIN_FINALISTS: usize = 2;
-/// In nodes, for each unit of hot share past the limit: enough that no saving makes up for it.
+/// The penalty, in nodes, per unit of hot share above the limit. It is large enough to outweigh any
+/// saving.
 const HOT_PENALTY: f64 = 10_000.0;
 
 #[derive(Clone, Copy)]
 struct Axis {
     setting: &'static str,
-    /// Those of `values` that the coarse grid has.
+    /// The subset of `values` that is in the coarse grid.
     coarse: &'static [f64],
-    /// In order.
+    /// All candidate values, in ascending order.
     values: &'static [f64],
 }
 
@@ -37,22 +38,22 @@ const fn axis(setting: &'static str, coarse: &'static [f64], values: &'static [f
     }
 }
 
-const LINES: &[f64] = &[
+const UTILIZATIONS: &[f64] = &[
     0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.95,
     1.0,
 ];
 const WEIGHTS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 30.0, 100.0];
 const THRESHOLDS: [Axis; 4] = [
-    axis("hotCpu", &[0.7, 0.8, 0.92], LINES),
-    axis("coldCpu", &[0.3, 0.5, 0.65, 0.85], LINES),
-    axis("hotMemory", &[0.8, 1.0], LINES),
-    axis("coldMemory", &[0.55, 0.8], LINES),
+    axis("hotCpu", &[0.7, 0.8, 0.92], UTILIZATIONS),
+    axis("coldCpu", &[0.3, 0.5, 0.65, 0.85], UTILIZATIONS),
+    axis("hotMemory", &[0.8, 1.0], UTILIZATIONS),
+    axis("coldMemory", &[0.55, 0.8], UTILIZATIONS),
 ];
 const LOAD_AWARE: [Axis; 4] = [
     axis("weight", &[1.0, 30.0], WEIGHTS),
     axis("cpuWeight", &[0.8], &[0.5, 0.67, 0.8, 0.9, 1.0]),
-    axis("filterCpu", &[0.65, 0.95], LINES),
-    axis("filterMemory", &[0.95], LINES),
+    axis("filterCpu", &[0.65, 0.95], UTILIZATIONS),
+    axis("filterMemory", &[0.95], UTILIZATIONS),
 ];
 const NETWORK: [Axis; 1] = [axis("networkWeight", &[5.0], WEIGHTS)];
 const TRIMARAN: [Axis; 4] = [
@@ -63,7 +64,7 @@ const TRIMARAN: [Axis; 4] = [
         &[5.0, 15.0, 60.0, 360.0, 1440.0],
     ),
     axis("margin", &[0.0, 1.0, 2.0], &[0.0, 0.5, 1.0, 2.0, 3.0]),
-    axis("packingTarget", &[0.4], LINES),
+    axis("packingTarget", &[0.4], UTILIZATIONS),
 ];
 const GREEDY: [Axis; 2] = [
     axis(
@@ -81,7 +82,7 @@ const GREEDY: [Axis; 2] = [
 ];
 
 /// Tunes those of `policies` that are tuned variants, and leaves the others as in `start`.
-/// `found` hears of each one's score.
+/// `found` is called with each policy's best score.
 pub fn tune(
     worlds: &[World],
     policies: &[PolicyName],
@@ -116,7 +117,7 @@ pub fn tune(
 }
 
 /// An index into each axis's values.
-type Point = Vec<usize>;
+type GridPoint = Vec<usize>;
 
 struct Search<'a> {
     worlds: &'a [World<'a>],
@@ -124,12 +125,12 @@ struct Search<'a> {
     key: &'static str,
     axes: Vec<Axis>,
     /// For each point tried, its score on the first worlds.
-    scores: HashMap<Point, Vec<f64>>,
+    scores: HashMap<GridPoint, Vec<f64>>,
 }
 
 impl Search<'_> {
-    fn coarse_grid(&self) -> Vec<Point> {
-        let mut grid = vec![Point::new()];
+    fn coarse_grid(&self) -> Vec<GridPoint> {
+        let mut grid = vec![GridPoint::new()];
         for Axis { coarse, values, .. } in &self.axes {
             let indices = (0..values.len()).filter(|&index| coarse.contains(&values[index]));
             let with = |index| grid.iter().map(move |point| [point, &[index][..]].concat());
@@ -138,7 +139,7 @@ impl Search<'_> {
         grid
     }
 
-    fn best(&mut self) -> Result<(Point, f64)> {
+    fn best(&mut self) -> Result<(GridPoint, f64)> {
         let grid = self.coarse_grid();
         let count = (grid.len() / FINALIST_EVERY).max(MIN_FINALISTS);
         let screened = self.ranked(grid, SCREENING_WORLDS)?.into_iter();
@@ -153,12 +154,14 @@ impl Search<'_> {
                     here.saturating_sub(1),
                     (here + 1).min(self.axes[axis].values.len() - 1),
                 ];
-                let near = steps.map(|index| {
+                let neighbors = steps.map(|index| {
                     let mut point = best.0.clone();
                     point[axis] = index;
                     point
                 });
-                best = self.ranked(near.into(), self.worlds.len())?.swap_remove(0);
+                best = self
+                    .ranked(neighbors.into(), self.worlds.len())?
+                    .swap_remove(0);
             }
             if best.1 >= before {
                 return Ok(best);
@@ -166,8 +169,8 @@ impl Search<'_> {
         }
     }
 
-    /// Best first, by the mean score on that many worlds.
-    fn ranked(&mut self, points: Vec<Point>, worlds: usize) -> Result<Vec<(Point, f64)>> {
+    /// Ranks grid points by their mean score on the first `worlds` worlds, best first.
+    fn ranked(&mut self, points: Vec<GridPoint>, worlds: usize) -> Result<Vec<(GridPoint, f64)>> {
         let worlds = &self.worlds[..worlds.min(self.worlds.len())];
         let mut ranked = Vec::new();
         for point in points {
@@ -177,12 +180,12 @@ impl Search<'_> {
             };
             let (policy, scores) = (self.policy, self.scores.entry(point.clone()).or_default());
             let score = |world: &World| {
-                let figures = runner.run(policy, world, None)?.figures;
+                let metrics = runner.run(policy, world, None)?.metrics;
                 Ok(match world.scenario.objective {
-                    Objective::Balance => figures.objective,
+                    Objective::Balance => metrics.objective,
                     Objective::Pack => {
-                        figures.objective
-                            + HOT_PENALTY * (figures.hot_share - PACKED_HOT_SHARE).max(0.0)
+                        metrics.objective
+                            + HOT_PENALTY * (metrics.hot_share - PACKED_HOT_SHARE).max(0.0)
                     }
                 })
             };
@@ -198,10 +201,10 @@ impl Search<'_> {
         Ok(ranked)
     }
 
-    fn settings(&self, point: &Point) -> Value {
+    fn settings(&self, point: &GridPoint) -> Value {
         let mut settings = json!(Tuning::default());
         for (axis, &index) in self.axes.iter().zip(point) {
-            // A whole number must read as one, for the settings that are counts.
+            // Whole numbers are written as integers, because some settings are counts.
             let value = axis.values[index];
             settings[self.key][axis.setting] = if value.fract() == 0.0 {
                 json!(value as u64)

@@ -1,4 +1,4 @@
-//! What a run is played on: nodes, pods, traffic and restarts, drawn or recorded.
+//! The input of a run: nodes, pods, traffic and restarts, either sampled or recorded.
 //!
 //! A world is fixed before any policy runs, so every policy meets the same one.
 
@@ -6,7 +6,7 @@ mod draw;
 
 use std::ops::Range;
 
-use super::network::{Network, Sources};
+use super::network::{Network, NetworkData};
 use super::replay::Window;
 use super::scenario::Scenario;
 use crate::cluster::{Resources, Tier, Usage};
@@ -17,14 +17,14 @@ pub use draw::DrawError;
 pub struct World<'a> {
     pub scenario: Scenario,
     pub seed: u64,
-    /// What each node has to allocate.
+    /// Each node's allocatable resources.
     pub nodes: Vec<Usage>,
     pub speeds: Vec<f32>,
     pub pods: Vec<Pod<'a>>,
     pub network: Network,
     /// For each step, the pods that restart as it begins. None do during the history.
     pub restarts: Vec<Vec<usize>>,
-    /// If it was not drawn, but recorded.
+    /// The part of a recording that this world replays. `None` for a synthetic world.
     pub recorded: Option<Window<'a>>,
 }
 
@@ -43,7 +43,7 @@ pub struct Pod<'a> {
 }
 
 impl<'a> Pod<'a> {
-    /// In a world that replays these steps of a timeline.
+    /// A pod for a world that replays these steps of a timeline.
     pub fn recorded(life: &'a Life, steps: Range<usize>) -> Self {
         let offset = steps.start.saturating_sub(life.first);
         Self {
@@ -82,7 +82,7 @@ impl World<'_> {
         self.nodes.iter().zip(&self.speeds).map(capacity).collect()
     }
 
-    pub fn connected(mut self, sources: &Sources) -> Self {
+    pub fn connected(mut self, sources: &NetworkData) -> Self {
         if self.scenario.traffic {
             self.network = sources.draw(self.nodes.len(), self.pods.len(), self.seed);
         }

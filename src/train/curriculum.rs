@@ -8,7 +8,7 @@ use super::validation::Periods;
 use crate::flags::within;
 use crate::sim::STEP;
 use crate::sim::generator::{Generator, Shape};
-use crate::sim::network::Sources;
+use crate::sim::network::NetworkData;
 use crate::sim::scenario::{Base, DAY, Scenario};
 use crate::sim::world::{DrawError, World};
 use crate::store::trace::Trace;
@@ -49,7 +49,7 @@ pub struct Curriculum {
     generated: Vec<Trace>,
     given: Vec<Trace>,
     held_back: Vec<Trace>,
-    sources: Sources,
+    sources: NetworkData,
     /// When fine-tuning on a recording, the other worlds only keep the model from forgetting.
     pub recording: Option<Periods>,
 }
@@ -66,7 +66,7 @@ impl Curriculum {
         Self {
             generated: vec![mixed.trace(seed(1)), calm.trace(seed(2))],
             checkpoint_settings,
-            sources: Sources::generated(),
+            sources: NetworkData::generated(),
             given: Vec::new(),
             recording: None,
             held_back: vec![mixed.trace(seed(3))],

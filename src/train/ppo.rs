@@ -71,7 +71,7 @@ pub fn train(
             let planner = Planner::with_policy(MigrationNetwork::from_dense(actor.to_dense()?));
             let mut controller =
                 Controller::new(world, Scorer::learned(load()?)).with_planner(planner);
-            Ok(simulation::run(world, &mut controller).figures.objective)
+            Ok(simulation::run(world, &mut controller).metrics.objective)
         };
         held_back.iter().map(cost).collect()
     };

@@ -15,7 +15,7 @@ use crate::model::{self, Engine, MigrationNetwork, QNetwork};
 use crate::sim::STEPS_PER_DAY;
 use crate::sim::controller::Controller;
 use crate::sim::replay::Recording;
-use crate::sim::runner::checked;
+use crate::sim::runner::run_without_fallback;
 use crate::sim::world::World;
 use crate::store::recording::civil;
 
@@ -165,6 +165,6 @@ impl Models<'_> {
             .map(|it| MigrationNetwork::from_onnx(it, Engine::Auto));
         let planner = policy.transpose()?.map(Planner::with_policy);
         let controller = Controller::new(world, scorer).with_planner(planner.unwrap_or_default());
-        Ok(checked(world, controller)?.figures.objective)
+        Ok(run_without_fallback(world, controller)?.metrics.objective)
     }
 }

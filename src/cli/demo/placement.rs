@@ -8,8 +8,8 @@ use rand_pcg::Pcg64;
 
 use crate::cluster::Usage;
 use crate::sandbox::{self, GIB, NodeSpec, Sandbox, SchedulerSpec, Workload, wait_until};
-use crate::sim::figures::Figures;
 use crate::sim::generator::lognormal;
+use crate::sim::metrics::RunMetrics;
 use crate::store::trace::Trace;
 
 pub const NODES: usize = 8;
@@ -76,7 +76,7 @@ impl Deployments {
 pub struct Measurement {
     /// Each node's mean CPU utilization.
     pub nodes: Vec<f32>,
-    pub figures: Figures,
+    pub figures: RunMetrics,
 }
 
 pub struct Comparison {
@@ -175,11 +175,11 @@ async fn measure(sandbox: &Sandbox, deployments: &Deployments) -> Result<Measure
         for (mean, usage) in nodes.iter_mut().zip(&used) {
             *mean += usage.cpu / CORES as f32 / STEPS as f32;
         }
-        steps.push(Figures::of_step(&capacity, &used, NODES));
+        steps.push(RunMetrics::of_step(&capacity, &used, NODES));
     }
     Ok(Measurement {
         nodes,
-        figures: Figures::mean(&steps),
+        figures: RunMetrics::mean(&steps),
     })
 }
 

@@ -3,7 +3,7 @@
 use super::Args;
 use crate::cli::{Failure, progress};
 use crate::decide::objective::Objective;
-use crate::sim::replay::study::{Study, StudyInputs, study};
+use crate::sim::replay::evaluate::{ReplayInputs, ReplayReport, evaluate};
 use crate::sim::runner::PolicyName;
 use crate::sim::scenario::Base;
 use crate::store::bucket::Location;
@@ -19,7 +19,7 @@ const REPLAYED: [PolicyName; 7] = [
     PolicyName::TrimtabPpo,
 ];
 
-pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
+pub fn replay(args: &Args, location: &Location) -> Result<ReplayReport, Failure> {
     let setting = &args.setting;
     let mut terms = args.source.terms()?;
     let moves = &mut terms.rules.limits.in_flight;
@@ -28,7 +28,7 @@ pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
         Objective::Balance => Base::Bursty,
         Objective::Pack => Base::Pack,
     };
-    let plan = StudyInputs {
+    let inputs = ReplayInputs {
         name: location.to_string(),
         policies: match &setting.policy[..] {
             [] => REPLAYED.into(),
@@ -39,6 +39,6 @@ pub fn replay(args: &Args, location: &Location) -> Result<Study, Failure> {
         log_to: args.log.as_deref(),
     };
     let recording = args.source.read(location, setting.step, terms)?;
-    let bar = progress::bar(plan.seeds as usize * plan.policies.len());
-    study(&recording, plan, || bar.inc(1)).map_err(Failure::input)
+    let bar = progress::bar(inputs.seeds as usize * inputs.policies.len());
+    evaluate(&recording, inputs, || bar.inc(1)).map_err(Failure::input)
 }

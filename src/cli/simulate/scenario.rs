@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cli::flags::{describe, positive_duration};
 use crate::sim::STEP;
 use crate::sim::generator::Generator;
-use crate::sim::network::Sources;
+use crate::sim::network::NetworkData;
 use crate::sim::runner::{PolicyName, Tuning};
 use crate::sim::scenario::{Base, Scenario};
 use crate::sim::world::World;
@@ -59,7 +59,7 @@ pub struct Inputs {
     trace: Trace,
     /// What to call the trace.
     pub load: String,
-    sources: Sources,
+    sources: NetworkData,
     /// What to call the sources, if the scenario has traffic.
     pub network: Option<String>,
     pub policies: Vec<PolicyName>,
@@ -90,7 +90,7 @@ impl ScenarioArgs {
             scenario.traffic || (self.latency.is_none() && self.graph.is_none()),
             "--latency and --graph need a scenario with traffic, such as edge"
         );
-        let mut sources = Sources::generated();
+        let mut sources = NetworkData::generated();
         if let Some(path) = &self.latency {
             sources.round_trips = RoundTrips::read(path)?;
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{View, share, within};
+use super::{ClusterView, share, within};
 use crate::cluster::Usage;
 use crate::sim::policy::{Measurement, Policy};
 use crate::sim::world::World;
@@ -28,14 +28,14 @@ impl Default for Settings {
 }
 
 pub struct Descheduler<'a> {
-    view: View<'a>,
+    view: ClusterView<'a>,
     settings: Settings,
 }
 
 impl<'a> Descheduler<'a> {
     pub fn new(world: &'a World, settings: Settings) -> Self {
         Self {
-            view: View::new(world),
+            view: ClusterView::new(world),
             settings,
         }
     }
@@ -43,11 +43,11 @@ impl<'a> Descheduler<'a> {
 
 impl Policy for Descheduler<'_> {
     fn pod_started(&mut self, pod: usize, node: usize) {
-        self.view.settle(pod, node);
+        self.view.add_pod(pod, node);
     }
 
     fn pod_stopped(&mut self, pod: usize) {
-        self.view.leave(pod);
+        self.view.remove_pod(pod);
     }
 
     fn observe(&mut self, measurement: &Measurement) {
@@ -60,24 +60,26 @@ impl Policy for Descheduler<'_> {
             cpu: settings.hot_cpu,
             memory: settings.hot_memory,
         };
-        let (sources, sinks) = view.classify(
+        let (sources, destinations) = view.classify(
             hot,
             Usage {
                 cpu: settings.cold_cpu,
                 memory: settings.cold_memory,
             },
         );
-        let mut room = Usage::default();
-        sinks.iter().for_each(|&node| room += view.room(node, hot));
+        let mut headroom = Usage::default();
+        destinations
+            .iter()
+            .for_each(|&node| headroom += view.headroom(node, hot));
 
         let mut evicted = Vec::new();
         for node in sources {
-            let mut used = view.node_use[node];
-            let mut pods = view.tenants[node].clone();
+            let mut used = view.node_usage[node];
+            let mut pods = view.node_pods[node].clone();
             pods.sort_by_key(|&pod| view.world.pods[pod].tier);
             for pod in pods.into_iter().filter(|&pod| may_move(pod)) {
-                if room.cpu <= 0.0
-                    || room.memory <= 0.0
+                if headroom.cpu <= 0.0
+                    || headroom.memory <= 0.0
                     || evicted.len() == view.world.scenario.moves_per_step
                 {
                     return evicted;
@@ -85,8 +87,8 @@ impl Policy for Descheduler<'_> {
                 if within(share(used, view.capacities[node]), hot) {
                     break;
                 }
-                used = used.saturating_sub(view.pod_use[pod]);
-                room = room.saturating_sub(view.pod_use[pod]);
+                used = used.saturating_sub(view.pod_usage[pod]);
+                headroom = headroom.saturating_sub(view.pod_usage[pod]);
                 evicted.push(pod);
             }
         }

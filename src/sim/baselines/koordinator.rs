@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{View, scaled, within};
+use super::{ClusterView, scaled, within};
 use crate::cluster::{Resources, Usage};
 use crate::sim::policy::{Measurement, Policy};
 use crate::sim::world::World;
@@ -16,9 +16,9 @@ const ESTIMATE: Usage = Usage {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    /// Of the plugin, beside the default ones.
+    /// The plugin's weight, relative to the default plugins.
     weight: f32,
-    /// CPU's part of the score. Memory has the rest.
+    /// The weight of CPU in the score. Memory gets the remainder.
     cpu_weight: f32,
     network_weight: f32,
     filter_cpu: f32,
@@ -56,7 +56,7 @@ impl Settings {
 }
 
 pub struct Koordinator<'a> {
-    view: View<'a>,
+    view: ClusterView<'a>,
     settings: Settings,
     /// For each node, the estimate for pods placed since the last measurement.
     recent: Vec<Usage>,
@@ -72,7 +72,7 @@ impl<'a> Koordinator<'a> {
             peers[b].push(a);
         }
         Self {
-            view: View::new(world),
+            view: ClusterView::new(world),
             settings,
             recent: vec![Usage::default(); world.nodes.len()],
             peers,
@@ -80,7 +80,7 @@ impl<'a> Koordinator<'a> {
         }
     }
 
-    /// The node's load with the pod, as a share of it.
+    /// The node's estimated utilization once the pod is added.
     fn estimate(&self, pod: usize, node: usize) -> Usage {
         let mut load = self.view.load(node);
         load += self.recent[node];
@@ -88,9 +88,15 @@ impl<'a> Koordinator<'a> {
         load
     }
 
-    /// The smallest pod that clears the excess, or else the largest, of those that a cold node can take.
-    fn victim(&self, pods: &[usize], excess: Usage, sinks: &[Sink]) -> Option<(usize, usize)> {
-        let used = |pod: usize| self.view.pod_use[pod];
+    /// Picks the smallest pod that removes the excess load, or else the largest pod. Only pods that
+    /// fit on an underutilized node are considered.
+    fn victim(
+        &self,
+        pods: &[usize],
+        excess: Usage,
+        destinations: &[Destination],
+    ) -> Option<(usize, usize)> {
+        let used = |pod: usize| self.view.pod_usage[pod];
         let size = |pod: usize| {
             if excess.cpu > 0.0 {
                 used(pod).cpu
@@ -104,28 +110,29 @@ impl<'a> Koordinator<'a> {
         short.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
         enough.into_iter().chain(short).find_map(|pod| {
             let request = self.view.world.pods[pod].request;
-            let takes =
-                |sink: &Sink| within(used(pod), sink.room) && request.fits_in(sink.unrequested);
-            Some((pod, sinks.iter().position(takes)?))
+            let takes = |destination: &Destination| {
+                within(used(pod), destination.headroom) && request.fits_in(destination.unrequested)
+            };
+            Some((pod, destinations.iter().position(takes)?))
         })
     }
 }
 
-/// What a cold node can still take.
-struct Sink {
-    room: Usage,
+/// The spare capacity of an underutilized node.
+struct Destination {
+    headroom: Usage,
     unrequested: Resources,
 }
 
 impl Policy for Koordinator<'_> {
     fn pod_started(&mut self, pod: usize, node: usize) {
-        self.view.settle(pod, node);
+        self.view.add_pod(pod, node);
         self.recent[node] += scaled(self.view.request(pod, node), ESTIMATE);
         self.evicted.retain(|&other| other != pod);
     }
 
     fn pod_stopped(&mut self, pod: usize) {
-        self.view.leave(pod);
+        self.view.remove_pod(pod);
     }
 
     fn observe(&mut self, measurement: &Measurement) {
@@ -146,24 +153,25 @@ impl Policy for Koordinator<'_> {
                 memory: settings.cold_memory,
             },
         );
-        let sink = |node| Sink {
-            room: view.room(node, hot),
+        let destination = |node| Destination {
+            headroom: view.headroom(node, hot),
             unrequested: view.unrequested(node),
         };
-        let mut sinks: Vec<_> = cold.into_iter().map(sink).collect();
+        let mut destinations: Vec<_> = cold.into_iter().map(destination).collect();
 
         let mut evicted = Vec::new();
         for node in sources {
-            let mut excess = view.node_use[node].saturating_sub(scaled(view.capacities[node], hot));
-            let mut pods = view.tenants[node].clone();
+            let mut excess =
+                view.node_usage[node].saturating_sub(scaled(view.capacities[node], hot));
+            let mut pods = view.node_pods[node].clone();
             pods.retain(|&pod| may_move(pod));
             while evicted.len() < view.world.scenario.moves_per_step
                 && excess != Usage::default()
-                && let Some((pod, sink)) = self.victim(&pods, excess, &sinks)
+                && let Some((pod, destination)) = self.victim(&pods, excess, &destinations)
             {
-                let (sink, used) = (&mut sinks[sink], view.pod_use[pod]);
-                sink.room = sink.room.saturating_sub(used);
-                sink.unrequested = sink.unrequested - view.world.pods[pod].request;
+                let (destination, used) = (&mut destinations[destination], view.pod_usage[pod]);
+                destination.headroom = destination.headroom.saturating_sub(used);
+                destination.unrequested = destination.unrequested - view.world.pods[pod].request;
                 excess = excess.saturating_sub(used);
                 pods.retain(|&other| other != pod);
                 evicted.push(pod);
@@ -174,14 +182,17 @@ impl Policy for Koordinator<'_> {
     }
 
     fn filter(&mut self, pod: usize, nodes: &[usize]) -> Vec<usize> {
-        let line = Usage {
+        let threshold = Usage {
             cpu: self.settings.filter_cpu,
             memory: self.settings.filter_memory,
         };
-        let source = self.evicted.contains(&pod).then(|| self.view.homes[pod]);
+        let source = self
+            .evicted
+            .contains(&pod)
+            .then(|| self.view.pod_nodes[pod]);
         let elsewhere = || nodes.iter().copied().filter(|&node| Some(node) != source);
         let cool: Vec<_> = elsewhere()
-            .filter(|&node| within(self.estimate(pod, node), line))
+            .filter(|&node| within(self.estimate(pod, node), threshold))
             .collect();
         if cool.is_empty() {
             elsewhere().collect()
@@ -190,7 +201,7 @@ impl Policy for Koordinator<'_> {
         }
     }
 
-    fn points(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
+    fn scores(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
         let Settings {
             weight,
             cpu_weight,
@@ -201,23 +212,23 @@ impl Policy for Koordinator<'_> {
         let distance = |&node: &usize| {
             self.peers[pod]
                 .iter()
-                .map(|&peer| trips[node][self.view.homes[peer]])
+                .map(|&peer| trips[node][self.view.pod_nodes[peer]])
                 .sum()
         };
         let distances: Vec<f32> = nodes.iter().map(distance).collect();
         let nearest = distances.iter().copied().fold(f32::MAX, f32::min);
         let farthest = distances.iter().copied().fold(0.0, f32::max);
-        let points = |(&node, distance): (&usize, &f32)| {
+        let scores = |(&node, distance): (&usize, &f32)| {
             let free = Usage {
                 cpu: 1.0,
                 memory: 1.0,
             }
             .saturating_sub(self.estimate(pod, node));
-            let nearness = (farthest - distance) / (farthest - nearest).max(f32::EPSILON);
+            let network_score = (farthest - distance) / (farthest - nearest).max(f32::EPSILON);
             100.0
                 * (weight * (cpu_weight * free.cpu + (1.0 - cpu_weight) * free.memory)
-                    + network_weight * nearness)
+                    + network_weight * network_score)
         };
-        nodes.iter().zip(&distances).map(points).collect()
+        nodes.iter().zip(&distances).map(scores).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! The baselines. The peers are re-implementations of their published rules, not their code.
+//! Baseline policies. They re-implement other projects' published rules and share no code with
+//! them.
 
 pub mod descheduler;
 pub mod koordinator;
@@ -9,55 +10,55 @@ use super::policy::Measurement;
 use super::world::World;
 use crate::cluster::{Resources, Usage};
 
-/// What a peer's watches and metrics tell it.
-struct View<'a> {
+/// The cluster state that a baseline learns from its watches and metrics.
+struct ClusterView<'a> {
     world: &'a World<'a>,
     capacities: Vec<Usage>,
-    homes: Vec<usize>,
-    tenants: Vec<Vec<usize>>,
-    /// As last measured.
-    node_use: Vec<Usage>,
-    pod_use: Vec<Usage>,
+    pod_nodes: Vec<usize>,
+    node_pods: Vec<Vec<usize>>,
+    /// Each node's usage at the latest measurement.
+    node_usage: Vec<Usage>,
+    pod_usage: Vec<Usage>,
 }
 
-impl<'a> View<'a> {
+impl<'a> ClusterView<'a> {
     fn new(world: &'a World) -> Self {
         let (nodes, pods) = (world.nodes.len(), world.pods.len());
         Self {
             world,
             capacities: world.capacities(),
-            homes: vec![0; pods],
-            tenants: vec![Vec::new(); nodes],
-            node_use: vec![Usage::default(); nodes],
-            pod_use: vec![Usage::default(); pods],
+            pod_nodes: vec![0; pods],
+            node_pods: vec![Vec::new(); nodes],
+            node_usage: vec![Usage::default(); nodes],
+            pod_usage: vec![Usage::default(); pods],
         }
     }
 
-    fn settle(&mut self, pod: usize, node: usize) {
-        self.tenants[node].push(pod);
-        self.homes[pod] = node;
+    fn add_pod(&mut self, pod: usize, node: usize) {
+        self.node_pods[node].push(pod);
+        self.pod_nodes[pod] = node;
     }
 
-    fn leave(&mut self, pod: usize) {
-        self.tenants[self.homes[pod]].retain(|&other| other != pod);
+    fn remove_pod(&mut self, pod: usize) {
+        self.node_pods[self.pod_nodes[pod]].retain(|&other| other != pod);
     }
 
-    /// Where nodes come and go, one that holds or uses nothing is taken to be gone.
+    /// With an autoscaler or a recording, a node with no pods or no usage counts as removed.
     fn exists(&self, node: usize) -> bool {
         match self.world.recorded {
-            Some(_) => self.node_use[node] != Usage::default(),
-            None => !self.tenants[node].is_empty() || !self.world.scenario.autoscaler,
+            Some(_) => self.node_usage[node] != Usage::default(),
+            None => !self.node_pods[node].is_empty() || !self.world.scenario.autoscaler,
         }
     }
 
     fn observe(&mut self, measurement: &Measurement) {
-        self.node_use.clone_from(&measurement.nodes);
-        self.pod_use.clone_from(&measurement.pods);
+        self.node_usage.clone_from(&measurement.nodes);
+        self.pod_usage.clone_from(&measurement.pods);
     }
 
-    /// Measured use as a share of the node.
+    /// The node's measured utilization.
     fn load(&self, node: usize) -> Usage {
-        share(self.node_use[node], self.capacities[node])
+        share(self.node_usage[node], self.capacities[node])
     }
 
     /// A pod's request as a share of the node.
@@ -67,7 +68,7 @@ impl<'a> View<'a> {
 
     /// What a node has left to allocate.
     fn unrequested(&self, node: usize) -> Resources {
-        let requests = self.tenants[node]
+        let requests = self.node_pods[node]
             .iter()
             .map(|&pod| self.world.pods[pod].request);
         requests.fold(
@@ -76,19 +77,20 @@ impl<'a> View<'a> {
         )
     }
 
-    /// How far a node is below a line, or zero, in cores and bytes.
-    fn room(&self, node: usize, line: Usage) -> Usage {
-        scaled(self.capacities[node], line).saturating_sub(self.node_use[node])
+    /// The cores and bytes that a node can add before it reaches the threshold.
+    fn headroom(&self, node: usize, threshold: Usage) -> Usage {
+        scaled(self.capacities[node], threshold).saturating_sub(self.node_usage[node])
     }
 
-    /// The nodes above the `hot` line in either resource, fullest first, and those below `cold` in both.
+    /// Returns the nodes above `hot` in either resource, fullest first, and the nodes below `cold`
+    /// in both.
     fn classify(&self, hot: Usage, cold: Usage) -> (Vec<usize>, Vec<usize>) {
         let nodes = || (0..self.capacities.len()).filter(|&node| self.exists(node));
-        let fullness = |node: usize| self.load(node).cpu + self.load(node).memory;
+        let total_utilization = |node: usize| self.load(node).cpu + self.load(node).memory;
         let mut sources: Vec<_> = nodes()
             .filter(|&node| !within(self.load(node), hot))
             .collect();
-        sources.sort_by(|&a, &b| fullness(b).total_cmp(&fullness(a)));
+        sources.sort_by(|&a, &b| total_utilization(b).total_cmp(&total_utilization(a)));
         (
             sources,
             nodes()
@@ -112,6 +114,6 @@ fn scaled(usage: Usage, by: Usage) -> Usage {
     }
 }
 
-fn within(usage: Usage, line: Usage) -> bool {
-    usage.cpu <= line.cpu && usage.memory <= line.memory
+fn within(usage: Usage, threshold: Usage) -> bool {
+    usage.cpu <= threshold.cpu && usage.memory <= threshold.memory
 }

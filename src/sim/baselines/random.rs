@@ -1,4 +1,4 @@
-//! Any node that fits, and moves of any pod at a given rate.
+//! A baseline that picks a random feasible node, and moves random pods at a given rate.
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

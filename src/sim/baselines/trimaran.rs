@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::View;
+use super::ClusterView;
 use crate::cluster::Usage;
 use crate::decide::objective::Objective;
 use crate::sim::policy::{Measurement, Policy};
@@ -14,7 +14,7 @@ use crate::sim::world::World;
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    /// Of the plugin, beside the default ones.
+    /// The plugin's weight, relative to the default plugins.
     weight: f32,
     window_minutes: u16,
     /// Multiplies the standard deviation.
@@ -34,7 +34,7 @@ impl Default for Settings {
 }
 
 pub struct Trimaran<'a> {
-    view: View<'a>,
+    view: ClusterView<'a>,
     settings: Settings,
     /// Every node's load, for each step of the window.
     window: VecDeque<Vec<Usage>>,
@@ -43,7 +43,7 @@ pub struct Trimaran<'a> {
 impl<'a> Trimaran<'a> {
     pub fn new(world: &'a World, settings: Settings) -> Self {
         Self {
-            view: View::new(world),
+            view: ClusterView::new(world),
             settings,
             window: VecDeque::new(),
         }
@@ -91,7 +91,7 @@ impl Policy for Trimaran<'_> {
             .truncate(self.view.world.scenario.steps_in(span).max(1));
     }
 
-    fn points(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
+    fn scores(&mut self, pod: usize, nodes: &[usize]) -> Vec<f32> {
         nodes
             .iter()
             .map(|&node| 100.0 * self.settings.weight * self.score(pod, node))

@@ -1,4 +1,4 @@
-//! A world as the controller first knows it: its nodes, the templates of its pods, and the rules.
+//! The controller's initial state: nodes, pod templates and rebalancer settings.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub struct InitialState {
 
 impl InitialState {
     /// Every pod is a settled Deployment of one replica, which may move by Surge.
-    pub fn drawn(world: &World) -> Self {
+    pub fn synthetic(world: &World) -> Self {
         let mut cluster = Cluster::default();
         let nodes = add_nodes(&mut cluster, world);
         let pods = add_workloads(&mut cluster, world);
@@ -45,7 +45,7 @@ impl InitialState {
         }
     }
 
-    /// Nodes, pods and rules are the team's own.
+    /// Takes nodes and pods from the recording, and settings from the user's config.
     pub fn recorded(window: &Window) -> Self {
         let (cluster, nodes) = window.empty_cluster();
         let pods = window.lives.iter().map(|life| life.template.clone());
@@ -53,7 +53,7 @@ impl InitialState {
             cluster,
             nodes,
             pods: pods.collect(),
-            placement: window.recording.terms.placement.clone(),
+            placement: window.recording.config.placement.clone(),
             gate: window.gate(),
         }
     }
@@ -110,7 +110,8 @@ fn connect(cluster: &mut Cluster, nodes: &[NodeId], network: &Network) {
     cluster.set_round_trips(round_trips.collect());
 }
 
-/// The shipped rules, but one sample sustains a move, and the only cap is on the moves of a round.
+/// Uses the default settings, except that one sample is enough to trigger a move and only the moves
+/// per round are capped.
 fn open_gate(moves: usize) -> Gate {
     let settings = Settings {
         sustain: Duration::ZERO,

@@ -1,4 +1,5 @@
-//! Holds every policy of a replay to the recorded constraints, by the product's own gate and fit.
+//! Enforces the recorded constraints on every policy in a replay, with the rebalancer's own
+//! eligibility and fit checks.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +12,9 @@ use crate::decide::rebalance::history::MoveResult;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::sim::scheduler;
 
-/// `Fit` judges a pod that is on a node, so one that waits is put on this, which has no labels.
-const NOWHERE: &str = "";
+/// `Fit` only checks bound pods, so a pending pod is bound to this placeholder node, which has no
+/// labels.
+const PLACEHOLDER_NODE: &str = "";
 
 pub struct ConstraintChecker<'a> {
     window: &'a Window<'a>,
@@ -44,7 +46,7 @@ impl<'a> ConstraintChecker<'a> {
         self.cluster.node(self.nodes[node])
     }
 
-    pub fn describe(&mut self, spec: NodeSpec) {
+    pub fn update_node(&mut self, spec: NodeSpec) {
         self.cluster.apply_node(spec);
     }
 
@@ -80,7 +82,8 @@ impl<'a> ConstraintChecker<'a> {
         };
         let pod = self.cluster.pod(id);
         match self.gate.eligible(&self.cluster, pod, None) {
-            // The gate's last check. This cluster is told no metrics, and the policies have their own.
+            // Stale metrics are checked last and can be ignored: this cluster gets no metrics, and
+            // each policy has its own.
             Ok(_) | Err(Refusal::StaleMetrics) => fit::can_judge(&self.cluster, pod).err(),
             Err(refusal) => Some(refusal),
         }
@@ -100,29 +103,29 @@ impl<'a> ConstraintChecker<'a> {
         admitted
     }
 
-    /// Whether a disruption budget or the pod's owner rules out evicting it at any time.
-    pub fn has_undisruptable_pods(&self, pod: usize) -> bool {
+    /// Whether a PDB or an opt-out permanently forbids evicting the pod.
+    pub fn is_undisruptable(&self, pod: usize) -> bool {
         let spec = self.spec(pod);
         spec.template.mobility.disruption.protected_for == std::time::Duration::MAX
             || self.cluster.catalog.pdbs_of(&spec).any(|it| it.forbids_all)
     }
 
-    /// The first `enough` of `nodes` that a pod which is not running may go to. `None` if only its
-    /// recorded node can be vouched for.
+    /// The first `max_nodes` of `nodes` that are feasible for a pending pod. Returns `None` if only
+    /// its recorded node is known to be feasible.
     pub fn feasible(
         &mut self,
         pod: usize,
         nodes: impl Iterator<Item = usize>,
-        enough: usize,
+        max_nodes: usize,
     ) -> Option<Vec<usize>> {
         let template = &self.window.lives[pod].template;
         let rollout = self.cluster.catalog.rollouts.get(&template.workload);
-        if self.window.is_of_its_node(pod) || rollout.is_some_and(|rollout| rollout.pinned) {
+        if self.window.is_node_bound(pod) || rollout.is_some_and(|rollout| rollout.pinned) {
             return None;
         }
         let id = self
             .cluster
-            .apply_pod(self.spec(pod), NOWHERE, self.gate.now);
+            .apply_pod(self.spec(pod), PLACEHOLDER_NODE, self.gate.now);
         let anti_affinity: Vec<_> = self.anti_affinity.iter().copied().collect();
         let fit = Fit::new(
             &self.cluster,
@@ -139,39 +142,40 @@ impl<'a> ConstraintChecker<'a> {
                         Ok(()) | Err(Refusal::Preference)
                     )
             };
-            nodes.filter(takes).take(enough).collect()
+            nodes.filter(takes).take(max_nodes).collect()
         });
         self.cluster.remove_pod(&uid(pod), self.gate.now);
         feasible
     }
 
-    /// What kube-scheduler's default plugins give each node: fit by requests, and at their weights
-    /// preferred node affinity, soft taints and spreading over hosts.
-    pub fn plugin_points(&self, pod: usize, nodes: &[usize]) -> Vec<f64> {
+    /// The score that kube-scheduler's default plugins give each node: resource fit, plus preferred
+    /// node affinity, soft taints and host spreading at their default weights.
+    pub fn plugin_score(&self, pod: usize, nodes: &[usize]) -> Vec<f64> {
         let template = &self.window.lives[pod].template;
         let replicas = self.cluster.replicas(&template.workload);
-        let traits = |&index: &usize| {
+        let raw_scores = |&index: &usize| {
             let (spec, here) = (self.node(index).spec(), replicas.get(&self.nodes[index]));
             [
                 preference::affinity(&template.rules, spec),
                 preference::reluctance(&template.rules, spec),
-                // With the default constraint's maxSkew of 3.
+                // This is PodTopologySpread's formula with the default constraint's maxSkew of 3.
                 here.map_or(0.0, |&count| count as f32) * (nodes.len() as f32 + 2.0).ln() + 2.0,
             ]
         };
-        let traits: Vec<_> = nodes.iter().map(traits).collect();
-        let most = [0, 1, 2].map(|at| traits.iter().map(|it| it[at]).fold(1.0, f32::max));
-        let points = |(&index, [affinity, reluctance, crowding]): (&usize, [f32; 3])| {
+        let raw_scores: Vec<_> = nodes.iter().map(raw_scores).collect();
+        let max_scores = [0, 1, 2].map(|at| raw_scores.iter().map(|it| it[at]).fold(1.0, f32::max));
+        let scores = |(&index, [affinity, reluctance, crowding]): (&usize, [f32; 3])| {
             let node = self.node(index);
-            let fit = scheduler::plugin_points(
+            let fit = scheduler::plugin_score(
                 node.requested() + template.requests,
                 node.spec().allocatable,
             );
-            let soft_constraints =
-                2.0 * affinity / most[0] - 3.0 * reluctance / most[1] - 2.0 * crowding / most[2];
+            let soft_constraints = 2.0 * affinity / max_scores[0]
+                - 3.0 * reluctance / max_scores[1]
+                - 2.0 * crowding / max_scores[2];
             fit + 100.0 * f64::from(soft_constraints)
         };
-        nodes.iter().zip(traits).map(points).collect()
+        nodes.iter().zip(raw_scores).map(scores).collect()
     }
 
     fn spec(&self, pod: usize) -> PodSpec {

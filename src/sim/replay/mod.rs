@@ -2,10 +2,10 @@
 //! policy decides where the pods run.
 
 mod checker;
-mod play;
+pub mod evaluate;
+mod removable;
 pub mod report;
-mod spare;
-pub mod study;
+mod run;
 #[cfg(test)]
 mod tests;
 
@@ -21,27 +21,27 @@ use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::history::MoveHistory;
 use crate::decide::rebalance::settings::{Limits, Settings};
 use crate::store::recording::{Life, NodeStep, Timeline};
-pub use play::Replay;
+pub use run::Replay;
 
-/// How long the pods that a replay starts with are taken to have run.
-const FIRST_PODS_AGE: Duration = Duration::from_secs(24 * 3600);
+/// The assumed age of the pods that are running when a replay starts.
+const INITIAL_POD_AGE: Duration = Duration::from_secs(24 * 3600);
 
-/// What the team's config says may happen.
-pub struct Terms {
+/// The parts of the user's config that apply to a replay.
+pub struct ReplayConfig {
     pub rules: Settings,
     pub placement: place::Settings,
     pub schedulers: Vec<Name>,
-    /// The pods that a policy has a say in placing.
+    /// A policy places only the pods that match both selectors.
     pub namespaces: Selector,
     pub pods: Selector,
 }
 
 pub struct Recording {
     pub timeline: Timeline,
-    pub terms: Terms,
-    /// What each node uses beyond its pods. It is one figure for the whole recording, the median:
-    /// the remainder of each step would make the replay match the recording by definition.
-    backgrounds: Vec<Usage>,
+    pub config: ReplayConfig,
+    /// Each node's usage apart from its pods, as the median over the recording. A per-step
+    /// remainder would make the replay match the recording by definition.
+    background_usage: Vec<Usage>,
 }
 
 /// The part of a recording that a world replays.
@@ -50,32 +50,33 @@ pub struct Window<'a> {
     pub recording: &'a Recording,
     /// The timeline's step at which the world begins.
     first: usize,
-    /// Of each of the world's pods.
+    /// The recorded history of each of the world's pods.
     pub lives: Vec<&'a Life>,
 }
 
 impl Recording {
-    pub fn new(timeline: Timeline, terms: Terms) -> Self {
+    pub fn new(timeline: Timeline, config: ReplayConfig) -> Self {
         let mut recording = Self {
             timeline,
-            terms,
-            backgrounds: Vec::new(),
+            config,
+            background_usage: Vec::new(),
         };
-        recording.fit_backgrounds(recording.steps());
+        recording.estimate_background_usage(recording.steps());
         recording
     }
 
-    /// Goes by the steps before `end` alone, except for nodes that came later.
-    pub fn fit_backgrounds(&mut self, end: usize) {
+    /// Estimates background usage from the steps before `end` only, except for nodes that were
+    /// added later.
+    pub fn estimate_background_usage(&mut self, end: usize) {
         let timeline = &self.timeline;
-        let mut tenants = vec![Vec::new(); timeline.nodes.len()];
+        let mut node_pods = vec![Vec::new(); timeline.nodes.len()];
         for life in &timeline.lives {
-            tenants[life.node].push(life);
+            node_pods[life.node].push(life);
         }
-        let background = |(node, tenants): (usize, Vec<&Life>)| {
+        let background = |(node, node_pods): (usize, Vec<&Life>)| {
             let steps = timeline.steps.iter();
             let mut rest: Vec<_> = steps.map(|step| step.node(node)?.used).collect();
-            for life in tenants {
+            for life in node_pods {
                 for (rest, &own) in rest[life.first..].iter_mut().zip(&life.usage) {
                     *rest = rest.map(|rest| rest.saturating_sub(own));
                 }
@@ -96,14 +97,15 @@ impl Recording {
                 memory: median(|usage| usage.memory),
             }
         };
-        self.backgrounds = tenants.into_iter().enumerate().map(background).collect();
+        self.background_usage = node_pods.into_iter().enumerate().map(background).collect();
     }
 
     pub fn steps(&self) -> usize {
         self.timeline.steps.len()
     }
 
-    /// Policies watch the real placements for up to `watched` steps, and take over for `scored`.
+    /// Policies observe the recorded placements for up to `watched` steps, then place pods during
+    /// `scored`.
     pub fn world(&self, watched: usize, scored: Range<usize>, seed: u64) -> World<'_> {
         let (timeline, first) = (&self.timeline, scored.start.saturating_sub(watched));
         let lives = timeline.lives.iter();
@@ -123,9 +125,9 @@ impl Recording {
         World {
             scenario: Scenario {
                 seeds: 1,
-                objective: self.terms.placement.objective,
+                objective: self.config.placement.objective,
                 nodes: timeline.nodes.len(),
-                moves_per_step: self.terms.rules.limits.in_flight,
+                moves_per_step: self.config.rules.limits.in_flight,
                 step: timeline.step,
                 history: timeline.step * (scored.start - first) as u32,
                 scored: timeline.step * scored.len() as u32,
@@ -171,7 +173,7 @@ impl<'a> Window<'a> {
         lives.map(|life| life.usage.len()).sum::<usize>() as f64 / self.recording.steps() as f64
     }
 
-    /// With no pods, and every node absent.
+    /// A cluster with no pods, in which every node is absent.
     pub fn empty_cluster(&self) -> (Cluster, Vec<NodeId>) {
         let (mut cluster, timeline) = (Cluster::default(), &self.recording.timeline);
         cluster.catalog = timeline.catalog.clone();
@@ -180,11 +182,12 @@ impl<'a> Window<'a> {
         (cluster, nodes)
     }
 
-    /// The team's rules, but as in any simulation one sample sustains a move, and moves take no time.
+    /// Uses the user's settings, except that one sample is enough to trigger a move and moves take
+    /// no time, as in every simulation.
     pub fn gate(&self) -> Gate {
-        let Terms {
+        let ReplayConfig {
             rules, schedulers, ..
-        } = &self.recording.terms;
+        } = &self.recording.config;
         let limits = Limits {
             in_flight_per_node: rules.limits.in_flight,
             in_flight_per_namespace: rules.limits.in_flight,
@@ -201,25 +204,27 @@ impl<'a> Window<'a> {
             steerable: schedulers.iter().cloned().collect(),
             closed: None,
             held_back: Default::default(),
-            now: Timestamp::default() - FIRST_PODS_AGE,
+            now: Timestamp::default() - INITIAL_POD_AGE,
         }
     }
 
-    /// Other pods are placed by the scheduler alone.
+    /// Whether the policy places this pod. Other pods are placed by the default scheduler alone.
     fn is_in_scope(&self, pod: usize) -> bool {
         let Recording {
-            terms, timeline, ..
+            config, timeline, ..
         } = self.recording;
         let life = self.lives[pod];
-        terms.schedulers.contains(&life.template.mobility.scheduler)
-            && terms.pods.matches(&life.template.labels)
+        config
+            .schedulers
+            .contains(&life.template.mobility.scheduler)
+            && config.pods.matches(&life.template.labels)
             && timeline
                 .catalog
-                .namespace_matches(life.name.namespace(), &terms.namespaces)
+                .namespace_matches(life.name.namespace(), &config.namespaces)
     }
 
-    /// A DaemonSet's or a static pod, which comes and goes with its node.
-    fn is_of_its_node(&self, pod: usize) -> bool {
+    /// Whether this is a DaemonSet pod or a static pod, which is tied to its node.
+    fn is_node_bound(&self, pod: usize) -> bool {
         let template = &self.lives[pod].template;
         template.mobility.system_pod && matches!(&*template.workload.kind, "DaemonSet" | "Pod")
     }

@@ -1,21 +1,21 @@
-//! A study of a recording, as text and as one self-contained HTML page.
+//! Renders a replay report as text and as one self-contained HTML page.
 
 use std::fmt;
 
-use super::study::{ReplayResult, Study};
-use crate::sim::page::{PEERS_NOTE, escape, heat_maps, page_with_table};
+use super::evaluate::{ReplayReport, ReplayResult};
+use crate::sim::page::{BASELINES_NOTE, escape, heat_maps, page_with_table};
 use crate::sim::runner::PolicyName;
 use crate::sim::table::aligned;
 
-/// A recording this short holds too little of a cluster's life to judge by.
-const SHORT_HOURS: f64 = 12.0;
-/// A mean error above this, as a share of a node, makes the other figures doubtful.
-const POOR_FIT: f64 = 0.05;
-/// Of the nodes' use. If pods explain less, most of the load is beyond any policy.
-const LITTLE_EXPLAINED: f64 = 0.5;
-const MAX_NAMED: usize = 8;
+/// A shorter recording is not representative, and gets a warning.
+const MIN_RELIABLE_HOURS: f64 = 12.0;
+/// A mean utilization error above this makes the other results unreliable.
+const MAX_MEAN_ERROR: f64 = 0.05;
+/// If pods account for less than this share of node usage, no policy can move most of the load.
+const MIN_EXPLAINED_SHARE: f64 = 0.5;
+const MAX_LISTED_NODES: usize = 8;
 
-impl Study {
+impl ReplayReport {
     fn summary(&self) -> String {
         format!(
             "Recording {}: {} to {}, {} hours in steps of {} s; {} nodes and {} pods.",
@@ -29,7 +29,7 @@ impl Study {
         )
     }
 
-    /// With enough decimals to show one step.
+    /// Formats hours with enough decimals to show one step.
     fn hours(&self, hours: f64) -> String {
         let decimals = match self.step_seconds {
             300.. => 1,
@@ -39,13 +39,13 @@ impl Study {
         format!("{hours:.decimals$}")
     }
 
-    fn unknowns(&self) -> Option<String> {
+    fn missing_data(&self) -> Option<String> {
         let unknown = &self.unknown;
         let counts = [
             (unknown.node_constraints, "the labels and taints", "nodes"),
             (unknown.pod_constraints, "the constraints", "pods"),
             (unknown.pod_requests, "the requests", "pods"),
-            (unknown.pod_use, "the use", "pods"),
+            (unknown.pod_use, "the usage", "pods"),
         ];
         let counts = counts.iter().filter(|it| it.0 > 0);
         let parts: Vec<_> = counts
@@ -56,20 +56,20 @@ impl Study {
         }
         Some(format!(
             "The recording lacks {}. Unknown constraints count as none, which can overstate the gains and the \
-             nodes that could go. A pod of unknown requests or use keeps its node from going.",
+             removable nodes. A node is not counted as removable if it has a pod with unknown requests or usage.",
             parts.join(", ")
         ))
     }
 
     fn findings(&self) -> Vec<String> {
         let mut findings = Vec::from_iter(self.gain());
-        findings.extend([self.removable(), self.movable(), self.faithfulness()]);
-        findings.extend(self.unknowns());
-        findings.extend(self.doubts().map(String::from));
+        findings.extend([self.removable(), self.movable(), self.fidelity_summary()]);
+        findings.extend(self.missing_data());
+        findings.extend(self.caveats().map(String::from));
         findings
     }
 
-    /// Of trimtab, or else of the first policy that was named.
+    /// Describes the gain of trimtab, or else of the first policy that was named.
     fn gain(&self) -> Option<String> {
         let own = self
             .results
@@ -87,22 +87,27 @@ impl Study {
     }
 
     fn removable(&self) -> String {
-        let spare = &self.removable_nodes;
-        let mut names: Vec<_> = spare.nodes.iter().take(MAX_NAMED).map(|it| &**it).collect();
-        names.extend((spare.count > MAX_NAMED).then_some("…"));
+        let removable = &self.removable_nodes;
+        let mut names: Vec<_> = removable
+            .nodes
+            .iter()
+            .take(MAX_LISTED_NODES)
+            .map(|it| &**it)
+            .collect();
+        names.extend((removable.count > MAX_LISTED_NODES).then_some("…"));
         let constraints = match self.unknown.node_constraints + self.unknown.pod_constraints {
             0 => "constraints",
             _ => "the constraints that are known",
         };
-        match spare.count {
+        match removable.count {
             0 => format!(
-                "0 of {} nodes could go: at {}, no node's load is known to fit elsewhere by requests, {constraints} and use.",
-                spare.of, spare.at
+                "0 of {} nodes are removable: at {}, no node's load is known to fit elsewhere by requests, {constraints} and usage.",
+                removable.of, removable.at
             ),
             count => format!(
-                "{count} of {} nodes could go: even at the tightest moment, {}, the pods of {} fit elsewhere by requests, {constraints} and use.",
-                spare.of,
-                spare.at,
+                "{count} of {} nodes are removable: even with the least headroom, at {}, the pods of {} fit elsewhere by requests, {constraints} and usage.",
+                removable.of,
+                removable.at,
                 names.join(", ")
             ),
         }
@@ -113,22 +118,25 @@ impl Study {
         let reasons: Vec<_> = unmovable
             .map(|(why, count)| format!("{count} {why}"))
             .collect();
-        let mut mobility = format!("{} of the last pods may move", self.mobility.movable);
+        let mut mobility = format!(
+            "{} pods at the end of the recording can move",
+            self.mobility.movable
+        );
         if !reasons.is_empty() {
             mobility += &format!(
-                "; these may not (--config sets the rules): {}",
+                "; these cannot (--config sets the rules): {}",
                 reasons.join(", ")
             );
         }
         mobility + "."
     }
 
-    fn faithfulness(&self) -> String {
+    fn fidelity_summary(&self) -> String {
         let fit = &self.fidelity;
         format!(
-            "The replay of the real placements matches the recorded node load to {:.1} points of CPU on average, \
+            "The replay of the real placements matches the recorded node load to {:.1} percentage points of CPU on average, \
              and to {:.1} in 95% of the readings. It has {} hot node-hours where {} were recorded. \
-             Pods explain {:.0}% of the nodes' use.",
+             Pods explain {:.0}% of node usage.",
             100.0 * fit.mean_error,
             100.0 * fit.p95_error,
             self.hours(fit.replayed_hot_node_hours),
@@ -137,42 +145,42 @@ impl Study {
         )
     }
 
-    fn doubts(&self) -> impl Iterator<Item = &'static str> {
+    fn caveats(&self) -> impl Iterator<Item = &'static str> {
         let fit = &self.fidelity;
-        let doubts = [
+        let caveats = [
             (
-                fit.mean_error > POOR_FIT,
-                "That is a poor match: much of the load is not from recorded pods, so trust these figures little.",
+                fit.mean_error > MAX_MEAN_ERROR,
+                "That is a poor match: much of the load is not from recorded pods, so these results are unreliable.",
             ),
             (
-                fit.explained_by_pods < LITTLE_EXPLAINED,
+                fit.explained_by_pods < MIN_EXPLAINED_SHARE,
                 "Pods explain little of the load, and the rest cannot move in a replay. Are some pods' metrics missing?",
             ),
             (
-                self.hours < SHORT_HOURS,
-                "The recording is short. A day or more gives figures to go by.",
+                self.hours < MIN_RELIABLE_HOURS,
+                "The recording is short. Record a day or more for reliable results.",
             ),
         ];
-        doubts
+        caveats
             .into_iter()
-            .filter_map(|(applies, doubt)| applies.then_some(doubt))
+            .filter_map(|(applies, caveat)| applies.then_some(caveat))
     }
 
     fn cells(&self) -> Vec<Vec<String>> {
         let header = "policy,hot node-hours,avoided,moves,objective,imbalance,hot %,delay,nodes in use,unfit pods";
         let row = |result: &ReplayResult| {
-            let figures = &result.figures;
+            let metrics = &result.metrics;
             vec![
                 result.policy.to_string(),
                 self.hours(result.hot_node_hours),
                 self.hours(result.hot_node_hours_avoided),
                 format!("{:.0}", result.moves),
-                format!("{:.3}", figures.objective),
-                format!("{:.3}", figures.imbalance),
-                format!("{:.2}", 100.0 * figures.hot_share),
-                format!("{:.2}", figures.delay),
-                format!("{:.1}", figures.nodes_in_use),
-                format!("{:.0}", figures.unfit_pods),
+                format!("{:.3}", metrics.objective),
+                format!("{:.3}", metrics.imbalance),
+                format!("{:.2}", 100.0 * metrics.hot_share),
+                format!("{:.2}", metrics.delay),
+                format!("{:.1}", metrics.nodes_in_use),
+                format!("{:.0}", metrics.unfit_pods),
             ]
         };
         let header = header.split(',').map(String::from).collect();
@@ -185,7 +193,7 @@ impl Study {
     pub fn text(&self) -> Result<String, fmt::Error> {
         let (table, findings) = (aligned(&self.cells())?, self.findings().join("\n"));
         Ok(format!(
-            "{}\n\n{table}\n{findings}\n\n{PEERS_NOTE}\n",
+            "{}\n\n{table}\n{findings}\n\n{BASELINES_NOTE}\n",
             self.summary()
         ))
     }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::study::{ReplayResult, Study, StudyInputs, study};
+use super::evaluate::{ReplayInputs, ReplayReport, ReplayResult, evaluate};
 use super::*;
 use crate::cluster::{
     Effect, ObjectName, Operator, PodTerm, Resources, Selector, Taint, Template, WorkloadKey,
@@ -27,7 +27,7 @@ struct Resident {
 }
 
 /// Nodes of ten cores, named by their numbers, for two hours.
-struct Scene {
+struct Fixture {
     nodes: Vec<(NodeSpec, Range<usize>)>,
     pods: Vec<Resident>,
     /// What node 0 uses besides its pods.
@@ -47,23 +47,23 @@ fn on_host(host: &str) -> Selector {
     Selector(vec![("host".into(), Operator::In(vec![host.into()]))])
 }
 
-impl Scene {
+impl Fixture {
     /// Four replicas take node 0 to 98%, while two nodes idle.
     fn crowded() -> Self {
         let node = |name: &str| NodeSpec {
             labels: [("host", name)].into_iter().collect(),
             ..NodeSpec::new(name, cores(10))
         };
-        let mut scene = Self {
+        let mut fixture = Self {
             nodes: ["0", "1", "2"].map(|name| (node(name), 0..STEPS)).into(),
             pods: Vec::new(),
             daemons: |_| 0.2,
             edit: |_, _| (),
         };
         for _ in 0..4 {
-            scene.add("web", 0).cores = |_| 2.4;
+            fixture.add("web", 0).cores = |_| 2.4;
         }
-        scene
+        fixture
     }
 
     fn add(&mut self, workload: &str, node: usize) -> &mut Resident {
@@ -128,7 +128,7 @@ impl Scene {
     }
 
     fn recording(&self) -> Recording {
-        let terms = Terms {
+        let config = ReplayConfig {
             rules: Settings::default(),
             placement: place::Settings::default(),
             schedulers: vec![Name::default()],
@@ -137,19 +137,19 @@ impl Scene {
         };
         Recording::new(
             Timeline::of((0..STEPS).map(|step| self.frame(step)), STEP),
-            terms,
+            config,
         )
     }
 
-    fn study(&self, policies: &[P]) -> Study {
-        let plan = StudyInputs {
+    fn evaluate(&self, policies: &[P]) -> ReplayReport {
+        let inputs = ReplayInputs {
             name: "<scene>".into(),
             policies: policies.into(),
             seeds: 1,
             runner: PolicyRunner::default(),
             log_to: None,
         };
-        study(&self.recording(), plan, || ()).unwrap()
+        evaluate(&self.recording(), inputs, || ()).unwrap()
     }
 
     /// Each placement after the first step, as its pod, node and cause.
@@ -163,24 +163,24 @@ impl Scene {
 
 #[test]
 fn one_move_ends_a_hot_spell_that_lasted_the_whole_recording() {
-    let study = Scene::crowded().study(&[P::Default, P::Trimtab]);
-    let [recorded, default, trimtab]: &[ReplayResult; 3] = study.results[..].try_into().unwrap();
+    let report = Fixture::crowded().evaluate(&[P::Default, P::Trimtab]);
+    let [recorded, default, trimtab]: &[ReplayResult; 3] = report.results[..].try_into().unwrap();
     assert_eq!((recorded.hot_node_hours, recorded.moves), (2.0, 0.0));
     assert_eq!((default.hot_node_hours_avoided, default.moves), (0.0, 0.0));
     // It has to see one step first, and the cooldown allows at most four moves.
     assert!((trimtab.hot_node_hours_avoided - 23.0 / 12.0).abs() < 1e-9);
     assert!((1.0..=4.0).contains(&trimtab.moves), "{}", trimtab.moves);
-    assert!(study.fidelity.mean_error < 1e-6 && study.mobility.movable == 4);
-    let page = study.html().unwrap();
+    assert!(report.fidelity.mean_error < 1e-6 && report.mobility.movable == 4);
+    let page = report.html().unwrap();
     assert!(page.contains("would have avoided 1.9 of 2.0") && !page.contains("<scene>"));
 }
 
 #[test]
 fn load_that_pods_do_not_explain_shows_as_a_poor_match() {
-    let mut scene = Scene::crowded().with(|pod| pod.cores = |_| 0.5);
-    scene.daemons = |step| if step % 4 == 0 { 8.0 } else { 0.5 };
-    let study = scene.study(&[]);
-    let fit = &study.fidelity;
+    let mut fixture = Fixture::crowded().with(|pod| pod.cores = |_| 0.5);
+    fixture.daemons = |step| if step % 4 == 0 { 8.0 } else { 0.5 };
+    let report = fixture.evaluate(&[]);
+    let fit = &report.fidelity;
     assert!(
         (fit.mean_error - 0.75 / 4.0 / 3.0).abs() < 1e-6,
         "{}",
@@ -190,15 +190,15 @@ fn load_that_pods_do_not_explain_shows_as_a_poor_match() {
         (fit.recorded_hot_node_hours, fit.replayed_hot_node_hours),
         (0.5, 0.0)
     );
-    assert!(study.text().unwrap().contains("poor match"));
+    assert!(report.text().unwrap().contains("poor match"));
 }
 
 #[test]
 fn no_policy_moves_what_may_not_move_or_breaks_a_constraint() {
-    let opted_out =
-        Scene::crowded().with(|pod| pod.template.mobility.disruption.protected_for = Duration::MAX);
-    let selecting = Scene::crowded().with(|pod| pod.template.rules.node_selector = on_host("0"));
-    let mut tainted = Scene::crowded();
+    let opted_out = Fixture::crowded()
+        .with(|pod| pod.template.mobility.disruption.protected_for = Duration::MAX);
+    let selecting = Fixture::crowded().with(|pod| pod.template.rules.node_selector = on_host("0"));
+    let mut tainted = Fixture::crowded();
     let taint = Taint {
         key: "team".into(),
         value: "other".into(),
@@ -221,11 +221,11 @@ fn no_policy_moves_what_may_not_move_or_breaks_a_constraint() {
 
 #[test]
 fn a_new_pod_goes_where_the_policy_and_its_rules_say() {
-    let mut scene = Scene::crowded().with(|pod| pod.template.mobility.system_pod = true);
+    let mut fixture = Fixture::crowded().with(|pod| pod.template.mobility.system_pod = true);
     // By requests node 0 is the emptiest, and the cool node that has more room is barred.
-    scene.add("db", 1).template.requests = cores(6);
-    scene.add("cache", 2).template.requests = cores(8);
-    let late = scene.add("late", 0);
+    fixture.add("db", 1).template.requests = cores(6);
+    fixture.add("cache", 2).template.requests = cores(8);
+    let late = fixture.add("late", 0);
     late.steps = 5..20;
     late.template.rules.pod_anti_affinity.push(PodTerm {
         labels: Some(Selector(vec![(
@@ -236,84 +236,84 @@ fn a_new_pod_goes_where_the_policy_and_its_rules_say() {
         topology_key: "host".into(),
         ..PodTerm::default()
     });
-    assert_eq!(scene.placements(P::Recorded), [(6, 0, Cause::Start)]);
-    assert_eq!(scene.placements(P::Default), [(6, 0, Cause::Start)]);
-    assert_eq!(scene.placements(P::Trimtab), [(6, 2, Cause::Start)]);
-    scene.pods[6].template.mobility.scheduler = "another".into();
-    assert_eq!(scene.placements(P::Trimtab), [(6, 0, Cause::Start)]);
+    assert_eq!(fixture.placements(P::Recorded), [(6, 0, Cause::Start)]);
+    assert_eq!(fixture.placements(P::Default), [(6, 0, Cause::Start)]);
+    assert_eq!(fixture.placements(P::Trimtab), [(6, 2, Cause::Start)]);
+    fixture.pods[6].template.mobility.scheduler = "another".into();
+    assert_eq!(fixture.placements(P::Trimtab), [(6, 0, Cause::Start)]);
 }
 
 #[test]
 fn pods_use_a_node_only_while_it_existed() {
-    let mut scene = Scene::crowded();
-    scene.nodes.truncate(2);
-    scene.nodes[1].1 = 3..6;
-    let placements = scene.placements(P::Trimtab);
+    let mut fixture = Fixture::crowded();
+    fixture.nodes.truncate(2);
+    fixture.nodes[1].1 = 3..6;
+    let placements = fixture.placements(P::Trimtab);
     let ends: Vec<_> = placements.iter().map(|it| (it.1, it.2)).collect();
     assert_eq!(ends, [(1, Cause::Move), (0, Cause::Drain)]);
-    let avoided = scene.study(&[P::Trimtab]).results[1].hot_node_hours_avoided;
+    let avoided = fixture.evaluate(&[P::Trimtab]).results[1].hot_node_hours_avoided;
     assert!((avoided - 2.0 / 12.0).abs() < 1e-9, "{avoided}");
 }
 
 #[test]
 fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
-    let spare = |change: fn(&mut Resident)| {
-        let mut scene = Scene::crowded();
-        scene.pods.clear();
-        (0..3).for_each(|node| _ = scene.add("web", node));
-        let mut scene = scene.with(change);
+    let removable = |change: fn(&mut Resident)| {
+        let mut fixture = Fixture::crowded();
+        fixture.pods.clear();
+        (0..3).for_each(|node| _ = fixture.add("web", node));
+        let mut fixture = fixture.with(change);
         for node in 0..3 {
-            let agent = &mut scene.add("agent", node).template;
+            let agent = &mut fixture.add("agent", node).template;
             (agent.workload.kind, agent.mobility.system_pod) = ("DaemonSet".into(), true);
         }
-        scene.study(&[]).removable_nodes.count
+        fixture.evaluate(&[]).removable_nodes.count
     };
-    assert_eq!(spare(|_| ()), 2);
-    assert_eq!(spare(|pod| pod.template.requests = cores(4)), 1);
+    assert_eq!(removable(|_| ()), 2);
+    assert_eq!(removable(|pod| pod.template.requests = cores(4)), 1);
     assert_eq!(
-        spare(|pod| pod.template.requests = cores(5)),
+        removable(|pod| pod.template.requests = cores(5)),
         0,
         "idle, but requested"
     );
     assert_eq!(
-        spare(|pod| pod.cores = |step| if step == 7 { 5.0 } else { 0.1 }),
+        removable(|pod| pod.cores = |step| if step == 7 { 5.0 } else { 0.1 }),
         0
     );
     assert_eq!(
-        spare(|pod| pod.template.rules.node_selector = on_host(&pod.node.to_string())),
+        removable(|pod| pod.template.rules.node_selector = on_host(&pod.node.to_string())),
         0
     );
-    assert_eq!(spare(|pod| pod.template.rules.opaque = pod.node > 0), 1);
+    assert_eq!(removable(|pod| pod.template.rules.opaque = pod.node > 0), 1);
 }
 
 /// One idle pod on each node, so that two nodes can go.
-fn idle(edit: fn(usize, &mut Frame)) -> Scene {
-    let mut scene = Scene {
+fn idle(edit: fn(usize, &mut Frame)) -> Fixture {
+    let mut fixture = Fixture {
         pods: Vec::new(),
         edit,
-        ..Scene::crowded()
+        ..Fixture::crowded()
     };
-    (0..3).for_each(|node| _ = scene.add("web", node));
-    scene
+    (0..3).for_each(|node| _ = fixture.add("web", node));
+    fixture
 }
 
 #[test]
 fn what_is_unknown_frees_no_node_and_is_reported() {
-    let check = |scene: Scene, spare: usize, says: &str| {
-        let study = scene.study(&[]);
-        let text = study.text().unwrap();
+    let check = |fixture: Fixture, removable: usize, says: &str| {
+        let report = fixture.evaluate(&[]);
+        let text = report.text().unwrap();
         assert!(
-            study.removable_nodes.count == spare && text.contains(says),
+            report.removable_nodes.count == removable && text.contains(says),
             "{text}"
         );
     };
-    check(idle(|_, _| ()), 2, "by requests, constraints and use");
+    check(idle(|_, _| ()), 2, "by requests, constraints and usage");
     let guessed = idle(|_, frame| _ = frame.guessed_nodes.insert("1".into()));
     check(guessed, 2, "lacks the labels and taints of 1 nodes.");
     let unsized_pod = idle(|_, frame| frame.pods[0].0.unknown = Some(Unknown::Requests));
     check(unsized_pod, 1, "the requests of 1 pods");
     let unmeasured = idle(|_, frame| frame.pods.iter_mut().for_each(|pod| pod.1 = None));
-    check(unmeasured, 0, "the use of 3 pods");
+    check(unmeasured, 0, "the usage of 3 pods");
     let busy = idle(|_, frame| {
         frame
             .nodes
@@ -331,25 +331,25 @@ fn a_later_resize_does_not_rewrite_the_past() {
             Arc::make_mut(&mut pod.template).requests = cores(6);
         }
     });
-    assert_eq!(shrunk.study(&[]).removable_nodes.count, 0);
+    assert_eq!(shrunk.evaluate(&[]).removable_nodes.count, 0);
 
-    let mut grown = Scene::crowded();
+    let mut grown = Fixture::crowded();
     grown.edit = |step, frame| {
         if step >= STEPS / 2 {
             Arc::make_mut(&mut frame.nodes[0].0).allocatable = cores(20);
         }
     };
-    let study = grown.study(&[]);
-    assert_eq!(study.results[0].hot_node_hours, 1.0);
-    assert_eq!(study.fidelity.recorded_hot_node_hours, 1.0);
+    let report = grown.evaluate(&[]);
+    assert_eq!(report.results[0].hot_node_hours, 1.0);
+    assert_eq!(report.fidelity.recorded_hot_node_hours, 1.0);
 }
 
 #[test]
 fn backgrounds_can_be_kept_from_a_later_period() {
-    let mut scene = idle(|_, _| ());
-    scene.daemons = |step| if step < 8 { 1.0 } else { 3.0 };
-    let mut recording = scene.recording();
-    assert_eq!(recording.backgrounds[0].cpu.round(), 3.0);
-    recording.fit_backgrounds(8);
-    assert_eq!(recording.backgrounds[0].cpu.round(), 1.0);
+    let mut fixture = idle(|_, _| ());
+    fixture.daemons = |step| if step < 8 { 1.0 } else { 3.0 };
+    let mut recording = fixture.recording();
+    assert_eq!(recording.background_usage[0].cpu.round(), 3.0);
+    recording.estimate_background_usage(8);
+    assert_eq!(recording.background_usage[0].cpu.round(), 1.0);
 }

@@ -8,16 +8,16 @@ use clap::ValueEnum;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::frontier::{self, Point};
+use super::frontier::{self, Trial};
 use super::hpa::{self, Hpa};
-use super::run::{Figures, Moment, Run, Team, run};
+use super::run::{AgentGroup, ChartSample, Run, ScalingMetrics, run};
 use super::world::World;
 use crate::decide::scale::forecast::Forecast;
 use crate::decide::scale::observation::{Features, Leaning};
 use crate::decide::scale::{Actor, Policy};
 use crate::decide::scorer::ModelError;
 use crate::model::{Engine, ScalingNetwork};
-use crate::sim::figures::margin;
+use crate::sim::metrics::margin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -50,15 +50,15 @@ impl fmt::Display for PolicyName {
 pub struct ScalerResult {
     pub policy: PolicyName,
     #[serde(flatten)]
-    pub figures: Figures,
-    /// Half the width of each figure's 95% interval. An interpolation has none.
-    pub margin: Option<Figures>,
-    /// The runs that it was interpolated from.
+    pub metrics: ScalingMetrics,
+    /// The half-width of each metric's 95% confidence interval. Interpolated results have none.
+    pub margin: Option<ScalingMetrics>,
+    /// The runs that this result was interpolated from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub frontier: Vec<Point>,
-    /// Of the first seed's run.
+    pub frontier: Vec<Trial>,
+    /// The first seed's run over time, for the chart.
     #[serde(skip)]
-    pub moments: Vec<Moment>,
+    pub chart_samples: Vec<ChartSample>,
 }
 
 pub struct PolicyRunner<'a> {
@@ -67,7 +67,7 @@ pub struct PolicyRunner<'a> {
     pub engine: Engine,
 }
 
-/// An actor that leans neither way.
+/// An actor whose outputs are all zero.
 struct Untrained;
 
 impl Actor for Untrained {
@@ -83,38 +83,54 @@ pub fn compare(
     runner: &PolicyRunner,
     done: impl Fn(),
 ) -> Result<Vec<ScalerResult>> {
-    let field = Field { worlds, runner };
-    // The tuned baselines are set to trimtab's success rate, so it is played first, and once.
-    let needs_own = |policy: &PolicyName| {
+    let comparison = Comparison { worlds, runner };
+    // The tuned baselines are matched to trimtab's success rate, so trimtab runs first and its
+    // result is reused.
+    let needs_trimtab = |policy: &PolicyName| {
         use PolicyName::{ForecastTuned, HpaTuned, Trimtab};
         matches!(policy, Trimtab | HpaTuned | ForecastTuned)
     };
-    let own = policies.iter().any(needs_own).then(|| field.trimtab());
-    let own = own.transpose()?;
-    let outcome = |&policy: &PolicyName| field.outcome(policy, own.as_ref()).inspect(|_| done());
-    policies.iter().map(outcome).collect()
+    let trimtab_result = policies
+        .iter()
+        .any(needs_trimtab)
+        .then(|| comparison.trimtab());
+    let trimtab_result = trimtab_result.transpose()?;
+    let result = |&policy: &PolicyName| {
+        comparison
+            .result(policy, trimtab_result.as_ref())
+            .inspect(|_| done())
+    };
+    policies.iter().map(result).collect()
 }
 
-/// Plays one policy at a time on every world.
-struct Field<'a> {
+/// Runs one policy at a time on every world.
+struct Comparison<'a> {
     worlds: &'a [World<'a>],
     runner: &'a PolicyRunner<'a>,
 }
 
-impl Field<'_> {
-    fn outcome(&self, policy: PolicyName, own: Option<&ScalerResult>) -> Result<ScalerResult> {
-        let own = || own.context("trimtab has not been run");
-        let means = |runs| ScalerResult::of(policy, runs).figures;
+impl Comparison<'_> {
+    fn result(
+        &self,
+        policy: PolicyName,
+        trimtab_result: Option<&ScalerResult>,
+    ) -> Result<ScalerResult> {
+        let trimtab_result = || trimtab_result.context("trimtab has not been run");
+        let means = |runs| ScalerResult::of(policy, runs).metrics;
         let runs = match policy {
-            PolicyName::Trimtab => return own().cloned(),
+            PolicyName::Trimtab => return trimtab_result().cloned(),
             PolicyName::HpaTuned => {
-                let success = own()?.figures.success_rate;
+                let success = trimtab_result()?.metrics.success_rate;
                 let frontier = frontier::of_hpa(success, |it| self.hpa(it).map(means))?;
                 return ScalerResult::interpolated(policy, frontier, success);
             }
             PolicyName::ForecastTuned => {
                 let frontier = frontier::of_forecast(|it| self.forecast(it).map(means))?;
-                return ScalerResult::interpolated(policy, frontier, own()?.figures.success_rate);
+                return ScalerResult::interpolated(
+                    policy,
+                    frontier,
+                    trimtab_result()?.metrics.success_rate,
+                );
             }
             PolicyName::Hpa => self.hpa(hpa::Settings::default())?,
             PolicyName::Forecast => self.forecast(Forecast::default())?,
@@ -135,8 +151,8 @@ impl Field<'_> {
     }
 
     fn hpa(&self, settings: hpa::Settings) -> Result<Vec<Run>> {
-        let play = |world| run(world, &mut Hpa::new(settings));
-        self.worlds.par_iter().map(play).collect()
+        let run_world = |world| run(world, &mut Hpa::new(settings));
+        self.worlds.par_iter().map(run_world).collect()
     }
 
     fn forecast(&self, settings: Forecast) -> Result<Vec<Run>> {
@@ -148,8 +164,8 @@ impl Field<'_> {
         cooperate: bool,
         policy: impl Fn() -> Result<Policy> + Sync,
     ) -> Result<Vec<Run>> {
-        let play = |world| run(world, &mut (Team::new(world, cooperate), policy()?));
-        self.worlds.par_iter().map(play).collect()
+        let run_world = |world| run(world, &mut (AgentGroup::new(world, cooperate), policy()?));
+        self.worlds.par_iter().map(run_world).collect()
     }
 }
 
@@ -158,27 +174,27 @@ fn learned(actor: impl Actor + 'static) -> Policy {
 }
 
 impl ScalerResult {
-    fn interpolated(policy: PolicyName, frontier: Vec<Point>, success: f64) -> Result<Self> {
+    fn interpolated(policy: PolicyName, frontier: Vec<Trial>, success: f64) -> Result<Self> {
         Ok(Self {
             policy,
-            figures: frontier::interpolate(&frontier, success).context("the frontier is empty")?,
+            metrics: frontier::interpolate(&frontier, success).context("the frontier is empty")?,
             margin: None,
             frontier,
-            moments: Vec::new(),
+            chart_samples: Vec::new(),
         })
     }
 
     fn of(policy: PolicyName, runs: Vec<Run>) -> Self {
-        let figures: Vec<_> = runs.iter().map(|run| run.figures).collect();
+        let metrics: Vec<_> = runs.iter().map(|run| run.metrics).collect();
         Self {
             policy,
-            figures: Figures::mean(&figures),
-            margin: (figures.len() > 1).then(|| Figures::combine(&figures, margin)),
+            metrics: ScalingMetrics::mean(&metrics),
+            margin: (metrics.len() > 1).then(|| ScalingMetrics::combine(&metrics, margin)),
             frontier: Vec::new(),
-            moments: runs
+            chart_samples: runs
                 .into_iter()
                 .next()
-                .map(|run| run.moments)
+                .map(|run| run.chart_samples)
                 .unwrap_or_default(),
         }
     }

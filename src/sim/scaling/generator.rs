@@ -17,7 +17,7 @@ const SERIES: usize = 10;
 const APPLICATIONS: usize = 50;
 const STEPS: usize = 3 * STEPS_PER_DAY;
 const STEPS_PER_MINUTE: usize = 4;
-const CROWD_FACTOR: f32 = 10.0;
+const FLASH_CROWD_FACTOR: f32 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Load {
@@ -34,7 +34,7 @@ pub fn requests(load: Load, seed: u64) -> Requests {
             let (swing, noise) = (rng.random_range(0.1..0.7), rng.random_range(0.1..0.55_f32));
             daily(swing, noise.powi(2), rng)
         }
-        Load::FlashCrowd => with_crowds(daily(0.1, 0.04, rng), rng),
+        Load::FlashCrowd => with_flash_crowds(daily(0.1, 0.04, rng), rng),
     };
     Requests {
         series: (0..SERIES).map(series).collect(),
@@ -55,19 +55,19 @@ fn daily(swing: f32, noise: f32, rng: &mut Pcg64) -> Vec<f32> {
     rates
 }
 
-fn with_crowds(mut rates: Vec<f32>, rng: &mut Pcg64) -> Vec<f32> {
+fn with_flash_crowds(mut rates: Vec<f32>, rng: &mut Pcg64) -> Vec<f32> {
     for half_day in rates.chunks_mut(STEPS_PER_DAY / 2) {
         let length = STEPS_PER_MINUTE * rng.random_range(10..=60);
         let start = rng.random_range(0..half_day.len() - length);
         let rise = rng.random_range(1..=STEPS_PER_MINUTE) as f32;
         for (since, rate) in half_day[start..start + length].iter_mut().enumerate() {
-            *rate *= 1.0 + (CROWD_FACTOR - 1.0) * ((since + 1) as f32 / rise).min(1.0);
+            *rate *= 1.0 + (FLASH_CROWD_FACTOR - 1.0) * ((since + 1) as f32 / rise).min(1.0);
         }
     }
     rates
 }
 
-/// Those that `simulate-scaling` draws from. Training draws others.
+/// The applications that `simulate-scaling` samples from. Training generates different ones.
 pub fn applications(services: RangeInclusive<usize>) -> Vec<Application> {
     let rng = &mut Pcg64::seed_from_u64(u64::MAX);
     (0..APPLICATIONS)
@@ -75,7 +75,7 @@ pub fn applications(services: RangeInclusive<usize>) -> Vec<Application> {
         .collect()
 }
 
-/// From chains to fans, with some services that have two callers.
+/// Generates a call graph between a chain and a fan-out, in which some services have two callers.
 pub fn application(services: RangeInclusive<usize>, rng: &mut Pcg64) -> Application {
     let (count, fan) = (rng.random_range(services), rng.random_range(0.0..0.8));
     let callee = |index: usize| {

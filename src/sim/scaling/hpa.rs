@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::STEP;
-use super::plant::Plant;
+use super::environment::Environment;
 use super::run::Scaler;
 
 const TOLERANCE: f32 = 0.1;
@@ -13,7 +13,7 @@ const ROUNDING_ERROR: f32 = 1e-4;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub target_percent: u32,
-    /// It scales down to the highest wish within this time.
+    /// The stabilization window: the HPA scales down to the highest recommendation within it.
     pub window: Duration,
 }
 
@@ -28,19 +28,20 @@ impl Default for Settings {
 
 pub struct Hpa {
     settings: Settings,
-    /// For each service, the step and size of each wish that no later one has reached.
-    wishes: Vec<VecDeque<(usize, u32)>>,
+    /// For each service, the step and value of each recommendation that is higher than all later
+    /// ones.
+    recommendations: Vec<VecDeque<(usize, u32)>>,
 }
 
 impl Hpa {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-            wishes: Vec::new(),
+            recommendations: Vec::new(),
         }
     }
 
-    pub(super) fn wish(&self, replicas: u32, (used, measured): (f32, u32)) -> u32 {
+    pub(super) fn recommendation(&self, replicas: u32, (used, measured): (f32, u32)) -> u32 {
         let ratio = used / (self.settings.target_percent as f32 / 100.0);
         let wanted = (ratio * measured as f32 - ROUNDING_ERROR).ceil() as u32;
         let with_unready_idle = ratio * measured as f32 / replicas.max(measured) as f32;
@@ -55,21 +56,27 @@ impl Hpa {
 }
 
 impl Scaler for Hpa {
-    fn replicas(&mut self, plant: &Plant) -> anyhow::Result<Vec<u32>> {
-        let services = plant.world.stations.len();
-        self.wishes.resize_with(services, VecDeque::new);
+    fn replicas(&mut self, environment: &Environment) -> anyhow::Result<Vec<u32>> {
+        let services = environment.world.service_models.len();
+        self.recommendations.resize_with(services, VecDeque::new);
         let window = (self.settings.window.as_secs() / STEP.as_secs()) as usize;
         let decide = |service: usize| {
-            let replicas = plant.replicas(service);
-            let measured = plant.offered_use(service);
-            let wish = measured.map_or(replicas, |measured| self.wish(replicas, measured));
-            let recent = &mut self.wishes[service];
-            while recent.pop_back_if(|(_, old)| *old <= wish).is_some() {}
-            recent.push_back((plant.step, wish));
-            recent.pop_front_if(|(at, _)| *at + window <= plant.step);
-            let highest = recent.front().map_or(wish, |&(_, highest)| highest);
-            if wish > replicas {
-                wish.min(replicas + replicas.max(4))
+            let replicas = environment.replicas(service);
+            let measured = environment.offered_utilization(service);
+            let recommendation =
+                measured.map_or(replicas, |measured| self.recommendation(replicas, measured));
+            let recent = &mut self.recommendations[service];
+            while recent
+                .pop_back_if(|(_, old)| *old <= recommendation)
+                .is_some()
+            {}
+            recent.push_back((environment.step, recommendation));
+            recent.pop_front_if(|(at, _)| *at + window <= environment.step);
+            let highest = recent
+                .front()
+                .map_or(recommendation, |&(_, highest)| highest);
+            if recommendation > replicas {
+                recommendation.min(replicas + replicas.max(4))
             } else {
                 highest.min(replicas)
             }

@@ -1,10 +1,10 @@
 //! The scaling simulator: applications of queueing services, in virtual time, under one autoscaler.
 
 pub mod compare;
+pub mod environment;
 mod frontier;
 pub mod generator;
 mod hpa;
-pub mod plant;
 pub mod report;
 pub mod run;
 #[cfg(test)]

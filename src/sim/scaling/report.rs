@@ -4,14 +4,14 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde::Serialize;
 
 use super::compare::{PolicyName, ScalerResult};
-use super::run::{Figures, Moment};
+use super::run::{ChartSample, ScalingMetrics};
 use crate::sim::page::STYLE;
 use crate::sim::table::{self, Column};
 
 const NOTE: &str = "hpa is a re-implementation of the HorizontalPodAutoscaler's rule. The tuned rows are interpolated at trimtab's success rate.";
 /// The chart of cost against success shows from 90% to 99.99%.
 const NINES: (f64, f64) = (1.0, 4.0);
-const COLUMNS: [Column<Figures>; 5] = [
+const COLUMNS: [Column<ScalingMetrics>; 5] = [
     Column::new("replica-hours", 0, |all| all.replica_hours),
     Column::new("success %", 2, |all| 100.0 * all.success_rate),
     Column::new("delay ms", 1, |all| all.mean_delay_ms),
@@ -50,9 +50,9 @@ impl Report {
         self.results.iter().find(|result| result.policy == policy)
     }
 
-    fn verdict(&self) -> Option<String> {
-        let own = self.result(PolicyName::Trimtab)?.figures;
-        let tuned = self.result(PolicyName::HpaTuned)?.figures;
+    fn conclusion(&self) -> Option<String> {
+        let own = self.result(PolicyName::Trimtab)?.metrics;
+        let tuned = self.result(PolicyName::HpaTuned)?.metrics;
         let saving = 100.0 * (1.0 - own.replica_hours / tuned.replica_hours);
         let reach = if tuned.success_rate < own.success_rate - 1e-9 {
             ", which cannot reach its success rate"
@@ -68,19 +68,19 @@ impl Report {
 
     fn cells(&self) -> Vec<Vec<String>> {
         let results = self.results.iter();
-        let results = results.map(|it| (it.policy, &it.figures, it.margin.as_ref()));
+        let results = results.map(|it| (it.policy, &it.metrics, it.margin.as_ref()));
         table::cells(&COLUMNS, results)
     }
 
-    /// With tabs between the columns.
+    /// Renders the report as text, with tabs between the columns.
     pub fn text(&self) -> String {
         let rows: Vec<_> = self.cells().iter().map(|row| row.join("\t")).collect();
-        let verdict = self
-            .verdict()
-            .map(|verdict| verdict + "\n")
+        let conclusion = self
+            .conclusion()
+            .map(|conclusion| conclusion + "\n")
             .unwrap_or_default();
         format!(
-            "{}\n\n{}\n\n{verdict}{NOTE}\n",
+            "{}\n\n{}\n\n{conclusion}{NOTE}\n",
             self.summary(),
             rows.join("\n")
         )
@@ -88,14 +88,16 @@ impl Report {
 
     pub fn html(&self) -> String {
         let (cells, title) = (self.cells(), "trimtab: scaling");
-        let played = || {
+        let simulated = || {
             self.results
                 .iter()
-                .filter(|result| !result.moments.is_empty())
+                .filter(|result| !result.chart_samples.is_empty())
         };
-        let most = played()
-            .flat_map(|result| &result.moments)
-            .fold(1.0, |most, moment| moment.replicas.max(most));
+        let max_replicas = simulated()
+            .flat_map(|result| &result.chart_samples)
+            .fold(1.0, |max_replicas, sample| {
+                sample.replicas.max(max_replicas)
+            });
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -105,7 +107,7 @@ impl Report {
                 style { (PreEscaped(STYLE)) }
                 h1 { (title) }
                 p { (self.summary()) }
-                @if let Some(verdict) = self.verdict() { p { strong { (verdict) } } }
+                @if let Some(conclusion) = self.conclusion() { p { strong { (conclusion) } } }
                 p { (NOTE) }
                 .wide { table {
                     tr { @for title in &cells[0] { th { (title) } } }
@@ -119,35 +121,36 @@ impl Report {
                 p { "Lower and further right is better. The small dots are the HPA's settings. Success under 90% is drawn at 90%." }
                 (self.scatter())
                 h2 { "Replicas over time" }
-                p { "The first application of the first seed, up to " (most.round()) " replicas. The line is what it paid for, the area is what was busy, and red marks failures." }
-                .maps { @for result in played() {
-                    figure { figcaption { (result.policy) } (timeline(&result.moments, most)) }
+                p { "The first application of the first seed, up to " (max_replicas.round()) " replicas. The line is provisioned replicas, the area is busy replicas, and red marks failures." }
+                .maps { @for result in simulated() {
+                    metric { figcaption { (result.policy) } (timeline(&result.chart_samples, max_replicas)) }
                 } }
             }
         };
         page.into_string()
     }
 
-    /// Labels stand in a column at the right, in the points' order, so that they never collide.
+    /// Labels are drawn in a column on the right, in the markers' order, so that they never
+    /// overlap.
     fn scatter(&self) -> Markup {
         let (left, right, top, bottom) = (70.0, 680.0, 15.0, 385.0);
         let mut results: Vec<_> = self.results.iter().collect();
-        results.sort_by(|a, b| b.figures.replica_hours.total_cmp(&a.figures.replica_hours));
+        results.sort_by(|a, b| b.metrics.replica_hours.total_cmp(&a.metrics.replica_hours));
         let hours = |result: Option<&&ScalerResult>| {
-            result.map_or(1.0, |result| result.figures.replica_hours)
+            result.map_or(1.0, |result| result.metrics.replica_hours)
         };
         let (low, high) = (0.95 * hours(results.last()), 1.15 * hours(results.first()));
-        let place = |figures: &Figures| {
-            let nines = (-(1.0 - figures.success_rate).max(1e-9).log10()).clamp(NINES.0, NINES.1);
+        let place = |metrics: &ScalingMetrics| {
+            let nines = (-(1.0 - metrics.success_rate).max(1e-9).log10()).clamp(NINES.0, NINES.1);
             let x = left + (right - left) * (nines - NINES.0) / (NINES.1 - NINES.0);
-            let y = bottom + (top - bottom) * (figures.replica_hours - low) / (high - low);
+            let y = bottom + (top - bottom) * (metrics.replica_hours - low) / (high - low);
             (x.round(), y.round())
         };
         let settings = self
             .result(PolicyName::HpaTuned)
             .into_iter()
             .flat_map(|tuned| &tuned.frontier);
-        let in_view = settings.filter(|point| (low..=high).contains(&point.figures.replica_hours));
+        let in_view = settings.filter(|point| (low..=high).contains(&point.metrics.replica_hours));
         let label_height =
             |index: usize| top + (bottom - top) * (index as f64 + 0.5) / results.len() as f64;
         html! {
@@ -161,11 +164,11 @@ impl Report {
                 }
                 text x="375" y="424" text-anchor="middle" { "success rate, against replica-hours" }
                 @for point in in_view {
-                    @let (x, y) = place(&point.figures);
+                    @let (x, y) = place(&point.metrics);
                     circle cx=(x) cy=(y) r="2.5" opacity="0.4" { title { (point.setting) } }
                 }
                 @for (index, result) in results.iter().enumerate() {
-                    @let (x, y) = place(&result.figures);
+                    @let (x, y) = place(&result.metrics);
                     @let label = label_height(index).round();
                     g .own[result.policy == PolicyName::Trimtab] {
                         path .lead d=(format!("M{x} {y}H{right}L725 {label}")) {}
@@ -178,22 +181,23 @@ impl Report {
     }
 }
 
-fn timeline(moments: &[Moment], most: f32) -> Markup {
-    let line = |height: fn(&Moment) -> f32| -> String {
-        let point = |(x, moment)| format!("{x},{:.1} ", 100.0 - 95.0 * height(moment) / most);
-        moments.iter().enumerate().map(point).collect()
+fn timeline(chart_samples: &[ChartSample], max_replicas: f32) -> Markup {
+    let line = |height: fn(&ChartSample) -> f32| -> String {
+        let point =
+            |(x, sample)| format!("{x},{:.1} ", 100.0 - 95.0 * height(sample) / max_replicas);
+        chart_samples.iter().enumerate().map(point).collect()
     };
-    let failing = moments
+    let failing = chart_samples
         .iter()
         .enumerate()
-        .filter(|(_, moment)| moment.failed_share > 0.0);
+        .filter(|(_, sample)| sample.failed_share > 0.0);
     let failures: String = failing
-        .map(|(x, moment)| format!("M{x} 100v-{:.1}", 30.0 * moment.failed_share))
+        .map(|(x, sample)| format!("M{x} 100v-{:.1}", 30.0 * sample.failed_share))
         .collect();
     html! {
-        svg viewBox=(format!("0 0 {} 100", moments.len())) preserveAspectRatio="none" {
-            polygon fill="#cfe1f2" points=(format!("0,100 {}{},100", line(|moment| moment.busy_replicas), moments.len())) {}
-            polyline fill="none" stroke="#1864aa" vector-effect="non-scaling-stroke" points=(line(|moment| moment.replicas)) {}
+        svg viewBox=(format!("0 0 {} 100", chart_samples.len())) preserveAspectRatio="none" {
+            polygon fill="#cfe1f2" points=(format!("0,100 {}{},100", line(|sample| sample.busy_replicas), chart_samples.len())) {}
+            polyline fill="none" stroke="#1864aa" vector-effect="non-scaling-stroke" points=(line(|sample| sample.replicas)) {}
             path stroke="#e4572e" d=(failures) {}
         }
     }

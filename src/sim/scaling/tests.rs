@@ -3,11 +3,11 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
 use super::compare::{PolicyName, PolicyRunner, compare};
-use super::frontier::{Point, interpolate};
+use super::environment::Environment;
+use super::frontier::{Trial, interpolate};
 use super::generator::{self, Load};
 use super::hpa::{self, Hpa};
-use super::plant::Plant;
-use super::run::{Figures, Scaler, run};
+use super::run::{Scaler, ScalingMetrics, run};
 use super::world::{Variation, World};
 use super::*;
 use crate::model::Engine;
@@ -33,8 +33,8 @@ fn pair(rates: &[f32]) -> World<'_> {
         Variation::default(),
         &mut Pcg64::seed_from_u64(0),
     );
-    for station in &mut world.stations {
-        (station.rate_per_replica, station.start_up_steps) = (10.0, 4);
+    for service_model in &mut world.service_models {
+        (service_model.rate_per_replica, service_model.start_up_steps) = (10.0, 4);
     }
     world
 }
@@ -42,7 +42,7 @@ fn pair(rates: &[f32]) -> World<'_> {
 struct Fixed(Vec<u32>);
 
 impl Scaler for Fixed {
-    fn replicas(&mut self, _: &Plant) -> Result<Vec<u32>> {
+    fn replicas(&mut self, _: &Environment) -> Result<Vec<u32>> {
         Ok(self.0.clone())
     }
 }
@@ -58,16 +58,16 @@ fn assert_near(found: f64, expected: f64) {
 fn the_figures_of_a_steady_run_are_as_worked_out_by_hand() {
     let rates = [40.0; 240];
     // Half used, and 80% used: 20 ms and 50 ms, within the 80 ms allowed.
-    let figures = run(&pair(&rates), &mut Fixed(vec![8, 10])).unwrap().figures;
-    assert_near(figures.replica_hours, 18.0);
-    assert_near(figures.mean_delay_ms, 70.0);
-    assert_near(figures.utilization, 12.0 / 18.0);
-    assert_near(figures.actions_per_service_day, 12.0);
-    assert_eq!(figures.success_rate, 1.0);
+    let metrics = run(&pair(&rates), &mut Fixed(vec![8, 10])).unwrap().metrics;
+    assert_near(metrics.replica_hours, 18.0);
+    assert_near(metrics.mean_delay_ms, 70.0);
+    assert_near(metrics.utilization, 12.0 / 18.0);
+    assert_near(metrics.actions_per_service_day, 12.0);
+    assert_eq!(metrics.success_rate, 1.0);
     assert_eq!(
         run(&pair(&rates), &mut Fixed(vec![5, 10]))
             .unwrap()
-            .figures
+            .metrics
             .success_rate,
         0.0
     );
@@ -75,25 +75,25 @@ fn the_figures_of_a_steady_run_are_as_worked_out_by_hand() {
 
 #[test]
 fn success_is_weighted_by_requests() {
-    let figures = run(&pair(&[40.0, 10.0, 10.0]), &mut Fixed(vec![5, 10]))
+    let metrics = run(&pair(&[40.0, 10.0, 10.0]), &mut Fixed(vec![5, 10]))
         .unwrap()
-        .figures;
-    assert_near(figures.success_rate, 20.0 / 60.0);
+        .metrics;
+    assert_near(metrics.success_rate, 20.0 / 60.0);
 }
 
 #[test]
 fn a_queue_holds_fifteen_seconds_and_callees_get_only_what_was_served() {
     let world = pair(&[10.0, 60.0, 60.0, 60.0]);
-    let mut plant = Plant::new(&world);
-    plant.serve();
+    let mut environment = Environment::new(&world);
+    environment.serve();
     assert!(
-        plant.services()[0].reading.is_none(),
+        environment.services()[0].reading.is_none(),
         "metrics are 30 s old"
     );
-    plant.serve();
-    assert_eq!(plant.services()[0].reading.unwrap().rate, Some(10.0));
-    plant.serve();
-    let [caller, callee] = [0, 1].map(|service| plant.services()[service].reading.unwrap());
+    environment.serve();
+    assert_eq!(environment.services()[0].reading.unwrap().rate, Some(10.0));
+    environment.serve();
+    let [caller, callee] = [0, 1].map(|service| environment.services()[service].reading.unwrap());
     assert_eq!(
         (caller.cpu, caller.queue, callee.rate),
         (1.0, Some(300.0), Some(40.0))
@@ -108,37 +108,41 @@ fn a_queue_holds_fifteen_seconds_and_callees_get_only_what_was_served() {
 #[test]
 fn a_replica_is_paid_for_at_once_and_ready_later() {
     let world = pair(&[10.0; 10]);
-    let mut plant = Plant::new(&world);
-    plant.scale(0, 5);
-    plant.scale(0, 4);
+    let mut environment = Environment::new(&world);
+    environment.scale(0, 5);
+    environment.scale(0, 4);
     let ready = [(); 5].map(|()| {
-        let ready = plant.ready(0);
-        plant.serve();
+        let ready = environment.ready(0);
+        environment.serve();
         ready
     });
-    assert_eq!((plant.replicas(0), ready), (4, [2, 2, 2, 2, 4]));
+    assert_eq!((environment.replicas(0), ready), (4, [2, 2, 2, 2, 4]));
 }
 
 #[test]
 fn the_hpa_follows_its_published_rule() {
     let hpa = Hpa::new(hpa::Settings::default());
-    for (replicas, measured, wish) in [
+    for (replicas, measured, recommendation) in [
         (10, (0.87, 10), 10),
         (10, (0.73, 10), 10),
         (10, (0.9, 10), 12),
         (10, (0.5, 10), 7),
         (12, (1.0, 10), 12),
     ] {
-        assert_eq!(hpa.wish(replicas, measured), wish, "{measured:?}");
+        assert_eq!(
+            hpa.recommendation(replicas, measured),
+            recommendation,
+            "{measured:?}"
+        );
     }
 
     let rates = [[40.0; 10], [400.0; 10], [8.0; 10], [8.0; 10], [8.0; 10]].concat();
     let (world, mut hpa) = (pair(&rates), Hpa::new(hpa::Settings::default()));
-    let mut plant = Plant::new(&world);
+    let mut environment = Environment::new(&world);
     let counts = rates.iter().map(|_| {
-        let wanted = hpa.replicas(&plant).unwrap()[0];
-        plant.scale(0, wanted);
-        plant.serve();
+        let wanted = hpa.replicas(&environment).unwrap()[0];
+        environment.scale(0, wanted);
+        environment.serve();
         wanted
     });
     let counts: Vec<_> = counts.collect();
@@ -159,15 +163,15 @@ fn the_frontier_is_the_cheapest_blend_at_the_success_rate() {
         (1.0, 130.0),
         (1.0, 200.0),
     ]
-    .map(|(success_rate, replica_hours)| Point {
+    .map(|(success_rate, replica_hours)| Trial {
         setting: String::new(),
-        figures: Figures {
+        metrics: ScalingMetrics {
             success_rate,
             replica_hours,
-            ..Figures::default()
+            ..ScalingMetrics::default()
         },
     });
-    let hours = |points: &[Point], success| interpolate(points, success).unwrap().replica_hours;
+    let hours = |points: &[Trial], success| interpolate(points, success).unwrap().replica_hours;
     assert_near(hours(&points, 0.99), 120.0);
     assert_eq!(hours(&points, 0.5), 100.0);
     assert_eq!(hours(&points[..3], 0.999), 150.0);
@@ -186,9 +190,9 @@ fn a_world_is_drawn_as_the_benchmark_says() {
     );
     for app in &world.apps {
         assert_eq!(app.rates[0] as usize % STEPS_PER_DAY, 0);
-        for station in &world.stations[app.services.clone()] {
-            assert!((10.0..=40.0).contains(&station.load(app.rates[world.steps() - 1])));
-            assert!((30..=120).contains(&station.start_up().as_secs()));
+        for service_model in &world.service_models[app.services.clone()] {
+            assert!((10.0..=40.0).contains(&service_model.load(app.rates[world.steps() - 1])));
+            assert!((30..=120).contains(&service_model.start_up().as_secs()));
         }
     }
     let refusal = World::draw(&days(1), &applications, Variation::default(), 0)
@@ -213,11 +217,11 @@ fn the_shipped_agents_ride_out_flash_crowds_better_than_the_hpa_on_either_engine
         compare(&worlds, policies, &runner, || ()).unwrap()
     };
     let results = play(Engine::OnnxRuntime, &[PolicyName::Hpa, PolicyName::Trimtab]);
-    let [hpa, own] = [0, 1].map(|index| results[index].figures);
+    let [hpa, own] = [0, 1].map(|index| results[index].metrics);
     assert!(
         own.success_rate > hpa.success_rate.max(0.95) && own.mean_delay_ms < hpa.mean_delay_ms,
         "{own:?} {hpa:?}"
     );
-    let built_in = play(Engine::BuiltIn, &[PolicyName::Trimtab])[0].figures;
+    let built_in = play(Engine::BuiltIn, &[PolicyName::Trimtab])[0].metrics;
     assert!((built_in.replica_hours / own.replica_hours - 1.0).abs() < 0.002);
 }

@@ -1,4 +1,4 @@
-//! What a scaling run is played on: applications, their services, and the requests that reach them.
+//! The input of a scaling run: applications, their services, and their request rates.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::store::requests::Requests;
 
 const APPLICATIONS: usize = 5;
 const MAX_SCORED_DAYS: usize = 2;
-/// In seconds.
+/// The latency of an idle service, in seconds.
 pub const UNLOADED_LATENCY: f32 = 0.010;
 /// A request succeeds within this multiple of its unloaded latency.
 const TOLERATED_SLOWDOWN: f32 = 4.0;
@@ -27,14 +27,14 @@ pub struct App<'a> {
     pub rates: &'a [f32],
     /// Callers come before their callees.
     pub services: Range<usize>,
-    /// In seconds.
+    /// The latency objective, in seconds.
     pub objective: f32,
     /// Its agents get neither rate, latency, queue nor errors.
     pub cpu_only: bool,
 }
 
 #[derive(Clone)]
-pub struct Station {
+pub struct ServiceModel {
     /// Calls from outside for each request of the application.
     pub from_users: f32,
     /// Each caller, and its calls for each request that it serves.
@@ -43,22 +43,22 @@ pub struct Station {
     pub visits: f32,
     pub rate_per_replica: f32,
     pub start_up_steps: usize,
-    /// As a share of the request.
+    /// Memory usage when idle, as a share of the memory request.
     pub idle_memory: f32,
 }
 
 #[derive(Clone, Default)]
 pub struct World<'a> {
     pub apps: Vec<App<'a>>,
-    pub stations: Vec<Station>,
-    /// Steps that are played but not scored.
+    pub service_models: Vec<ServiceModel>,
+    /// Warm-up steps, which are simulated but not scored.
     pub history: usize,
 }
 
 /// How an application differs from the benchmark's.
 #[derive(Clone, Copy)]
 pub struct Variation {
-    /// Multiplies the replicas that its peak saturates.
+    /// Scales the number of replicas that the application's peak load saturates.
     pub size: f32,
     pub tolerated_slowdown: f32,
     pub cpu_only: bool,
@@ -116,7 +116,7 @@ impl<'a> World<'a> {
         variation: Variation,
         rng: &mut Pcg64,
     ) {
-        let first = self.stations.len();
+        let first = self.service_models.len();
         let peak = rates.iter().copied().fold(1e-6, f32::max);
         let mut depths = Vec::new();
         for (service, visits) in application.services.iter().zip(application.visits()) {
@@ -125,7 +125,7 @@ impl<'a> World<'a> {
             let deepest = callers().map(|&(caller, _)| depths[caller]);
             depths.push(1.0 + deepest.fold(0.0, f32::max));
             let peak_replicas = variation.size * rng.random_range(PEAK_REPLICAS);
-            self.stations.push(Station {
+            self.service_models.push(ServiceModel {
                 from_users: service.from_users,
                 callers: callers()
                     .map(|&(caller, calls)| (first + caller, calls))
@@ -139,7 +139,7 @@ impl<'a> World<'a> {
         let depth = depths.into_iter().fold(0.0, f32::max);
         self.apps.push(App {
             rates,
-            services: first..self.stations.len(),
+            services: first..self.service_models.len(),
             objective: variation.tolerated_slowdown * UNLOADED_LATENCY * depth,
             cpu_only: variation.cpu_only,
         });
@@ -151,16 +151,16 @@ impl<'a> World<'a> {
     }
 
     pub fn graph(&self) -> CallGraph {
-        let stations = self.stations.iter().enumerate();
-        let calls = stations.flat_map(|(callee, station)| {
-            let callers = station.callers.iter();
+        let service_models = self.service_models.iter().enumerate();
+        let calls = service_models.flat_map(|(callee, service_model)| {
+            let callers = service_model.callers.iter();
             callers.map(move |&(caller, _)| Call { caller, callee })
         });
-        CallGraph::new(self.stations.len(), calls).0
+        CallGraph::new(self.service_models.len(), calls).0
     }
 }
 
-impl Station {
+impl ServiceModel {
     /// The replicas that the application's rate would keep busy.
     pub fn load(&self, rate: f32) -> f32 {
         rate * self.visits / self.rate_per_replica

@@ -1,4 +1,5 @@
-//! Draws a seed's world from a scenario and a trace. The order of the draws decides every figure.
+//! Samples a seed's world from a scenario and a trace. Reordering the random draws changes every
+//! result.
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -44,7 +45,7 @@ impl Scenario {
         };
         let speeds: Vec<f32> = cores.iter().map(|_| speed()).collect();
         let total_cores: f32 = cores.iter().sum();
-        let fewest_cores = cores.iter().copied().fold(f32::INFINITY, f32::min);
+        let min_cores = cores.iter().copied().fold(f32::INFINITY, f32::min);
         let capacity = cores
             .iter()
             .zip(&speeds)
@@ -52,16 +53,16 @@ impl Scenario {
             .sum();
 
         let mut pods = self.draw_pods(trace, capacity, rng)?;
-        let bytes_per_core = size_memory(&mut pods, total_cores, fewest_cores, self.memory_use);
+        let bytes_per_core = size_memory(&mut pods, total_cores, min_cores, self.memory_use);
         let mut requests = |part: fn(Usage) -> f32, per_core: f32| {
-            let wishes: Vec<_> = pods
+            let weights: Vec<_> = pods
                 .iter()
                 .map(|pod| pod.mean(part) * lognormal(rng, self.request_error))
                 .collect();
             scale_to_fill(
-                &wishes,
+                &weights,
                 self.requested * total_cores * per_core,
-                fewest_cores * per_core / 2.0,
+                min_cores * per_core / 2.0,
             )
         };
         let cpu = requests(|usage| usage.cpu, 1.0);
@@ -155,7 +156,7 @@ impl Pod<'_> {
 
 /// Caps the pods' memory at half the smallest node's, and returns the bytes a core at which
 /// the capped use is `share`. Each depends on the other, so this iterates.
-fn size_memory(pods: &mut [Pod], total_cores: f32, fewest_cores: f32, share: f32) -> f32 {
+fn size_memory(pods: &mut [Pod], total_cores: f32, min_cores: f32, share: f32) -> f32 {
     let mut bytes_per_core = f32::INFINITY;
     for _ in 0..20 {
         let used: f32 = pods.iter().map(|pod| pod.mean(|usage| usage.memory)).sum();
@@ -166,15 +167,15 @@ fn size_memory(pods: &mut [Pod], total_cores: f32, fewest_cores: f32, share: f32
         }
         bytes_per_core = needed;
         for pod in pods.iter_mut() {
-            pod.limit.memory = fewest_cores * bytes_per_core / 2.0;
+            pod.limit.memory = min_cores * bytes_per_core / 2.0;
         }
     }
     bytes_per_core
 }
 
-/// Scales `wishes` by the one factor at which they sum to `total` once each is capped.
-fn scale_to_fill(wishes: &[f32], total: f32, cap: f32) -> Vec<f32> {
-    let scaled = |factor: f32| wishes.iter().map(move |wish| (wish * factor).min(cap));
+/// Scales `weights` by one factor, so that they sum to `total` after each is capped.
+fn scale_to_fill(weights: &[f32], total: f32, cap: f32) -> Vec<f32> {
+    let scaled = |factor: f32| weights.iter().map(move |weight| (weight * factor).min(cap));
     let (mut low, mut high) = (1e-6_f32, 1e6_f32);
     for _ in 0..32 {
         let middle = (low * high).sqrt();

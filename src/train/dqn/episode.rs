@@ -41,14 +41,14 @@ impl Episode {
         let (mut total, mut weight) = (0.0, 0.0);
         for step in 0..world.scenario.steps() {
             let explored = rng.random_bool(epsilon);
-            let homes = simulation.homes().to_vec();
+            let pod_nodes = simulation.pod_nodes().to_vec();
             let mut ends = vec![0.0; world.nodes.len()];
             for placement in simulation
                 .act(&mut controller, !explored)
                 .iter()
                 .filter(|placement| placement.cause == Cause::Move)
             {
-                ends[homes[placement.pod]] += 0.5;
+                ends[pod_nodes[placement.pod]] += 0.5;
                 ends[placement.node] += 0.5;
             }
             let before = if step >= world.scenario.history_steps() {

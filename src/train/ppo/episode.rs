@@ -57,7 +57,7 @@ pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<V
     let mut finished = Vec::new();
     let mut open = BTreeMap::<usize, Vec<Choice>>::new();
     for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
-        let homes = simulation.homes().to_vec();
+        let pod_nodes = simulation.pod_nodes().to_vec();
         let running = controller.pod_indices().clone();
         simulation.advance(&mut controller);
         let mut waiting = std::mem::take(&mut open);
@@ -68,7 +68,7 @@ pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<V
             } else {
                 None
             };
-            let saved = |target| saving(world, &homes, (pod, target), step, discount, &reward);
+            let saved = |target| saving(world, &pod_nodes, (pod, target), step, discount, &reward);
             let mut path = waiting.remove(&pod).unwrap_or_default();
             path.push(Choice {
                 features: proposal.features,
@@ -94,7 +94,7 @@ pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<V
 /// What moving one pod at `step` saves, if every other pod stays where it is.
 fn saving(
     world: &World,
-    homes: &[usize],
+    pod_nodes: &[usize],
     (pod, target): (usize, usize),
     step: usize,
     discount: f32,
@@ -107,7 +107,7 @@ fn saving(
         let node_pods: Vec<_> = world
             .pods
             .iter()
-            .zip(homes)
+            .zip(pod_nodes)
             .filter(|&(_, &home)| home == node)
             .collect();
         let cores = capacities[node].cpu;
@@ -118,11 +118,11 @@ fn saving(
             cost(used) - cost(used + sign * world.pods[pod].usage(step).cpu) + discount * later
         })
     };
-    let mut moved = homes.to_vec();
+    let mut moved = pod_nodes.to_vec();
     moved[pod] = target;
     let round_trip_saving =
-        world.network.mean_round_trip(homes) - world.network.mean_round_trip(&moved);
-    in_load((homes[pod], -1.0))
+        world.network.mean_round_trip(pod_nodes) - world.network.mean_round_trip(&moved);
+    in_load((pod_nodes[pod], -1.0))
         + in_load((target, 1.0))
         + LOCALITY_STEPS * capacities.len() as f32 * reward.round_trip_cost(round_trip_saving)
 }

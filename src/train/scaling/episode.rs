@@ -11,8 +11,8 @@ use crate::decide::scale::observation::{
 };
 use crate::decide::scale::{Action, Decision};
 use crate::model::Dense;
-use crate::sim::scaling::plant::{Plant, Served};
-use crate::sim::scaling::run::Team;
+use crate::sim::scaling::environment::{Environment, StepResult};
+use crate::sim::scaling::run::AgentGroup;
 use crate::sim::scaling::world::{App, World};
 
 /// The critic also sees the lookahead, and the agent's share of the application's load and replicas.
@@ -63,20 +63,20 @@ pub fn play(
     settings: &Hyperparameters,
     mut explore: Option<&mut Pcg64>,
 ) -> Result<Episode> {
-    let mut plant = Plant::new(world);
-    let mut team = Team::new(world, !settings.independent);
+    let mut environment = Environment::new(world);
+    let mut group = AgentGroup::new(world, !settings.independent);
     let mut apps: Vec<_> = world
         .apps
         .iter()
         .map(|app| AppState::new(world, app))
         .collect();
     let mut episode = Episode {
-        services: world.stations.len(),
+        services: world.service_models.len(),
         ..Episode::default()
     };
     for step in 0..world.steps() {
-        let services = plant.services();
-        let mut round = team.begin_round(&services);
+        let services = environment.services();
+        let mut round = group.begin_round(&services);
         let visible = |observation: &Observation| {
             let mut features = observation.features;
             features[settings.observation_size..].fill(0.0);
@@ -101,18 +101,18 @@ pub fn play(
         let scored = step >= world.history;
         if scored && explore.is_some() {
             apps.iter_mut()
-                .for_each(|app| app.fill_critic_state(&plant, settings, &mut choices));
+                .for_each(|app| app.fill_critic_state(&environment, settings, &mut choices));
         }
 
         let decisions = round.carry_out(actions.into_iter());
         let scale =
-            |(service, decision): (usize, &Decision)| plant.scale(service, decision.replicas);
+            |(service, decision): (usize, &Decision)| environment.scale(service, decision.replicas);
         let changed: Vec<_> = decisions.iter().enumerate().map(scale).collect();
-        let served = plant.serve();
+        let served = environment.serve();
         if scored {
             for (app, served) in apps.iter().zip(&served) {
                 episode.cost +=
-                    app.assign_rewards(&plant, served, &changed, settings, &mut choices);
+                    app.assign_rewards(&environment, served, &changed, settings, &mut choices);
             }
             episode.choices.append(&mut choices);
         }
@@ -123,8 +123,10 @@ pub fn play(
 impl<'a> AppState<'a> {
     fn new(world: &World, app: &'a App) -> Self {
         let mean_rate = (app.rates.iter().sum::<f32>() / app.rates.len() as f32).max(1e-9);
-        let stations = world.stations[app.services.clone()].iter();
-        let loads: Vec<_> = stations.map(|station| station.load(mean_rate)).collect();
+        let service_models = world.service_models[app.services.clone()].iter();
+        let loads: Vec<_> = service_models
+            .map(|service_model| service_model.load(mean_rate))
+            .collect();
         Self {
             app,
             mean_rate,
@@ -136,17 +138,19 @@ impl<'a> AppState<'a> {
 
     fn fill_critic_state(
         &mut self,
-        plant: &Plant,
+        environment: &Environment,
         settings: &Hyperparameters,
         choices: &mut [Choice],
     ) {
         let failures = match settings.independent {
             true => Default::default(),
-            false => self.lookahead.failures(plant, self.app, self.mean_rate),
+            false => self
+                .lookahead
+                .failures(environment, self.app, self.mean_rate),
         };
         let failures = failures.map(|failed| failed.min(16.0) / 2.0);
         for (service, &load) in self.app.services.clone().zip(&self.loads) {
-            let spare = plant.replicas(service) as f32 - USUAL_HEADROOM * load;
+            let spare = environment.replicas(service) as f32 - USUAL_HEADROOM * load;
             let shares = [load, spare, 10.0].map(|replicas| 2.0 * replicas / self.size);
             let (lookahead, own) =
                 choices[service].state[FEATURE_COUNT..].split_at_mut(lookahead::WIDTH);
@@ -159,8 +163,8 @@ impl<'a> AppState<'a> {
     /// replicas: the others' are noise to it.
     fn assign_rewards(
         &self,
-        plant: &Plant,
-        served: &Served,
+        environment: &Environment,
+        served: &StepResult,
         changed: &[bool],
         settings: &Hyperparameters,
         choices: &mut [Choice],
@@ -173,7 +177,8 @@ impl<'a> AppState<'a> {
         let mut cost = shared;
         for (service, load) in self.app.services.clone().zip(&self.loads) {
             let changing = settings.action_cost * f32::from(changed[service]) * (1.0 + load);
-            let own = (settings.alpha * plant.replicas(service) as f32 + changing) / self.size;
+            let own =
+                (settings.alpha * environment.replicas(service) as f32 + changing) / self.size;
             cost += own;
             if let Some(choice) = choices.get_mut(service) {
                 choice.reward = settings.alpha * USUAL_HEADROOM * load / self.size - own - shared;

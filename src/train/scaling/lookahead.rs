@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use crate::decide::objective::slowdown;
-use crate::sim::scaling::plant::Plant;
+use crate::sim::scaling::environment::Environment;
 use crate::sim::scaling::world::{App, UNLOADED_LATENCY, World};
 
 /// Steps ahead, over which failures are summed at the replicas that are ready, and at all of them.
@@ -29,14 +29,19 @@ pub struct Lookahead {
 
 impl Lookahead {
     /// Requests that would fail if no agent acted again, in steps' worth of `mean_rate`.
-    pub fn failures(&mut self, plant: &Plant, app: &App, mean_rate: f32) -> [f32; WIDTH] {
+    pub fn failures(
+        &mut self,
+        environment: &Environment,
+        app: &App,
+        mean_rate: f32,
+    ) -> [f32; WIDTH] {
         let services = || app.services.clone();
-        let ready = services().map(|service| plant.ready(service));
-        let started = services().map(|service| plant.replicas(service));
-        let ready = self.ready.at(ready, plant.world, app);
-        let started = self.started.at(started, plant.world, app);
+        let ready = services().map(|service| environment.ready(service));
+        let started = services().map(|service| environment.replicas(service));
+        let ready = self.ready.at(ready, environment.world, app);
+        let started = self.started.at(started, environment.world, app);
 
-        let ahead = &app.rates[plant.step..];
+        let ahead = &app.rates[environment.step..];
         let failing = |steps: Range<usize>, capacity: f32| {
             let rates = ahead.iter().take(steps.end).skip(steps.start);
             let failed = |rate: &f32| rate * (0.5 + 12.0 * (rate / capacity - 1.0)).clamp(0.0, 1.0);
@@ -54,15 +59,15 @@ impl Capacity {
             return self.rate;
         }
         self.replicas = replicas.collect();
-        let stations = || world.stations[app.services.clone()].iter();
-        let use_per_request: Vec<_> = stations()
+        let service_models = || world.service_models[app.services.clone()].iter();
+        let use_per_request: Vec<_> = service_models()
             .zip(&self.replicas)
-            .map(|(station, &replicas)| station.load(1.0) / replicas as f32)
+            .map(|(service_model, &replicas)| service_model.load(1.0) / replicas as f32)
             .collect();
         let mut elapsed = vec![0.0; self.replicas.len()];
         let mut in_time = |rate: f32| {
-            for (index, station) in stations().enumerate() {
-                let callers = station.callers.iter();
+            for (index, service_model) in service_models().enumerate() {
+                let callers = service_model.callers.iter();
                 let before = callers.map(|&(caller, _)| elapsed[caller - app.services.start]);
                 elapsed[index] = before.fold(0.0, f32::max)
                     + UNLOADED_LATENCY * slowdown(rate * use_per_request[index]);

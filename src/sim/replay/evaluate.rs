@@ -1,4 +1,5 @@
-//! Replays a whole recording as it was and under each policy, and sets the runs against each other.
+//! Replays a whole recording with its recorded placements and under each policy, and compares the
+//! runs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,57 +8,58 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::spare::{Spare, spare_nodes};
+use super::removable::{RemovableNodes, find_removable_nodes};
 use super::{Recording, Replay};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::sim::figures::{Figures, HOT_ABOVE};
 use crate::sim::log;
+use crate::sim::metrics::{HOT_ABOVE, RunMetrics};
 use crate::sim::runner::{PolicyName, PolicyRunner};
 use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
 use crate::sim::world::World;
 use crate::store::recording::{Life, Unknown, civil};
 
 #[derive(Serialize)]
-pub struct Study {
+pub struct ReplayReport {
     pub recording: String,
     pub from: jiff::Timestamp,
     pub to: jiff::Timestamp,
     pub step_seconds: u64,
-    /// Without the time in which nothing was recorded.
+    /// The recorded duration, excluding gaps.
     pub hours: f64,
     pub nodes: usize,
     pub pods: usize,
     pub seeds: u64,
     pub fidelity: Fidelity,
     pub mobility: Mobility,
-    pub removable_nodes: Spare,
-    pub unknown: Unknowns,
+    pub removable_nodes: RemovableNodes,
+    pub unknown: MissingData,
     /// The recorded placements come first.
     pub results: Vec<ReplayResult>,
     pub warnings: Vec<String>,
 }
 
-/// The replay of the real placements against the nodes' own readings. Errors are shares of a node.
+/// How closely a replay of the recorded placements matches the nodes' own metrics. Errors are in
+/// CPU utilization.
 #[derive(Serialize)]
 pub struct Fidelity {
     pub mean_error: f64,
     pub p95_error: f64,
     pub recorded_hot_node_hours: f64,
     pub replayed_hot_node_hours: f64,
-    /// The pods' CPU use over the nodes'. The rest cannot be moved.
+    /// The share of node CPU usage that pods account for. The rest cannot be moved.
     pub explained_by_pods: f64,
 }
 
-/// How many nodes and pods the recording falls short on.
+/// How many nodes and pods have data missing from the recording.
 #[derive(Serialize)]
-pub struct Unknowns {
+pub struct MissingData {
     pub node_constraints: usize,
     pub pod_constraints: usize,
     pub pod_requests: usize,
     pub pod_use: usize,
 }
 
-/// Of the pods at the recording's end.
+/// How many of the pods at the end of the recording can move, and why the others cannot.
 #[derive(Serialize)]
 pub struct Mobility {
     pub movable: usize,
@@ -72,13 +74,13 @@ pub struct ReplayResult {
     pub hot_node_hours_avoided: f64,
     pub moves: f64,
     #[serde(flatten)]
-    pub figures: Figures,
-    /// Of the first seed's run.
+    pub metrics: RunMetrics,
+    /// Node utilization over time in the first seed's run, for the heat map.
     #[serde(skip)]
     pub snapshots: Vec<Vec<f32>>,
 }
 
-pub struct StudyInputs<'a> {
+pub struct ReplayInputs<'a> {
     pub name: String,
     pub policies: Vec<PolicyName>,
     pub seeds: u64,
@@ -87,49 +89,53 @@ pub struct StudyInputs<'a> {
 }
 
 /// `done` is called after each run.
-pub fn study(recording: &Recording, plan: StudyInputs, done: impl Fn() + Sync) -> Result<Study> {
+pub fn evaluate(
+    recording: &Recording,
+    inputs: ReplayInputs,
+    done: impl Fn() + Sync,
+) -> Result<ReplayReport> {
     let (timeline, whole) = (&recording.timeline, 0..recording.steps());
-    let hours_a_step = timeline.step.as_secs_f64() / 3600.0;
-    let play = |policy, seed| {
+    let hours_per_step = timeline.step.as_secs_f64() / 3600.0;
+    let run_policy = |policy, seed| {
         let world = recording.world(0, whole.clone(), seed);
-        let run = plan.runner.run(policy, &world, None)?;
-        if let (Some(folder), Some(window), 0) = (plan.log_to, &world.recorded, seed) {
+        let run = inputs.runner.run(policy, &world, None)?;
+        if let (Some(folder), Some(window), 0) = (inputs.log_to, &world.recorded, seed) {
             log::write_replayed(folder, policy, window, &run)?;
         }
         anyhow::Ok(run)
     };
-    let real = play(PolicyName::Recorded, 0)?;
-    let baseline = hot_hours(&real, hours_a_step);
-    let outcome = |policy, runs: &[Run]| ReplayResult::of(policy, runs, baseline, hours_a_step);
+    let real = run_policy(PolicyName::Recorded, 0)?;
+    let baseline = hot_hours(&real, hours_per_step);
+    let result_of = |policy, runs: &[Run]| ReplayResult::of(policy, runs, baseline, hours_per_step);
     let under = |&policy: &PolicyName| {
-        let runs = (0..plan.seeds).map(|seed| play(policy, seed).inspect(|_| done()));
-        Ok(outcome(policy, &runs.collect::<Result<Vec<_>>>()?))
+        let runs = (0..inputs.seeds).map(|seed| run_policy(policy, seed).inspect(|_| done()));
+        Ok(result_of(policy, &runs.collect::<Result<Vec<_>>>()?))
     };
-    let others = plan
+    let others = inputs
         .policies
         .par_iter()
         .filter(|&&it| it != PolicyName::Recorded);
     let mut results: Vec<_> = others.map(under).collect::<Result<_>>()?;
     results.insert(
         0,
-        outcome(PolicyName::Recorded, std::slice::from_ref(&real)),
+        result_of(PolicyName::Recorded, std::slice::from_ref(&real)),
     );
 
     let last = recording.world(0, whole.end - 1..whole.end, 0);
     let pods = |are: fn(&Life) -> bool| timeline.lives.iter().filter(|life| are(life)).count();
-    Ok(Study {
-        recording: plan.name,
+    Ok(ReplayReport {
+        recording: inputs.name,
         from: civil(timeline.steps[0].at),
         to: civil(timeline.steps[whole.end - 1].at + timeline.step),
         step_seconds: timeline.step.as_secs(),
-        hours: hours_a_step * whole.len() as f64,
+        hours: hours_per_step * whole.len() as f64,
         nodes: timeline.nodes.len(),
         pods: timeline.lives.len(),
-        seeds: plan.seeds,
-        fidelity: fidelity(recording, &real.snapshots, hours_a_step),
+        seeds: inputs.seeds,
+        fidelity: fidelity(recording, &real.snapshots, hours_per_step),
         mobility: mobility(&last),
-        removable_nodes: spare_nodes(recording).context("the recording is empty")?,
-        unknown: Unknowns {
+        removable_nodes: find_removable_nodes(recording).context("the recording is empty")?,
+        unknown: MissingData {
             node_constraints: timeline.guessed_nodes.len(),
             pod_constraints: pods(|life| life.unknown.is_some()),
             pod_requests: pods(|life| life.unknown == Some(Unknown::Requests)),
@@ -142,13 +148,13 @@ pub fn study(recording: &Recording, plan: StudyInputs, done: impl Fn() + Sync) -
 
 impl ReplayResult {
     /// `baseline` is the hot node-hours of the recorded placements.
-    fn of(policy: PolicyName, runs: &[Run], baseline: f64, hours_a_step: f64) -> Self {
+    fn of(policy: PolicyName, runs: &[Run], baseline: f64, hours_per_step: f64) -> Self {
         let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
         let moves = |run: &Run| {
             let placements = run.placements.iter();
             placements.filter(|it| it.cause == Cause::Move).count() as f64
         };
-        let hot_node_hours = mean(&|run| hot_hours(run, hours_a_step));
+        let hot_node_hours = mean(&|run| hot_hours(run, hours_per_step));
         let loads = &runs[0].snapshots;
         let stride = loads.len().div_ceil(SNAPSHOTS);
         Self {
@@ -156,15 +162,15 @@ impl ReplayResult {
             hot_node_hours,
             hot_node_hours_avoided: baseline - hot_node_hours,
             moves: mean(&moves),
-            figures: Figures::mean(&runs.iter().map(|run| run.figures).collect::<Vec<_>>()),
+            metrics: RunMetrics::mean(&runs.iter().map(|run| run.metrics).collect::<Vec<_>>()),
             snapshots: loads.iter().step_by(stride).cloned().collect(),
         }
     }
 }
 
-fn hot_hours(run: &Run, hours_a_step: f64) -> f64 {
+fn hot_hours(run: &Run, hours_per_step: f64) -> f64 {
     let loads = run.snapshots.iter().flatten();
-    hours_a_step * loads.filter(|&&load| load > HOT_ABOVE).count() as f64
+    hours_per_step * loads.filter(|&&load| load > HOT_ABOVE).count() as f64
 }
 
 fn fidelity(recording: &Recording, replayed: &[Vec<f32>], hours: f64) -> Fidelity {
@@ -178,7 +184,7 @@ fn fidelity(recording: &Recording, replayed: &[Vec<f32>], hours: f64) -> Fidelit
                 let capacity = present.capacity();
                 pairs.push([used.cpu / capacity.cpu, load]);
                 of_nodes += f64::from(used.cpu);
-                of_pods += f64::from(load * capacity.cpu - recording.backgrounds[node].cpu);
+                of_pods += f64::from(load * capacity.cpu - recording.background_usage[node].cpu);
             }
         }
     }
@@ -202,7 +208,12 @@ fn mobility(world: &World) -> Mobility {
     let mut refusals = Vec::<Option<Refusal>>::new();
     if let Some(window) = &world.recorded {
         let replay = Replay::as_recorded(world, window);
-        refusals.extend(replay.living.iter().map(|&pod| replay.checker.refusal(pod)));
+        refusals.extend(
+            replay
+                .running_pods
+                .iter()
+                .map(|&pod| replay.checker.refusal(pod)),
+        );
     }
     let mut unmovable = BTreeMap::new();
     for refusal in refusals.iter().flatten() {

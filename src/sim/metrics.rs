@@ -1,4 +1,4 @@
-//! The yardstick: what a run is scored by. docs/reference/simulation.md defines each figure.
+//! The metrics that a run is scored by. docs/reference/simulation.md defines each one.
 
 use serde::Serialize;
 
@@ -12,13 +12,14 @@ use crate::decide::objective::{
 
 pub const HOT_ABOVE: f32 = 0.9;
 const MEMORY_PRESSURE_ABOVE: f32 = 0.95;
-/// Two-sided 95% points, by degrees of freedom. A formula is within 0.01 of the rest.
+/// Two-sided 95% critical values of Student's t, by degrees of freedom. Beyond these, an
+/// approximation is within 0.01.
 const STUDENT_T: [f64; 9] = [
     12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262,
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Figures {
+pub struct RunMetrics {
     pub objective: f64,
     pub imbalance: f64,
     pub hot_share: f64,
@@ -34,13 +35,13 @@ pub struct Figures {
     pub reversals: f64,
 }
 
-impl Figures {
+impl RunMetrics {
     pub fn of_step(capacity: &[Usage], used: &[Usage], nodes_in_use: usize) -> Self {
         let nodes = || capacity.iter().zip(used);
         let cores: f64 = capacity.iter().map(|node| f64::from(node.cpu)).sum();
-        let by_capacity = |figure: &dyn Fn(f32) -> f32| {
+        let by_capacity = |metric: &dyn Fn(f32) -> f32| {
             let weighted =
-                nodes().map(|(node, used)| f64::from(node.cpu * figure(used.cpu / node.cpu)));
+                nodes().map(|(node, used)| f64::from(node.cpu * metric(used.cpu / node.cpu)));
             weighted.sum::<f64>() / cores
         };
         let share = |applies: fn(&(&Usage, &Usage)) -> bool| {
@@ -103,13 +104,13 @@ impl Figures {
         Self::reduce(all, mean)
     }
 
-    /// One run gives none.
+    /// The half-widths of the 95% confidence intervals, or `None` for a single run.
     pub fn margin(all: &[Self]) -> Option<Self> {
         (all.len() > 1).then(|| Self::reduce(all, margin))
     }
 
     fn reduce(all: &[Self], reduce: impl Fn(&[f64]) -> f64) -> Self {
-        let over = |figure: fn(&Self) -> f64| reduce(&all.iter().map(figure).collect::<Vec<_>>());
+        let over = |metric: fn(&Self) -> f64| reduce(&all.iter().map(metric).collect::<Vec<_>>());
         Self {
             objective: over(|one| one.objective),
             imbalance: over(|one| one.imbalance),
@@ -126,7 +127,7 @@ impl Figures {
     }
 }
 
-/// Each node's CPU use, as a share of it.
+/// Each node's CPU utilization.
 pub(super) fn loads(capacity: &[Usage], used: &[Usage]) -> Vec<f32> {
     let nodes = capacity.iter().zip(used);
     nodes.map(|(node, used)| used.cpu / node.cpu).collect()

@@ -1,4 +1,4 @@
-//! How many of a recording's nodes the cluster could have done without.
+//! Estimates how many of a recording's nodes could have been removed.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,32 +9,33 @@ use serde::Serialize;
 use super::{Recording, Replay, Window};
 use crate::cluster::{Name, Profile, Usage};
 use crate::decide::value::NodeState;
-use crate::sim::policy::Stock;
-use crate::sim::simulation::Play;
+use crate::sim::policy::DefaultScheduler;
+use crate::sim::simulation::Episode;
 use crate::sim::world::World;
 use crate::store::recording::{Unknown, civil};
 
-/// Besides the peaks.
-const MOMENTS: usize = 24;
-/// Of a node's CPU. More than this is not its own daemons, and would have to run somewhere.
+/// How many evenly spaced steps are checked, in addition to the peaks.
+const SAMPLED_STEPS: usize = 24;
+/// Background usage above this share of a node's CPU is more than its daemons, and would have to
+/// run somewhere else.
 const MAX_UNEXPLAINED: f32 = 0.25;
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
-/// At the tightest of the moments that were tried.
+/// The result at the sampled step that had the fewest removable nodes.
 #[derive(Serialize)]
-pub struct Spare {
+pub struct RemovableNodes {
     pub count: usize,
     pub of: usize,
     pub at: jiff::Timestamp,
     pub nodes: Vec<Name>,
 }
 
-pub fn spare_nodes(recording: &Recording) -> Option<Spare> {
+pub fn find_removable_nodes(recording: &Recording) -> Option<RemovableNodes> {
     let at = |&step: &usize| {
         let world = recording.world(0, step..step + 1, 0);
         let nodes = Consolidation::new(&world, world.recorded.as_ref()?).run();
         let step = &recording.timeline.steps[step];
-        Some(Spare {
+        Some(RemovableNodes {
             count: nodes.len(),
             of: (0..world.nodes.len())
                 .filter_map(|node| step.node(node))
@@ -43,13 +44,14 @@ pub fn spare_nodes(recording: &Recording) -> Option<Spare> {
             nodes,
         })
     };
-    let moments = moments(recording);
-    let tried = moments.par_iter().filter_map(at);
-    tried.min_by_key(|spare| (spare.count, spare.at))
+    let sampled_steps = sampled_steps(recording);
+    let tried = sampled_steps.par_iter().filter_map(at);
+    tried.min_by_key(|removable| (removable.count, removable.at))
 }
 
-/// Steps at even distances, and those with the least room by CPU and memory, in use and requested.
-fn moments(recording: &Recording) -> BTreeSet<usize> {
+/// Evenly spaced steps, and the steps with the least headroom in CPU and memory, by usage and by
+/// requests.
+fn sampled_steps(recording: &Recording) -> BTreeSet<usize> {
     let timeline = &recording.timeline;
     let amounts = |used: Usage, requested: Usage| {
         [used.cpu, used.memory, requested.cpu, requested.memory].map(f64::from)
@@ -75,36 +77,36 @@ fn moments(recording: &Recording) -> BTreeSet<usize> {
             .clone()
             .min_by(|&a, &b| room[a][part].total_cmp(&room[b][part]))
     };
-    let even = steps.clone().step_by(room.len().div_ceil(MOMENTS));
+    let even = steps.clone().step_by(room.len().div_ceil(SAMPLED_STEPS));
     even.chain((0..4).filter_map(tightest)).collect()
 }
 
-/// Empties one node after another, the least requested first.
+/// Drains one node after another, starting with the lowest CPU requests.
 struct Consolidation<'a> {
     world: &'a World<'a>,
     window: &'a Window<'a>,
     replay: Replay<'a>,
     used: Vec<Usage>,
-    tenants: Vec<Vec<usize>>,
+    node_pods: Vec<Vec<usize>>,
 }
 
 impl<'a> Consolidation<'a> {
     fn new(world: &'a World, window: &'a Window) -> Self {
-        let replay = Replay::new(world, window, &mut Stock);
-        let mut tenants = vec![Vec::new(); world.nodes.len()];
+        let replay = Replay::new(world, window, &mut DefaultScheduler);
+        let mut node_pods = vec![Vec::new(); world.nodes.len()];
         for &pod in replay
-            .living
+            .running_pods
             .iter()
-            .filter(|&&pod| !window.is_of_its_node(pod))
+            .filter(|&&pod| !window.is_node_bound(pod))
         {
-            tenants[replay.homes()[pod]].push(pod);
+            node_pods[replay.pod_nodes()[pod]].push(pod);
         }
         Self {
             world,
             window,
             used: replay.node_usage(),
             replay,
-            tenants,
+            node_pods,
         }
     }
 
@@ -121,50 +123,54 @@ impl<'a> Consolidation<'a> {
                     .is_none()
             })
             .collect();
-        // Nobody knows how much room such a node has, or its pods need.
+        // Skip nodes that have pods with unknown requests, because neither their free capacity nor
+        // their pods' needs are known.
         kept.retain(|&node| {
-            let mut lives = self.tenants[node].iter().map(|&pod| self.window.lives[pod]);
+            let mut lives = self.node_pods[node]
+                .iter()
+                .map(|&pod| self.window.lives[pod]);
             lives.all(|life| life.unknown != Some(Unknown::Requests))
         });
         kept.sort_by_key(|&node| Reverse(checker.node(node).requested().millicores));
-        let mut spare = Vec::new();
+        let mut removable = Vec::new();
         for at in (0..kept.len()).rev() {
             let node = kept.remove(at);
             if !kept.is_empty() && self.is_explained(node) && self.remove(node, &kept) {
-                spare.push(self.window.absent(node).name);
+                removable.push(self.window.absent(node).name);
             } else {
                 kept.insert(at, node);
             }
         }
-        spare.sort();
-        spare
+        removable.sort();
+        removable
     }
 
-    /// Whether it is known what load would go elsewhere with the node's pods.
+    /// Whether the node's usage is accounted for by measured pods, so that the load to relocate is
+    /// known.
     fn is_explained(&self, node: usize) -> bool {
-        let (window, mut pods) = (self.window, self.tenants[node].iter());
+        let (window, mut pods) = (self.window, self.node_pods[node].iter());
         let cores = window.node(0, node).map_or(0.0, |it| it.capacity().cpu);
-        window.recording.backgrounds[node].cpu <= MAX_UNEXPLAINED * cores
+        window.recording.background_usage[node].cpu <= MAX_UNEXPLAINED * cores
             && !pods.any(|&pod| window.lives[pod].was_never_measured())
     }
 
-    /// Changes nothing unless every pod finds a place among `others`.
+    /// Drains the node, or changes nothing if any of its pods does not fit on `others`.
     fn remove(&mut self, node: usize, others: &[usize]) -> bool {
         let checker = &mut self.replay.checker;
         let (spec, mut pods) = (
             checker.node(node).spec().clone(),
-            self.tenants[node].clone(),
+            self.node_pods[node].clone(),
         );
-        if spec.do_not_disrupt || pods.iter().any(|&pod| checker.has_undisruptable_pods(pod)) {
+        if spec.do_not_disrupt || pods.iter().any(|&pod| checker.is_undisruptable(pod)) {
             return false;
         }
         pods.sort_by_key(|&pod| Reverse(self.world.pods[pod].request.millicores));
-        checker.describe(self.window.absent(node));
+        checker.update_node(self.window.absent(node));
         pods.iter().for_each(|&pod| checker.stop(pod));
 
         let (mut used, mut targets) = (self.used.clone(), Vec::new());
         let (ceilings, capacities) = (
-            &self.window.recording.terms.placement,
+            &self.window.recording.config.placement,
             self.world.capacities(),
         );
         for &pod in &pods {
@@ -174,7 +180,7 @@ impl<'a> Consolidation<'a> {
             } else {
                 self.world.pods[pod].usage(0)
             };
-            let stays_cool = |&other: &usize| {
+            let stays_below_limits = |&other: &usize| {
                 let state = NodeState {
                     load: Profile::steady(used[other]),
                     capacity: capacities[other],
@@ -184,9 +190,10 @@ impl<'a> Consolidation<'a> {
                     .overload(&state.with(&Profile::steady(own)))
                     .is_none()
             };
-            let feasible = checker.feasible(pod, others.iter().copied().filter(stays_cool), 1);
+            let feasible =
+                checker.feasible(pod, others.iter().copied().filter(stays_below_limits), 1);
             let Some(&[target]) = feasible.as_deref() else {
-                checker.describe(spec);
+                checker.update_node(spec);
                 for &pod in &pods {
                     checker.stop(pod);
                     checker.start(pod, node);
@@ -199,7 +206,7 @@ impl<'a> Consolidation<'a> {
         }
         self.used = used;
         for (pod, target) in pods.into_iter().zip(targets) {
-            self.tenants[target].push(pod);
+            self.node_pods[target].push(pod);
         }
         true
     }

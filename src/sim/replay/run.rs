@@ -9,30 +9,30 @@ use super::Window;
 use super::checker::ConstraintChecker;
 use crate::cluster::{NodeSpec, Timestamp, Usage};
 use crate::decide::objective::Objective;
-use crate::sim::figures::{Figures, loads};
-use crate::sim::policy::{Measurement, Policy, Stock};
+use crate::sim::metrics::{RunMetrics, loads};
+use crate::sim::policy::{DefaultScheduler, Measurement, Policy};
 use crate::sim::scheduler;
-use crate::sim::simulation::{Cause, Placement, Play, Run};
+use crate::sim::simulation::{Cause, Episode, Placement, Run};
 use crate::sim::world::World;
 
 pub struct Replay<'a> {
     world: &'a World<'a>,
     window: &'a Window<'a>,
     pub(super) checker: ConstraintChecker<'a>,
-    /// From this step on the policy places pods. Until then they go where they went.
-    takeover: usize,
+    /// The policy places pods from this step on. Earlier pods go to their recorded nodes.
+    takeover_step: usize,
     step: usize,
-    /// The nodes that exist, as they now are.
+    /// The current spec of each node, or `None` if it does not exist.
     specs: Vec<Option<&'a Arc<NodeSpec>>>,
     capacities: Vec<Usage>,
-    homes: Vec<usize>,
-    pub(super) living: Vec<usize>,
-    /// The world's pods are in the order of their births.
-    born: usize,
+    pod_nodes: Vec<usize>,
+    pub(super) running_pods: Vec<usize>,
+    /// How many pods have started. The world's pods are sorted by start time.
+    started_pods: usize,
     next_node: usize,
     tie_breaks: Pcg64Mcg,
     unfit_pods: usize,
-    scored: Vec<Figures>,
+    scored: Vec<RunMetrics>,
     pod_steps: usize,
     placements: Vec<Placement>,
     loads: Vec<Vec<f32>>,
@@ -45,13 +45,13 @@ impl<'a> Replay<'a> {
             world,
             window,
             checker: ConstraintChecker::new(window),
-            takeover: world.scenario.history_steps().max(1),
+            takeover_step: world.scenario.history_steps().max(1),
             step: 0,
             specs: vec![None; world.nodes.len()],
             capacities: world.capacities(),
-            homes: window.lives.iter().map(|life| life.node).collect(),
-            living: Vec::new(),
-            born: 0,
+            pod_nodes: window.lives.iter().map(|life| life.node).collect(),
+            running_pods: Vec::new(),
+            started_pods: 0,
             next_node: 0,
             tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
             unfit_pods: 0,
@@ -65,19 +65,19 @@ impl<'a> Replay<'a> {
         replay
     }
 
-    /// Every pod runs where it ran.
+    /// A replay in which every pod runs on its recorded node.
     pub fn as_recorded(world: &'a World, window: &'a Window) -> Self {
         Self {
-            takeover: usize::MAX,
-            ..Self::new(world, window, &mut Stock)
+            takeover_step: usize::MAX,
+            ..Self::new(world, window, &mut DefaultScheduler)
         }
     }
 
-    /// Pods end, nodes change, and pods begin.
+    /// Applies this step's recorded events: pod deletions, then node changes, then pod creations.
     fn follow_recording(&mut self, policy: &mut dyn Policy) {
         let (window, step) = (self.window, self.step);
         let has_ended = |pod: &mut usize| window.lives[*pod].end() <= window.first + step;
-        for pod in self.living.extract_if(.., has_ended) {
+        for pod in self.running_pods.extract_if(.., has_ended) {
             self.checker.stop(pod);
             policy.pod_stopped(pod);
         }
@@ -89,25 +89,28 @@ impl<'a> Replay<'a> {
                     self.capacities[node] = present.capacity();
                 }
                 let spec = spec.map_or_else(|| window.absent(node), |it| NodeSpec::clone(it));
-                policy.node_described(&spec);
-                self.checker.describe(spec);
+                policy.node_updated(&spec);
+                self.checker.update_node(spec);
             }
         }
-        let stranded = self.living.iter().copied();
+        let stranded = self.running_pods.iter().copied();
         let stranded: Vec<_> = stranded
-            .filter(|&pod| !self.has_node(self.homes[pod]))
+            .filter(|&pod| !self.has_node(self.pod_nodes[pod]))
             .collect();
         for pod in stranded {
             self.place(pod, Cause::Drain, policy);
         }
         let due = |life: &&&super::Life| life.first <= window.first + step;
-        let due = window.lives[self.born..].iter().take_while(due).count();
-        let mut newborn: Vec<_> = (self.born..self.born + due).collect();
-        // Pods that have no choice take their room first.
-        newborn.sort_by_key(|&pod| !window.is_of_its_node(pod));
-        self.born += due;
-        for pod in newborn {
-            self.living.push(pod);
+        let due = window.lives[self.started_pods..]
+            .iter()
+            .take_while(due)
+            .count();
+        let mut new_pods: Vec<_> = (self.started_pods..self.started_pods + due).collect();
+        // DaemonSet and static pods are placed first, because they cannot run elsewhere.
+        new_pods.sort_by_key(|&pod| !window.is_node_bound(pod));
+        self.started_pods += due;
+        for pod in new_pods {
+            self.running_pods.push(pod);
             self.place(pod, Cause::Start, policy);
         }
     }
@@ -117,17 +120,17 @@ impl<'a> Replay<'a> {
             self.checker.stop(pod);
             policy.pod_stopped(pod);
         }
-        let chosen = (self.step >= self.takeover).then(|| self.choose(pod, policy));
+        let chosen = (self.step >= self.takeover_step).then(|| self.choose(pod, policy));
         // The recorded node exists for as long as the pod does.
         let fallback = if cause == Cause::Move {
-            self.homes[pod]
+            self.pod_nodes[pod]
         } else {
             self.window.lives[pod].node
         };
         let node = chosen.flatten().unwrap_or(fallback);
         self.checker.start(pod, node);
         policy.pod_started(pod, node);
-        self.homes[pod] = node;
+        self.pod_nodes[pod] = node;
         self.placements.push(Placement {
             step: self.step,
             pod,
@@ -138,9 +141,9 @@ impl<'a> Replay<'a> {
 
     fn choose(&mut self, pod: usize, policy: &mut dyn Policy) -> Option<usize> {
         let (count, first) = (self.specs.len(), self.next_node);
-        let enough = scheduler::sample_size(self.specs.iter().flatten().count());
+        let max_nodes = scheduler::feasible_nodes_to_find(self.specs.iter().flatten().count());
         let nodes = (first..count).chain(0..first);
-        let feasible = self.checker.feasible(pod, nodes, enough)?;
+        let feasible = self.checker.feasible(pod, nodes, max_nodes)?;
         let Some(&last) = feasible.last() else {
             self.unfit_pods += 1;
             return None;
@@ -149,13 +152,13 @@ impl<'a> Replay<'a> {
         let policy = if self.window.is_in_scope(pod) {
             policy
         } else {
-            &mut Stock
+            &mut DefaultScheduler
         };
         let kept = policy.filter(pod, &feasible);
         let nodes = if kept.is_empty() { feasible } else { kept };
-        let plugins = self.checker.plugin_points(pod, &nodes).into_iter();
-        let points = policy.points(pod, &nodes);
-        scheduler::winner(&nodes, plugins, &points, &mut self.tie_breaks)
+        let plugins = self.checker.plugin_score(pod, &nodes).into_iter();
+        let scores = policy.scores(pod, &nodes);
+        scheduler::select_node(&nodes, plugins, &scores, &mut self.tie_breaks)
     }
 
     fn rebalance(&mut self, policy: &mut dyn Policy) {
@@ -171,12 +174,17 @@ impl<'a> Replay<'a> {
 
     /// What each node uses during this step, with the pods where they are.
     pub(super) fn node_usage(&self) -> Vec<Usage> {
-        let backgrounds = self.window.recording.backgrounds.iter().zip(&self.specs);
-        let mut nodes: Vec<_> = backgrounds
+        let background_usage = self
+            .window
+            .recording
+            .background_usage
+            .iter()
+            .zip(&self.specs);
+        let mut nodes: Vec<_> = background_usage
             .map(|(&usage, spec)| spec.map_or_else(Usage::default, |_| usage))
             .collect();
-        for &pod in &self.living {
-            nodes[self.homes[pod]] += self.world.pods[pod].usage(self.step);
+        for &pod in &self.running_pods {
+            nodes[self.pod_nodes[pod]] += self.world.pods[pod].usage(self.step);
         }
         nodes
     }
@@ -184,11 +192,11 @@ impl<'a> Replay<'a> {
     fn score(&mut self, used: &[Usage]) {
         let mut occupied = vec![false; used.len()];
         for &pod in self
-            .living
+            .running_pods
             .iter()
-            .filter(|&&pod| !self.window.is_of_its_node(pod))
+            .filter(|&&pod| !self.window.is_node_bound(pod))
         {
-            occupied[self.homes[pod]] = true;
+            occupied[self.pod_nodes[pod]] = true;
         }
         let in_use = occupied.iter().filter(|&&occupied| occupied).count();
         let all_count = self.world.scenario.objective == Objective::Balance || in_use == 0;
@@ -197,13 +205,13 @@ impl<'a> Replay<'a> {
             .map(|node| (self.capacities[node], used[node]))
             .unzip();
         self.scored
-            .push(Figures::of_step(&capacities, &counted, in_use));
-        self.pod_steps += self.living.len();
+            .push(RunMetrics::of_step(&capacities, &counted, in_use));
+        self.pod_steps += self.running_pods.len();
         self.loads.push(loads(&self.capacities, used));
     }
 }
 
-impl Play for Replay<'_> {
+impl Episode for Replay<'_> {
     fn step(&self) -> usize {
         self.step
     }
@@ -212,8 +220,8 @@ impl Play for Replay<'_> {
         self.step >= self.world.scenario.steps()
     }
 
-    fn homes(&self) -> &[usize] {
-        &self.homes
+    fn pod_nodes(&self) -> &[usize] {
+        &self.pod_nodes
     }
 
     fn has_node(&self, node: usize) -> bool {
@@ -223,7 +231,7 @@ impl Play for Replay<'_> {
     fn act(&mut self, policy: &mut dyn Policy, with_moves: bool) -> &[Placement] {
         let earlier = self.placements.len();
         self.follow_recording(policy);
-        if with_moves && self.step >= self.takeover && self.world.scenario.moves_per_step > 0 {
+        if with_moves && self.step >= self.takeover_step && self.world.scenario.moves_per_step > 0 {
             self.rebalance(policy);
         }
         &self.placements[earlier..]
@@ -255,12 +263,12 @@ impl Play for Replay<'_> {
             scored.flat_map(present).count() as f64 / steps,
             self.pod_steps.max(1) as f64 / steps,
         );
-        let figures = Figures {
+        let metrics = RunMetrics {
             unfit_pods: self.unfit_pods as f64,
-            ..Figures::of_run(self.world, &self.scored, &self.placements, size)
+            ..RunMetrics::of_run(self.world, &self.scored, &self.placements, size)
         };
         Run {
-            figures,
+            metrics,
             placements: self.placements,
             snapshots: self.loads,
         }

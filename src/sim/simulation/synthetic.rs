@@ -1,46 +1,47 @@
-//! A run of a drawn world: moves, restarts, then the step's use. It holds every policy to the same limits.
+//! A run of a synthetic world. Each step applies moves, then restarts, then usage. Every policy has
+//! the same limits.
 
 use std::time::Duration;
 
-use super::{Cause, Placement, Play, Run, SNAPSHOTS};
+use super::{Cause, Episode, Placement, Run, SNAPSHOTS};
 use crate::cluster::Usage;
 use crate::decide::objective::Objective;
 use crate::decide::rebalance::settings::Settings;
 use crate::sim::autoscaler;
-use crate::sim::figures::{Figures, loads};
-use crate::sim::policy::{Measurement, Policy, Stock};
+use crate::sim::metrics::{RunMetrics, loads};
+use crate::sim::policy::{DefaultScheduler, Measurement, Policy};
 use crate::sim::scheduler::Scheduler;
 use crate::sim::world::World;
 
 const REVERSAL_WITHIN: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Default)]
-struct Past {
+struct PodState {
     started: usize,
     moved: Option<usize>,
     /// The node that a move or a drain took it from, when it last started.
     left: Option<usize>,
 }
 
-pub struct Simulation<'a> {
+pub struct SyntheticRun<'a> {
     world: &'a World<'a>,
     capacities: Vec<Usage>,
     scheduler: Scheduler,
-    homes: Vec<usize>,
-    pasts: Vec<Past>,
+    pod_nodes: Vec<usize>,
+    pod_states: Vec<PodState>,
     step: usize,
-    scored: Vec<Figures>,
+    scored: Vec<RunMetrics>,
     placements: Vec<Placement>,
     snapshots: Vec<Vec<f32>>,
     reversals: usize,
 }
 
-impl<'a> Simulation<'a> {
+impl<'a> SyntheticRun<'a> {
     /// Starts from the default scheduler's layout.
     pub fn new(world: &'a World, policy: &mut dyn Policy) -> Self {
         let mut scheduler = Scheduler::new(world);
-        let homes: Vec<_> = (0..world.pods.len())
-            .map(|pod| scheduler.place(pod, &mut Stock))
+        let pod_nodes: Vec<_> = (0..world.pods.len())
+            .map(|pod| scheduler.place(pod, &mut DefaultScheduler))
             .collect();
         let start = |(pod, &node)| {
             policy.pod_started(pod, node);
@@ -55,9 +56,9 @@ impl<'a> Simulation<'a> {
             world,
             capacities: world.capacities(),
             scheduler,
-            placements: homes.iter().enumerate().map(start).collect(),
-            pasts: vec![Past::default(); homes.len()],
-            homes,
+            placements: pod_nodes.iter().enumerate().map(start).collect(),
+            pod_states: vec![PodState::default(); pod_nodes.len()],
+            pod_nodes,
             step: 0,
             scored: Vec::new(),
             snapshots: Vec::new(),
@@ -77,45 +78,45 @@ impl<'a> Simulation<'a> {
         } = Settings::default();
         let since = |step: usize| scenario.step * (self.step - step) as u32;
         let may_move = |pod: usize| {
-            let past = self.pasts[pod];
-            since(past.started) >= min_pod_age
-                && past.moved.is_none_or(|moved| since(moved) >= cooldown)
+            let state = self.pod_states[pod];
+            since(state.started) >= min_pod_age
+                && state.moved.is_none_or(|moved| since(moved) >= cooldown)
         };
         let mut pods = policy.moves(&may_move);
         pods.retain(|&pod| may_move(pod));
         for pod in pods.into_iter().take(scenario.moves_per_step) {
             self.replace(pod, Cause::Move, policy);
-            self.pasts[pod].moved = Some(self.step);
+            self.pod_states[pod].moved = Some(self.step);
         }
     }
 
     fn consolidate(&mut self, policy: &mut dyn Policy) {
         if self.world.scenario.autoscaler
             && let Some(node) =
-                autoscaler::removable(self.world, &self.scheduler.nodes, &self.homes)
+                autoscaler::removable_node(self.world, &self.scheduler.nodes, &self.pod_nodes)
         {
             self.scheduler.nodes[node].present = false;
             policy.node_changed(node, false);
-            for pod in autoscaler::tenants(self.world, &self.homes, node) {
+            for pod in autoscaler::pods_on(self.world, &self.pod_nodes, node) {
                 self.replace(pod, Cause::Drain, policy);
             }
         }
     }
 
     fn replace(&mut self, pod: usize, cause: Cause, policy: &mut dyn Policy) {
-        let (step, from) = (self.step, self.homes[pod]);
+        let (step, from) = (self.step, self.pod_nodes[pod]);
         self.scheduler.release(pod, from);
         policy.pod_stopped(pod);
         if self.world.scenario.autoscaler
             && let Some(node) =
-                autoscaler::wanted(&self.scheduler.nodes, self.world.pods[pod].request)
+                autoscaler::node_to_add(&self.scheduler.nodes, self.world.pods[pod].request)
         {
             self.scheduler.nodes[node].present = true;
             policy.node_changed(node, true);
         }
         let node = self.scheduler.place(pod, policy);
         policy.pod_started(pod, node);
-        self.homes[pod] = node;
+        self.pod_nodes[pod] = node;
         self.placements.push(Placement {
             step,
             pod,
@@ -123,14 +124,15 @@ impl<'a> Simulation<'a> {
             cause,
         });
 
-        let past = &mut self.pasts[pod];
-        let lately = step - past.started < self.world.scenario.steps_in(REVERSAL_WITHIN);
-        self.reversals += usize::from(cause != Cause::Restart && lately && past.left == Some(node));
-        past.started = step;
-        past.left = (cause != Cause::Restart && node != from).then_some(from);
+        let state = &mut self.pod_states[pod];
+        let is_recent = step - state.started < self.world.scenario.steps_in(REVERSAL_WITHIN);
+        self.reversals +=
+            usize::from(cause != Cause::Restart && is_recent && state.left == Some(node));
+        state.started = step;
+        state.left = (cause != Cause::Restart && node != from).then_some(from);
     }
 
-    /// Where nodes come and go, only those in use count.
+    /// Removed nodes are not scored, and neither are empty nodes when the objective is to pack.
     fn score(&mut self, used: &[Usage]) {
         let (scenario, nodes) = (&self.world.scenario, &self.scheduler.nodes);
         let counts = |&node: &usize| {
@@ -146,14 +148,14 @@ impl<'a> Simulation<'a> {
         } else {
             self.scheduler.nodes_in_use()
         };
-        self.scored.push(Figures {
-            round_trip_ms: self.world.network.mean_round_trip(&self.homes).into(),
-            ..Figures::of_step(&capacities, &used, in_use)
+        self.scored.push(RunMetrics {
+            round_trip_ms: self.world.network.mean_round_trip(&self.pod_nodes).into(),
+            ..RunMetrics::of_step(&capacities, &used, in_use)
         });
     }
 }
 
-impl Play for Simulation<'_> {
+impl Episode for SyntheticRun<'_> {
     fn step(&self) -> usize {
         self.step
     }
@@ -162,8 +164,8 @@ impl Play for Simulation<'_> {
         self.step >= self.world.restarts.len()
     }
 
-    fn homes(&self) -> &[usize] {
-        &self.homes
+    fn pod_nodes(&self) -> &[usize] {
+        &self.pod_nodes
     }
 
     fn has_node(&self, node: usize) -> bool {
@@ -197,7 +199,7 @@ impl Play for Simulation<'_> {
         }
         let pods: Vec<_> = world.pods.iter().map(|pod| pod.usage(step)).collect();
         let mut nodes = vec![Usage::default(); world.nodes.len()];
-        for (&usage, &home) in pods.iter().zip(&self.homes) {
+        for (&usage, &home) in pods.iter().zip(&self.pod_nodes) {
             nodes[home] += usage;
         }
         if let Some(steps) = step.checked_sub(scenario.history_steps()) {
@@ -212,13 +214,13 @@ impl Play for Simulation<'_> {
     fn finish(self: Box<Self>) -> Run {
         let world = self.world;
         let size = (world.nodes.len() as f64, world.pods.len() as f64);
-        let figures = Figures {
+        let metrics = RunMetrics {
             unfit_pods: self.scheduler.unfit_pods() as f64,
             reversals: self.reversals as f64,
-            ..Figures::of_run(world, &self.scored, &self.placements, size)
+            ..RunMetrics::of_run(world, &self.scored, &self.placements, size)
         };
         Run {
-            figures,
+            metrics,
             placements: self.placements,
             snapshots: self.snapshots,
         }

@@ -1,4 +1,4 @@
-//! The services themselves: replicas that start, queues that fill, and the metrics that tell of it.
+//! The simulated services: replica startup, request queues, and the metrics that they report.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,11 +11,11 @@ use crate::decide::scale::{Limits, Reading, Service};
 /// Metrics are 30 s old.
 const METRIC_LAG_STEPS: usize = 2;
 const QUEUE_SECONDS: f32 = 15.0;
-/// Out of every policy's reach: an HPA with a target of 10% wants 400.
+/// No policy reaches this limit: even an HPA with a 10% target asks for only 400.
 const MAX_REPLICAS: u32 = 2000;
 
 #[derive(Clone, Default)]
-struct Pool {
+struct ReplicaPool {
     ready: u32,
     /// The step at which each starting replica will be ready, oldest first.
     starting: VecDeque<usize>,
@@ -28,38 +28,38 @@ struct Pool {
 
 /// One step of one application.
 #[derive(Clone, Copy, Default)]
-pub struct Served {
+pub struct StepResult {
     pub rate: f32,
-    /// In seconds.
+    /// End-to-end latency in seconds.
     pub latency: f32,
-    /// The share of requests that were not dropped, if they were in time.
+    /// The share of requests that were not dropped, or zero if latency exceeded the objective.
     pub succeeded: f32,
     pub busy_replicas: f32,
 }
 
-pub struct Plant<'a> {
+pub struct Environment<'a> {
     pub world: &'a World<'a>,
     pub step: usize,
-    pools: Vec<Pool>,
+    pools: Vec<ReplicaPool>,
     /// The slowest path beneath each service, in seconds.
     latencies: Vec<f32>,
 }
 
-impl<'a> Plant<'a> {
-    /// Every service starts half used.
+impl<'a> Environment<'a> {
+    /// Every service starts at 50% utilization.
     pub fn new(world: &'a World<'a>) -> Self {
         let pools = world.apps.iter().flat_map(|app| {
-            let stations = world.stations[app.services.clone()].iter();
-            stations.map(|station| Pool {
-                ready: ((2.0 * station.load(app.rates[0])).ceil() as u32).max(1),
-                ..Pool::default()
+            let service_models = world.service_models[app.services.clone()].iter();
+            service_models.map(|service_model| ReplicaPool {
+                ready: ((2.0 * service_model.load(app.rates[0])).ceil() as u32).max(1),
+                ..ReplicaPool::default()
             })
         });
         Self {
             world,
             step: 0,
             pools: pools.collect(),
-            latencies: vec![0.0; world.stations.len()],
+            latencies: vec![0.0; world.service_models.len()],
         }
     }
 
@@ -71,29 +71,29 @@ impl<'a> Plant<'a> {
         self.pools[service].ready
     }
 
-    /// The newest measured use of the ready replicas, and their number. The use may pass 1, as it
-    /// would for pods with no CPU limit, which spares the HPA from feeling its way up.
-    pub fn offered_use(&self, service: usize) -> Option<(f32, u32)> {
+    /// The latest utilization of the ready replicas, and their count. It may exceed 1, as for pods
+    /// with no CPU limit, which lets the HPA scale up in fewer steps.
+    pub fn offered_utilization(&self, service: usize) -> Option<(f32, u32)> {
         self.pools[service].samples[0].map(|(offered, reading)| (offered, reading.serving))
     }
 
-    /// All that a live controller would see.
+    /// The services as a live controller would observe them.
     pub fn services(&self) -> Vec<Service> {
         let mut services = Vec::with_capacity(self.pools.len());
         for app in &self.world.apps {
             let objective = (!app.cpu_only).then(|| Duration::from_secs_f32(app.objective));
             services.extend(app.services.clone().map(|index| {
-                let station = &self.world.stations[index];
+                let service_model = &self.world.service_models[index];
                 Service {
                     replicas: self.replicas(index),
                     ready: self.ready(index),
                     limits: Limits {
                         min: 1,
                         max: MAX_REPLICAS,
-                        latency_objective: objective.filter(|_| station.from_users > 0.0),
+                        latency_objective: objective.filter(|_| service_model.from_users > 0.0),
                         memory_target: None,
                     },
-                    start_up: station.start_up(),
+                    start_up: service_model.start_up(),
                     reading: self.pools[index].samples[0].map(|(_, reading)| reading),
                     stale: false,
                     rolling_out: false,
@@ -108,7 +108,7 @@ impl<'a> Plant<'a> {
     /// Like a ReplicaSet, removes replicas that are not ready first. Returns whether anything changed.
     pub fn scale(&mut self, service: usize, replicas: u32) -> bool {
         let before = self.replicas(service);
-        let ready_at = self.step + self.world.stations[service].start_up_steps;
+        let ready_at = self.step + self.world.service_models[service].start_up_steps;
         let (pool, replicas) = (&mut self.pools[service], replicas.clamp(1, MAX_REPLICAS));
         pool.ready = pool.ready.min(replicas);
         pool.starting
@@ -116,8 +116,8 @@ impl<'a> Plant<'a> {
         replicas != before
     }
 
-    /// Plays one step.
-    pub fn serve(&mut self) -> Vec<Served> {
+    /// Simulates one step.
+    pub fn serve(&mut self) -> Vec<StepResult> {
         let apps = self.world.apps.iter();
         let served = apps.map(|app| self.serve_app(app)).collect();
         self.step += 1;
@@ -129,21 +129,21 @@ impl<'a> Plant<'a> {
         served
     }
 
-    fn serve_app(&mut self, app: &App) -> Served {
-        let (seconds, stations) = (STEP.as_secs_f32(), &self.world.stations);
-        let mut outcome = Served {
+    fn serve_app(&mut self, app: &App) -> StepResult {
+        let (seconds, service_models) = (STEP.as_secs_f32(), &self.world.service_models);
+        let mut result = StepResult {
             rate: app.rates[self.step],
             succeeded: 1.0,
-            ..Served::default()
+            ..StepResult::default()
         };
         for index in app.services.clone() {
-            let station = &stations[index];
-            let relayed = station.callers.iter();
+            let service_model = &service_models[index];
+            let relayed = service_model.callers.iter();
             let relayed = relayed.map(|&(caller, calls)| calls * self.pools[caller].served);
-            let offered = station.from_users * outcome.rate + relayed.sum::<f32>();
+            let offered = service_model.from_users * result.rate + relayed.sum::<f32>();
 
             let pool = &mut self.pools[index];
-            let capacity = pool.ready as f32 * station.rate_per_replica;
+            let capacity = pool.ready as f32 * service_model.rate_per_replica;
             let waiting = pool.backlog + offered * seconds;
             let left = (waiting - capacity * seconds).max(0.0);
             pool.served = (waiting / seconds).min(capacity);
@@ -155,7 +155,7 @@ impl<'a> Plant<'a> {
                 serving: pool.ready,
                 unmeasured: 0,
                 cpu,
-                memory: station.idle_memory + 0.15 * cpu + 0.1 * queued / QUEUE_SECONDS,
+                memory: service_model.idle_memory + 0.15 * cpu + 0.1 * queued / QUEUE_SECONDS,
                 rate: (!app.cpu_only).then_some(offered),
                 latency: None,
                 queue: (!app.cpu_only).then_some(pool.backlog),
@@ -164,25 +164,26 @@ impl<'a> Plant<'a> {
             pool.samples.rotate_left(1);
             pool.samples[METRIC_LAG_STEPS - 1] = Some((offered / capacity, reading));
             self.latencies[index] = 0.0;
-            outcome.succeeded *= 1.0 - dropped;
-            outcome.busy_replicas += cpu * pool.ready as f32;
+            result.succeeded *= 1.0 - dropped;
+            result.busy_replicas += cpu * pool.ready as f32;
         }
         for index in app.services.clone().rev() {
             let pool = &mut self.pools[index];
             let Some((offered, reading)) = &mut pool.samples[METRIC_LAG_STEPS - 1] else {
                 continue;
             };
-            let queued = pool.backlog / (pool.ready as f32 * stations[index].rate_per_replica);
+            let queued =
+                pool.backlog / (pool.ready as f32 * service_models[index].rate_per_replica);
             let whole = self.latencies[index] + UNLOADED_LATENCY * slowdown(*offered) + queued;
             reading.latency = (!app.cpu_only).then_some(whole);
-            for &(caller, _) in &stations[index].callers {
+            for &(caller, _) in &service_models[index].callers {
                 self.latencies[caller] = self.latencies[caller].max(whole);
             }
-            outcome.latency = outcome.latency.max(whole);
+            result.latency = result.latency.max(whole);
         }
-        if outcome.latency > app.objective {
-            outcome.succeeded = 0.0;
+        if result.latency > app.objective {
+            result.succeeded = 0.0;
         }
-        outcome
+        result
     }
 }
