@@ -9,7 +9,7 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::output::replace_file;
 use super::{Failure, progress};
-use crate::store::import::{self, Alibaba, Bitbrains, Borg, Format, Skipped, Tally};
+use crate::store::import::{self, Alibaba, Bitbrains, Borg, Format, ImportStats, Skipped};
 
 /// Convert a public trace from its publisher's raw format to a usage trace for --trace
 #[derive(clap::Args)]
@@ -78,32 +78,32 @@ impl Files {
         );
 
         let write = |out: &mut dyn Write| {
-            let tally = progress::reading(bytes, |bar| import::import(format, &files, out, bar))?;
-            ensure!(tally.written > 0, "no row could be used. {}", skips(&tally));
-            Ok(tally)
+            let stats = progress::reading(bytes, |bar| import::import(format, &files, out, bar))?;
+            ensure!(stats.written > 0, "no row could be used. {}", skips(&stats));
+            Ok(stats)
         };
-        let tally = match out {
+        let stats = match out {
             None => write(&mut io::stdout().lock())?,
             Some(path) if path.extension().is_some_and(|it| it == "gz") => {
                 replace_file(path, |file| {
                     let mut packed = GzEncoder::new(BufWriter::new(file), Compression::fast());
-                    let tally = write(&mut packed)?;
+                    let stats = write(&mut packed)?;
                     packed.finish()?.flush().context("cannot write the trace")?;
-                    Ok(tally)
+                    Ok(stats)
                 })?
             }
             Some(path) => replace_file(path, |file| write(file))?,
         };
         let place = out.map_or("stdout".into(), |path| path.display().to_string());
-        eprintln!("Wrote {} rows to {place}. {}", tally.written, skips(&tally));
+        eprintln!("Wrote {} rows to {place}. {}", stats.written, skips(&stats));
         Ok(())
     }
 }
 
-fn skips(tally: &Tally) -> String {
-    let total: u64 = tally.skipped.values().map(|skipped| skipped.rows).sum();
+fn skips(stats: &ImportStats) -> String {
+    let total: u64 = stats.skipped.values().map(|skipped| skipped.rows).sum();
     let mut text = format!("Skipped {total} rows{}", if total > 0 { ':' } else { '.' });
-    for (cause, Skipped { rows, first }) in &tally.skipped {
+    for (cause, Skipped { rows, first }) in &stats.skipped {
         let _ = write!(text, "\n{rows:>10}  {cause} (first: {first})");
     }
     text

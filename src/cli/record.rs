@@ -15,7 +15,7 @@ use crate::live::runtime::{client, telemetry};
 use crate::live::sources::prometheus::BaseUrl;
 use crate::sim::scenario::DAY;
 use crate::store::bucket::{Bucket, Location};
-use crate::store::recording::{Frame, Limits, Size, Source, Writer, civil};
+use crate::store::recording::{Frame, Limits, Size, Source, Writer, to_jiff};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -145,7 +145,7 @@ impl Args {
         })?;
         eprintln!(
             "The first interval that Prometheus had is at {}.",
-            civil(first)
+            to_jiff(first)
         );
         Ok(pulled.intervals)
     }

@@ -12,8 +12,8 @@ use super::runner::PolicyName;
 use super::simulation::Run;
 use super::world::World;
 use crate::decide::objective::tier_factor;
-use crate::store::inert;
-use crate::store::recording::civil;
+use crate::store::escape_formula;
+use crate::store::recording::to_jiff;
 
 /// Returns the seed's folder.
 pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
@@ -33,7 +33,7 @@ pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
         let cap = (world.scenario.max_pod_cores, pod.limit.memory as u64);
         (
             index,
-            inert(pod.workload),
+            escape_formula(pod.workload),
             pod.offset * step,
             pod.factor,
             request,
@@ -81,9 +81,9 @@ pub fn write_replayed(folder: &Path, policy: PolicyName, window: &Window, run: &
     let timeline = &window.recording.timeline;
     let rows = run.placements.iter().map(|placement| {
         (
-            civil(timeline.steps[placement.step].at),
-            inert(&window.lives[placement.pod].name.to_string()).into_owned(),
-            inert(&timeline.nodes[placement.node].name),
+            to_jiff(timeline.steps[placement.step].at),
+            escape_formula(&window.pod_histories[placement.pod].name.to_string()).into_owned(),
+            escape_formula(&timeline.nodes[placement.node].name),
             placement.cause,
         )
     });

@@ -10,7 +10,7 @@ use super::network::{Network, NetworkData};
 use super::replay::Window;
 use super::scenario::Scenario;
 use crate::cluster::{Resources, Tier, Usage};
-use crate::store::recording::Life;
+use crate::store::recording::PodHistory;
 pub use draw::DrawError;
 
 #[derive(Clone)]
@@ -44,20 +44,20 @@ pub struct Pod<'a> {
 
 impl<'a> Pod<'a> {
     /// A pod for a world that replays these steps of a timeline.
-    pub fn recorded(life: &'a Life, steps: Range<usize>) -> Self {
-        let offset = steps.start.saturating_sub(life.first);
+    pub fn recorded(history: &'a PodHistory, steps: Range<usize>) -> Self {
+        let offset = steps.start.saturating_sub(history.first);
         Self {
-            workload: life.template.workload.name.name(),
+            workload: history.template.workload.name.name(),
             offset,
             factor: 1.0,
             limit: Usage {
                 cpu: f32::INFINITY,
                 memory: f32::INFINITY,
             },
-            request: life.template.requests,
-            tier: life.template.mobility.tier,
-            first: life.first.saturating_sub(steps.start),
-            replayed: &life.usage[offset..life.end().min(steps.end) - life.first],
+            request: history.template.requests,
+            tier: history.template.mobility.tier,
+            first: history.first.saturating_sub(steps.start),
+            replayed: &history.usage[offset..history.end().min(steps.end) - history.first],
         }
     }
 

@@ -80,15 +80,15 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Makes the folder, if it is one and is missing.
+    /// Opens the location, and first creates it if it is a missing local folder.
     pub fn create(location: &Location) -> Result<Self> {
         if let Location::Local(folder) = location {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {location}"))?;
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot create {location}"))?;
         }
         Self::open(location)
     }
 
-    /// Sends no request yet.
+    /// Opens the location without sending any request.
     pub fn open(location: &Location) -> Result<Self> {
         let open = || -> Result<Arc<dyn ObjectStore>> {
             Ok(match location {
@@ -108,7 +108,7 @@ impl Bucket {
         })
     }
 
-    /// What to call an object in a message.
+    /// The object's full path or URL, for messages.
     pub fn describe(&self, name: &str) -> String {
         format!("{}/{name}", self.location.to_string().trim_end_matches('/'))
     }
@@ -119,7 +119,7 @@ impl Bucket {
             .objects
             .list_with_delimiter(Some(&Path::parse(folder)?))
             .await;
-        let listed = self.explain(listed, "list", folder)?;
+        let listed = self.with_error_context(listed, "list", folder)?;
         let mut entries: Vec<_> = listed
             .objects
             .iter()
@@ -135,35 +135,36 @@ impl Bucket {
     }
 
     /// `None` if there is no such object.
-    pub async fn get(&self, name: &str, most_mib: u64) -> Result<Option<Bytes>> {
+    pub async fn get(&self, name: &str, max_mib: u64) -> Result<Option<Bytes>> {
         let object = match self.objects.get(&Path::parse(name)?).await {
             Err(Error::NotFound { .. }) => return Ok(None),
-            other => self.explain(other, "read", name)?,
+            other => self.with_error_context(other, "read", name)?,
         };
         ensure!(
-            object.meta.size <= most_mib << 20,
-            "{} is larger than {most_mib} MiB",
+            object.meta.size <= max_mib << 20,
+            "{} is larger than {max_mib} MiB",
             self.describe(name)
         );
-        self.explain(object.bytes().await, "read", name).map(Some)
+        self.with_error_context(object.bytes().await, "read", name)
+            .map(Some)
     }
 
-    /// Writes an object whole or not at all. False if the name is taken.
+    /// Creates an object atomically. Returns false if it already exists.
     pub async fn put_new(&self, name: &str, content: Bytes) -> Result<bool> {
         let (path, only_new) = (Path::parse(name)?, PutMode::Create.into());
         match self.objects.put_opts(&path, content.into(), only_new).await {
             Err(Error::AlreadyExists { .. }) => Ok(false),
-            other => self.explain(other, "write", name).map(|_| true),
+            other => self.with_error_context(other, "write", name).map(|_| true),
         }
     }
 
-    /// Brings an object up to `content`, of which it has the first `stored` bytes. S3 cannot
-    /// append, so there the whole is replaced.
+    /// Extends an object to `content`, of which the first `stored` bytes are already written. S3
+    /// cannot append, so there the whole object is replaced.
     pub async fn extend(&self, name: &str, content: &[u8], stored: usize) -> Result<()> {
         let Location::Local(folder) = &self.location else {
             let whole = Bytes::copy_from_slice(content).into();
             let put = self.objects.put(&Path::parse(name)?, whole).await;
-            return self.explain(put, "write", name).map(drop);
+            return self.with_error_context(put, "write", name).map(drop);
         };
         let append = async {
             let mut options = tokio::fs::File::options();
@@ -184,12 +185,13 @@ impl Bucket {
     pub async fn delete(&self, name: &str) -> Result<()> {
         match self.objects.delete(&Path::parse(name)?).await {
             Err(Error::NotFound { .. }) => Ok(()),
-            other => self.explain(other, "delete", name),
+            other => self.with_error_context(other, "delete", name),
         }
     }
 
-    /// The library's errors quote their causes, which a chain would repeat.
-    fn explain<T>(&self, result: Result<T, Error>, verb: &str, name: &str) -> Result<T> {
+    /// Flattens the error, because `object_store` errors include their causes and a chain would
+    /// repeat them.
+    fn with_error_context<T>(&self, result: Result<T, Error>, verb: &str, name: &str) -> Result<T> {
         result.map_err(|cause| {
             let cause = anyhow::Error::from(cause);
             let (all, root) = (cause.to_string(), cause.root_cause().to_string());
@@ -203,8 +205,8 @@ impl Bucket {
     }
 }
 
-/// Given no credentials, the library would ask the cloud's instance metadata service for the
-/// node's. That has to be asked for.
+/// Requires explicit credentials. Without any, `object_store` would fetch the node's credentials
+/// from the instance metadata service, which must be opt-in.
 fn s3(mut builder: AmazonS3Builder) -> Result<AmazonS3> {
     let set = |key: Key| {
         let value = builder.get_config_value(&key);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::trace::cells::{Notation, quoted};
 use super::trace::table::{Row, Table};
-use super::trace::{Fault, TraceError, read_file};
+use super::trace::{ParseError, TraceError, read_file};
 use crate::decide::scale::graph::{Call, CallGraph};
 
 const COLUMNS: [&str; 4] = ["application", "caller", "callee", "calls"];
@@ -14,7 +14,7 @@ const COLUMNS: [&str; 4] = ["application", "caller", "callee", "calls"];
 const USER: &[u8] = b"USER";
 const MAX_ROWS: usize = 100_000;
 const MAX_SERVICES: usize = 200;
-/// For one request of the caller, and for one of the application.
+/// The allowed number of calls, both per request of the caller and per request of the application.
 const CALLS: std::ops::RangeInclusive<f32> = 1e-6..=1e6;
 
 #[derive(Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub struct Callee {
 }
 
 type Name = Vec<u8>;
-/// By caller and callee. The caller `None` is the user.
+/// Call counts, keyed by caller and callee. The caller `None` is the user.
 type Edges = BTreeMap<(Option<Name>, Name), f32>;
 
 impl Application {
@@ -41,13 +41,13 @@ impl Application {
         read_file(path, Self::parse_all)
     }
 
-    fn parse_all(input: impl BufRead) -> Result<Vec<Self>, Fault> {
+    fn parse_all(input: impl BufRead) -> Result<Vec<Self>, ParseError> {
         let mut table = Table::open(super::decode(input)?, COLUMNS)?;
         let (mut notation, mut rows) = (Notation::default(), 0);
         let mut applications = BTreeMap::<Name, Edges>::new();
         while let Some(Row { line, cells }) = table.next_row()? {
             let [application, caller, callee, calls] = cells;
-            let refuse = |cause: String| Err(Fault::Line { line, cause });
+            let refuse = |cause: String| Err(ParseError::Line { line, cause });
             rows += 1;
             if rows > MAX_ROWS {
                 return refuse(format!("more than {MAX_ROWS} rows"));
@@ -73,11 +73,11 @@ impl Application {
         }
         notation.check_consistent()?;
         if applications.is_empty() {
-            return Err(Fault::File("no rows below the header".into()));
+            return Err(ParseError::File("no rows below the header".into()));
         }
         let build = |(name, edges): (&Name, &Edges)| {
             Self::of(edges)
-                .map_err(|cause| Fault::File(format!("application {}: {cause}", shown(name))))
+                .map_err(|cause| ParseError::File(format!("application {}: {cause}", shown(name))))
         };
         applications.iter().map(build).collect()
     }
@@ -162,7 +162,7 @@ mod tests {
 
     use super::*;
 
-    fn parse(rows: &str) -> Result<Vec<Application>, Fault> {
+    fn parse(rows: &str) -> Result<Vec<Application>, ParseError> {
         Application::parse_all(format!("application,caller,callee,calls\n{rows}").as_bytes())
     }
 

@@ -27,8 +27,8 @@ fn decode<'a>(mut input: impl BufRead + 'a) -> io::Result<impl Read + 'a> {
     Ok(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes))
 }
 
-/// Text for a CSV cell, which a spreadsheet will show and not run as a formula.
-pub fn inert(text: &str) -> Cow<'_, str> {
+/// Escapes a CSV cell so that a spreadsheet does not run it as a formula.
+pub fn escape_formula(text: &str) -> Cow<'_, str> {
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
         Cow::Owned(format!("'{text}"))
     } else {

@@ -36,7 +36,7 @@ pub struct Entry {
     back_to: Option<u64>,
 }
 
-/// Why a version cannot be had. The store itself did answer.
+/// The store was reachable, but the version is missing or corrupt.
 #[derive(Debug, thiserror::Error)]
 pub enum BadVersion {
     #[error("{0} is missing")]
@@ -60,14 +60,18 @@ impl ModelRegistry {
     /// Adding a version again changes nothing.
     pub async fn add(&self, onnx: Bytes) -> Result<Digest> {
         let digest = Digest::of(&onnx);
-        if !self.bucket.put_new(&self.version(&digest), onnx).await? {
+        if !self
+            .bucket
+            .put_new(&self.version_path(&digest), onnx)
+            .await?
+        {
             self.fetch(&digest).await?;
         }
         Ok(digest)
     }
 
     pub async fn fetch(&self, digest: &Digest) -> Result<Bytes> {
-        let name = self.version(digest);
+        let name = self.version_path(digest);
         let file = self.bucket.describe(&name);
         let Some(onnx) = self.bucket.get(&name, MAX_FILE_MIB).await? else {
             bail!(BadVersion::Missing(file));
@@ -81,10 +85,10 @@ impl ModelRegistry {
         self.names("versions", ".onnx").await
     }
 
-    /// The versions whose digest starts so.
+    /// The versions whose digest has this prefix.
     pub async fn matching(&self, start: &str) -> Result<Vec<Digest>> {
         let mut versions = self.versions().await?;
-        versions.retain(|digest| digest.is_abbreviated_by(start));
+        versions.retain(|digest| digest.has_prefix(start));
         Ok(versions)
     }
 
@@ -104,7 +108,7 @@ impl ModelRegistry {
         }
     }
 
-    /// Oldest first.
+    /// All log entries, oldest first.
     pub async fn log(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for number in self.names("log", ".json").await? {
@@ -124,10 +128,10 @@ impl ModelRegistry {
     }
 
     /// Undoes the last promotion that still stands, and gives the version that is current again.
-    /// Changes nothing if `vet` refuses that version.
+    /// Changes nothing if `validate` rejects that version.
     pub async fn roll_back(
         &self,
-        vet: impl AsyncFn(&Digest) -> Result<()>,
+        validate: impl AsyncFn(&Digest) -> Result<()>,
     ) -> Result<Option<Digest>> {
         let head = self.head().await?.filter(|head| head.digest.is_some());
         let head = head.with_context(|| {
@@ -139,7 +143,7 @@ impl ModelRegistry {
         let before = self.before(&head).await?;
         let (digest, back_to) = before.map_or((None, None), |it| (it.digest, it.back_to));
         if let Some(digest) = &digest {
-            vet(digest).await?;
+            validate(digest).await?;
         }
         self.append(Some(&head), Action::Rollback, digest.clone(), back_to)
             .await?;
@@ -160,8 +164,11 @@ impl ModelRegistry {
             digest,
             back_to,
         };
-        let (name, text) = (self.page(entry.number), serde_json::to_string(&entry)?);
-        // A request that was sent again may have met its own first attempt.
+        let (name, text) = (
+            self.entry_path(entry.number),
+            serde_json::to_string(&entry)?,
+        );
+        // A retried request may conflict with its own first attempt, which counts as success.
         ensure!(
             self.bucket.put_new(&name, (text + "\n").into()).await?
                 || self.entry(entry.number).await? == entry,
@@ -172,7 +179,7 @@ impl ModelRegistry {
     }
 
     async fn entry(&self, number: u64) -> Result<Entry> {
-        let name = self.page(number);
+        let name = self.entry_path(number);
         let text = self.bucket.get(&name, 1).await?;
         let read = || {
             let entry: Entry = serde_json::from_slice(&text.context("it is missing")?)?;
@@ -182,19 +189,19 @@ impl ModelRegistry {
         read().with_context(|| self.bucket.describe(&name))
     }
 
-    async fn names<T: FromStr>(&self, folder: &str, ending: &str) -> Result<Vec<T>> {
+    async fn names<T: FromStr>(&self, folder: &str, extension: &str) -> Result<Vec<T>> {
         let entries = self.bucket.list(&format!("{}/{folder}", self.kind)).await?;
         Ok(entries
             .iter()
-            .filter_map(|entry| entry.name.strip_suffix(ending)?.parse().ok())
+            .filter_map(|entry| entry.name.strip_suffix(extension)?.parse().ok())
             .collect())
     }
 
-    fn version(&self, digest: &Digest) -> String {
+    fn version_path(&self, digest: &Digest) -> String {
         format!("{}/versions/{}.onnx", self.kind, digest.hex())
     }
 
-    fn page(&self, number: u64) -> String {
+    fn entry_path(&self, number: u64) -> String {
         format!("{}/log/{number:08}.json", self.kind)
     }
 }
@@ -238,8 +245,8 @@ mod tests {
         let registry = registry(&folder);
         let rivals: Vec<_> = (0..8_u8).map(|rival| Digest::of(&[rival])).collect();
         let attempts = rivals.iter().map(|digest| registry.promote(digest, None));
-        let outcomes = futures::future::join_all(attempts).await;
-        let winners: Vec<_> = (0..8).filter(|&rival| outcomes[rival].is_ok()).collect();
+        let results = futures::future::join_all(attempts).await;
+        let winners: Vec<_> = (0..8).filter(|&rival| results[rival].is_ok()).collect();
         let current = registry.head().await.unwrap().unwrap().digest.unwrap();
         assert!(matches!(winners[..], [winner] if rivals[winner] == current));
     }
@@ -250,7 +257,7 @@ mod tests {
         let registry = registry(&folder);
         let digest = registry.add("abc".into()).await.unwrap();
         assert!(digest.to_string().starts_with("sha256:ba7816bf8f01cfea"));
-        std::fs::write(folder.path().join(registry.version(&digest)), "abd").unwrap();
+        std::fs::write(folder.path().join(registry.version_path(&digest)), "abd").unwrap();
         for refusal in [
             registry.fetch(&digest).await.unwrap_err(),
             registry.add("abc".into()).await.unwrap_err(),

@@ -7,14 +7,14 @@ use std::time::Duration;
 use super::trace::cells::{Notation, quoted};
 use super::trace::resample::{Sample, Samples, Value, mean_of};
 use super::trace::table::{Row, Table};
-use super::trace::{Fault, TraceError, read_file};
+use super::trace::{ParseError, TraceError, read_file};
 
 const COLUMNS: [&str; 3] = ["timestamp", "service", "rate"];
-const HIGHEST_RATE: f64 = 1e12;
+const MAX_RATE: f64 = 1e12;
 
 #[derive(Debug, PartialEq)]
 pub struct Requests {
-    /// Unbroken stretches, one value a step, in order of service and then of time.
+    /// Continuous series with one value per step, sorted by service and then by time.
     pub series: Vec<Vec<f32>>,
 }
 
@@ -22,7 +22,7 @@ pub struct Requests {
 struct Rate(f32);
 
 impl Value for Rate {
-    const OWNER: &str = "service";
+    const SUBJECT: &str = "service";
 
     fn mean(samples: &[Sample<Self>]) -> Self {
         Self(mean_of(samples, |rate| rate.0))
@@ -35,7 +35,7 @@ impl Requests {
         read_file(path, |file| Self::parse(file, step))
     }
 
-    fn parse(input: impl BufRead, step: Duration) -> Result<Self, Fault> {
+    fn parse(input: impl BufRead, step: Duration) -> Result<Self, ParseError> {
         let mut table = Table::open(super::decode(input)?, COLUMNS)?;
         let (mut notation, mut samples) = (Notation::default(), Samples::default());
         while let Some(Row { line, cells }) = table.next_row()? {
@@ -47,10 +47,10 @@ impl Requests {
                 let millis = notation.timestamp(timestamp, line)?;
                 let text = String::from_utf8_lossy(rate);
                 let value = match notation.quantity(&text, line) {
-                    Some(rate) if (0.0..=HIGHEST_RATE).contains(&rate) => Rate(rate as f32),
+                    Some(rate) if (0.0..=MAX_RATE).contains(&rate) => Rate(rate as f32),
                     _ => {
                         return Err(format!(
-                            "rate {} is not a number of requests a second from 0 to {HIGHEST_RATE:e}",
+                            "rate {} is not a number of requests a second from 0 to {MAX_RATE:e}",
                             quoted(&text)
                         ));
                     }
@@ -64,7 +64,7 @@ impl Requests {
                     },
                 )
             };
-            add().map_err(|cause| Fault::Line { line, cause })?;
+            add().map_err(|cause| ParseError::Line { line, cause })?;
         }
         notation.check_consistent()?;
         let plain = |_, rates: Vec<Rate>| rates.into_iter().map(|rate| rate.0).collect();
@@ -79,7 +79,7 @@ mod tests {
 
     use super::*;
 
-    fn parse(text: &[u8]) -> Result<Requests, Fault> {
+    fn parse(text: &[u8]) -> Result<Requests, ParseError> {
         Requests::parse(text, Duration::from_secs(15))
     }
 

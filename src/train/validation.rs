@@ -17,7 +17,7 @@ use crate::sim::controller::Controller;
 use crate::sim::replay::Recording;
 use crate::sim::runner::run_without_fallback;
 use crate::sim::world::World;
-use crate::store::recording::civil;
+use crate::store::recording::to_jiff;
 
 const MIN_STEPS: usize = 8;
 /// This share of the steps before the validation period is used to choose among checkpoints.
@@ -91,7 +91,7 @@ impl Periods {
 
     pub fn end(&self) -> jiff::Timestamp {
         let timeline = &self.recording.timeline;
-        civil(timeline.steps[self.validation.end - 1].at + timeline.step)
+        to_jiff(timeline.steps[self.validation.end - 1].at + timeline.step)
     }
 
     pub(super) fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
@@ -146,7 +146,7 @@ impl Periods {
             current,
             analytic,
             margin,
-            held_back_from: civil(timeline.steps[self.validation.start].at),
+            held_back_from: to_jiff(timeline.steps[self.validation.start].at),
             held_back_to: self.end(),
         })
     }

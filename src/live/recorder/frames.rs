@@ -13,7 +13,7 @@ use super::kube_state::{KubeState, by_pod};
 use crate::cluster::{Name, ObjectName, Template, Timestamp};
 use crate::live::sources::prometheus::Series;
 use crate::live::sources::usage::queries::{CpuAndMemory, PartialUsage};
-use crate::store::recording::{Frame, Placed, Unknown};
+use crate::store::recording::{BoundPod, Frame, Unknown};
 
 /// The replies to all queries for one of the pager's ranges.
 #[derive(Default)]
@@ -149,7 +149,7 @@ impl FrameBuilder {
         let pods = self.pods.into_iter().map(|((node, name), usage)| {
             let cached = templates.entry(name.clone());
             let (template, unknown) = cached.or_insert_with(|| inventory.template(&name)).clone();
-            let placed = Placed {
+            let placed = BoundPod {
                 name,
                 node,
                 template,

@@ -10,7 +10,7 @@ use super::kube_state::{KubeState, by_pod, set_amount};
 use crate::cluster::{Name, NodeSpec, ObjectName, Resources, Template, Timestamp, WorkloadKey};
 use crate::live::sources::prometheus::{Series, without_port};
 use crate::live::sources::usage::queries::node_labels;
-use crate::store::recording::{Frame, Placed, Unknown};
+use crate::store::recording::{BoundPod, Frame, Unknown};
 
 /// Kubernetes draws the random suffixes of generated names from these characters.
 const SUFFIX_ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
@@ -29,7 +29,7 @@ pub struct Inventory {
     past_nodes: FxHashMap<Name, Arc<NodeSpec>>,
     /// Maps a node's address to its name.
     node_addresses: FxHashMap<Name, Name>,
-    present_pods: FxHashMap<ObjectName, Placed>,
+    present_pods: FxHashMap<ObjectName, BoundPod>,
     /// The templates of present pods, by `base_name`.
     templates: FxHashMap<ObjectName, Arc<Template>>,
     pod_infos: FxHashMap<ObjectName, PodInfo>,

@@ -24,7 +24,7 @@ use crate::live::runtime::lease::Election;
 use crate::live::runtime::log::RateLimitedLog;
 use crate::live::runtime::setting;
 use crate::store::bucket::{Bucket, Location};
-use crate::store::recording::{Fact, Frame, Limits, Placed, Size, Source, Writer};
+use crate::store::recording::{BoundPod, CatalogEntry, Frame, Limits, Size, Source, Writer};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -191,7 +191,7 @@ fn capture(index: &Index, at: Timestamp, stale_after: Duration) -> Frame {
         )
     };
     let pod = |(id, pod): (_, &Pod)| {
-        let placed = Placed {
+        let placed = BoundPod {
             name: pod.spec().name.clone(),
             node: cluster.node(pod.node()).spec().name.clone(),
             template: pod.spec().template.clone(),
@@ -203,7 +203,7 @@ fn capture(index: &Index, at: Timestamp, stale_after: Duration) -> Frame {
         at,
         nodes: cluster.nodes().map(node).collect(),
         pods: cluster.pods().map(pod).collect(),
-        facts: Fact::all_in(&cluster.catalog),
+        facts: CatalogEntry::all_in(&cluster.catalog),
         ..Frame::default()
     }
 }

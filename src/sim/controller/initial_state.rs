@@ -48,7 +48,10 @@ impl InitialState {
     /// Takes nodes and pods from the recording, and settings from the user's config.
     pub fn recorded(window: &Window) -> Self {
         let (cluster, nodes) = window.empty_cluster();
-        let pods = window.lives.iter().map(|life| life.template.clone());
+        let pods = window
+            .pod_histories
+            .iter()
+            .map(|history| history.template.clone());
         Self {
             cluster,
             nodes,

@@ -32,7 +32,7 @@ impl<'a> ConstraintChecker<'a> {
             window,
             cluster,
             nodes,
-            running: vec![None; window.lives.len()],
+            running: vec![None; window.pod_histories.len()],
             anti_affinity: BTreeSet::new(),
             gate: window.gate(),
         }
@@ -58,7 +58,7 @@ impl<'a> ConstraintChecker<'a> {
         let name = self.node(node).spec().name.clone();
         let id = self.cluster.apply_pod(self.spec(pod), &name, self.gate.now);
         self.running[pod] = Some(id);
-        if !self.window.lives[pod]
+        if !self.window.pod_histories[pod]
             .template
             .rules
             .pod_anti_affinity
@@ -94,11 +94,16 @@ impl<'a> ConstraintChecker<'a> {
         let admitted = self.refusal(pod).is_none()
             && self.gate.history.in_last_hour(self.gate.now) < self.gate.settings.limits.per_hour;
         if admitted {
-            let (life, gate) = (self.window.lives[pod], &mut self.gate);
+            let (history, gate) = (self.window.pod_histories[pod], &mut self.gate);
             let cooldown = gate.settings.cooldown;
+            gate.history.begin(
+                &history.name,
+                &history.template.workload,
+                cooldown,
+                gate.now,
+            );
             gate.history
-                .begin(&life.name, &life.template.workload, cooldown, gate.now);
-            gate.history.end(&life.name, MoveResult::Worked, gate.now);
+                .end(&history.name, MoveResult::Worked, gate.now);
         }
         admitted
     }
@@ -118,7 +123,7 @@ impl<'a> ConstraintChecker<'a> {
         nodes: impl Iterator<Item = usize>,
         max_nodes: usize,
     ) -> Option<Vec<usize>> {
-        let template = &self.window.lives[pod].template;
+        let template = &self.window.pod_histories[pod].template;
         let rollout = self.cluster.catalog.rollouts.get(&template.workload);
         if self.window.is_node_bound(pod) || rollout.is_some_and(|rollout| rollout.pinned) {
             return None;
@@ -151,7 +156,7 @@ impl<'a> ConstraintChecker<'a> {
     /// The score that kube-scheduler's default plugins give each node: resource fit, plus preferred
     /// node affinity, soft taints and host spreading at their default weights.
     pub fn plugin_score(&self, pod: usize, nodes: &[usize]) -> Vec<f64> {
-        let template = &self.window.lives[pod].template;
+        let template = &self.window.pod_histories[pod].template;
         let replicas = self.cluster.replicas(&template.workload);
         let raw_scores = |&index: &usize| {
             let (spec, here) = (self.node(index).spec(), replicas.get(&self.nodes[index]));
@@ -179,12 +184,12 @@ impl<'a> ConstraintChecker<'a> {
     }
 
     fn spec(&self, pod: usize) -> PodSpec {
-        let life = self.window.lives[pod];
+        let history = self.window.pod_histories[pod];
         PodSpec::running(
             uid(pod),
-            life.name.clone(),
+            history.name.clone(),
             self.gate.now,
-            life.template.clone(),
+            history.template.clone(),
         )
     }
 }

@@ -16,7 +16,7 @@ use crate::sim::metrics::{HOT_ABOVE, RunMetrics};
 use crate::sim::runner::{PolicyName, PolicyRunner};
 use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
 use crate::sim::world::World;
-use crate::store::recording::{Life, Unknown, civil};
+use crate::store::recording::{PodHistory, Unknown, to_jiff};
 
 #[derive(Serialize)]
 pub struct ReplayReport {
@@ -122,24 +122,30 @@ pub fn evaluate(
     );
 
     let last = recording.world(0, whole.end - 1..whole.end, 0);
-    let pods = |are: fn(&Life) -> bool| timeline.lives.iter().filter(|life| are(life)).count();
+    let pods = |are: fn(&PodHistory) -> bool| {
+        timeline
+            .pod_histories
+            .iter()
+            .filter(|history| are(history))
+            .count()
+    };
     Ok(ReplayReport {
         recording: inputs.name,
-        from: civil(timeline.steps[0].at),
-        to: civil(timeline.steps[whole.end - 1].at + timeline.step),
+        from: to_jiff(timeline.steps[0].at),
+        to: to_jiff(timeline.steps[whole.end - 1].at + timeline.step),
         step_seconds: timeline.step.as_secs(),
         hours: hours_per_step * whole.len() as f64,
         nodes: timeline.nodes.len(),
-        pods: timeline.lives.len(),
+        pods: timeline.pod_histories.len(),
         seeds: inputs.seeds,
         fidelity: fidelity(recording, &real.snapshots, hours_per_step),
         mobility: mobility(&last),
         removable_nodes: find_removable_nodes(recording).context("the recording is empty")?,
         unknown: MissingData {
             node_constraints: timeline.guessed_nodes.len(),
-            pod_constraints: pods(|life| life.unknown.is_some()),
-            pod_requests: pods(|life| life.unknown == Some(Unknown::Requests)),
-            pod_use: pods(Life::was_never_measured),
+            pod_constraints: pods(|history| history.unknown.is_some()),
+            pod_requests: pods(|history| history.unknown == Some(Unknown::Requests)),
+            pod_use: pods(PodHistory::was_never_measured),
         },
         results,
         warnings: timeline.warnings.clone(),

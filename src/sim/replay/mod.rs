@@ -20,7 +20,7 @@ use crate::decide::place;
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::history::MoveHistory;
 use crate::decide::rebalance::settings::{Limits, Settings};
-use crate::store::recording::{Life, NodeStep, Timeline};
+use crate::store::recording::{NodeStep, PodHistory, Timeline};
 pub use run::Replay;
 
 /// The assumed age of the pods that are running when a replay starts.
@@ -51,7 +51,7 @@ pub struct Window<'a> {
     /// The timeline's step at which the world begins.
     first: usize,
     /// The recorded history of each of the world's pods.
-    pub lives: Vec<&'a Life>,
+    pub pod_histories: Vec<&'a PodHistory>,
 }
 
 impl Recording {
@@ -70,14 +70,14 @@ impl Recording {
     pub fn estimate_background_usage(&mut self, end: usize) {
         let timeline = &self.timeline;
         let mut node_pods = vec![Vec::new(); timeline.nodes.len()];
-        for life in &timeline.lives {
-            node_pods[life.node].push(life);
+        for history in &timeline.pod_histories {
+            node_pods[history.node].push(history);
         }
-        let background = |(node, node_pods): (usize, Vec<&Life>)| {
+        let background = |(node, node_pods): (usize, Vec<&PodHistory>)| {
             let steps = timeline.steps.iter();
             let mut rest: Vec<_> = steps.map(|step| step.node(node)?.used).collect();
-            for life in node_pods {
-                for (rest, &own) in rest[life.first..].iter_mut().zip(&life.usage) {
+            for history in node_pods {
+                for (rest, &own) in rest[history.first..].iter_mut().zip(&history.usage) {
                     *rest = rest.map(|rest| rest.saturating_sub(own));
                 }
             }
@@ -108,9 +108,9 @@ impl Recording {
     /// `scored`.
     pub fn world(&self, watched: usize, scored: Range<usize>, seed: u64) -> World<'_> {
         let (timeline, first) = (&self.timeline, scored.start.saturating_sub(watched));
-        let lives = timeline.lives.iter();
-        let lives: Vec<_> = lives
-            .filter(|life| life.first < scored.end && life.end() > first)
+        let pod_histories = timeline.pod_histories.iter();
+        let pod_histories: Vec<_> = pod_histories
+            .filter(|history| history.first < scored.end && history.end() > first)
             .collect();
         // A node may have been resized after this window.
         let specs = timeline.nodes.iter().enumerate().map(|(node, last)| {
@@ -136,16 +136,16 @@ impl Recording {
             seed,
             nodes,
             speeds,
-            pods: lives
+            pods: pod_histories
                 .iter()
-                .map(|life| Pod::recorded(life, first..scored.end))
+                .map(|history| Pod::recorded(history, first..scored.end))
                 .collect(),
             network: Network::default(),
             restarts: Vec::new(),
             recorded: Some(Window {
                 recording: self,
                 first,
-                lives,
+                pod_histories,
             }),
         }
     }
@@ -169,8 +169,11 @@ impl<'a> Window<'a> {
 
     /// How many pods run in a step of the recording, on average.
     pub fn mean_pods(&self) -> f64 {
-        let lives = self.recording.timeline.lives.iter();
-        lives.map(|life| life.usage.len()).sum::<usize>() as f64 / self.recording.steps() as f64
+        let pod_histories = self.recording.timeline.pod_histories.iter();
+        pod_histories
+            .map(|history| history.usage.len())
+            .sum::<usize>() as f64
+            / self.recording.steps() as f64
     }
 
     /// A cluster with no pods, in which every node is absent.
@@ -213,19 +216,19 @@ impl<'a> Window<'a> {
         let Recording {
             config, timeline, ..
         } = self.recording;
-        let life = self.lives[pod];
+        let history = self.pod_histories[pod];
         config
             .schedulers
-            .contains(&life.template.mobility.scheduler)
-            && config.pods.matches(&life.template.labels)
+            .contains(&history.template.mobility.scheduler)
+            && config.pods.matches(&history.template.labels)
             && timeline
                 .catalog
-                .namespace_matches(life.name.namespace(), &config.namespaces)
+                .namespace_matches(history.name.namespace(), &config.namespaces)
     }
 
     /// Whether this is a DaemonSet pod or a static pod, which is tied to its node.
     fn is_node_bound(&self, pod: usize) -> bool {
-        let template = &self.lives[pod].template;
+        let template = &self.pod_histories[pod].template;
         template.mobility.system_pod && matches!(&*template.workload.kind, "DaemonSet" | "Pod")
     }
 }

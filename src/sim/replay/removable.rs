@@ -12,7 +12,7 @@ use crate::decide::value::NodeState;
 use crate::sim::policy::DefaultScheduler;
 use crate::sim::simulation::Episode;
 use crate::sim::world::World;
-use crate::store::recording::{Unknown, civil};
+use crate::store::recording::{Unknown, to_jiff};
 
 /// How many evenly spaced steps are checked, in addition to the peaks.
 const SAMPLED_STEPS: usize = 24;
@@ -40,7 +40,7 @@ pub fn find_removable_nodes(recording: &Recording) -> Option<RemovableNodes> {
             of: (0..world.nodes.len())
                 .filter_map(|node| step.node(node))
                 .count(),
-            at: civil(step.at),
+            at: to_jiff(step.at),
             nodes,
         })
     };
@@ -66,9 +66,9 @@ fn sampled_steps(recording: &Recording) -> BTreeSet<usize> {
             add(index, amounts(allocatable, allocatable), 1.0);
         }
     }
-    for life in &timeline.lives {
-        for (step, &used) in (life.first..).zip(&life.usage) {
-            add(step, amounts(used, life.template.requests.into()), -1.0);
+    for history in &timeline.pod_histories {
+        for (step, &used) in (history.first..).zip(&history.usage) {
+            add(step, amounts(used, history.template.requests.into()), -1.0);
         }
     }
     let steps = 0..room.len();
@@ -126,10 +126,10 @@ impl<'a> Consolidation<'a> {
         // Skip nodes that have pods with unknown requests, because neither their free capacity nor
         // their pods' needs are known.
         kept.retain(|&node| {
-            let mut lives = self.node_pods[node]
+            let mut pod_histories = self.node_pods[node]
                 .iter()
-                .map(|&pod| self.window.lives[pod]);
-            lives.all(|life| life.unknown != Some(Unknown::Requests))
+                .map(|&pod| self.window.pod_histories[pod]);
+            pod_histories.all(|history| history.unknown != Some(Unknown::Requests))
         });
         kept.sort_by_key(|&node| Reverse(checker.node(node).requested().millicores));
         let mut removable = Vec::new();
@@ -151,7 +151,7 @@ impl<'a> Consolidation<'a> {
         let (window, mut pods) = (self.window, self.node_pods[node].iter());
         let cores = window.node(0, node).map_or(0.0, |it| it.capacity().cpu);
         window.recording.background_usage[node].cpu <= MAX_UNEXPLAINED * cores
-            && !pods.any(|&pod| window.lives[pod].was_never_measured())
+            && !pods.any(|&pod| window.pod_histories[pod].was_never_measured())
     }
 
     /// Drains the node, or changes nothing if any of its pods does not fit on `others`.
@@ -174,9 +174,9 @@ impl<'a> Consolidation<'a> {
             self.world.capacities(),
         );
         for &pod in &pods {
-            let life = self.window.lives[pod];
-            let own = if self.window.first < life.first + life.unmeasured {
-                life.template.requests.into()
+            let history = self.window.pod_histories[pod];
+            let own = if self.window.first < history.first + history.unmeasured {
+                history.template.requests.into()
             } else {
                 self.world.pods[pod].usage(0)
             };

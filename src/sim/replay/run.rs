@@ -49,7 +49,11 @@ impl<'a> Replay<'a> {
             step: 0,
             specs: vec![None; world.nodes.len()],
             capacities: world.capacities(),
-            pod_nodes: window.lives.iter().map(|life| life.node).collect(),
+            pod_nodes: window
+                .pod_histories
+                .iter()
+                .map(|history| history.node)
+                .collect(),
             running_pods: Vec::new(),
             started_pods: 0,
             next_node: 0,
@@ -76,7 +80,7 @@ impl<'a> Replay<'a> {
     /// Applies this step's recorded events: pod deletions, then node changes, then pod creations.
     fn follow_recording(&mut self, policy: &mut dyn Policy) {
         let (window, step) = (self.window, self.step);
-        let has_ended = |pod: &mut usize| window.lives[*pod].end() <= window.first + step;
+        let has_ended = |pod: &mut usize| window.pod_histories[*pod].end() <= window.first + step;
         for pod in self.running_pods.extract_if(.., has_ended) {
             self.checker.stop(pod);
             policy.pod_stopped(pod);
@@ -100,8 +104,8 @@ impl<'a> Replay<'a> {
         for pod in stranded {
             self.place(pod, Cause::Drain, policy);
         }
-        let due = |life: &&&super::Life| life.first <= window.first + step;
-        let due = window.lives[self.started_pods..]
+        let due = |history: &&&super::PodHistory| history.first <= window.first + step;
+        let due = window.pod_histories[self.started_pods..]
             .iter()
             .take_while(due)
             .count();
@@ -125,7 +129,7 @@ impl<'a> Replay<'a> {
         let fallback = if cause == Cause::Move {
             self.pod_nodes[pod]
         } else {
-            self.window.lives[pod].node
+            self.window.pod_histories[pod].node
         };
         let node = chosen.flatten().unwrap_or(fallback);
         self.checker.start(pod, node);

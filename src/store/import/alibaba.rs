@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, Skip, find, positive, table_of,
+    Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, SkipReason, find, positive, table_of,
 };
 
 const USAGE: &str = "container_usage";
@@ -21,7 +21,7 @@ const TABLES: [&str; 6] = [
     "batch_task",
     "batch_instance",
 ];
-/// Of every machine in `machine_meta`.
+/// Every machine in `machine_meta` has this many cores.
 const MACHINE_CORES: f64 = 96.0;
 /// The trace's usual container has 4 cores and 1.56% of a machine's memory.
 const MEMORY_SHARE_PER_CORE: f64 = 1.0 / 256.0;
@@ -37,7 +37,7 @@ pub struct Alibaba {
     container_cores: Option<f64>,
     #[arg(skip)]
     table: &'static str,
-    /// In cores and bytes.
+    /// Each container's requests, in cores and bytes.
     #[arg(skip)]
     requests: FxHashMap<String, (f64, f64)>,
 }
@@ -76,13 +76,13 @@ impl Format for Alibaba {
         self.table = table_of(file, &TABLES).unwrap_or(USAGE);
     }
 
-    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, Skip> {
+    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, SkipReason> {
         let (width, time, missing) = match self.table {
             META => (8, 2, "no container id"),
             MACHINES => (9, 1, "no machine id"),
             _ => (11, 2, "no container id"),
         };
-        let id = cells.headless(&[width])?.text(0);
+        let id = cells.without_header(&[width])?.text(0);
         if id.is_empty() {
             return Err(missing);
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, Skip};
+use super::{Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, SkipReason};
 
 /// The time is in seconds, whatever its title says.
 const COLUMNS: [&str; 5] = [
@@ -70,7 +70,7 @@ impl Format for Bitbrains {
         (self.vm, self.header) = (vm_of(file), None);
     }
 
-    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, Skip> {
+    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, SkipReason> {
         let width = cells.0.len();
         let place = |title: &str| (0..width).find(|&at| cells.text(at).eq_ignore_ascii_case(title));
         if place(COLUMNS[0]).is_some() {

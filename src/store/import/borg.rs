@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, Skip, positive, table_of};
+use super::{
+    Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, SkipReason, positive, table_of,
+};
 
 const USAGE: &str = "task_usage";
 const EVENTS: &str = "task_events";
@@ -24,7 +26,7 @@ pub struct Borg {
     /// The trace gives use as a share of its largest machine, whose size it keeps secret
     #[arg(long, value_name = "CORES", default_value = "32", value_parser = positive)]
     machine_cores: f64,
-    /// Likewise
+    /// The memory of the trace's largest machine, which it also keeps secret
     #[arg(long, value_name = "BYTES", default_value = "128Gi", value_parser = positive)]
     machine_memory: f64,
     #[arg(skip)]
@@ -46,7 +48,7 @@ impl Format for Borg {
         }
         ensure!(
             !usage.is_empty(),
-            "found no {USAGE} file, which holds the use"
+            "found no {USAGE} file, which holds the usage"
         );
         Ok([events, usage].concat())
     }
@@ -55,9 +57,9 @@ impl Format for Borg {
         self.reading_events = table_of(file, &TABLES) == Some(EVENTS);
     }
 
-    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, Skip> {
+    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, SkipReason> {
         // Version 2.1 added a twentieth column.
-        let cells = cells.headless(if self.reading_events {
+        let cells = cells.without_header(if self.reading_events {
             &[13]
         } else {
             &[19, 20]

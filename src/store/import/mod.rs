@@ -18,35 +18,35 @@ pub use bitbrains::Bitbrains;
 pub use borg::Borg;
 
 use super::trace::{MAX_BYTES, MAX_CORES, MAX_EPOCH_SECONDS, is_workload_name};
-use super::{decode, inert};
+use super::{decode, escape_formula};
 
 const HEADER: &str = "timestamp,workload,cpu,memory,cpu_request,memory_request,node";
 /// Far more than any row of these formats, so that a file of another kind cannot fill memory.
-const MAX_ROW: u64 = 1 << 20;
+const MAX_ROW_BYTES: u64 = 1 << 20;
 
 /// Why a row was skipped.
-type Skip = &'static str;
+type SkipReason = &'static str;
 
 pub trait Format {
     const SEPARATOR: u8 = b',';
 
-    /// Of the files that were named or found, those to read, in order.
+    /// Selects the input files to read, in order.
     fn choose(&self, inputs: Vec<Input>) -> Result<Vec<PathBuf>>;
 
     /// Called before each file's rows.
     fn begin(&mut self, file: &Path);
 
-    /// `None` for a row that is of use, but is not itself a sample.
-    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, Skip>;
+    /// Returns `None` for a valid row that is not a sample, such as metadata.
+    fn convert(&mut self, cells: Cells) -> Result<Option<Row>, SkipReason>;
 }
 
 pub struct Input {
     path: PathBuf,
-    /// As against found in a folder.
+    /// True if the file was named on the command line, and false if it was found in a folder.
     named: bool,
 }
 
-/// In seconds, cores and bytes.
+/// One usage sample, in seconds, cores and bytes.
 pub struct Row {
     timestamp: f64,
     workload: String,
@@ -65,15 +65,16 @@ impl<'a> Cells<'a> {
         str::from_utf8(cell.trim_ascii()).unwrap_or_default()
     }
 
-    fn amount(self, column: usize, otherwise: Skip) -> Result<f64, Skip> {
+    fn amount(self, column: usize, otherwise: SkipReason) -> Result<f64, SkipReason> {
         let value = self.text(column).parse().ok();
         value
             .filter(|value| (0.0..f64::INFINITY).contains(value))
             .ok_or(otherwise)
     }
 
-    /// For the tables that are published without a header. Some copies have been given one.
-    fn headless(self, widths: &[usize]) -> Result<Self, Skip> {
+    /// Checks a row of a table that is published without a header. Some copies add one, which is
+    /// skipped.
+    fn without_header(self, widths: &[usize]) -> Result<Self, SkipReason> {
         let is_number = |column| self.text(column).parse::<f64>().is_ok();
         if !widths.contains(&self.0.len()) {
             Err("wrong number of columns")
@@ -85,19 +86,19 @@ impl<'a> Cells<'a> {
     }
 }
 
-const NO_TIME: Skip = "the time is missing or not a number";
-const NO_CPU: Skip = "CPU use is missing, negative or not a number";
-const NO_MEMORY: Skip = "memory use is missing, negative or not a number";
+const NO_TIME: SkipReason = "the time is missing or not a number";
+const NO_CPU: SkipReason = "CPU use is missing, negative or not a number";
+const NO_MEMORY: SkipReason = "memory use is missing, negative or not a number";
 
 #[derive(Default)]
-pub struct Tally {
+pub struct ImportStats {
     pub written: u64,
-    pub skipped: BTreeMap<Skip, Skipped>,
+    pub skipped: BTreeMap<SkipReason, Skipped>,
 }
 
 pub struct Skipped {
     pub rows: u64,
-    /// The file and row of the first.
+    /// The file and row number of the first skipped row.
     pub first: String,
 }
 
@@ -147,10 +148,10 @@ pub fn import<F: Format>(
     files: &[PathBuf],
     out: impl Write,
     progress: &ProgressBar,
-) -> Result<Tally> {
+) -> Result<ImportStats> {
     let mut out = csv::Writer::from_writer(out);
     out.write_record(HEADER.split(','))?;
-    let (mut tally, mut record) = (Tally::default(), ByteRecord::new());
+    let (mut stats, mut record) = (ImportStats::default(), ByteRecord::new());
     let mut previous = (f64::NAN, String::new());
     for file in files {
         let name = || file.display().to_string();
@@ -164,7 +165,7 @@ pub fn import<F: Format>(
             .from_reader(
                 decode(BufReader::new(bytes))
                     .with_context(name)?
-                    .take(MAX_ROW),
+                    .take(MAX_ROW_BYTES),
             );
         format.begin(file);
         while rows.read_byte_record(&mut record).with_context(name)? {
@@ -173,41 +174,41 @@ pub fn import<F: Format>(
                 "{}: a row is longer than 1 MiB",
                 name()
             );
-            rows.get_mut().set_limit(MAX_ROW);
+            rows.get_mut().set_limit(MAX_ROW_BYTES);
             if record.as_slice().trim_ascii().is_empty() {
                 continue;
             }
             let row = format.convert(Cells(&record));
-            match row.and_then(|row| row.map(|row| row.checked(&previous)).transpose()) {
+            match row.and_then(|row| row.map(|row| row.validated(&previous)).transpose()) {
                 Ok(None) => {}
                 Ok(Some(row)) => {
                     row.write(&mut out).context("cannot write the trace")?;
                     previous = (row.timestamp, row.workload);
-                    tally.written += 1;
+                    stats.written += 1;
                 }
                 Err(cause) => {
                     let first = || Skipped {
                         rows: 0,
                         first: format!("{}, row {}", name(), rows.position().record()),
                     };
-                    tally.skipped.entry(cause).or_insert_with(first).rows += 1;
+                    stats.skipped.entry(cause).or_insert_with(first).rows += 1;
                 }
             }
         }
     }
     out.flush().context("cannot write the trace")?;
-    Ok(tally)
+    Ok(stats)
 }
 
 impl Row {
-    /// Holds it to what the reader of traces accepts.
-    fn checked(self, (time, workload): &(f64, String)) -> Result<Self, Skip> {
-        if !is_workload_name(inert(&self.workload).as_bytes()) {
+    /// Rejects rows that the trace reader would not accept.
+    fn validated(self, (time, workload): &(f64, String)) -> Result<Self, SkipReason> {
+        if !is_workload_name(escape_formula(&self.workload).as_bytes()) {
             Err("the name is too long or has control characters")
         } else if self.timestamp >= MAX_EPOCH_SECONDS {
             Err("the time is out of range")
         } else if self.cpu > MAX_CORES || self.memory > MAX_BYTES {
-            Err("the use is beyond any machine")
+            Err("the usage is implausibly large")
         } else if self.timestamp == *time && self.workload == *workload {
             Err("repeats the time of the row before")
         } else {
@@ -224,12 +225,12 @@ impl Row {
         let (cpu_request, memory_request) = request.unwrap_or_default();
         out.write_record([
             &*self.timestamp.to_string(),
-            &inert(&self.workload),
+            &escape_formula(&self.workload),
             &cores(self.cpu),
             &bytes(self.memory),
             &cpu_request,
             &memory_request,
-            &inert(&self.node),
+            &escape_formula(&self.node),
         ])
     }
 }

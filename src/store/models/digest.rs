@@ -25,7 +25,7 @@ impl Digest {
         &self.0
     }
 
-    pub(super) fn is_abbreviated_by(&self, start: &str) -> bool {
+    pub(super) fn has_prefix(&self, start: &str) -> bool {
         let start = hex_digits(start);
         start.len() >= MIN_PREFIX && self.0.starts_with(&start)
     }

@@ -1,4 +1,4 @@
-//! Puts frames on a timeline's step, as they are read.
+//! Resamples frames to a timeline's fixed step as they are read.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::timeline::{Life, NodeStep, Step, Timeline};
-use super::{Frame, Placed};
+use super::timeline::{NodeStep, PodHistory, Step, Timeline};
+use super::{BoundPod, Frame};
 use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, RolloutStatus, Timestamp, Usage};
 
 /// Bounds memory, at 8 bytes for a pod in a step and three times that for a node.
@@ -36,12 +36,12 @@ impl Mean {
 
 type PodKey = (ObjectName, Name);
 
-fn key(pod: &Placed) -> PodKey {
+fn key(pod: &BoundPod) -> PodKey {
     (pod.name.clone(), pod.node.clone())
 }
 
 /// The step that frames are still being added to.
-struct Open {
+struct OpenStep {
     number: i64,
     last: Arc<Frame>,
     nodes: FxHashMap<Name, Mean>,
@@ -51,10 +51,10 @@ struct Open {
 pub struct Builder {
     timeline: Timeline,
     from: Option<Timestamp>,
-    open: Option<Open>,
+    open: Option<OpenStep>,
     node_indices: FxHashMap<Name, usize>,
-    /// The lives of the last closed step.
-    living: FxHashMap<PodKey, usize>,
+    /// The index of each pod history that was running in the last closed step.
+    running_pods: FxHashMap<PodKey, usize>,
     values: usize,
     repeated: usize,
 }
@@ -67,14 +67,14 @@ impl Builder {
                 steps: Vec::new(),
                 nodes: Vec::new(),
                 guessed_nodes: BTreeSet::new(),
-                lives: Vec::new(),
+                pod_histories: Vec::new(),
                 catalog: Catalog::default(),
                 warnings: Vec::new(),
             },
             from,
             open: None,
             node_indices: FxHashMap::default(),
-            living: FxHashMap::default(),
+            running_pods: FxHashMap::default(),
             values: 0,
             repeated: 0,
         }
@@ -86,8 +86,8 @@ impl Builder {
 
     /// A frame stands for the whole of its interval, which may span several steps.
     pub fn add(&mut self, mut frame: Frame, interval: Duration) -> Result<()> {
-        for fact in frame.facts.drain(..) {
-            fact.enter_in(&mut self.timeline.catalog);
+        for entry in frame.facts.drain(..) {
+            entry.insert_into(&mut self.timeline.catalog);
         }
         if self.from.is_some_and(|from| frame.at < from) {
             return Ok(());
@@ -114,7 +114,7 @@ impl Builder {
             if let Some(done) = self.open.take_if(|open| open.number < number) {
                 self.close(done)?;
             }
-            let open = self.open.get_or_insert_with(|| Open {
+            let open = self.open.get_or_insert_with(|| OpenStep {
                 number,
                 last: frame.clone(),
                 nodes: FxHashMap::default(),
@@ -132,16 +132,16 @@ impl Builder {
     }
 
     /// A step in which no node was measured says nothing about load, and is left out.
-    fn close(&mut self, open: Open) -> Result<()> {
-        let Some(nodes) = self.enter_nodes(&open) else {
+    fn close(&mut self, open: OpenStep) -> Result<()> {
+        let Some(nodes) = self.register_nodes(&open) else {
             return Ok(());
         };
-        self.extend_lives(&open, &nodes)?;
+        self.extend_pod_histories(&open, &nodes)?;
         let timeline = &mut self.timeline;
         let guessed = open.last.guessed_nodes.iter().cloned();
         timeline.guessed_nodes.extend(guessed);
 
-        self.values += self.living.len() + 3 * nodes.len();
+        self.values += self.running_pods.len() + 3 * nodes.len();
         ensure!(
             self.values <= MAX_VALUES,
             "the recording is too large to replay; give a longer --step, or only its end with --last"
@@ -152,7 +152,7 @@ impl Builder {
     }
 
     /// The step's nodes by their indices in the timeline, unless none of them was measured.
-    fn enter_nodes(&mut self, open: &Open) -> Option<Vec<Option<NodeStep>>> {
+    fn register_nodes(&mut self, open: &OpenStep) -> Option<Vec<Option<NodeStep>>> {
         let timeline = &mut self.timeline;
         let mut nodes = vec![None; timeline.nodes.len()];
         let has_room =
@@ -170,7 +170,8 @@ impl Builder {
                     nodes.push(None);
                     nodes.len() - 1
                 });
-            // Each segment describes a node anew. One copy lets a replay see at a glance that it is the same.
+            // Every segment repeats the node's spec. Sharing one `Arc` lets a replay detect changes
+            // by comparing pointers.
             if timeline.nodes[index] != *spec {
                 timeline.nodes[index] = spec.clone();
             }
@@ -187,21 +188,21 @@ impl Builder {
     }
 
     /// Pods on a node that is not among `nodes` are left out.
-    fn extend_lives(&mut self, open: &Open, nodes: &[Option<NodeStep>]) -> Result<()> {
+    fn extend_pod_histories(&mut self, open: &OpenStep, nodes: &[Option<NodeStep>]) -> Result<()> {
         let timeline = &mut self.timeline;
-        let mut before = std::mem::take(&mut self.living);
+        let mut before = std::mem::take(&mut self.running_pods);
         for (pod, _) in &open.last.pods {
             let (key, node) = (key(pod), self.node_indices.get(&pod.node).copied());
             let Some(node) = node.filter(|&node| nodes[node].is_some()) else {
                 continue;
             };
             ensure!(
-                !self.living.contains_key(&key),
+                !self.running_pods.contains_key(&key),
                 "pod {} is listed twice",
                 pod.name
             );
             let index = before.remove(&key).unwrap_or_else(|| {
-                timeline.lives.push(Life {
+                timeline.pod_histories.push(PodHistory {
                     name: pod.name.clone(),
                     template: pod.template.clone(),
                     node,
@@ -210,12 +211,15 @@ impl Builder {
                     unmeasured: 0,
                     unknown: pod.unknown,
                 });
-                timeline.lives.len() - 1
+                timeline.pod_histories.len() - 1
             });
-            let (life, speed) = (&mut timeline.lives[index], timeline.nodes[node].speed);
+            let (history, speed) = (
+                &mut timeline.pod_histories[index],
+                timeline.nodes[node].speed,
+            );
             let measured = open.pods.get(&key).map(|mean| mean.at_speed(speed));
-            life.extend(pod, measured);
-            self.living.insert(key, index);
+            history.extend(pod, measured);
+            self.running_pods.insert(key, index);
         }
         Ok(())
     }
@@ -225,33 +229,33 @@ impl Builder {
         if self.repeated > 0 {
             let count = self.repeated;
             self.warn(format!(
-                "skipped {count} intervals that are no later than one before them"
+                "skipped {count} intervals that are duplicated or out of order"
             ));
         }
         let mut timeline = self.timeline;
         ensure!(
             !timeline.steps.is_empty(),
-            "no node's use was measured in it; was the metrics source up?"
+            "it has no node usage metrics; was the metrics source up?"
         );
-        let unremarkable = RolloutStatus {
+        let default_status = RolloutStatus {
             settled: true,
             pinned: false,
             may_overlap: true,
         };
-        for life in &timeline.lives {
-            let workload = life.template.workload.clone();
+        for history in &timeline.pod_histories {
+            let workload = history.template.workload.clone();
             timeline
                 .catalog
                 .rollouts
                 .entry(workload)
-                .or_insert(unremarkable);
+                .or_insert(default_status);
         }
         Ok(timeline)
     }
 }
 
-impl Life {
-    fn extend(&mut self, pod: &Placed, measured: Option<Usage>) {
+impl PodHistory {
+    fn extend(&mut self, pod: &BoundPod, measured: Option<Usage>) {
         self.unmeasured += usize::from(measured.is_none() && self.was_never_measured());
         let used = measured.or(self.usage.last().copied());
         self.usage.push(used.unwrap_or_default());

@@ -1,4 +1,5 @@
-//! Frames to records and back. Both sides remember what their segment has described so far.
+//! Encodes frames as records, and decodes them. Both sides track the objects that their segment has
+//! already described.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::wire::{self, Id, Record, Use};
-use super::{Fact, Frame, Placed, civil};
+use super::{BoundPod, CatalogEntry, Frame, to_jiff};
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage, WorkloadKey};
 
 const MAX_CORES: f32 = 1e5;
-/// A workload whose pods all differ must not make each new one a search through the rest.
-const TEMPLATES_COMPARED: usize = 8;
+/// Only this many recent templates are compared, so that a workload whose pods all differ does not
+/// take quadratic time.
+const MAX_TEMPLATES_COMPARED: usize = 8;
 
 #[derive(Default)]
 pub struct Encoder {
@@ -20,29 +22,29 @@ pub struct Encoder {
     pods: FxHashMap<(ObjectName, Name), (Id, Arc<Template>)>,
     templates: FxHashMap<WorkloadKey, Vec<(Id, Arc<Template>)>>,
     template_count: Id,
-    facts: FxHashMap<String, Fact>,
+    facts: FxHashMap<String, CatalogEntry>,
 }
 
 fn same<T: PartialEq>(a: &Arc<T>, b: &Arc<T>) -> bool {
     Arc::ptr_eq(a, b) || a == b
 }
 
-/// The key's id, and whether `value` is news.
-fn enter<K: Eq + std::hash::Hash, V: PartialEq>(
+/// Stores the value. Returns the key's id, and whether the value is new or changed.
+fn upsert<K: Eq + std::hash::Hash, V: PartialEq>(
     known: &mut FxHashMap<K, (Id, Arc<V>)>,
     key: K,
     value: &Arc<V>,
 ) -> (Id, bool) {
     let next = known.len() as Id;
     let (id, before) = known.entry(key).or_insert((next, value.clone()));
-    let news = *id == next || !same(before, value);
+    let changed = *id == next || !same(before, value);
     *before = value.clone();
-    (*id, news)
+    (*id, changed)
 }
 
 /// A reading that cannot be true is left out. Digits past a tenth of a millicore or a KiB are noise
 /// that would not compress.
-fn used(id: Id, usage: Option<Usage>) -> Use {
+fn encode_usage(id: Id, usage: Option<Usage>) -> Use {
     let usage = usage.filter(|usage| {
         (0.0..=MAX_CORES).contains(&usage.cpu) && (0.0..1e18).contains(&usage.memory)
     });
@@ -56,7 +58,7 @@ fn used(id: Id, usage: Option<Usage>) -> Use {
 impl Encoder {
     pub fn encode(&mut self, frame: &Frame) -> Record {
         let mut record = Record {
-            at: civil(frame.at),
+            at: to_jiff(frame.at),
             nodes: Vec::new(),
             templates: Vec::new(),
             pods: Vec::new(),
@@ -65,17 +67,17 @@ impl Encoder {
             pod_use: Vec::new(),
         };
         for (spec, usage) in &frame.nodes {
-            let (id, news) = enter(&mut self.nodes, spec.name.clone(), spec);
+            let (id, changed) = upsert(&mut self.nodes, spec.name.clone(), spec);
             let guessed = frame.guessed_nodes.contains(&spec.name);
             record
                 .nodes
-                .extend(news.then(|| wire::Node::new(id, spec, guessed)));
-            record.node_use.push(used(id, *usage));
+                .extend(changed.then(|| wire::Node::new(id, spec, guessed)));
+            record.node_use.push(encode_usage(id, *usage));
         }
         for (pod, usage) in &frame.pods {
             let key = (pod.name.clone(), pod.node.clone());
-            let (id, news) = enter(&mut self.pods, key, &pod.template);
-            if news {
+            let (id, changed) = upsert(&mut self.pods, key, &pod.template);
+            if changed {
                 let template = self.template(&pod.template, &mut record.templates);
                 record.pods.push(wire::Pod {
                     id,
@@ -85,11 +87,11 @@ impl Encoder {
                     unknown: pod.unknown,
                 });
             }
-            record.pod_use.push(used(id, *usage));
+            record.pod_use.push(encode_usage(id, *usage));
         }
-        for fact in &frame.facts {
-            if self.facts.insert(fact.subject(), fact.clone()).as_ref() != Some(fact) {
-                record.facts.push(fact.clone());
+        for entry in &frame.facts {
+            if self.facts.insert(entry.key(), entry.clone()).as_ref() != Some(entry) {
+                record.facts.push(entry.clone());
             }
         }
         record
@@ -97,7 +99,7 @@ impl Encoder {
 
     fn template(&mut self, template: &Arc<Template>, new: &mut Vec<wire::Template>) -> Id {
         let known = self.templates.entry(template.workload.clone()).or_default();
-        let mut recent = known.iter().rev().take(TEMPLATES_COMPARED);
+        let mut recent = known.iter().rev().take(MAX_TEMPLATES_COMPARED);
         if let Some((id, _)) = recent.find(|(_, other)| same(other, template)) {
             return *id;
         }
@@ -113,7 +115,7 @@ impl Encoder {
 pub struct Decoder {
     nodes: FxHashMap<Id, Arc<NodeSpec>>,
     templates: FxHashMap<Id, Arc<Template>>,
-    pods: FxHashMap<Id, Placed>,
+    pods: FxHashMap<Id, BoundPod>,
     guessed_nodes: BTreeSet<Name>,
 }
 
@@ -137,35 +139,35 @@ impl Decoder {
                 .insert(template.id, Arc::new(template.into()));
         }
         for pod in record.pods {
-            let placed = Placed {
+            let placed = BoundPod {
                 name: pod.name,
                 node: pod.node,
-                template: described(&self.templates, "template", pod.template)?,
+                template: lookup(&self.templates, "template", pod.template)?,
                 unknown: pod.unknown,
             };
             self.pods.insert(pod.id, placed);
         }
         Ok(Frame {
             at: Timestamp::from_millis(record.at.as_millisecond()),
-            nodes: uses(&self.nodes, "node", record.node_use)?,
+            nodes: decode_usage(&self.nodes, "node", record.node_use)?,
             guessed_nodes: self.guessed_nodes.clone(),
-            pods: uses(&self.pods, "pod", record.pod_use)?,
+            pods: decode_usage(&self.pods, "pod", record.pod_use)?,
             facts: record.facts,
         })
     }
 }
 
-fn described<T: Clone>(known: &FxHashMap<Id, T>, what: &str, id: Id) -> Result<T> {
+fn lookup<T: Clone>(known: &FxHashMap<Id, T>, what: &str, id: Id) -> Result<T> {
     known
         .get(&id)
         .cloned()
         .with_context(|| format!("nothing before it in the file describes {what} {id}"))
 }
 
-fn uses<T: Clone>(
+fn decode_usage<T: Clone>(
     known: &FxHashMap<Id, T>,
     what: &str,
-    uses: Vec<Use>,
+    decode_usage: Vec<Use>,
 ) -> Result<Vec<(T, Option<Usage>)>> {
     let read = |Use(id, cpu, memory)| {
         ensure!(
@@ -176,7 +178,7 @@ fn uses<T: Clone>(
             cpu,
             memory: memory as f32,
         });
-        Ok((described(known, what, id)?, usage))
+        Ok((lookup(known, what, id)?, usage))
     };
-    uses.into_iter().map(read).collect()
+    decode_usage.into_iter().map(read).collect()
 }

@@ -5,9 +5,9 @@
 //! `timeline` of them.
 
 mod builder;
+mod catalog;
 mod codec;
-mod fact;
-mod members;
+mod gzip;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -19,9 +19,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
-pub use fact::Fact;
+pub use catalog::CatalogEntry;
 pub use reader::{Selection, read};
-pub use timeline::{Life, NodeStep, Timeline};
+pub use timeline::{NodeStep, PodHistory, Timeline};
 pub use wire::{Source, Unknown};
 pub use writer::{Limits, Size, Writer};
 
@@ -33,21 +33,22 @@ pub struct Frame {
     pub nodes: Vec<(Arc<NodeSpec>, Option<Usage>)>,
     /// The nodes whose labels and taints are unknown.
     pub guessed_nodes: BTreeSet<Name>,
-    pub pods: Vec<(Placed, Option<Usage>)>,
-    /// What held before still holds, unless one of these replaces it.
-    pub facts: Vec<Fact>,
+    pub pods: Vec<(BoundPod, Option<Usage>)>,
+    /// Updates to the catalog. Earlier entries stay valid unless one of these replaces them.
+    pub facts: Vec<CatalogEntry>,
 }
 
-/// A pod is known by its name and its node: a namesake elsewhere is another pod.
+/// A pod is identified by its name and node. A pod of the same name on another node is a different
+/// pod.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Placed {
+pub struct BoundPod {
     pub name: ObjectName,
     pub node: Name,
     pub template: Arc<Template>,
     pub unknown: Option<Unknown>,
 }
 
-/// For people to read, and for the format.
-pub fn civil(time: Timestamp) -> jiff::Timestamp {
+/// Converts to a `jiff` timestamp, for display and serialization.
+pub fn to_jiff(time: Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::from_millisecond(time.millis()).unwrap_or_default()
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::builder::Builder;
 use super::codec::Decoder;
-use super::members::{Rest, sound_part};
+use super::gzip::{Tail, valid_prefix};
 use super::wire::{FORMAT, Header, VERSION};
 use super::{Frame, Timeline};
 use crate::cluster::Timestamp;
@@ -18,9 +18,10 @@ use crate::store::bucket::{Bucket, Location};
 use crate::store::{GZIP_MAGIC, decode};
 
 const MAX_SEGMENT_MIB: u64 = 1024;
-const MAX_LINE: u64 = 256 << 20;
+const MAX_LINE_BYTES: u64 = 256 << 20;
 const READ_AHEAD: usize = 4;
-/// In seconds. The models were trained on the longest, and a short recording gets a finer one.
+/// Candidate steps in seconds. The models were trained on the longest, and a short recording gets a
+/// finer one.
 const STEPS: [u64; 5] = [300, 60, 15, 5, 1];
 const MIN_STEPS: u32 = 100;
 
@@ -31,9 +32,9 @@ pub struct Selection {
     pub last: Option<Duration>,
 }
 
-/// Of one segment's frames.
+/// The time range of one segment's frames.
 #[derive(Clone, Copy)]
-struct Extent {
+struct TimeRange {
     first: Timestamp,
     last: Timestamp,
     interval: Duration,
@@ -47,17 +48,17 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
         let content = bucket.get(name, MAX_SEGMENT_MIB).await?;
         anyhow::Ok((bucket.describe(name), content))
     };
-    let extent = async |names: &mut dyn Iterator<Item = &String>| {
+    let time_range = async |names: &mut dyn Iterator<Item = &String>| {
         for name in names {
             let (file, content) = fetch(name).await?;
-            if let Some(extent) = extent_of(&content.unwrap_or_default()).context(file)? {
-                return Ok(extent);
+            if let Some(time_range) = time_range_of(&content.unwrap_or_default()).context(file)? {
+                return Ok(time_range);
             }
         }
-        bail!("{location} holds no whole interval")
+        bail!("{location} holds no complete interval")
     };
-    let oldest = extent(&mut names.iter()).await?;
-    let newest = extent(&mut names.iter().rev()).await?;
+    let oldest = time_range(&mut names.iter()).await?;
+    let newest = time_range(&mut names.iter().rev()).await?;
     let from = selection
         .last
         .map(|span| newest.last + newest.interval - span);
@@ -75,27 +76,27 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
         let (file, Some(content)) = fetched? else {
             continue;
         };
-        let torn = frames(&content, |frame, interval| builder.add(frame, interval));
-        if let Some(line) = torn.with_context(|| file.clone())? {
+        let truncated = frames(&content, |frame, interval| builder.add(frame, interval));
+        if let Some(line) = truncated.with_context(|| file.clone())? {
             builder.warn(format!(
-                "{file} is cut short at line {line}; the lines before it are used"
+                "{file} is truncated at line {line}; the lines before it are used"
             ));
         }
     }
     builder.finish().with_context(|| location.to_string())
 }
 
-fn extent_of(segment: &[u8]) -> Result<Option<Extent>> {
-    let mut extent: Option<Extent> = None;
+fn time_range_of(segment: &[u8]) -> Result<Option<TimeRange>> {
+    let mut time_range: Option<TimeRange> = None;
     frames(segment, |frame, interval| {
-        extent = Some(Extent {
-            first: extent.map_or(frame.at, |it| it.first),
+        time_range = Some(TimeRange {
+            first: time_range.map_or(frame.at, |it| it.first),
             last: frame.at,
             interval,
         });
         Ok(())
     })?;
-    Ok(extent)
+    Ok(time_range)
 }
 
 fn step_for(span: Duration, interval: Duration) -> Duration {
@@ -126,24 +127,29 @@ async fn segments(location: &Location) -> Result<(Bucket, Vec<String>)> {
     Ok((bucket, names))
 }
 
-/// Hands over each frame with its interval. Gives the line at which the segment is torn, if it is.
+/// Calls `each` with every frame and its interval. Returns the line at which the segment is
+/// truncated, if it is.
 pub(super) fn frames(
     segment: &[u8],
     mut each: impl FnMut(Frame, Duration) -> Result<()>,
 ) -> Result<Option<u64>> {
-    let (sound, rest) = sound_part(segment);
-    let mut text = BufReader::new(decode(sound)?);
+    let (valid, rest) = valid_prefix(segment);
+    let mut text = BufReader::new(decode(valid)?);
     let (mut decoder, mut interval, mut line) = (Decoder::default(), None, Vec::new());
     for number in 1.. {
         line.clear();
-        match text.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
+        match text
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+        {
             Ok(0) => match rest {
-                Rest::Nothing => break,
-                Rest::Torn => return Ok(Some(number)),
-                Rest::Damaged(cause) => bail!("line {number} cannot be unpacked: {cause}"),
+                Tail::Nothing => break,
+                Tail::Truncated => return Ok(Some(number)),
+                Tail::Corrupt(cause) => bail!("line {number} cannot be decompressed: {cause}"),
             },
-            Ok(length) if length as u64 == MAX_LINE => {
-                bail!("line {number} is longer than {} MiB", MAX_LINE >> 20)
+            Ok(length) if length as u64 == MAX_LINE_BYTES => {
+                bail!("line {number} is longer than {} MiB", MAX_LINE_BYTES >> 20)
             }
             Ok(_) if line.trim_ascii().is_empty() => continue,
             Ok(_) => {}
@@ -157,9 +163,10 @@ pub(super) fn frames(
         };
         if let Err(cause) = read {
             let is_last =
-                matches!(rest, Rest::Nothing) && text.fill_buf().is_ok_and(<[u8]>::is_empty);
+                matches!(rest, Tail::Nothing) && text.fill_buf().is_ok_and(<[u8]>::is_empty);
             let unparsable = serde_json::from_slice::<serde::de::IgnoredAny>(&line).is_err();
-            // A first line is torn only if it starts as a segment does, or as a block never written.
+            // A bad first line counts as truncated only if it starts like a segment, or like a
+            // zero-filled block.
             let begun = interval.is_some() || [b'{', GZIP_MAGIC[0], 0].contains(&line[0]);
             if unparsable && begun && is_last {
                 return Ok(Some(number));

@@ -14,11 +14,11 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn frames_of(segment: &[u8]) -> anyhow::Result<(Vec<Frame>, Option<u64>)> {
     let mut all = Vec::new();
-    let torn = frames(segment, |frame, _| {
+    let truncated = frames(segment, |frame, _| {
         all.push(frame);
         Ok(())
     })?;
-    Ok((all, torn))
+    Ok((all, truncated))
 }
 
 /// One node, and one pod that uses as many cores as it is minutes late.
@@ -38,7 +38,7 @@ fn frame(minute: u32) -> Frame {
         cpu: minute as f32,
         memory: 1024.0,
     });
-    let pod = Placed {
+    let pod = BoundPod {
         name,
         node: "a".into(),
         template: Arc::new(Template::new(workload, Resources::default())),
@@ -91,8 +91,8 @@ async fn timeline(folder: &Path, step: u32, last: Option<u32>) -> Timeline {
 }
 
 fn cores(timeline: &Timeline) -> Vec<f32> {
-    assert_eq!(timeline.lives.len(), 1);
-    timeline.lives[0]
+    assert_eq!(timeline.pod_histories.len(), 1);
+    timeline.pod_histories[0]
         .usage
         .iter()
         .map(|usage| usage.cpu)
@@ -101,8 +101,8 @@ fn cores(timeline: &Timeline) -> Vec<f32> {
 
 #[test]
 fn version_1_is_read_and_written_as_it_was_released() {
-    let (frames, torn) = frames_of(VERSION_1.as_bytes()).unwrap();
-    assert_eq!((frames.len(), torn), (2, None));
+    let (frames, truncated) = frames_of(VERSION_1.as_bytes()).unwrap();
+    assert_eq!((frames.len(), truncated), (2, None));
     let (pod, used) = &frames[0].pods[0];
     assert_eq!((&*pod.node, pod.template.requests.millicores), ("a", 500));
     assert_eq!(used.unwrap().cpu, 1.25);
@@ -159,22 +159,22 @@ async fn a_segment_cut_at_any_byte_keeps_every_interval_before_the_cut() {
     );
     let whole: Vec<_> = (0..3).map(frame).collect();
     for cut in 0..packed.len() {
-        let (frames, torn) = frames_of(&packed[..cut]).unwrap();
+        let (frames, truncated) = frames_of(&packed[..cut]).unwrap();
         let intact = ends.iter().skip(1).filter(|&&end| end <= cut).count();
         assert!(
             frames.len() >= intact && whole.starts_with(&frames),
             "cut at {cut}"
         );
         assert_eq!(
-            torn.is_none(),
+            truncated.is_none(),
             cut == 0 || ends.contains(&cut),
             "cut at {cut}"
         );
     }
     let padded = [&packed[..], &[0; 99]].concat();
     assert_eq!(frames_of(&padded).unwrap(), (whole, Some(5)));
-    let (frames, torn) = frames_of(&VERSION_1.as_bytes()[..VERSION_1.len() - 9]).unwrap();
-    assert_eq!((frames.len(), torn), (1, Some(3)));
+    let (frames, truncated) = frames_of(&VERSION_1.as_bytes()[..VERSION_1.len() - 9]).unwrap();
+    assert_eq!((frames.len(), truncated), (1, Some(3)));
 }
 
 #[tokio::test]
@@ -227,15 +227,15 @@ async fn damage_is_never_used_and_passes_for_a_torn_end_only_in_the_last_line() 
     };
     for at in 2..packed.len() {
         // A member's header has bytes that mean nothing.
-        if let Ok((frames, torn)) = flipped(at) {
-            let is_torn = at >= last && torn == Some(4) && frames == whole[..2];
-            assert!(frames == whole || is_torn, "byte {at}");
+        if let Ok((frames, truncated)) = flipped(at) {
+            let is_truncated = at >= last && truncated == Some(4) && frames == whole[..2];
+            assert!(frames == whole || is_truncated, "byte {at}");
         }
     }
     for (checksum, line) in [(last - 8, 3), (packed.len() - 8, 4)] {
         let refusal = flipped(checksum).unwrap_err().to_string();
         assert!(
-            refusal.starts_with(&format!("line {line} cannot be unpacked")),
+            refusal.starts_with(&format!("line {line} cannot be decompressed")),
             "{refusal}"
         );
     }

@@ -9,14 +9,14 @@ use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, Template, Timestamp, U
 
 pub struct Timeline {
     pub step: Duration,
-    /// In order. Time in which nothing was recorded has none.
+    /// The steps in time order. Gaps in the recording have no steps.
     pub steps: Vec<Step>,
-    /// Every node that there ever was, as last seen.
+    /// Every node in the recording, as last seen.
     pub nodes: Vec<Arc<NodeSpec>>,
-    /// Those whose labels and taints were unknown at some time.
+    /// The nodes whose labels and taints were unknown at some time.
     pub guessed_nodes: BTreeSet<Name>,
-    /// In the order of their first steps.
-    pub lives: Vec<Life>,
+    /// The pod histories, sorted by first step.
+    pub pod_histories: Vec<PodHistory>,
     pub catalog: Catalog,
     /// What was left out, and why.
     pub warnings: Vec<String>,
@@ -24,26 +24,26 @@ pub struct Timeline {
 
 pub struct Step {
     pub at: Timestamp,
-    /// By index into the timeline's. Nodes that came later are missing at the end.
+    /// Indexed like `Timeline::nodes`. Nodes that were added later are missing from the end.
     pub(super) nodes: Vec<Option<NodeStep>>,
 }
 
-/// CPU is in cores of speed 1, here and in a `Life`.
+/// CPU is in cores of speed 1, here and in a `PodHistory`.
 #[derive(Clone)]
 pub struct NodeStep {
     pub spec: Arc<NodeSpec>,
     pub used: Option<Usage>,
 }
 
-/// A pod's unbroken stay on a node.
-pub struct Life {
+/// One continuous period in which a pod ran on a node.
+pub struct PodHistory {
     pub name: ObjectName,
-    /// As last seen, but with the largest requests that it ever had.
+    /// The pod's latest template, but with the largest requests that it ever had.
     pub template: Arc<Template>,
     pub unknown: Option<Unknown>,
     pub node: usize,
     pub first: usize,
-    /// From its first step on. One without a reading repeats the one before.
+    /// Usage at each step from `first` on. A step without a reading repeats the previous one.
     pub usage: Vec<Usage>,
     /// How many steps passed before its first reading. Their use is zero.
     pub unmeasured: usize,
@@ -63,7 +63,7 @@ impl NodeStep {
     }
 }
 
-impl Life {
+impl PodHistory {
     /// The step after its last.
     pub fn end(&self) -> usize {
         self.first + self.usage.len()

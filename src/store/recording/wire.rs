@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Fact;
+use super::CatalogEntry;
 use crate::cluster::{
     self, DisruptionPolicy, Labels, Mobility, Name, NodeSpec, ObjectName, Peer, Resources, Rules,
     Taint, Tier, Uid, WorkloadKey,
@@ -22,12 +22,12 @@ pub enum Source {
     Prometheus,
 }
 
-/// What a pod's template only guesses at.
+/// Which parts of a pod's template were not recorded.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Unknown {
     Constraints,
-    /// And its constraints too.
+    /// Both the requests and the constraints are unknown.
     Requests,
 }
 
@@ -40,7 +40,7 @@ pub struct Header {
 
 pub type Id = u32;
 
-/// Who, how many cores, and how many bytes.
+/// A node's or pod's id, its CPU usage in cores, and its memory usage in bytes.
 #[derive(Deserialize, Serialize)]
 pub struct Use(pub Id, pub Option<f32>, pub Option<u64>);
 
@@ -56,7 +56,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<Pod>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub facts: Vec<Fact>,
+    pub facts: Vec<CatalogEntry>,
     pub node_use: Vec<Use>,
     pub pod_use: Vec<Use>,
 }
@@ -168,7 +168,7 @@ impl Node {
             name: spec.name.clone(),
             millicores: spec.allocatable.millicores,
             bytes: spec.allocatable.bytes,
-            max_pods: Some(spec.max_pods).filter(|&most| most != u64::MAX),
+            max_pods: Some(spec.max_pods).filter(|&max| max != u64::MAX),
             extended: spec.extended.iter().cloned().collect(),
             speed: Some(spec.speed).filter(|&speed| speed != 1.0),
             unschedulable: !spec.schedulable,

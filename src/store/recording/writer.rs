@@ -11,18 +11,19 @@ use serde::Deserialize;
 
 use super::codec::Encoder;
 use super::wire::{FORMAT, Source, VERSION};
-use super::{Frame, civil};
+use super::{Frame, to_jiff};
 use crate::cluster::{Timestamp, parse_quantity};
 use crate::store::bucket::Bucket;
 
-const ENDING: &str = ".jsonl.gz";
+const EXTENSION: &str = ".jsonl.gz";
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%S%.3fZ";
 /// A segment is held in memory, and S3 gets the whole of it at every interval.
-const MAX_SEGMENT: u64 = 8 << 20;
-/// So that keeping to the cap costs only a small part of the history at a time.
+const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// The size limit spans at least this many segments, so that deleting one loses only a small part
+/// of the history.
 const MIN_SEGMENTS: u64 = 8;
 
-/// In bytes.
+/// A size in bytes.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "serde_json::Value")]
 pub struct Size(pub u64);
@@ -81,7 +82,7 @@ struct Segment {
 }
 
 impl Segment {
-    /// Each line is a gzip member of its own, so a torn one takes no other with it.
+    /// Each line is a separate gzip member, so a truncated write loses only that line.
     fn push(&mut self, line: &[u8]) -> Result<()> {
         let mut member = GzEncoder::new(&mut self.content, Compression::default());
         member.write_all(line)?;
@@ -108,7 +109,8 @@ impl Writer {
         }
     }
 
-    /// Stores what is left of a segment that `next` has no place in. If that fails, it is given up.
+    /// Flushes and closes the current segment if `next` belongs in a new one. If the flush fails,
+    /// the unwritten frames are dropped.
     pub async fn rotate_for(&mut self, next: Timestamp) -> Result<()> {
         let cap = self.limits.max_size.map_or(u64::MAX, |size| size.0);
         let full = self.segment.as_ref().is_some_and(|segment| {
@@ -118,7 +120,7 @@ impl Writer {
                 next.since(segment.last) > self.interval && segment.stored == segment.content.len();
             resumes
                 || next.since(segment.begun) >= self.limits.rotate_every
-                || segment.content.len() as u64 >= MAX_SEGMENT.min(cap / MIN_SEGMENTS)
+                || segment.content.len() as u64 >= MAX_SEGMENT_BYTES.min(cap / MIN_SEGMENTS)
         });
         if !full {
             return Ok(());
@@ -128,16 +130,17 @@ impl Writer {
         flushed
     }
 
-    /// Only encodes, which for a large cluster takes long enough to keep off an async thread.
+    /// Encodes the frame without any I/O. For a large cluster this is slow, so call it off the
+    /// async threads.
     pub fn push(&mut self, frame: &Frame) -> Result<()> {
         let segment = match &mut self.segment {
             Some(segment) => segment,
             none => {
                 // Two recorders may start in the same interval.
                 let writer = jiff::Timestamp::now().subsec_nanosecond() / 1000;
-                let time = civil(frame.at).strftime(TIME_IN_NAME);
+                let time = to_jiff(frame.at).strftime(TIME_IN_NAME);
                 let segment = none.insert(Segment {
-                    name: format!("{time}-{writer:06}{ENDING}"),
+                    name: format!("{time}-{writer:06}{EXTENSION}"),
                     begun: frame.at,
                     last: frame.at,
                     encoder: Encoder::default(),
@@ -155,7 +158,8 @@ impl Writer {
 
     /// Makes every frame so far durable. After a failure, the next call catches up.
     pub async fn flush(&mut self) -> Result<()> {
-        // Room comes first, or a full disk would stay full; but the frames matter more.
+        // Delete old segments first, or a full disk would stay full. Write the frames even if that
+        // fails.
         let trimmed = self.trim().await;
         if let Some(segment) = &mut self.segment
             && segment.stored < segment.content.len()
@@ -176,7 +180,8 @@ impl Writer {
             Some(others) => others,
             none => {
                 let entries = self.bucket.list("").await?.into_iter();
-                let others = entries.filter(|it| is_own(&it.name) && it.name != segment.name);
+                let others =
+                    entries.filter(|it| is_segment_name(&it.name) && it.name != segment.name);
                 none.insert(others.map(|it| (it.name, it.bytes)).collect())
             }
         };
@@ -191,7 +196,9 @@ impl Writer {
     }
 }
 
-fn is_own(name: &str) -> bool {
-    let time = name.strip_suffix(ENDING).and_then(|it| it.split_once('-'));
+fn is_segment_name(name: &str) -> bool {
+    let time = name
+        .strip_suffix(EXTENSION)
+        .and_then(|it| it.split_once('-'));
     time.is_some_and(|(time, _)| time.parse::<jiff::Timestamp>().is_ok())
 }

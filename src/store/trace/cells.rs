@@ -1,13 +1,13 @@
-//! Times and quantities, as people write them.
+//! Parses timestamps and quantities in their common notations.
 
 use std::borrow::Cow;
 
 use jiff::{Timestamp, civil, tz::Offset};
 
-use super::Fault;
+use super::ParseError;
 use crate::cluster::parse_quantity;
 
-/// Past the year 5000 as seconds, so more likely a finer unit.
+/// As seconds, a larger value is past the year 5000, so it is probably in a finer unit.
 pub const MAX_EPOCH_SECONDS: f64 = 1e11;
 pub const MAX_CORES: f64 = 1e5;
 pub const MAX_BYTES: f64 = 1e16;
@@ -19,7 +19,7 @@ pub struct Notation {
     decimal_point: Option<u64>,
     decimal_comma: Option<u64>,
     /// A value such as `1,234`, whose comma may also group thousands.
-    doubtful_comma: Option<(u64, String)>,
+    ambiguous_comma: Option<(u64, String)>,
     absolute_time: Option<u64>,
     zoneless_time: Option<u64>,
 }
@@ -68,7 +68,7 @@ impl Notation {
     pub fn memory(&mut self, cell: &[u8], line: u64) -> Result<f32, String> {
         let text = String::from_utf8_lossy(cell);
         match self.quantity(&text, line) {
-            // Less than a byte is a slip: `512m` for `512M`, or a column in GiB.
+            // Less than one byte is a mistake, such as `512m` for `512M` or a column in GiB.
             Some(bytes) if bytes == 0.0 || (1.0..=MAX_BYTES).contains(&bytes) => Ok(bytes as f32),
             _ => Err(format!(
                 "memory {} is not a number of bytes up to {MAX_BYTES:e}, such as 536870912 or 512Mi",
@@ -82,7 +82,7 @@ impl Notation {
         if let Some((whole, rest)) = text.split_once(',') {
             let decimals = rest.bytes().take_while(u8::is_ascii_digit).count();
             if decimals == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0') {
-                self.doubtful_comma
+                self.ambiguous_comma
                     .get_or_insert_with(|| (line, quoted(text)));
             } else {
                 self.decimal_comma.get_or_insert(line);
@@ -91,11 +91,14 @@ impl Notation {
         } else if text.contains('.') {
             self.decimal_point.get_or_insert(line);
         }
-        let quick = number.parse().ok().or_else(|| usual_quantity(&number));
+        let quick = number
+            .parse()
+            .ok()
+            .or_else(|| parse_common_quantity(&number));
         quick.or_else(|| parse_quantity(&number).ok())
     }
 
-    pub fn check_consistent(self) -> Result<(), Fault> {
+    pub fn check_consistent(self) -> Result<(), ParseError> {
         let (line, cause) = if let (Some(point), Some(comma)) =
             (self.decimal_point, self.decimal_comma)
         {
@@ -103,7 +106,7 @@ impl Notation {
                 comma,
                 format!("a decimal comma, but line {point} has a point; use one mark throughout"),
             )
-        } else if let (Some((line, value)), None) = (self.doubtful_comma, self.decimal_comma) {
+        } else if let (Some((line, value)), None) = (self.ambiguous_comma, self.decimal_comma) {
             (
                 line,
                 format!(
@@ -118,12 +121,13 @@ impl Notation {
         } else {
             return Ok(());
         };
-        Err(Fault::Line { line, cause })
+        Err(ParseError::Line { line, cause })
     }
 }
 
-/// The units that exports use. The full parser works in decimals, and costs more than the rest of a row.
-pub(super) fn usual_quantity(text: &str) -> Option<f64> {
+/// A fast path for common units. The full parser uses decimal arithmetic, and costs more than the
+/// rest of a row.
+pub(super) fn parse_common_quantity(text: &str) -> Option<f64> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
     let number: f64 = number.parse().ok()?;
     Some(match unit {
@@ -136,7 +140,7 @@ pub(super) fn usual_quantity(text: &str) -> Option<f64> {
     })
 }
 
-/// A cell, made short and safe enough for a message.
+/// Truncates and escapes a cell for an error message.
 pub fn quoted(text: &str) -> String {
     let start: String = text.chars().take(64).collect();
     format!("{start:?}")

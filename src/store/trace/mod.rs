@@ -28,7 +28,7 @@ pub struct Trace {
     pub series: Vec<Series>,
 }
 
-/// An unbroken stretch of one workload's use, one value a step.
+/// A continuous series of one workload's usage, with one value per step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Series {
     pub workload: String,
@@ -36,14 +36,14 @@ pub struct Series {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {fault}", path.display())]
+#[error("{}: {error}", path.display())]
 pub struct TraceError {
     path: PathBuf,
-    fault: Fault,
+    error: ParseError,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum ParseError {
     #[error("{0}")]
     Unreadable(#[from] io::Error),
     #[error("line {line}: {cause}")]
@@ -54,14 +54,14 @@ pub(super) enum Fault {
 
 pub(super) fn read_file<T>(
     path: &Path,
-    parse: impl FnOnce(BufReader<File>) -> Result<T, Fault>,
+    parse: impl FnOnce(BufReader<File>) -> Result<T, ParseError>,
 ) -> Result<T, TraceError> {
     File::open(path)
-        .map_err(Fault::from)
+        .map_err(ParseError::from)
         .and_then(|file| parse(BufReader::new(file)))
-        .map_err(|fault| TraceError {
+        .map_err(|error| TraceError {
             path: path.to_owned(),
-            fault,
+            error,
         })
 }
 
@@ -71,7 +71,7 @@ impl Trace {
         read_file(path, |file| Self::parse(file, step))
     }
 
-    fn parse(input: impl BufRead, step: Duration) -> Result<Self, Fault> {
+    fn parse(input: impl BufRead, step: Duration) -> Result<Self, ParseError> {
         let mut table = Table::open(super::decode(input)?, COLUMNS)?;
         let mut notation = Notation::default();
         let mut samples = Samples::default();
@@ -91,7 +91,7 @@ impl Trace {
                 };
                 samples.add(workload, sample)
             };
-            add().map_err(|cause| Fault::Line { line, cause })?;
+            add().map_err(|cause| ParseError::Line { line, cause })?;
         }
         notation.check_consistent()?;
         let series = samples.resample(step, |workload, usage| Series { workload, usage })?;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Fault;
+use super::ParseError;
 use super::cells::quoted;
 use crate::cluster::Usage;
 
-/// After a longer silence the workload is taken to have stopped, and a new series starts.
+/// After a longer gap the workload is assumed to have stopped, and a new series starts.
 const MAX_GAP: Duration = Duration::from_secs(24 * 3600);
 /// Bounds memory, for the rows of a file and for the values after gaps are filled.
 const MAX_VALUES: usize = 50_000_000;
@@ -17,8 +17,8 @@ const MAX_NAME_BYTES: usize = 512;
 
 /// What a trace holds for each name and time.
 pub trait Value: Copy + Default + PartialEq {
-    /// What the names are of.
-    const OWNER: &str;
+    /// What a series belongs to, such as "workload", for error messages.
+    const SUBJECT: &str;
 
     fn mean(samples: &[Sample<Self>]) -> Self;
 }
@@ -48,10 +48,10 @@ impl<V: Value> Samples<V> {
         } else if !is_workload_name(workload) {
             return Err(format!(
                 "the {} needs a name of 1 to {MAX_NAME_BYTES} bytes, with no control characters",
-                V::OWNER
+                V::SUBJECT
             ));
         } else if self.by_workload.len() == MAX_WORKLOADS {
-            return Err(format!("more than {MAX_WORKLOADS} {}s", V::OWNER));
+            return Err(format!("more than {MAX_WORKLOADS} {}s", V::SUBJECT));
         } else {
             self.by_workload.insert(workload.into(), vec![sample]);
         }
@@ -63,9 +63,9 @@ impl<V: Value> Samples<V> {
         self,
         step: Duration,
         series_of: impl Fn(String, Vec<V>) -> S,
-    ) -> Result<Vec<S>, Fault> {
+    ) -> Result<Vec<S>, ParseError> {
         if self.count == 0 {
-            return Err(Fault::File("no rows below the header".into()));
+            return Err(ParseError::File("no rows below the header".into()));
         }
         let step_millis = (step.as_millis() as i64).max(1);
         let step_of = |sample: &Sample<V>| sample.millis.div_euclid(step_millis);
@@ -76,13 +76,13 @@ impl<V: Value> Samples<V> {
         workloads.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut values = 0;
         for (name, samples) in &mut workloads {
-            sort_and_drop_repeats(name, samples)?;
+            sort_and_dedup(name, samples)?;
             let span = |run: &[Sample<V>]| step_of(&run[run.len() - 1]) - step_of(&run[0]) + 1;
             values += samples.chunk_by(unbroken).map(span).sum::<i64>();
             if values > MAX_VALUES as i64 {
-                return Err(Fault::File(format!(
+                return Err(ParseError::File(format!(
                     "more than {MAX_VALUES} values at a step of {step:?}; use a shorter period or fewer {}s",
-                    V::OWNER
+                    V::SUBJECT
                 )));
             }
         }
@@ -110,10 +110,10 @@ pub fn is_workload_name(name: &[u8]) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.iter().any(u8::is_ascii_control)
 }
 
-fn sort_and_drop_repeats<V: Value>(
+fn sort_and_dedup<V: Value>(
     workload: &[u8],
     samples: &mut Vec<Sample<V>>,
-) -> Result<(), Fault> {
+) -> Result<(), ParseError> {
     samples.sort_by_key(|sample| sample.millis);
     samples.dedup_by(|a, b| a.millis == b.millis && a.value == b.value);
     match samples
@@ -121,11 +121,11 @@ fn sort_and_drop_repeats<V: Value>(
         .find(|pair| pair[0].millis == pair[1].millis)
     {
         None => Ok(()),
-        Some(pair) => Err(Fault::Line {
+        Some(pair) => Err(ParseError::Line {
             line: pair[1].line,
             cause: format!(
                 "{} {} has other values for the same time on line {}; give each replica its own name",
-                V::OWNER,
+                V::SUBJECT,
                 quoted(&String::from_utf8_lossy(workload)),
                 pair[0].line
             ),
@@ -139,7 +139,7 @@ pub fn mean_of<V>(samples: &[Sample<V>], part: fn(&V) -> f32) -> f32 {
 }
 
 impl Value for Usage {
-    const OWNER: &str = "workload";
+    const SUBJECT: &str = "workload";
 
     fn mean(samples: &[Sample<Self>]) -> Self {
         Self {

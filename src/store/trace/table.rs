@@ -4,7 +4,7 @@ use std::io::{self, Chain, Cursor, Read, Take};
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
-use super::Fault;
+use super::ParseError;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header must lie within this many bytes of the start.
@@ -26,7 +26,7 @@ pub struct Table<R, const N: usize> {
 }
 
 impl<R: Read, const N: usize> Table<R, N> {
-    pub fn open(mut text: R, columns: [&'static str; N]) -> Result<Self, Fault> {
+    pub fn open(mut text: R, columns: [&'static str; N]) -> Result<Self, ParseError> {
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         let line_end = if head.contains(&b'\n') { b'\n' } else { b'\r' };
@@ -37,7 +37,7 @@ impl<R: Read, const N: usize> Table<R, N> {
     }
 
     /// Skips blank rows, and the repeated headers of files that were joined.
-    pub fn next_row(&mut self) -> Result<Option<Row<'_, N>>, Fault> {
+    pub fn next_row(&mut self) -> Result<Option<Row<'_, N>>, ParseError> {
         while self.records.advance()? {
             let record = &self.records.current;
             let blank = record.iter().all(|cell| cell.trim_ascii().is_empty());
@@ -63,14 +63,19 @@ struct Header<const N: usize> {
 }
 
 impl<const N: usize> Header<N> {
-    fn find(head: &[u8], line_end: u8, columns: [&'static str; N]) -> Result<Self, Fault> {
+    fn find(head: &[u8], line_end: u8, columns: [&'static str; N]) -> Result<Self, ParseError> {
         let mut missing = columns.to_vec();
         let mut nearest_line = 1;
         for separator in SEPARATORS {
             let mut records = Records::new(head, separator, line_end);
             while records.advance()? {
                 let (record, line) = (&records.current, records.line);
-                let count = |name| record.iter().filter(|cell| names(cell, name)).count();
+                let count = |name| {
+                    record
+                        .iter()
+                        .filter(|cell| matches_column(cell, name))
+                        .count()
+                };
                 let absent: Vec<_> = columns
                     .into_iter()
                     .filter(|name| count(name) == 0)
@@ -78,10 +83,14 @@ impl<const N: usize> Header<N> {
                 if absent.is_empty() {
                     if let Some(name) = columns.into_iter().find(|name| count(name) > 1) {
                         let cause = format!("the column `{name}` appears twice");
-                        return Err(Fault::Line { line, cause });
+                        return Err(ParseError::Line { line, cause });
                     }
-                    let position =
-                        |name| record.iter().take_while(|cell| !names(cell, name)).count();
+                    let position = |name| {
+                        record
+                            .iter()
+                            .take_while(|cell| !matches_column(cell, name))
+                            .count()
+                    };
                     return Ok(Self {
                         columns,
                         line,
@@ -95,7 +104,7 @@ impl<const N: usize> Header<N> {
                 }
             }
         }
-        Err(Fault::Line {
+        Err(ParseError::Line {
             line: nearest_line,
             cause: format!(
                 "expected a header with the columns {}; missing: {}",
@@ -107,10 +116,14 @@ impl<const N: usize> Header<N> {
 
     fn is_repeated_by(&self, record: &ByteRecord) -> bool {
         let mut columns = self.positions.iter().zip(self.columns);
-        columns.all(|(&at, name)| record.get(at).is_some_and(|cell| names(cell, name)))
+        columns.all(|(&at, name)| {
+            record
+                .get(at)
+                .is_some_and(|cell| matches_column(cell, name))
+        })
     }
 
-    fn row<'a>(&self, record: &'a ByteRecord, line: u64) -> Result<Row<'a, N>, Fault> {
+    fn row<'a>(&self, record: &'a ByteRecord, line: u64) -> Result<Row<'a, N>, ParseError> {
         let too_short = self.positions.iter().any(|&at| at >= record.len());
         // A surplus cell means a stray separator, which may have shifted the values. An empty
         // one is harmless only if a value that we read comes right before it.
@@ -121,14 +134,14 @@ impl<const N: usize> Header<N> {
                 .all(|cell| cell.trim_ascii().is_empty());
         if too_short || (record.len() > self.width && !harmless) {
             let cause = format!("{} cells, but the header has {}", record.len(), self.width);
-            return Err(Fault::Line { line, cause });
+            return Err(ParseError::Line { line, cause });
         }
         let cells = self.positions.map(|at| record[at].trim_ascii());
         Ok(Row { line, cells })
     }
 }
 
-fn names(cell: &[u8], column: &str) -> bool {
+fn matches_column(cell: &[u8], column: &str) -> bool {
     cell.trim_ascii().eq_ignore_ascii_case(column.as_bytes())
 }
 
@@ -158,14 +171,14 @@ impl<R: Read> Records<R> {
         }
     }
 
-    fn advance(&mut self) -> Result<bool, Fault> {
+    fn advance(&mut self) -> Result<bool, ParseError> {
         self.reader.get_mut().set_limit(MAX_ROW_BYTES);
         let found = self
             .reader
             .read_byte_record(&mut self.current)
             .map_err(io::Error::from)?;
         if self.reader.get_ref().limit() == 0 {
-            return Err(Fault::Line {
+            return Err(ParseError::Line {
                 line: self.line + 1,
                 cause: "the row is longer than 1 MiB; is a quote left open?".into(),
             });

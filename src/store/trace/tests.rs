@@ -13,7 +13,7 @@ const CLEAN: &str = "timestamp,workload,cpu,memory
 1704067200,db,2,1024
 ";
 
-fn parse(bytes: impl AsRef<[u8]>) -> Result<Trace, Fault> {
+fn parse(bytes: impl AsRef<[u8]>) -> Result<Trace, ParseError> {
     Trace::parse(bytes.as_ref(), STEP)
 }
 
@@ -132,7 +132,7 @@ fn unusable_files_are_refused() {
     let compressed = gzip(CLEAN);
     assert!(matches!(
         parse(&compressed[..compressed.len() - 12]),
-        Err(Fault::Unreadable(_))
+        Err(ParseError::Unreadable(_))
     ));
     let sparse: String = (0..180_000_u64)
         .map(|day| format!("{},a,1,1\n", day * 86_400))
@@ -164,7 +164,7 @@ proptest! {
     fn the_usual_units_read_as_the_full_parser_has_them(
         text in "[0-9]{1,5}([.][0-9]{1,3})?(n|m|Ki|Mi|Gi)"
     ) {
-        let quick = cells::usual_quantity(&text).unwrap();
+        let quick = cells::parse_common_quantity(&text).unwrap();
         let full = crate::cluster::parse_quantity(&text).unwrap();
         prop_assert!((quick - full).abs() <= 1e-12 * full, "{quick} is not {full}");
     }

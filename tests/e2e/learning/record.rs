@@ -114,7 +114,7 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
         report["warnings"][0]
             .as_str()
             .unwrap()
-            .contains("cut short"),
+            .contains("is truncated"),
         "{report:#}"
     );
     assert!(

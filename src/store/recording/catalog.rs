@@ -1,4 +1,4 @@
-//! What a recording keeps of the objects around pods.
+//! The namespaces, PDBs, PVCs, volumes and workloads that a recording stores.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use crate::cluster::{
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Fact {
+pub enum CatalogEntry {
     Namespace {
         name: Name,
         #[serde(with = "wire::labels")]
@@ -40,7 +40,7 @@ pub enum Fact {
     },
 }
 
-impl Fact {
+impl CatalogEntry {
     pub fn all_in(catalog: &Catalog) -> Vec<Self> {
         let namespaces = catalog
             .namespaces
@@ -79,8 +79,8 @@ impl Fact {
         all.chain(workloads).collect()
     }
 
-    /// The object that it is about.
-    pub(super) fn subject(&self) -> String {
+    /// A key that identifies the object.
+    pub(super) fn key(&self) -> String {
         match self {
             Self::Namespace { name, .. } => format!("namespace {name}"),
             Self::Pdb { name, .. } => format!("budget {name}"),
@@ -90,9 +90,9 @@ impl Fact {
         }
     }
 
-    /// A replay has one catalog for all its steps. A budget that was used up for a while keeps the
-    /// most that it ever allowed.
-    pub(super) fn enter_in(self, catalog: &mut Catalog) {
+    /// A replay has one catalog for all its steps, so a PDB keeps the highest `disruptions_allowed`
+    /// that it ever had.
+    pub(super) fn insert_into(self, catalog: &mut Catalog) {
         match self {
             Self::Namespace { name, labels } => _ = catalog.namespaces.insert(name, labels),
             Self::Pdb {
