@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::print_columns;
 use super::{Failure, block_on};
-use crate::model::{Engine, Kind, ScalingNetwork, has_failed_the_gate};
+use crate::model::{Engine, Kind, ScalingNetwork, failed_promotion_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, ModelRegistry};
 
@@ -93,7 +93,7 @@ impl Store {
 
     async fn fetch_validated(&self, kind: Kind, digest: &Digest) -> Result<Vec<u8>> {
         let onnx = self.open(kind)?.fetch(digest).await?;
-        kind.vet(&onnx, Engine::Auto)
+        kind.validate(&onnx, Engine::Auto)
             .with_context(|| digest.to_string())?;
         Ok(onnx.into())
     }
@@ -105,7 +105,7 @@ impl Store {
             self.find(version).await?
         };
         ensure!(
-            force || !has_failed_the_gate(&onnx),
+            force || !failed_promotion_gate(&onnx),
             "{version} failed the gate: it did not beat the current model and the analytic policy over a long enough period. --force promotes it anyway"
         );
         let digest = self.add(kind, onnx).await?;
@@ -163,14 +163,14 @@ fn describe(digest: Option<&Digest>) -> String {
 fn read(file: &Path) -> Result<(Kind, Vec<u8>)> {
     let onnx = Kind::Placement.read(Some(file))?;
     ensure!(
-        !ScalingNetwork::is_claimed_by(&onnx),
+        !ScalingNetwork::is_scaling_model(&onnx),
         "{} is a scaling model, and `trimtab model` handles only placement and migration models; \
          `trimtab simulate-scaling --model` tries it out",
         file.display()
     );
     // A model of unknown kind is checked as a placement model, so that the error says what is wrong.
     let kind = Kind::of(&onnx).unwrap_or(Kind::Placement);
-    kind.vet(&onnx, Engine::Auto)
+    kind.validate(&onnx, Engine::Auto)
         .map_err(|cause| anyhow!(cause.in_file(file)))?;
     Ok((kind, onnx))
 }
@@ -201,7 +201,7 @@ impl Action {
                 force,
             } => store.promote(&version, force).await,
             Self::Rollback { store, kind, force } => {
-                let vet = async |digest: &Digest| {
+                let validate = async |digest: &Digest| {
                     if !force {
                         store.fetch_validated(kind, digest).await.context(
                             "not rolled back, since servers would refuse the version before \
@@ -210,7 +210,7 @@ impl Action {
                     }
                     Ok(())
                 };
-                let current = describe(store.open(kind)?.roll_back(vet).await?.as_ref());
+                let current = describe(store.open(kind)?.roll_back(validate).await?.as_ref());
                 Ok(format!(
                     "Rolled back: the current {} model is {current}.\n",
                     kind.name()

@@ -1,8 +1,8 @@
-//! The scaling model: a service's features in, its agent's leanings out.
+//! The scaling model, which maps a service's features to its agent's policy outputs.
 
 use std::path::Path;
 
-use super::file::{Contract, KIND_KEY, property};
+use super::file::{KIND_KEY, Signature, property};
 use super::{Engine, Layer, LoadError, Network};
 use crate::decide::objective::Weights;
 use crate::decide::scale::Actor;
@@ -11,7 +11,7 @@ use crate::decide::scorer::ModelError;
 
 const SHIPPED: &[u8] = include_bytes!("../../onnx/scaling.onnx");
 const SHIPPED_INDEPENDENT: &[u8] = include_bytes!("../../onnx/scaling-independent.onnx");
-const SCALING: Contract = Contract {
+const SCALING: Signature = Signature {
     kind: "scaling",
     schema: SCHEMA_VERSION,
     inputs: FEATURE_COUNT,
@@ -31,8 +31,8 @@ impl ScalingNetwork {
         Network::load(SCALING, path, SHIPPED_INDEPENDENT, engine).map(Self)
     }
 
-    /// Whether a file claims to be one.
-    pub fn is_claimed_by(onnx: &[u8]) -> bool {
+    /// Whether the file's metadata says that it is a scaling model.
+    pub fn is_scaling_model(onnx: &[u8]) -> bool {
         property(onnx, KIND_KEY).is_some_and(|kind| kind == SCALING.kind)
     }
 

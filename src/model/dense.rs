@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// `outputs = inputs × weights + bias`
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layer {
-    /// Row-major, one row an input.
+    /// The weight matrix in row-major order, with one row per input.
     pub weights: Vec<f32>,
     pub bias: Vec<f32>,
 }
@@ -56,7 +56,7 @@ pub struct ShapeError {
     found: usize,
 }
 
-/// Layers with a ReLU between each two.
+/// A multilayer perceptron with a ReLU after every layer but the last.
 #[derive(Clone, Debug)]
 pub struct Dense {
     layers: Vec<Layer>,

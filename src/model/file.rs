@@ -16,16 +16,17 @@ const REWARD_KEY: &str = "trimtab.reward";
 const IR_VERSION: i64 = 8;
 const OPSET: i64 = 13;
 
-/// What a model must be for its caller: `features` `[N, inputs]` in, `[N, outputs]` out.
+/// The signature that a caller expects: an input `features` of `[N, inputs]`, and an output of `[N,
+/// outputs]`.
 #[derive(Clone, Copy)]
-pub struct Contract {
+pub struct Signature {
     pub kind: &'static str,
     pub schema: u32,
     pub inputs: usize,
     pub outputs: usize,
 }
 
-impl Contract {
+impl Signature {
     pub fn export(&self, layers: &[Layer], reward: Weights, provenance: &str) -> Vec<u8> {
         let metadata = [
             (KIND_KEY, self.kind.to_owned()),
@@ -109,7 +110,7 @@ pub fn property(onnx: &[u8], key: &str) -> Option<String> {
     found.map(|property| property.value)
 }
 
-/// Protocol buffers merge what follows a message into it.
+/// Appends a metadata entry. This works because protobuf merges concatenated messages.
 pub fn add_property(onnx: &mut Vec<u8>, key: &str, value: String) {
     let key = key.to_owned();
     let addition = proto::Model {

@@ -5,16 +5,17 @@ use std::path::Path;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::file::{self, Contract};
+use super::file::{self, Signature};
 use super::{
     Engine, Layer, LoadError, MIGRATION, Network, PLACEMENT, SHIPPED, SHIPPED_MIGRATION,
     read_bounded,
 };
 use crate::decide::objective::Weights;
 
-/// Features are of either sign, and mostly small.
-const TRIAL_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
-const TRIAL_ROWS: usize = 64;
+/// Validation inputs are drawn at these scales, because features have either sign and are mostly
+/// small.
+const VALIDATION_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
+const VALIDATION_ROWS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Kind {
@@ -25,7 +26,7 @@ pub enum Kind {
 impl Kind {
     pub const ALL: [Self; 2] = [Self::Placement, Self::Migration];
 
-    fn contract(self) -> Contract {
+    fn signature(self) -> Signature {
         match self {
             Self::Placement => PLACEMENT,
             Self::Migration => MIGRATION,
@@ -33,7 +34,7 @@ impl Kind {
     }
 
     pub fn name(self) -> &'static str {
-        self.contract().kind
+        self.signature().kind
     }
 
     /// The kind that a file claims to be.
@@ -51,18 +52,18 @@ impl Kind {
         }
     }
 
-    /// More than loading asks, since this model would replace one that works: every output must be
-    /// finite over a wide spread of inputs, in batches of one row and of many.
-    pub fn vet(self, onnx: &[u8], engine: Engine) -> Result<(), LoadError> {
-        let contract = self.contract();
-        let mut network = Network::from_onnx(contract, onnx, engine)?;
+    /// Checks more strictly than loading does, because this model would replace one that works.
+    /// Every output must be finite over a wide range of inputs, in batches of one row and of many.
+    pub fn validate(self, onnx: &[u8], engine: Engine) -> Result<(), LoadError> {
+        let signature = self.signature();
+        let mut network = Network::from_onnx(signature, onnx, engine)?;
         let rng = &mut Pcg64::seed_from_u64(0);
-        for (scale, rows) in TRIAL_SCALES
-            .map(|it| (it, TRIAL_ROWS))
+        for (scale, rows) in VALIDATION_SCALES
+            .map(|it| (it, VALIDATION_ROWS))
             .into_iter()
             .chain([(1.0, 1)])
         {
-            let values = (0..rows * contract.inputs).map(|_| rng.random_range(-scale..scale));
+            let values = (0..rows * signature.inputs).map(|_| rng.random_range(-scale..scale));
             let outputs = network.run(&values.collect::<Vec<_>>());
             if !outputs
                 .map_err(LoadError::Run)?
@@ -72,12 +73,12 @@ impl Kind {
                 return Err(LoadError::NotFinite);
             }
         }
-        super::Ranges::stated_in(onnx, contract.inputs).map(drop)
+        super::Ranges::from_metadata(onnx, signature.inputs).map(drop)
     }
 
-    /// What training goes on from. `None` for a graph that trimtab did not export.
+    /// The weights from which to resume training. `None` for a graph that trimtab did not export.
     pub fn layers(self, onnx: &[u8]) -> Result<Option<(Vec<Layer>, Weights)>, LoadError> {
-        let (graph, reward) = self.contract().check(onnx)?;
+        let (graph, reward) = self.signature().check(onnx)?;
         Ok(file::dense_layers(&graph).map(|layers| (layers, reward)))
     }
 }

@@ -6,8 +6,8 @@
 mod actor;
 mod dense;
 mod file;
-mod gate;
 mod kind;
+mod promotion;
 mod proto;
 mod ranges;
 mod runtime;
@@ -27,23 +27,23 @@ use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
 use crate::decide::scorer::{ModelError, ValueModel};
 pub use actor::ScalingNetwork;
 pub use dense::{Dense, Layer};
-use file::Contract;
+use file::Signature;
 pub use file::{add_property, property};
-pub use gate::{GATE_KEY, has_failed_the_gate};
 pub use kind::Kind;
+pub use promotion::{PROMOTION_GATE_KEY, failed_promotion_gate};
 pub use ranges::Ranges;
 use runtime::Runtime;
 
 const SHIPPED: &[u8] = include_bytes!("../../onnx/placement.onnx");
 const SHIPPED_MIGRATION: &[u8] = include_bytes!("../../onnx/migration.onnx");
 pub const MAX_FILE_MIB: u64 = 16;
-const PLACEMENT: Contract = Contract {
+const PLACEMENT: Signature = Signature {
     kind: "placement",
     schema: SCHEMA_VERSION,
     inputs: FEATURE_COUNT,
     outputs: 1,
 };
-const MIGRATION: Contract = Contract {
+const MIGRATION: Signature = Signature {
     kind: "migration",
     schema: proposal::SCHEMA_VERSION,
     inputs: proposal::FEATURE_COUNT,
@@ -111,20 +111,20 @@ impl LoadError {
     }
 }
 
-/// The placement model: a node's features in, the residual on its analytic cost out.
+/// The placement model, which maps a node's features to a residual on its analytic cost.
 pub struct QNetwork(Network);
 
-/// The migration model: a proposal's features in, what to add to its log odds of migrating out.
+/// The migration model, which maps a proposal's features to an offset on its log odds of migrating.
 pub struct MigrationNetwork(Network);
 
 struct Network {
-    runner: Runner,
+    backend: Backend,
     inputs: usize,
     outputs: usize,
     reward: Weights,
 }
 
-enum Runner {
+enum Backend {
     OnnxRuntime(Runtime),
     BuiltIn(Dense),
 }
@@ -147,7 +147,7 @@ impl QNetwork {
 
     pub fn from_dense(dense: Dense, reward: Weights) -> Self {
         Self(Network {
-            runner: Runner::BuiltIn(dense),
+            backend: Backend::BuiltIn(dense),
             inputs: PLACEMENT.inputs,
             outputs: PLACEMENT.outputs,
             reward,
@@ -156,9 +156,9 @@ impl QNetwork {
 
     /// The engine in use; never `Auto`.
     pub fn engine(&self) -> Engine {
-        match self.0.runner {
-            Runner::OnnxRuntime(_) => Engine::OnnxRuntime,
-            Runner::BuiltIn(_) => Engine::BuiltIn,
+        match self.0.backend {
+            Backend::OnnxRuntime(_) => Engine::OnnxRuntime,
+            Backend::BuiltIn(_) => Engine::BuiltIn,
         }
     }
 }
@@ -179,7 +179,7 @@ impl MigrationNetwork {
 
     pub fn from_dense(dense: Dense) -> Self {
         Self(Network {
-            runner: Runner::BuiltIn(dense),
+            backend: Backend::BuiltIn(dense),
             inputs: MIGRATION.inputs,
             outputs: MIGRATION.outputs,
             reward: Weights::default(),
@@ -216,23 +216,24 @@ impl MigrationPolicy for MigrationNetwork {
 
 impl Network {
     fn load(
-        contract: Contract,
+        signature: Signature,
         path: Option<&Path>,
         shipped: &[u8],
         engine: Engine,
     ) -> Result<Self, LoadError> {
         let Some(path) = path else {
-            return Self::from_onnx(contract, shipped, engine);
+            return Self::from_onnx(signature, shipped, engine);
         };
         read_bounded(path)
-            .and_then(|onnx| Self::from_onnx(contract, &onnx, engine))
+            .and_then(|onnx| Self::from_onnx(signature, &onnx, engine))
             .map_err(|cause| cause.in_file(path))
     }
 
-    fn from_onnx(contract: Contract, onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
-        let (graph, reward) = contract.check(onnx)?;
+    fn from_onnx(signature: Signature, onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        let (graph, reward) = signature.check(onnx)?;
         let layers = file::dense_layers(&graph);
-        // A ReLU can swallow a NaN, in one engine and not in the other, so probes may miss it.
+        // Check the weights directly, because one engine's ReLU turns NaN into zero and would hide
+        // it from the probes.
         let mut weights = layers
             .iter()
             .flatten()
@@ -243,24 +244,24 @@ impl Network {
         let built_in = || {
             let dense = Dense::new(layers.as_ref().ok_or(LoadError::NotDense)?);
             dense
-                .map(Runner::BuiltIn)
+                .map(Backend::BuiltIn)
                 .map_err(|error| LoadError::Run(error.to_string()))
         };
-        let runner = match engine {
+        let backend = match engine {
             Engine::BuiltIn => built_in()?,
-            Engine::OnnxRuntime => Runner::OnnxRuntime(Runtime::load(onnx)?),
+            Engine::OnnxRuntime => Backend::OnnxRuntime(Runtime::load(onnx)?),
             Engine::Auto => match Runtime::load(onnx) {
                 Err(LoadError::NoRuntime(cause)) if layers.is_some() => {
                     tracing::debug!(cause, "ONNX Runtime is not available");
                     built_in()?
                 }
-                runtime => Runner::OnnxRuntime(runtime?),
+                runtime => Backend::OnnxRuntime(runtime?),
             },
         };
         let mut network = Self {
-            runner,
-            inputs: contract.inputs,
-            outputs: contract.outputs,
+            backend,
+            inputs: signature.inputs,
+            outputs: signature.outputs,
             reward,
         };
         network.probe()?;
@@ -284,11 +285,11 @@ impl Network {
         if rows == 0 {
             return Ok(Vec::new());
         }
-        let outputs = match &mut self.runner {
-            Runner::OnnxRuntime(runtime) => runtime
+        let outputs = match &mut self.backend {
+            Backend::OnnxRuntime(runtime) => runtime
                 .run(values, self.inputs)
                 .map_err(|error| error.to_string())?,
-            Runner::BuiltIn(dense) => dense
+            Backend::BuiltIn(dense) => dense
                 .run(values, self.inputs)
                 .map_err(|error| error.to_string())?,
         };

@@ -1,4 +1,4 @@
-//! The range in which each of a model's features lay while it was trained.
+//! The range of each feature in a model's training data, for drift detection.
 
 use serde::Serialize;
 
@@ -7,10 +7,10 @@ use crate::decide::features::FEATURE_COUNT;
 
 const KEY: &str = "trimtab.ranges";
 const SHIPPED: &str = include_str!("../../onnx/placement.ranges.json");
-/// One row in this many is left out at each end: a model knows little of what it hardly saw.
-const RARE: usize = 10_000;
+/// One value in this many is trimmed from each end, because a model learns little from rare values.
+const TRIM_ONE_IN: usize = 10_000;
 
-/// The least and the most, for each feature.
+/// The minimum and maximum of each feature.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Ranges(Vec<[f32; 2]>);
 
@@ -19,28 +19,30 @@ impl Ranges {
         let range = |feature: usize| {
             let mut values: Vec<_> = rows.clone().map(|row| row[feature]).collect();
             values.sort_unstable_by(f32::total_cmp);
-            let usual = &values[values.len() / RARE..values.len() - values.len() / RARE];
-            // Zero is a calm cluster, where every model ranks alike.
+            let usual =
+                &values[values.len() / TRIM_ONE_IN..values.len() - values.len() / TRIM_ONE_IN];
+            // Every range includes zero, which is an idle cluster, where all models rank nodes
+            // alike.
             let end = |value: Option<&f32>| value.copied().unwrap_or(0.0);
             [end(usual.first()).min(0.0), end(usual.last()).max(0.0)]
         };
         Self((0..N).map(range).collect())
     }
 
-    /// A placement model that states none is held to the shipped one's.
+    /// Reads the ranges from the model's metadata, or else uses those of the embedded model.
     pub fn of_placement(onnx: &[u8]) -> Self {
-        let stated = Self::stated_in(onnx, FEATURE_COUNT).ok().flatten();
+        let stated = Self::from_metadata(onnx, FEATURE_COUNT).ok().flatten();
         stated
             .or_else(|| Self::parse(SHIPPED, FEATURE_COUNT))
             .unwrap_or(Self(Vec::new()))
     }
 
-    pub(super) fn stated_in(onnx: &[u8], features: usize) -> Result<Option<Self>, LoadError> {
+    pub(super) fn from_metadata(onnx: &[u8], features: usize) -> Result<Option<Self>, LoadError> {
         let parse = |text: String| {
             Self::parse(&text, features).ok_or_else(|| LoadError::Metadata {
                 key: KEY,
                 found: text.chars().take(64).collect(),
-                expected: format!("a JSON list of {features} pairs [least, most]"),
+                expected: format!("a JSON list of {features} pairs [min, max]"),
             })
         };
         property(onnx, KEY).map(parse).transpose()
@@ -48,22 +50,22 @@ impl Ranges {
 
     fn parse(text: &str, features: usize) -> Option<Self> {
         let ranges: Vec<[f32; 2]> = serde_json::from_str(text).ok()?;
-        (ranges.len() == features && ranges.iter().all(|[least, most]| least <= most))
+        (ranges.len() == features && ranges.iter().all(|[min, max]| min <= max))
             .then_some(Self(ranges))
     }
 
-    pub fn state_in(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
+    pub fn write_metadata(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
         add_property(onnx, KEY, serde_json::to_string(self)?);
         Ok(())
     }
 
     /// The indices of the row's features that are out of range.
-    pub fn strays<'a>(&'a self, row: &'a [f32]) -> impl Iterator<Item = usize> + 'a {
-        // Rounding leaves a calm cluster's features a hair off zero.
-        const SLACK: f32 = 1e-6;
+    pub fn out_of_range<'a>(&'a self, row: &'a [f32]) -> impl Iterator<Item = usize> + 'a {
+        // Rounding errors leave an idle cluster's features slightly off zero.
+        const TOLERANCE: f32 = 1e-6;
         let features = row.iter().zip(&self.0).enumerate();
         features
-            .filter(|(_, (value, [least, most]))| !(least - SLACK..=most + SLACK).contains(value))
+            .filter(|(_, (value, [min, max]))| !(min - TOLERANCE..=max + TOLERANCE).contains(value))
             .map(|(index, _)| index)
     }
 }
@@ -76,19 +78,19 @@ mod tests {
     #[test]
     fn a_model_is_held_to_the_ranges_that_it_states_or_else_the_shipped_ones() {
         let mut onnx = Kind::Placement.read(None).unwrap();
-        let strays = |onnx: &[u8], level| {
+        let out_of_range = |onnx: &[u8], level| {
             Ranges::of_placement(onnx)
-                .strays(&[level; FEATURE_COUNT])
+                .out_of_range(&[level; FEATURE_COUNT])
                 .count()
         };
         assert_eq!(
-            (strays(&onnx, 0.02), strays(&onnx, 1e4)),
+            (out_of_range(&onnx, 0.02), out_of_range(&onnx, 1e4)),
             (0, FEATURE_COUNT)
         );
         let seen = [[0.005; FEATURE_COUNT], [0.01; FEATURE_COUNT]];
-        Ranges::of(seen.iter()).state_in(&mut onnx).unwrap();
+        Ranges::of(seen.iter()).write_metadata(&mut onnx).unwrap();
         assert_eq!(
-            (strays(&onnx, 0.0), strays(&onnx, 0.02)),
+            (out_of_range(&onnx, 0.0), out_of_range(&onnx, 0.02)),
             (0, FEATURE_COUNT)
         );
     }

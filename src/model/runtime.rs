@@ -11,7 +11,7 @@ use ort::value::TensorRef;
 
 use super::LoadError;
 
-/// A process may create only one.
+/// ONNX Runtime allows only one environment per process.
 static ENVIRONMENT: LazyLock<Result<Environment, String>> = LazyLock::new(|| {
     let builder = ort::init_from(library_path()).map_err(|error| error.to_string())?;
     let environment = builder
@@ -51,7 +51,7 @@ impl Runtime {
             .as_ref()
             .map_err(|cause| LoadError::NoRuntime(cause.clone()))?;
         let session = || -> ort::Result<Session> {
-            // A batch takes a fraction of a millisecond: less than waking a second thread.
+            // Use one thread, because a batch takes less time than waking a second thread.
             Session::builder(environment)?
                 .with_intra_threads(1)?
                 .commit_from_memory(onnx)

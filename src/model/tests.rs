@@ -88,11 +88,11 @@ fn a_model_of_another_kind_or_schema_is_refused() {
     let layers = random_layers(&[FEATURE_COUNT, 1]);
     let (kind, schema) = ("scaling", 999);
     assert_refused(
-        &Contract { kind, ..PLACEMENT }.export(&layers, Weights::default(), ""),
+        &Signature { kind, ..PLACEMENT }.export(&layers, Weights::default(), ""),
         "kind is scaling",
     );
     assert_refused(
-        &Contract {
+        &Signature {
             schema,
             ..PLACEMENT
         }

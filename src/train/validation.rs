@@ -60,7 +60,11 @@ pub struct Validation {
 
 impl Validation {
     pub fn write_to(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
-        model::add_property(onnx, model::GATE_KEY, serde_json::to_string(self)?);
+        model::add_property(
+            onnx,
+            model::PROMOTION_GATE_KEY,
+            serde_json::to_string(self)?,
+        );
         Ok(())
     }
 }

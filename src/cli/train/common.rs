@@ -99,7 +99,7 @@ impl CommonArgs {
         }
         let mut onnx = export(&trained, &provenance.to_string());
         if let (Some(ranges), Some(_)) = (&trained.ranges, &setup.start) {
-            ranges.state_in(&mut onnx)?;
+            ranges.write_metadata(&mut onnx)?;
         }
         let evaluate = |periods| self.tuning.evaluate(kind, setup, periods, &mut onnx);
         let validation = curriculum.recording.as_ref().map(evaluate).transpose()?;

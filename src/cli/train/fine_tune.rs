@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use crate::cli::{Failure, block_on, load_config, replay};
 use crate::decide::objective::{Objective, Weights};
 use crate::flags::within;
-use crate::model::{Engine, Kind, Layer, has_failed_the_gate};
+use crate::model::{Engine, Kind, Layer, failed_promotion_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Entry, ModelRegistry};
 use crate::train::validation::{Models, Periods, Validation};
@@ -59,9 +59,9 @@ pub struct Start {
 
 /// A candidate that has failed must not take the place of a model that may be in service.
 pub fn may_write(onnx: &[u8], path: &Path) -> bool {
-    let is_usable = |old: Vec<u8>| Kind::of(&old).is_some() && !has_failed_the_gate(&old);
+    let is_usable = |old: Vec<u8>| Kind::of(&old).is_some() && !failed_promotion_gate(&old);
     let keep_old =
-        has_failed_the_gate(onnx) && path.is_file() && std::fs::read(path).is_ok_and(is_usable);
+        failed_promotion_gate(onnx) && path.is_file() && std::fs::read(path).is_ok_and(is_usable);
     if keep_old {
         println!("Left {} as it was.", path.display());
     }
@@ -70,7 +70,7 @@ pub fn may_write(onnx: &[u8], path: &Path) -> bool {
 
 fn read_validated(kind: Kind, path: &Path) -> Result<Vec<u8>> {
     let onnx = kind.read(Some(path).filter(|&path| path != "shipped" || path.exists()))?;
-    kind.vet(&onnx, Engine::Auto)
+    kind.validate(&onnx, Engine::Auto)
         .map_err(|cause| cause.in_file(path))?;
     Ok(onnx)
 }
@@ -225,7 +225,7 @@ impl Flags {
             let (Some(registry), Some(store)) = (self.registry(kind)?, &self.store) else {
                 return Ok(());
             };
-            kind.vet(&onnx, Engine::Auto)?;
+            kind.validate(&onnx, Engine::Auto)?;
             let digest = registry.add(onnx.into()).await?;
             if self.promote {
                 let promoted = registry.promote(&digest, setup.head.as_ref()).await;

@@ -22,7 +22,7 @@ pub async fn watch(models: Arc<Models>, cluster: SharedCluster, interval: Durati
         let mut by_feature = [0; FEATURE_COUNT];
         for (row, ranges) in rows.iter().zip(ranges.iter().cycle()) {
             let out_of_range = ranges
-                .strays(row)
+                .out_of_range(row)
                 .inspect(|&feature| by_feature[feature] += 1);
             nodes += u32::from(out_of_range.count() > 0);
         }

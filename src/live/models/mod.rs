@@ -115,7 +115,7 @@ impl Models {
     /// Loads and validates the model first, and holds its users' locks only to exchange it.
     fn swap(&self, kind: Kind, onnx: &[u8], name: String) -> Result<()> {
         let engine = self.settings.engine;
-        kind.vet(onnx, engine)?;
+        kind.validate(onnx, engine)?;
         match kind {
             Kind::Placement => {
                 let load = || QNetwork::from_onnx(onnx, engine);
