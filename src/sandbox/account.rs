@@ -1,4 +1,4 @@
-//! Credentials of service accounts, to run a program with the rights that its pod would have.
+//! Service account credentials, to run a program with the RBAC permissions that its pod would have.
 
 use std::fs;
 use std::path::{Path, PathBuf};

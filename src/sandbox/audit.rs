@@ -1,4 +1,4 @@
-//! The API server's own record of what some clients asked of it. Other clients cost nothing.
+//! The API server's audit log, limited to selected clients so that other clients add no overhead.
 
 use std::path::{Path, PathBuf};
 
@@ -45,7 +45,8 @@ pub(super) fn flags(folder: &Path) -> Result<[String; 2]> {
 }
 
 impl Sandbox {
-    /// A kubeconfig with the rights of a service account in `default`, whose writes bear `label`.
+    /// A kubeconfig with the permissions of a service account in `default`. Its writes are tagged
+    /// with `label`.
     pub fn audited_kubeconfig(&self, account: &str, label: &str) -> Result<PathBuf> {
         self.edit_kubeconfig(self.kubeconfig(), |kubeconfig| {
             let user = &mut kubeconfig["users"][0]["user"];
@@ -57,7 +58,7 @@ impl Sandbox {
         })
     }
 
-    /// In the order of their arrival.
+    /// The audited writes, in the order in which they arrived.
     pub fn audited_writes(&self) -> Result<Vec<Write>> {
         let events = self.audit_events()?;
         let is_read = |event: &Value| event["verb"] == "get" || event["verb"] == "list";
@@ -70,7 +71,7 @@ impl Sandbox {
         Ok(writes)
     }
 
-    /// The path of every request so far but watches, in the order of their answers.
+    /// The path of every request so far except watches, in the order of the responses.
     pub fn audited_requests(&self) -> Result<Vec<String>> {
         let events = self.audit_events()?;
         let paths = events

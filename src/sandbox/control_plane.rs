@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::port::Port;
 use super::process::Process;
-use super::scratch::{Scratch, write_file};
+use super::scratch::{ScratchDir, write_file};
 use super::tls::{Identity, random_token};
 use super::{audit, tools};
 
@@ -42,7 +42,7 @@ pub(super) struct ControlPlane {
     api_server: Process,
     _etcd: Process,
     api_port: Port,
-    /// To start the API server again.
+    /// The flags are kept to restart the API server.
     api_flags: Vec<String>,
     kubeconfig: PathBuf,
     client_config: Config,
@@ -51,7 +51,7 @@ pub(super) struct ControlPlane {
 
 impl ControlPlane {
     /// Returns when the API server is ready. The controllers are still starting.
-    pub async fn start(scratch: &Scratch, identity: &Identity) -> Result<Self> {
+    pub async fn start(scratch: &ScratchDir, identity: &Identity) -> Result<Self> {
         let folder = scratch.path();
         let token = random_token()?;
 
@@ -138,7 +138,7 @@ fn spawn_etcd(folder: &Path) -> Result<(Process, SocketAddr)> {
     ]);
     command.args([
         "--unsafe-no-fsync",
-        // A lone member still waits out an election before it serves.
+        // A single etcd member still waits for an election before it serves.
         "--heartbeat-interval=20",
         "--election-timeout=100",
     ]);
@@ -195,7 +195,8 @@ fn api_server_flags(
             // These two keep a webhook call or `kubectl logs` from leaving the machine.
             "--service-cluster-ip-range=127.255.0.0/16",
             "--kubelet-preferred-address-types=InternalIP",
-            // It taints new nodes as not ready, and no controller would undo that.
+            // This admission plugin taints new nodes as not ready, and no controller here would
+            // remove the taint.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--allow-privileged",
         ]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Usage;
-use super::facts::{NodeFacts, PodFacts};
 use super::load::Snapshot;
+use super::object_info::{NodeInfo, PodInfo};
 
 /// How a core's busy time divides among the modes other than idle.
 const BUSY_MODES: [(&str, f64); 7] = [
@@ -73,8 +73,8 @@ impl Exporter {
     }
 }
 
-fn kubelet_labels(node: &NodeFacts) -> String {
-    let NodeFacts { name, address, .. } = node;
+fn kubelet_labels(node: &NodeInfo) -> String {
+    let NodeInfo { name, address, .. } = node;
     format!(
         "job=\"kubelet\",metrics_path=\"/metrics/cadvisor\",endpoint=\"https-metrics\",\
          instance=\"{address}:10250\",node=\"{name}\""
@@ -83,15 +83,15 @@ fn kubelet_labels(node: &NodeFacts) -> String {
 
 struct Page<'a> {
     text: String,
-    /// Since the last scrape.
+    /// The time since the last scrape.
     seconds: f64,
     counters: &'a mut HashMap<String, f64>,
 }
 
 impl Page<'_> {
     /// These series carry no node name, and their `pod` is the exporter's own.
-    fn node_exporter(&mut self, node: &NodeFacts, usage: Usage) {
-        let NodeFacts { name, address, .. } = node;
+    fn node_exporter(&mut self, node: &NodeInfo, usage: Usage) {
+        let NodeInfo { name, address, .. } = node;
         let target = format!(
             "job=\"node-exporter\",instance=\"{address}:9100\",endpoint=\"http-metrics\",\
              namespace=\"monitoring\",container=\"node-exporter\",pod=\"node-exporter-{}\"",
@@ -115,7 +115,7 @@ impl Page<'_> {
         self.gauge("up", &target, 1);
     }
 
-    fn cadvisor(&mut self, kubelet: &str, pod: &PodFacts, usage: Usage) {
+    fn cadvisor(&mut self, kubelet: &str, pod: &PodInfo, usage: Usage) {
         let cgroup = |child: &str, container: &str, image: &str| {
             format!(
                 "{kubelet},namespace=\"{}\",pod=\"{}\",id=\"/kubepods/pod{}{child}\",\
@@ -123,7 +123,8 @@ impl Page<'_> {
                 pod.namespace, pod.name, pod.uid,
             )
         };
-        // Both repeat the pod's use, so a query that fails to leave either out counts it twice.
+        // Both series repeat the pod's usage, so a query that does not exclude them counts it
+        // twice.
         self.cgroup(&cgroup("", "", ""), usage);
         self.cgroup(&cgroup("/pause", "POD", "sandbox.invalid/pause:1"), usage);
         for container in &pod.containers {

@@ -17,8 +17,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::follow::{Change, follow};
 use super::load::{Load, earlier};
+use super::watcher::{Change, watch_all};
 
 pub(super) const READY_AFTER_ANNOTATION: &str = "trimtab.dev/sandbox-ready-after";
 pub(super) const STARTED_AGO_ANNOTATION: &str = "trimtab.dev/sandbox-started-ago";
@@ -34,7 +34,8 @@ pub(super) async fn run(
     load: Load,
     readiness_held: watch::Receiver<bool>,
 ) -> Result<()> {
-    // A client of its own, whose connections do not depend on the caller's runtime.
+    // The kubelet has its own client, so that its connections do not depend on the caller's
+    // runtime.
     let client = Client::try_from(config)?;
     let mut kubelet = Kubelet {
         writer: Writer {
@@ -48,11 +49,11 @@ pub(super) async fn run(
     };
     let bound = watcher::Config::default().fields("spec.nodeName!=");
     tokio::join!(
-        follow(&client, bound, |change| match change {
+        watch_all(&client, bound, |change| match change {
             Change::Applied(pod) => kubelet.sync(pod),
             Change::Removed { uid } => kubelet.forget(&uid),
         }),
-        follow::<Node>(&client, Default::default(), |change| match change {
+        watcher::<Node>(&client, Default::default(), |change| match change {
             Change::Applied(node) => load.apply_node(&node),
             Change::Removed { uid } => load.remove_node(&uid),
         }),
@@ -71,7 +72,8 @@ struct Kubelet {
     writer: Writer,
     load: Load,
     readiness_held: watch::Receiver<bool>,
-    /// By pod UID. Each pod is started once, so a status that a test writes later stands.
+    /// Keyed by pod UID. Each pod is started once, so a status that a test writes later is not
+    /// overwritten.
     lifecycles: HashMap<String, AbortHandle>,
     pods_started: u32,
 }
@@ -82,14 +84,15 @@ impl Kubelet {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_ref());
         if pod.metadata.deletion_timestamp.is_some() {
             self.forget(&uid);
-            // At zero, only finalizers keep it.
+            // Once the grace period is zero, only finalizers keep the pod.
             if pod.metadata.deletion_grace_period_seconds != Some(0) {
                 tokio::spawn(self.writer.clone().finish_deletion(pod));
             }
         } else if phase.is_some_and(|phase| phase == "Succeeded" || phase == "Failed") {
             self.forget(&uid);
         } else {
-            // Before the status is written: whoever sees it Running also sees its load.
+            // Register the load before writing the status, so that a client that sees the pod
+            // Running also sees its load.
             self.load.apply_pod(&pod);
             if !self.lifecycles.contains_key(&uid) {
                 let lifecycle = self.start(pod);
@@ -193,7 +196,7 @@ impl Writer {
     async fn set_status(&self, pod: &Pod, status: Value) {
         let (api, name, params) = (self.api(pod), pod.name_any(), PatchParams::default());
         let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status}));
-        self.persist(&name, || api.patch_status(&name, &params, &patch))
+        self.retry_write(&name, || api.patch_status(&name, &params, &patch))
             .await;
     }
 
@@ -205,11 +208,11 @@ impl Writer {
                 uid: pod.uid(),
                 resource_version: None,
             });
-        self.persist(&name, || api.delete(&name, &params)).await;
+        self.retry_write(&name, || api.delete(&name, &params)).await;
     }
 
     /// Retries until the API server accepts or refuses.
-    async fn persist<T, F>(&self, pod: &str, write: impl Fn() -> F)
+    async fn retry_write<T, F>(&self, pod: &str, write: impl Fn() -> F)
     where
         F: Future<Output = kube::Result<T>>,
     {

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::facts::{NodeFacts, PodFacts};
+use super::object_info::{NodeInfo, PodInfo};
 use super::usage::Usage;
 
 /// The cluster's load, and the faults in how it is reported. Clones share their state.
@@ -24,9 +24,9 @@ pub struct Load(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     /// By UID.
-    nodes: BTreeMap<String, Arc<NodeFacts>>,
+    nodes: BTreeMap<String, Arc<NodeInfo>>,
     /// By UID.
-    pods: BTreeMap<String, Arc<PodFacts>>,
+    pods: BTreeMap<String, Arc<PodInfo>>,
     backgrounds: BTreeMap<String, Usage>,
     replay: Option<Replay>,
     frozen: Option<Snapshot>,
@@ -55,8 +55,8 @@ struct Replay {
 #[derive(Clone)]
 pub(super) struct Snapshot {
     pub taken: Timestamp,
-    pub nodes: Vec<(Arc<NodeFacts>, Usage)>,
-    pub pods: Vec<(Arc<PodFacts>, Usage)>,
+    pub nodes: Vec<(Arc<NodeInfo>, Usage)>,
+    pub pods: Vec<(Arc<PodInfo>, Usage)>,
 }
 
 impl Load {
@@ -107,7 +107,7 @@ impl Load {
         self.0.lock().backdating = by;
     }
 
-    /// Makes them this much newer.
+    /// Makes the metrics API's timestamps this much newer.
     pub fn postdate(&self, by: Duration) {
         self.0.lock().postdating = by;
     }
@@ -161,9 +161,9 @@ impl Load {
     }
 
     pub(super) fn apply_node(&self, node: &Node) {
-        let facts = Arc::new(NodeFacts::of(node));
+        let object_info = Arc::new(NodeInfo::of(node));
         let uid = node.uid().unwrap_or_default();
-        self.0.lock().nodes.insert(uid, facts);
+        self.0.lock().nodes.insert(uid, object_info);
     }
 
     pub(super) fn remove_node(&self, uid: &str) {
@@ -171,9 +171,9 @@ impl Load {
     }
 
     pub(super) fn apply_pod(&self, pod: &Pod) {
-        if let Some(facts) = PodFacts::of(pod) {
-            let uid = facts.uid.clone();
-            self.0.lock().pods.insert(uid, Arc::new(facts));
+        if let Some(object_info) = PodInfo::of(pod) {
+            let uid = object_info.uid.clone();
+            self.0.lock().pods.insert(uid, Arc::new(object_info));
         }
     }
 

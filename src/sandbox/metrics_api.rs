@@ -21,8 +21,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::background::Background;
-use super::facts::{NodeFacts, PodFacts};
 use super::load::{ApiFaults, Snapshot};
+use super::object_info::{NodeInfo, PodInfo};
 use super::process::START_TIMEOUT;
 use super::tls::Identity;
 use super::{Load, Usage, wait_until};
@@ -70,7 +70,7 @@ pub(super) async fn start(
 async fn register(client: &Client, identity: &Identity, port: u16) -> Result<()> {
     let service: Service = serde_json::from_value(json!({
         "metadata": {"name": SERVICE},
-        // An address passes as a name, and spares the API server a DNS query.
+        // An IP address is accepted as the name, and saves the API server a DNS query.
         "spec": {"type": "ExternalName", "externalName": "127.0.0.1"},
     }))?;
     let api_service: APIService = serde_json::from_value(json!({
@@ -136,7 +136,7 @@ impl Target {
             && self.name.as_ref().is_none_or(|only| only == name)
     }
 
-    fn answer(&self, kind: &str, mut items: Vec<Value>) -> Result<Json<Value>, Refusal> {
+    fn answer(&self, kind: &str, mut items: Vec<Value>) -> Result<Json<Value>, ApiError> {
         let Some(name) = &self.name else {
             return Ok(Json(json!({
                 "kind": format!("{kind}List"),
@@ -145,7 +145,7 @@ impl Target {
                 "items": items,
             })));
         };
-        let not_found = || Refusal(StatusCode::NOT_FOUND, format!("{kind} {name:?} not found"));
+        let not_found = || ApiError(StatusCode::NOT_FOUND, format!("{kind} {name:?} not found"));
         let mut item = items.pop().ok_or_else(not_found)?;
         item["kind"] = kind.into();
         item["apiVersion"] = GROUP_VERSION.into();
@@ -162,7 +162,7 @@ struct Selectors {
 
 impl Selectors {
     /// The labels to require. Any other kind of selector is refused rather than ignored.
-    fn labels(&self) -> Result<Vec<(&str, &str)>, Refusal> {
+    fn labels(&self) -> Result<Vec<(&str, &str)>, ApiError> {
         let terms = self.label_selector.split_terminator(',');
         terms
             .map(|term| term.split_once("==").or_else(|| term.split_once('=')))
@@ -171,7 +171,7 @@ impl Selectors {
             .filter(|_| self.field_selector.is_empty())
             .ok_or_else(|| {
                 let message = "the sandbox selects metrics only by label=value";
-                Refusal(StatusCode::BAD_REQUEST, message.into())
+                ApiError(StatusCode::BAD_REQUEST, message.into())
             })
     }
 }
@@ -185,7 +185,7 @@ async fn nodes(
     State(load): State<Load>,
     Path(target): Path<Target>,
     Query(selectors): Query<Selectors>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let faults = faults(&load).await;
     let (snapshot, labels) = (sample(&load, faults.fails)?, selectors.labels()?);
     let items = (snapshot.nodes.iter())
@@ -204,7 +204,7 @@ async fn pods(
     State(load): State<Load>,
     Path(target): Path<Target>,
     Query(selectors): Query<Selectors>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let faults = faults(&load).await;
     let snapshot = sample(&load, faults.fails || faults.fails_for_pods)?;
     let labels = selectors.labels()?;
@@ -215,7 +215,7 @@ async fn pods(
     target.answer("PodMetrics", items.collect())
 }
 
-/// Returns once the API is not made to stall.
+/// Waits for any injected stall to end, then returns the active faults.
 async fn faults(load: &Load) -> ApiFaults {
     while load.api_faults().stalls {
         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -223,15 +223,15 @@ async fn faults(load: &Load) -> ApiFaults {
     load.api_faults()
 }
 
-fn sample(load: &Load, fails: bool) -> Result<Snapshot, Refusal> {
+fn sample(load: &Load, fails: bool) -> Result<Snapshot, ApiError> {
     if fails {
         let message = "the server is currently unable to handle the request";
-        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, message.into()));
+        return Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, message.into()));
     }
     Ok(load.reported())
 }
 
-fn node_metrics(node: &NodeFacts, usage: Usage, taken: Timestamp) -> Value {
+fn node_metrics(node: &NodeInfo, usage: Usage, taken: Timestamp) -> Value {
     json!({
         "metadata": {"name": node.name, "labels": node.labels},
         "timestamp": whole_seconds(taken),
@@ -240,7 +240,7 @@ fn node_metrics(node: &NodeFacts, usage: Usage, taken: Timestamp) -> Value {
     })
 }
 
-fn pod_metrics(pod: &PodFacts, usage: Usage, taken: Timestamp) -> Value {
+fn pod_metrics(pod: &PodInfo, usage: Usage, taken: Timestamp) -> Value {
     let share = quantities(pod.container_share(usage));
     let containers = pod.containers.iter();
     let containers = containers.map(|container| json!({"name": container.name, "usage": share}));
@@ -263,9 +263,9 @@ fn whole_seconds(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
-struct Refusal(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self(code, message) = self;
         let status = json!({

@@ -11,13 +11,12 @@ mod audit;
 mod background;
 mod control_plane;
 mod exporter;
-mod facts;
-mod follow;
 mod json;
 mod kubelet;
 mod load;
 mod metrics_api;
 mod node;
+mod object_info;
 mod objects;
 mod port;
 mod process;
@@ -31,6 +30,7 @@ mod tools;
 mod trimtab;
 mod usage;
 mod wait;
+mod watcher;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -60,7 +60,7 @@ pub use prometheus::{Prometheus, PrometheusSpec};
 pub use s3::S3;
 pub use scheduler::SchedulerSpec;
 pub use tcp_proxy::TcpProxy;
-/// The name under which it was released.
+/// The former name of [`TcpProxy`], kept for compatibility.
 pub use tcp_proxy::TcpProxy as Cable;
 pub use tools::find_program;
 pub use trimtab::Trimtab;
@@ -70,7 +70,7 @@ pub use workload::Workload;
 
 use background::Background;
 use control_plane::ControlPlane;
-use scratch::Scratch;
+use scratch::ScratchDir;
 use tls::Identity;
 
 /// A running cluster, at first without nodes or a scheduler. Dropping it stops it.
@@ -78,7 +78,7 @@ pub struct Sandbox {
     // Fields drop in this order: clients, then servers, then their files.
     _background: Background,
     control_plane: ControlPlane,
-    scratch: Scratch,
+    scratch: ScratchDir,
     identity: Identity,
     load: Load,
     readiness_held: watch::Sender<bool>,
@@ -88,7 +88,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns once pods can be created and `metrics.k8s.io` answers.
     pub async fn start() -> Result<Self> {
-        let scratch = Scratch::create()?;
+        let scratch = ScratchDir::create()?;
         let identity = Identity::generate(scratch.path())?;
         let control_plane = ControlPlane::start(&scratch, &identity).await?;
 

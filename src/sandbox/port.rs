@@ -21,7 +21,8 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Result<Self> {
-        // Moving on, instead of reusing ports, keeps a stopped server's clients from a new one.
+        // Ports are not reused at once, so that a stopped server's clients do not reach a new
+        // server.
         static ATTEMPTS: AtomicU32 = AtomicU32::new(0);
         let first = std::process::id().wrapping_mul(97);
         PORTS

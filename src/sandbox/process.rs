@@ -44,11 +44,12 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)
-            // Ctrl-C is for the owner alone, which may still want the cluster as it winds down.
+            // Only the parent should receive Ctrl-C, because it may still need the cluster while it
+            // shuts down.
             .process_group(0);
         let program = PathBuf::from(command.get_program());
-        let child =
-            spawn_tied(command).with_context(|| format!("running {}", program.display()))?;
+        let child = spawn_with_death_signal(command)
+            .with_context(|| format!("running {}", program.display()))?;
         Ok(Self {
             name,
             child: Mutex::new(child),
@@ -147,7 +148,7 @@ static SPAWNER: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
 
 /// Spawns a child that the kernel kills when this process ends, however it ends.
 #[allow(unsafe_code)]
-fn spawn_tied(mut command: Command) -> Result<Child> {
+fn spawn_with_death_signal(mut command: Command) -> Result<Child> {
     let parent = os::getpid();
     let tie_to_parent = move || {
         os::set_parent_process_death_signal(Some(Signal::KILL))?;

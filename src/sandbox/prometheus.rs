@@ -24,7 +24,7 @@ use super::port::Port;
 use super::scratch::write_file;
 use super::{Load, Process, Sandbox, tools};
 
-const PAST_STEP: Duration = Duration::from_secs(15);
+const BACKFILL_STEP: Duration = Duration::from_secs(15);
 
 /// By default: plain HTTP, no past and no extra series.
 #[derive(Default)]
@@ -207,13 +207,13 @@ struct Target {
 impl Target {
     fn new(load: Load, past: Duration, extra: Option<ExtraSeries>) -> Self {
         let now = Timestamp::now();
-        let steps = past.div_duration_f64(PAST_STEP).ceil() as u32;
-        let mut exporter = Exporter::new(earlier(now, PAST_STEP * steps), extra);
+        let steps = past.div_duration_f64(BACKFILL_STEP).ceil() as u32;
+        let mut exporter = Exporter::new(earlier(now, BACKFILL_STEP * steps), extra);
         let past = (steps > 0).then(|| {
             let snapshot = load.reported();
             let mut text = String::new();
             for step in (0..=steps).rev() {
-                let time = earlier(now, PAST_STEP * step);
+                let time = earlier(now, BACKFILL_STEP * step);
                 let ending = format!(" {}\n", time.as_millisecond());
                 text.push_str(&exporter.scrape(&snapshot, time).replace('\n', &ending));
             }

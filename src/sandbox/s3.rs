@@ -6,7 +6,7 @@ use object_store::{ObjectStoreExt, RetryConfig};
 use serde_json::json;
 
 use super::port::Port;
-use super::scratch::{Scratch, write_file};
+use super::scratch::{ScratchDir, write_file};
 use super::{Process, tools};
 
 const KEY_ID: &str = "sandbox";
@@ -16,7 +16,7 @@ const LISTENERS: [&str; 4] = ["s3", "master", "volume", "filer"];
 /// Dropping it stops it.
 pub struct S3 {
     process: Process,
-    _scratch: Scratch,
+    _scratch: ScratchDir,
     endpoint: String,
     client: AmazonS3,
 }
@@ -27,7 +27,7 @@ impl S3 {
     /// Returns once [`Self::BUCKET`] takes objects.
     pub async fn start() -> Result<Self> {
         crate::live::runtime::tls::install_crypto();
-        let scratch = Scratch::create()?;
+        let scratch = ScratchDir::create()?;
         let folder = scratch.path();
         let keys = json!({"identities": [{
             "name": KEY_ID,
@@ -110,7 +110,7 @@ impl S3 {
         ]
     }
 
-    /// Writes an object behind trimtab's back.
+    /// Writes an object directly, bypassing trimtab.
     pub async fn put(&self, key: &str, content: Vec<u8>) -> Result<()> {
         Ok(self
             .client

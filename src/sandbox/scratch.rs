@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 /// `read` returns when our end of the pipe closes. The pause lets the programs die first.
-const JANITOR: &str = r#"trap '' HUP INT TERM; read -r _; sleep 1; rm -rf -- "$1""#;
+const CLEANUP_SCRIPT: &str = r#"trap '' HUP INT TERM; read -r _; sleep 1; rm -rf -- "$1""#;
 
-pub(super) struct Scratch {
+pub(super) struct ScratchDir {
     dir: TempDir,
     janitor: Child,
 }
 
-impl Scratch {
+impl ScratchDir {
     pub fn create() -> Result<Self> {
         let dir = tempfile::Builder::new()
             .prefix("trimtab-sandbox-")
@@ -25,7 +25,7 @@ impl Scratch {
             .tempdir()
             .context("creating the sandbox's folder")?;
         let janitor = Command::new("/bin/sh")
-            .args(["-c", JANITOR, "janitor"])
+            .args(["-c", CLEANUP_SCRIPT, "janitor"])
             .arg(dir.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -55,7 +55,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         let _ = self.janitor.kill();
         let _ = self.janitor.wait();

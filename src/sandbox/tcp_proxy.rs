@@ -1,4 +1,4 @@
-//! A relay on loopback that a test can cut, mend or plug in elsewhere.
+//! A TCP proxy on loopback that a test can partition, reset or redirect.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -12,38 +12,38 @@ use super::background::Background;
 
 pub struct TcpProxy {
     addr: SocketAddr,
-    far_end: watch::Sender<SocketAddr>,
+    upstream: watch::Sender<SocketAddr>,
     is_cut: watch::Sender<bool>,
     background: Background,
 }
 
 impl TcpProxy {
-    pub async fn to(far_end: SocketAddr) -> Result<Self> {
+    pub async fn to(upstream: SocketAddr) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await?
             .into_std()?;
-        let cable = Self {
+        let proxy = Self {
             addr: listener.local_addr()?,
-            far_end: watch::Sender::new(far_end),
+            upstream: watch::Sender::new(upstream),
             is_cut: watch::Sender::new(false),
             background: Background::start()?,
         };
-        let (far_end, is_cut) = (cable.far_end.subscribe(), cable.is_cut.clone());
-        cable.background.spawn("a cable", async move {
+        let (upstream, is_cut) = (proxy.upstream.subscribe(), proxy.is_cut.clone());
+        proxy.background.spawn("a cable", async move {
             let listener = TcpListener::from_std(listener)?;
             loop {
                 let (near, _) = listener.accept().await?;
-                tokio::spawn(relay(near, *far_end.borrow(), is_cut.subscribe()));
+                tokio::spawn(relay(near, *upstream.borrow(), is_cut.subscribe()));
             }
         });
-        Ok(cable)
+        Ok(proxy)
     }
 
     pub fn addr(&self) -> SocketAddr {
         self.addr
     }
 
-    /// Keeps connections open and passes nothing on, as a lost network does.
+    /// Keeps connections open but forwards nothing, as in a network partition.
     pub fn cut(&self) {
         self.is_cut.send_replace(true);
     }
@@ -53,9 +53,9 @@ impl TcpProxy {
         self.is_cut.send_replace(false);
     }
 
-    /// Only new connections go there, as with a Service whose endpoints change.
-    pub fn plug_into(&self, far_end: SocketAddr) {
-        self.far_end.send_replace(far_end);
+    /// Redirects new connections only, like a Service whose endpoints change.
+    pub fn plug_into(&self, upstream: SocketAddr) {
+        self.upstream.send_replace(upstream);
     }
 }
 
@@ -79,13 +79,13 @@ async fn relay(
 }
 
 impl Sandbox {
-    /// A cable to the API server, and a copy of a kubeconfig that goes through it.
+    /// A TCP proxy to the API server, and a copy of a kubeconfig that connects through it.
     pub async fn through_a_cable(&self, kubeconfig: &Path) -> Result<(TcpProxy, PathBuf)> {
-        let cable = TcpProxy::to(self.api_addr()).await?;
+        let proxy = TcpProxy::to(self.api_addr()).await?;
         let copy = self.edit_kubeconfig(kubeconfig, |kubeconfig| {
             kubeconfig["clusters"][0]["cluster"]["server"] =
-                format!("https://{}", cable.addr()).into();
+                format!("https://{}", proxy.addr()).into();
         })?;
-        Ok((cable, copy))
+        Ok((proxy, copy))
     }
 }

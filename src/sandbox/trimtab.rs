@@ -22,7 +22,7 @@ pub struct Trimtab {
     http: reqwest::Client,
 }
 
-/// What it takes to run the same server again.
+/// The arguments needed to restart the same server.
 struct Launch {
     binary: PathBuf,
     folder: PathBuf,
@@ -106,7 +106,7 @@ impl Trimtab {
         sum_series(&self.get("/metrics").await?, selector)
     }
 
-    /// The most that has been resident at once, in bytes, as the kernel counts it.
+    /// The peak resident set size in bytes, as the kernel reports it.
     pub fn peak_memory(&self) -> Result<usize> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
         let peak = status

@@ -5,7 +5,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{facts, json, kubelet};
+use super::{json, kubelet, object_info};
 
 /// Pods with one container and the label `app=NAME`, in the namespace `default`.
 #[derive(Clone, Debug)]
@@ -59,13 +59,13 @@ impl Workload {
 
     /// What each pod really uses, as quantities. The default is its requests.
     pub fn uses(self, cpu: &str, memory: &str) -> Self {
-        self.annotation(facts::CPU_ANNOTATION, cpu)
-            .annotation(facts::MEMORY_ANNOTATION, memory)
+        self.annotation(object_info::CPU_ANNOTATION, cpu)
+            .annotation(object_info::MEMORY_ANNOTATION, memory)
     }
 
     /// Takes each pod's use from [`Load::replay`](super::Load::replay), under this key.
     pub fn series(self, key: &str) -> Self {
-        self.annotation(facts::SERIES_ANNOTATION, key)
+        self.annotation(object_info::SERIES_ANNOTATION, key)
     }
 
     /// How long each pod takes to become Ready: a duration such as `5s`, or `never`.

@@ -1,4 +1,4 @@
-//! What the metric sources need to know of a node or a pod.
+//! The node and pod fields that the metrics sources need.
 
 use std::collections::BTreeMap;
 
@@ -11,33 +11,33 @@ pub(super) const CPU_ANNOTATION: &str = "trimtab.dev/sandbox-cpu";
 pub(super) const MEMORY_ANNOTATION: &str = "trimtab.dev/sandbox-memory";
 pub(super) const SERIES_ANNOTATION: &str = "trimtab.dev/sandbox-series";
 
-pub(super) struct NodeFacts {
+pub(super) struct NodeInfo {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub address: String,
     pub capacity: Usage,
 }
 
-pub(super) struct PodFacts {
+pub(super) struct PodInfo {
     pub uid: String,
     pub namespace: String,
     pub name: String,
     pub node: String,
     pub labels: BTreeMap<String, String>,
-    pub containers: Vec<ContainerFacts>,
+    pub containers: Vec<ContainerInfo>,
     pub requests: Usage,
-    /// The parts of its use that annotations fix.
+    /// The parts of the pod's usage that are set by annotations.
     pub cores: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub series: Option<String>,
 }
 
-pub(super) struct ContainerFacts {
+pub(super) struct ContainerInfo {
     pub name: String,
     pub image: String,
 }
 
-impl NodeFacts {
+impl NodeInfo {
     pub fn of(node: &Node) -> Self {
         let status = node.status.as_ref();
         let address = status
@@ -52,7 +52,7 @@ impl NodeFacts {
     }
 }
 
-impl PodFacts {
+impl PodInfo {
     pub fn of(pod: &Pod) -> Option<Self> {
         let spec = pod.spec.as_ref()?;
         let annotation = |key| pod.annotations().get(key).map(String::as_str);
@@ -61,7 +61,7 @@ impl PodFacts {
         for container in &spec.containers {
             let resources = container.resources.as_ref();
             requests += Usage::of(resources.and_then(|resources| resources.requests.as_ref()));
-            containers.push(ContainerFacts {
+            containers.push(ContainerInfo {
                 name: container.name.clone(),
                 image: container.image.clone().unwrap_or_default(),
             });

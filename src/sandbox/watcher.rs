@@ -1,4 +1,4 @@
-//! A watch, reduced to objects that are applied and removed.
+//! Reduces a watch to a stream of applied and removed objects.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -18,7 +18,7 @@ pub(super) enum Change<K> {
 }
 
 /// Watches all objects of a kind. Those missing after a relist are reported as removed.
-pub(super) async fn follow<K>(
+pub(super) async fn watch_all<K>(
     client: &Client,
     config: watcher::Config,
     mut handle: impl FnMut(Change<K>),
