@@ -13,14 +13,14 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use trimtab::sandbox::{GIB, NodeSpec, Sandbox, SchedulerSpec, Usage, Workload};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const PODS_WHILE_HUNG: usize = 5;
 
 #[derive(Parser)]
 struct Args {
     #[arg(long, default_value_t = 1000)]
     nodes: usize,
-    /// In each run
+    /// Pods to schedule in each run
     #[arg(long, default_value_t = 1500)]
     pods: usize,
     /// Runs of each setup, taken in turn
@@ -65,7 +65,7 @@ async fn main() -> Result<()> {
     let mut rates = SETUPS.map(|_| Vec::new());
     for _ in 0..args.repeats {
         for ((setup, verbs), rates) in SETUPS.iter().zip(&mut rates) {
-            let rate = pods_a_second(&sandbox, &args, *verbs, args.pods, false).await?;
+            let rate = pods_per_second(&sandbox, &args, *verbs, args.pods, false).await?;
             eprintln!("{setup}: {rate:.0} pods/s");
             rates.push(rate);
         }
@@ -79,21 +79,21 @@ async fn main() -> Result<()> {
         args.nodes, args.pods, args.repeats
     );
     for ((setup, _), own) in SETUPS.iter().zip(&rates) {
-        let (rate, least, most) = (median(own), own[0], own[own.len() - 1]);
+        let (rate, min, max) = (median(own), own[0], own[own.len() - 1]);
         println!(
-            "{setup:<18}{rate:>5.0} pods/s ({least:.0} to {most:.0}), ratio {:.2}",
+            "{setup:<18}{rate:>5.0} pods/s ({min:.0} to {max:.0}), ratio {:.2}",
             rate / median(&rates[0])
         );
     }
     for (setup, verbs) in &SETUPS[1..] {
-        let rate = pods_a_second(&sandbox, &args, *verbs, PODS_WHILE_HUNG, true).await?;
+        let rate = pods_per_second(&sandbox, &args, *verbs, PODS_WHILE_HUNG, true).await?;
         println!("{setup:<18}{rate:>5.2} pods/s while trimtab hangs");
     }
     Ok(())
 }
 
 /// Starts a scheduler on a queue of pending pods. Without `verbs`, no trimtab runs at all.
-async fn pods_a_second(
+async fn pods_per_second(
     sandbox: &Sandbox,
     args: &Args,
     verbs: Option<Verbs>,
@@ -132,7 +132,7 @@ async fn pods_a_second(
     };
     let api = Api::<Pod>::default_namespaced(sandbox.client());
     let bound = async {
-        tokio::time::timeout(PATIENCE, times_bound(&api, pods))
+        tokio::time::timeout(TIMEOUT, bind_times(&api, pods))
             .await
             .context("some pods were never bound")?
     };
@@ -172,7 +172,7 @@ fn pod_name(index: usize) -> String {
 }
 
 /// When a watch first showed each pod on a node.
-async fn times_bound(api: &Api<Pod>, pods: usize) -> Result<Vec<Instant>> {
+async fn bind_times(api: &Api<Pod>, pods: usize) -> Result<Vec<Instant>> {
     let on_a_node = watcher::Config::default().fields("spec.nodeName!=");
     let mut seen = HashSet::new();
     let times = watcher(api.clone(), on_a_node)

@@ -15,7 +15,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 const WORKLOADS: u32 = 5000;
 const STEPS: u32 = 2000;
-/// Linux counts CPU time in these.
+/// Linux reports CPU time in ticks of this length.
 const TICK: Duration = Duration::from_millis(10);
 
 /// In order of time, as a monitoring system exports it, so each row is of another workload.
@@ -50,7 +50,8 @@ fn measure(label: &str, trace: &Path, scenario: &Path) -> Result<()> {
         .stdout(Stdio::null())
         .spawn()?;
     let about = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", child.id()));
-    // Left unreaped, so that its CPU time can still be read. Its peak memory cannot, but never falls.
+    // The child is left unreaped so that its CPU time can still be read. Its peak memory is
+    // unreadable after exit, so it is polled; it never falls.
     let ended = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     let mut peak_kib: u64 = 0;
     while waitid(WaitId::Pid(Pid::from_child(&child)), ended)?.is_none() {

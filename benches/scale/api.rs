@@ -1,4 +1,4 @@
-//! As much of an API server as trimtab needs, on loopback, serving a generated `World`.
+//! A minimal API server on loopback that serves a generated `World` to trimtab.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::objects::{self, Stage};
+use crate::objects::{self, PodPhase};
 use crate::prometheus;
 use crate::world::{Kind, Pod, Workload, World};
 
@@ -32,9 +32,10 @@ const NOT_FOUND: &str =
 
 pub struct Api {
     pub world: Mutex<World>,
-    /// This many polls of the metrics get the past day, and later ones the present.
+    /// The first this many metrics polls get samples from the past day. Later polls get the current
+    /// time.
     past_samples: u32,
-    /// Of nodes, and of pods.
+    /// How many times node metrics and pod metrics have been polled.
     polls: [AtomicU64; 2],
     pod_lists: AtomicU64,
     events: mpsc::Sender<String>,
@@ -83,22 +84,22 @@ impl Api {
         self.pod_lists.load(Relaxed)
     }
 
-    pub async fn send(&self, events: &[(&str, Pod, Stage)]) -> Result<()> {
-        let line = |(kind, pod, stage): &(&str, Pod, Stage)| {
+    pub async fn send(&self, events: &[(&str, Pod, PodPhase)]) -> Result<()> {
+        let line = |(kind, pod, stage): &(&str, Pod, PodPhase)| {
             format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", pod.json(*stage))
         };
         Ok(self.events.send(events.iter().map(line).collect()).await?)
     }
 
-    /// Puts a pod in the place of the one before it, in the five events that this takes.
+    /// Replaces a pod with its successor, which takes five watch events.
     pub async fn replace(&self, new: Pod) -> Result<()> {
         let old = std::mem::replace(&mut self.world.lock().pods[new.slot], new);
         self.send(&[
-            ("MODIFIED", old, Stage::Terminating),
-            ("DELETED", old, Stage::Terminating),
-            ("ADDED", new, Stage::Unbound),
-            ("MODIFIED", new, Stage::Bound),
-            ("MODIFIED", new, Stage::Running),
+            ("MODIFIED", old, PodPhase::Terminating),
+            ("DELETED", old, PodPhase::Terminating),
+            ("ADDED", new, PodPhase::Unbound),
+            ("MODIFIED", new, PodPhase::Bound),
+            ("MODIFIED", new, PodPhase::Running),
         ])
         .await
     }
@@ -149,7 +150,7 @@ impl Api {
         match resource {
             "nodes" => page(world.nodes, &objects::node),
             "pods" => page(world.pods.len(), &|slot| {
-                world.pods[slot].json(Stage::Running)
+                world.pods[slot].json(PodPhase::Running)
             }),
             "namespaces" => page(
                 world
@@ -170,7 +171,7 @@ impl Api {
                 |each| each.kind == Kind::StatefulSet,
                 |each| each.controller(false),
             ),
-            "poddisruptionbudgets" => of_workloads(|each| each.has_budget(), Workload::budget),
+            "poddisruptionbudgets" => of_workloads(|each| each.has_pdb(), Workload::pdb),
             _ => page(
                 parameters.field_selector.ends_with("=trimtab-state").into(),
                 &|_| objects::shared_state(),
@@ -178,7 +179,7 @@ impl Api {
         }
     }
 
-    /// In one page, as metrics-server sends them.
+    /// Returns all metrics in one page, as metrics-server does.
     fn metrics(&self, of_pods: bool) -> Body {
         let sample = self.polls[usize::from(of_pods)].fetch_add(1, Relaxed);
         let to_come = u64::from(self.past_samples).saturating_sub(sample) as u32;

@@ -1,4 +1,11 @@
 //! Latency, planning time and memory of a real `trimtab serve`, fed from a generated API stream.
+//!
+//! By default, the day of history is six samples 4 h apart.
+//!
+//! The targets are a p99 latency of 0.5 ms (short list) and 2 ms at 500 candidates, 3 ms at 5,000
+//! candidates, and a peak memory of 400 MiB. They are not asserted. The measurements in
+//! docs/reference/benchmarks.md miss the latency targets, and meet the memory target except with
+//! a Prometheus backfill.
 
 mod api;
 mod objects;
@@ -15,12 +22,13 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 use api::Api;
-use objects::Stage;
+use objects::PodPhase;
 use scheduler::{Scheduler, Verb};
 use server::{PLANS, POLLS, Server};
 use world::{Pod, World};
 
-/// Kubernetes states its own latency goals for 20 pods a second on 5,000 nodes.
+/// Churn is 20 pods a second per 5,000 nodes, the rate for which Kubernetes states its own latency
+/// goals.
 const CHURN_PER_NODE_AND_MINUTE: f64 = 20.0 * 60.0 / 5000.0;
 const MAX_FULL_REPLY: usize = 100;
 const PLANS_TIMED: usize = 5;
@@ -39,10 +47,10 @@ struct Args {
     /// Offer the nodes in a random order, not that of the list
     #[arg(long)]
     shuffle: bool,
-    /// Of calls for each of those
+    /// How long to time each verb and candidate count
     #[arg(long, default_value_t = 20)]
     seconds: u64,
-    /// In the day of history; each takes 5 s
+    /// Samples in the day of history; each takes 5 s
     #[arg(long, default_value_t = 6)]
     samples: u32,
     /// How much pod churn to play, at full speed
@@ -147,7 +155,7 @@ impl Run {
             times.push((last[1] - before[1]) / (last[0] - before[0]));
         }
         ensure!(last[2] > 0.0, "the planner found nothing to do");
-        // The first may have begun before the metrics were fresh.
+        // The first plan is dropped, because it may have begun before the metrics were fresh.
         let times = &mut times[1..];
         times.sort_by(f64::total_cmp);
         let (median, slowest) = (times[PLANS_TIMED / 2], times[PLANS_TIMED - 1]);
@@ -226,7 +234,7 @@ impl Run {
         let mut resident = Vec::new();
         for _ in 0..4 {
             for turn in 0..quarter {
-                let old = self.api.world.lock().next_victim();
+                let old = self.api.world.lock().next_to_replace();
                 self.api.replace(old.successor(turn % self.nodes)).await?;
             }
             self.catch_up().await?;
@@ -240,7 +248,8 @@ impl Run {
         Ok(())
     }
 
-    /// Waits until trimtab has seen every event so far, by showing it one pod too many.
+    /// Waits until trimtab has processed every event so far, by adding a marker pod and watching
+    /// the pod count.
     async fn catch_up(&self) -> Result<()> {
         let (pods, any) = {
             let world = self.api.world.lock();
@@ -248,7 +257,7 @@ impl Run {
         };
         let marker = Pod { slot: pods, ..any };
         for (event, count) in [("ADDED", pods + 1), ("DELETED", pods)] {
-            self.api.send(&[(event, marker, Stage::Running)]).await?;
+            self.api.send(&[(event, marker, PodPhase::Running)]).await?;
             self.server
                 .wait_for("trimtab_pods", |known| known as usize == count)
                 .await?;

@@ -1,10 +1,11 @@
-//! API objects as JSON, of the size that a real cluster's are. Text, because there are a million to write.
+//! API objects as JSON, of a realistic size. They are built as text for speed, because there are a
+//! million to write.
 
 use jiff::Timestamp;
 
 use crate::world::{Kind, Pod, Workload};
 
-pub const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+pub const CREATION_TIME: &str = "2020-01-01T00:00:00Z";
 
 const MANAGED_FIELDS: &str = r#""managedFields":[{"manager":"kube-controller-manager","operation":"Update","apiVersion":"v1","time":"2020-01-01T00:00:00Z","fieldsType":"FieldsV1","fieldsV1":{"f:metadata":{"f:annotations":{".":{},"f:prometheus.io/scrape":{}},"f:generateName":{},"f:labels":{".":{},"f:app":{},"f:app.kubernetes.io/part-of":{},"f:app.kubernetes.io/version":{},"f:pod-template-hash":{}},"f:ownerReferences":{".":{},"k:{\"uid\":\"00000000-0000-4000-8000-000000000000\"}":{}}},"f:spec":{"f:containers":{"k:{\"name\":\"main\"}":{".":{},"f:env":{".":{},"k:{\"name\":\"LOG_LEVEL\"}":{".":{},"f:name":{},"f:value":{}},"k:{\"name\":\"POD_NAME\"}":{".":{},"f:name":{},"f:valueFrom":{".":{},"f:fieldRef":{}}}},"f:image":{},"f:imagePullPolicy":{},"f:name":{},"f:ports":{".":{},"k:{\"containerPort\":8080,\"protocol\":\"TCP\"}":{".":{},"f:containerPort":{},"f:name":{},"f:protocol":{}}},"f:readinessProbe":{".":{},"f:failureThreshold":{},"f:httpGet":{".":{},"f:path":{},"f:port":{},"f:scheme":{}},"f:periodSeconds":{},"f:successThreshold":{},"f:timeoutSeconds":{}},"f:resources":{".":{},"f:limits":{".":{},"f:memory":{}},"f:requests":{".":{},"f:cpu":{},"f:memory":{}}},"f:terminationMessagePath":{},"f:terminationMessagePolicy":{}}},"f:dnsPolicy":{},"f:enableServiceLinks":{},"f:restartPolicy":{},"f:schedulerName":{},"f:securityContext":{},"f:terminationGracePeriodSeconds":{}}}},{"manager":"kubelet","operation":"Update","apiVersion":"v1","time":"2020-01-01T00:00:00Z","fieldsType":"FieldsV1","subresource":"status","fieldsV1":{"f:status":{"f:conditions":{"k:{\"type\":\"ContainersReady\"}":{".":{},"f:lastProbeTime":{},"f:lastTransitionTime":{},"f:status":{},"f:type":{}},"k:{\"type\":\"Initialized\"}":{".":{},"f:lastProbeTime":{},"f:lastTransitionTime":{},"f:status":{},"f:type":{}},"k:{\"type\":\"Ready\"}":{".":{},"f:lastProbeTime":{},"f:lastTransitionTime":{},"f:status":{},"f:type":{}}},"f:containerStatuses":{},"f:hostIP":{},"f:phase":{},"f:podIP":{},"f:podIPs":{".":{},"k:{\"ip\":\"198.18.0.1\"}":{".":{},"f:ip":{}}},"f:startTime":{}}}}],"#;
 const CONTAINER: &str = r#""name":"main","image":"registry.invalid/shop/app:1.42.0","imagePullPolicy":"IfNotPresent","env":[{"name":"LOG_LEVEL","value":"info"},{"name":"POD_NAME","valueFrom":{"fieldRef":{"apiVersion":"v1","fieldPath":"metadata.name"}}}],"ports":[{"name":"http","containerPort":8080,"protocol":"TCP"}],"readinessProbe":{"httpGet":{"path":"/healthz","port":8080,"scheme":"HTTP"},"timeoutSeconds":1,"periodSeconds":10,"successThreshold":1,"failureThreshold":3},"volumeMounts":[{"name":"kube-api-access","readOnly":true,"mountPath":"/var/run/secrets/kubernetes.io/serviceaccount"}],"terminationMessagePath":"/dev/termination-log","terminationMessagePolicy":"File""#;
@@ -12,8 +13,8 @@ const POD_DEFAULTS: &str = r#""volumes":[{"name":"kube-api-access","projected":{
 const HASH: &str = "7c9d8f6b54";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// As the scheduler sends it, which drops the managed fields.
+pub enum PodPhase {
+    /// The pod as the scheduler sends it, without managed fields.
     Offered,
     Unbound,
     Bound,
@@ -73,11 +74,11 @@ impl Workload {
     fn pod_spec(&self, more: &str) -> String {
         let (millicores, mebibytes) = ((1400.0 * self.cores).ceil(), self.mebibytes);
         let selector = self.selector();
-        let rules = if self.spreads() {
+        let rules = if self.has_topology_spread() {
             format!(
                 r#""topologySpreadConstraints":[{{"maxSkew":1,"topologyKey":"topology.kubernetes.io/zone","whenUnsatisfiable":"ScheduleAnyway","labelSelector":{selector}}}],"#
             )
-        } else if self.repels() {
+        } else if self.has_anti_affinity() {
             format!(
                 r#""affinity":{{"podAntiAffinity":{{"requiredDuringSchedulingIgnoredDuringExecution":[{{"topologyKey":"kubernetes.io/hostname","labelSelector":{selector}}}]}}}},"#
             )
@@ -105,7 +106,7 @@ impl Workload {
         )
     }
 
-    pub fn budget(&self) -> String {
+    pub fn pdb(&self) -> String {
         let (metadata, selector, pods) = (self.metadata("", ""), self.selector(), self.replicas);
         format!(
             r#"{{{metadata},"spec":{{"maxUnavailable":1,"selector":{selector}}},"status":{{"observedGeneration":1,"disruptionsAllowed":1,"currentHealthy":{pods},"desiredHealthy":0,"expectedPods":{pods}}}}}"#
@@ -134,7 +135,7 @@ impl Pod {
         )
     }
 
-    pub fn json(&self, stage: Stage) -> String {
+    pub fn json(&self, stage: PodPhase) -> String {
         let (workload, identity) = (&self.workload, self.identity());
         let (kind, owner) = match workload.kind {
             Kind::Deployment => ("ReplicaSet", format!("{}-{HASH}", workload.name())),
@@ -146,7 +147,7 @@ impl Pod {
             uid(3, self.slot, self.generation),
             uid(2, workload.index, 0),
         );
-        let managed = if stage == Stage::Offered {
+        let managed = if stage == PodPhase::Offered {
             ""
         } else {
             MANAGED_FIELDS
@@ -157,18 +158,18 @@ impl Pod {
             )
         });
         let peers = peers.unwrap_or_default();
-        let deleted =
-            (stage == Stage::Terminating).then(|| format!(r#""deletionTimestamp":"{LONG_AGO}","#));
+        let deleted = (stage == PodPhase::Terminating)
+            .then(|| format!(r#""deletionTimestamp":"{CREATION_TIME}","#));
         let deleted = deleted.unwrap_or_default();
         let spec = match stage {
-            Stage::Offered | Stage::Unbound => workload.pod_spec(""),
+            PodPhase::Offered | PodPhase::Unbound => workload.pod_spec(""),
             _ => workload.pod_spec(&format!(r#""nodeName":"{}","#, node_name(self.node))),
         };
         let status = match stage {
-            Stage::Running | Stage::Terminating => {
+            PodPhase::Running | PodPhase::Terminating => {
                 let condition = |kind| {
                     format!(
-                        r#"{{"type":"{kind}","status":"True","lastProbeTime":null,"lastTransitionTime":"{LONG_AGO}"}}"#
+                        r#"{{"type":"{kind}","status":"True","lastProbeTime":null,"lastTransitionTime":"{CREATION_TIME}"}}"#
                     )
                 };
                 let conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"]
@@ -176,13 +177,13 @@ impl Pod {
                     .join(",");
                 let slot = self.slot;
                 format!(
-                    r#""phase":"Running","conditions":[{conditions}],"hostIP":"198.19.0.1","podIP":"198.18.0.1","podIPs":[{{"ip":"198.18.0.1"}}],"startTime":"{LONG_AGO}","containerStatuses":[{{"name":"main","state":{{"running":{{"startedAt":"{LONG_AGO}"}}}},"lastState":{{}},"ready":true,"restartCount":0,"started":true,"image":"registry.invalid/shop/app:1.42.0","imageID":"registry.invalid/shop/app@sha256:{slot:064x}","containerID":"containerd://{slot:064x}"}}]"#
+                    r#""phase":"Running","conditions":[{conditions}],"hostIP":"198.19.0.1","podIP":"198.18.0.1","podIPs":[{{"ip":"198.18.0.1"}}],"startTime":"{CREATION_TIME}","containerStatuses":[{{"name":"main","state":{{"running":{{"startedAt":"{CREATION_TIME}"}}}},"lastState":{{}},"ready":true,"restartCount":0,"started":true,"image":"registry.invalid/shop/app:1.42.0","imageID":"registry.invalid/shop/app@sha256:{slot:064x}","containerID":"containerd://{slot:064x}"}}]"#
                 )
             }
             _ => r#""phase":"Pending""#.into(),
         };
         format!(
-            r#"{{"metadata":{{{managed}{deleted}{identity},"uid":"{uid}","resourceVersion":"1","creationTimestamp":"{LONG_AGO}","annotations":{{"prometheus.io/scrape":"true"{peers}}},"ownerReferences":[{{"apiVersion":"apps/v1","kind":"{kind}","name":"{owner}","uid":"{owner_uid}","controller":true,"blockOwnerDeletion":true}}]}},{spec},"status":{{{status},"qosClass":"Burstable"}}}}"#
+            r#"{{"metadata":{{{managed}{deleted}{identity},"uid":"{uid}","resourceVersion":"1","creationTimestamp":"{CREATION_TIME}","annotations":{{"prometheus.io/scrape":"true"{peers}}},"ownerReferences":[{{"apiVersion":"apps/v1","kind":"{kind}","name":"{owner}","uid":"{owner_uid}","controller":true,"blockOwnerDeletion":true}}]}},{spec},"status":{{{status},"qosClass":"Burstable"}}}}"#
         )
     }
 

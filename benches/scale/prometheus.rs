@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use crate::api::{Api, streamed};
 use crate::objects::node_name;
 
-/// What a cores and a mebibytes figure are multiplied by.
+/// The factors that convert cores and MiB to Prometheus's units.
 const UNITS: [f64; 2] = [1.0, 1024.0 * 1024.0];
 
 pub fn routes() -> Router<Arc<Api>> {

@@ -23,11 +23,11 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
-use crate::objects::{Stage, node_name};
+use crate::objects::{PodPhase, node_name};
 use crate::world::Pod;
 
 const CALL_EVERY: Duration = Duration::from_millis(5);
-/// Out of step with the calls, so that some of them meet the watch at work.
+/// This differs from the call interval, so that some calls coincide with watch events.
 const BIND_EVERY: Duration = Duration::from_millis(7);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -47,7 +47,7 @@ impl fmt::Display for Verb {
 
 pub struct Call {
     pub took: Duration,
-    /// What the same request took at the server that does nothing.
+    /// The latency of the same request to the no-op server.
     pub floor: Duration,
     pub has_preferences: bool,
     /// How many nodes the reply named.
@@ -66,7 +66,7 @@ impl Scheduler {
     pub async fn call_for(self, duration: Duration) -> Result<Vec<Call>> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let (idler, stop) = (listener.local_addr()?, CancellationToken::new());
-        on_own_thread(do_nothing(listener, stop.clone()));
+        on_own_thread(serve_noop(listener, stop.clone()));
         let _stop = stop.drop_guard();
 
         let ((placed, to_bind), api) = (mpsc::channel(), self.api.clone());
@@ -113,13 +113,13 @@ impl Scheduler {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (end, mut calls) = (Instant::now() + duration, Vec::new());
         for offer in offers.iter().cycle().take_while(|_| Instant::now() < end) {
-            let old = self.api.world.lock().next_victim();
-            let pod = old.successor(0).json(Stage::Offered);
+            let old = self.api.world.lock().next_to_replace();
+            let pod = old.successor(0).json(PodPhase::Offered);
             let body = Bytes::from(format!(
                 r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{offer}}}"#
             ));
             ticks.tick().await;
-            // The first call after a pause is the slower, so they take turns.
+            // The first call after a pause is slower, so the two servers take turns going first.
             let [own, floor] = [self.extender, idler].map(|server| time(server, body.clone()));
             let ((took, reply), (floor, _)) = if calls.len() % 2 == 0 {
                 (own.await?, floor.await?)
@@ -137,7 +137,7 @@ impl Scheduler {
             calls.push(Call {
                 took,
                 floor,
-                has_preferences: old.workload.spreads(),
+                has_preferences: old.workload.has_topology_spread(),
                 named: named.len(),
             });
             placed.send(old.successor(indices[chosen]))?;
@@ -171,7 +171,7 @@ impl Verb {
     }
 }
 
-async fn do_nothing(listener: TcpListener, stop: CancellationToken) -> Result<()> {
+async fn serve_noop(listener: TcpListener, stop: CancellationToken) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));

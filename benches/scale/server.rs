@@ -14,7 +14,7 @@ use trimtab::sandbox::{Port, wait_until};
 pub const POLLS: &str = r#"trimtab_polls_total{subject="usage",outcome="ok"}"#;
 
 pub const PLANS: &str = "trimtab_plan_duration_seconds_count";
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// These go into trimtab's config as they are.
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Settings {
     engine: String,
     #[arg(long, default_value = "balance")]
     objective: String,
-    /// Of usage: metrics-api or prometheus
+    /// The usage source: metrics-api or prometheus
     #[arg(long, default_value = "metrics-api")]
     source: String,
     /// How much history to read from Prometheus
@@ -112,7 +112,7 @@ impl Server {
 
     pub async fn wait_for(&self, series: &str, wanted: impl Fn(f64) -> bool) -> Result<()> {
         let description = format!("{series} has the value wanted");
-        let reached = wait_until(&description, PATIENCE, async || {
+        let reached = wait_until(&description, TIMEOUT, async || {
             if self.mebibytes("VmRSS").is_err() {
                 return Ok(true);
             }
@@ -127,7 +127,7 @@ impl Server {
             .with_context(log)
     }
 
-    /// `VmRSS` is what is resident now, and `VmHWM` the most that ever was.
+    /// Reads a memory field: `VmRSS` is the current resident set size, and `VmHWM` is its peak.
     pub fn mebibytes(&self, field: &str) -> Result<f64> {
         let id = self.process.id().context("trimtab has stopped")?;
         let status = fs::read_to_string(format!("/proc/{id}/status"))?;

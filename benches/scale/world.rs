@@ -33,13 +33,13 @@ impl Workload {
         self.index / WORKLOADS_PER_NAMESPACE
     }
 
-    /// It prefers to be spread over zones.
-    pub fn spreads(&self) -> bool {
+    /// Whether the workload has a soft topology spread constraint over zones.
+    pub fn has_topology_spread(&self) -> bool {
         self.index % 5 == 3
     }
 
-    /// Its pods may not share a node.
-    pub fn repels(&self) -> bool {
+    /// Whether required pod anti-affinity keeps its pods on separate nodes.
+    pub fn has_anti_affinity(&self) -> bool {
         self.index % 10 == 4
     }
 
@@ -47,7 +47,7 @@ impl Workload {
         (self.index % 10 == 5).then(|| [self.index + 1, self.index + 2])
     }
 
-    pub fn has_budget(&self) -> bool {
+    pub fn has_pdb(&self) -> bool {
         self.index.is_multiple_of(3)
     }
 }
@@ -133,7 +133,7 @@ impl World {
     }
 
     /// A pod to be replaced. The stride takes each from another workload than the last.
-    pub fn next_victim(&mut self) -> Pod {
+    pub fn next_to_replace(&mut self) -> Pod {
         self.victims += 1;
         let others = &self.pods[DAEMON_SETS * self.nodes..];
         others[self.victims * 7919 % others.len()]
