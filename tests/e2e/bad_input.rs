@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use trimtab::sandbox::{Trimtab, Workload};
 
-use crate::stage::*;
+use crate::harness::*;
 
 async fn assert_refused(
     trimtab: &Trimtab,
@@ -31,7 +31,7 @@ async fn assert_refused(
 #[tokio::test]
 async fn the_extender_refuses_what_it_cannot_use_and_keeps_serving() -> Result<()> {
     let sandbox = cluster(&[("hot", 9.5), ("cool", 1.5)]).await?;
-    let mut trimtab = sandbox.start_trimtab(binary(), QUICK).await?;
+    let mut trimtab = sandbox.start_trimtab(binary(), FAST_POLLING).await?;
     let pod = sandbox.create(&small("pending").pod()?).await?;
 
     for verb in ["filter", "prioritize", "bind"] {
@@ -168,7 +168,7 @@ async fn the_extender_refuses_what_it_cannot_use_and_keeps_serving() -> Result<(
     let readyz = format!("http://{}/readyz", trimtab.admin_addr());
     let finish = async {
         let http = http_client()?;
-        trimtab::sandbox::wait_until("it is unready", PATIENCE, async || {
+        trimtab::sandbox::wait_until("it is unready", TIMEOUT, async || {
             Ok(http.get(&readyz).send().await?.status() == 503)
         })
         .await?;

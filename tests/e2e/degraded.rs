@@ -6,47 +6,47 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use trimtab::sandbox::SchedulerSpec;
 
-use crate::stage::*;
+use crate::harness::*;
 
 const NO_METRICS: &str = r#"trimtab_fallbacks_total{reason="no_metrics"}"#;
 
 #[tokio::test]
 async fn pods_schedule_when_nodes_are_hot_and_when_metrics_are_missing_or_stale() -> Result<()> {
     let sandbox = cluster(&[("a", 9.5), ("b", 12.0), ("c", 12.0)]).await?;
-    let stage = Stage::start(sandbox, "usage: {interval: 200ms, staleAfter: 4s}").await?;
-    let (load, trimtab) = (stage.sandbox.load(), &stage.trimtab);
-    assert_eq!(stage.deploy(small("all-hot"), 2).await?, only("a", 2));
+    let harness = Harness::start(sandbox, "usage: {interval: 200ms, staleAfter: 4s}").await?;
+    let (load, trimtab) = (harness.sandbox.load(), &harness.trimtab);
+    assert_eq!(harness.deploy(small("all-hot"), 2).await?, only("a", 2));
 
     // `c` really is idle, but trimtab cannot know that.
-    set_cores(&stage.sandbox, &[("a", 2.0), ("b", 7.0), ("c", 0.0)]);
+    set_cores(&harness.sandbox, &[("a", 2.0), ("b", 7.0), ("c", 0.0)]);
     next_sample(trimtab).await?;
     load.hide("c");
     load.hide("new");
-    stage.sandbox.add_node(node("new")).await?;
+    harness.sandbox.add_node(node("new")).await?;
     wait_for_value(trimtab, r#"trimtab_nodes{metrics="missing"}"#, 2.0).await?;
     for name in ["some-missing-1", "some-missing-2", "some-missing-3"] {
-        assert_eq!(stage.deploy(small(name), 1).await?, only("a", 1));
+        assert_eq!(harness.deploy(small(name), 1).await?, only("a", 1));
     }
 
     load.backdate(Duration::from_secs(600));
     wait_for_value(trimtab, FRESH, 0.0).await?;
     assert_eq!(
-        stage.deploy(small("all-stale"), 8).await?.len(),
+        harness.deploy(small("all-stale"), 8).await?.len(),
         4,
         "the scheduler spreads them as it would alone"
     );
     assert_eq!(trimtab.metric(NO_METRICS).await?, 8.0);
 
     load.fail_api(true);
-    let mut stage = stage;
-    stage.trimtab.restart().await?;
-    assert_eq!(stage.deploy(small("no-source"), 8).await?.len(), 4);
-    assert_eq!(stage.decisions("no-source").await?, ["policy=none"; 8]);
+    let mut harness = harness;
+    harness.trimtab.restart().await?;
+    assert_eq!(harness.deploy(small("no-source"), 8).await?.len(), 4);
+    assert_eq!(harness.decisions("no-source").await?, ["policy=none"; 8]);
 
-    stage.sandbox.load().fail_api(false);
-    stage.sandbox.load().backdate(Duration::ZERO);
-    wait_for_value(&stage.trimtab, FRESH, 2.0).await?;
-    assert_eq!(stage.deploy(small("recovered"), 1).await?, only("a", 1));
+    harness.sandbox.load().fail_api(false);
+    harness.sandbox.load().backdate(Duration::ZERO);
+    wait_for_value(&harness.trimtab, FRESH, 2.0).await?;
+    assert_eq!(harness.deploy(small("recovered"), 1).await?, only("a", 1));
     Ok(())
 }
 
@@ -56,18 +56,19 @@ async fn pods_schedule_with_a_corrupt_model_without_onnx_runtime_and_without_tri
     let sandbox = cluster(&[("hot", 8.5), ("cool", 1.5)]).await?;
     let model = sandbox.dir().join("corrupt.onnx");
     std::fs::write(&model, &include_bytes!("../../onnx/placement.onnx")[..700])?;
-    let mut stage = Stage::start(sandbox, &json!({"model": {"path": model}}).to_string()).await?;
-    assert_eq!(stage.deploy(small("corrupt"), 4).await?, only("cool", 4));
+    let mut harness =
+        Harness::start(sandbox, &json!({"model": {"path": model}}).to_string()).await?;
+    assert_eq!(harness.deploy(small("corrupt"), 4).await?, only("cool", 4));
     assert_eq!(
-        stage
+        harness
             .trimtab
             .metric(r#"trimtab_fallbacks_total{reason="no_model"}"#)
             .await?,
         4.0
     );
 
-    assert!(stage.trimtab.terminate().await?.success());
-    let log = stage.trimtab.log();
+    assert!(harness.trimtab.terminate().await?.success());
+    let log = harness.trimtab.log();
     let lines = log
         .lines()
         .map(serde_json::from_str)
@@ -80,36 +81,36 @@ async fn pods_schedule_with_a_corrupt_model_without_onnx_runtime_and_without_tri
         "{log}"
     );
 
-    assert_eq!(stage.deploy(small("dead"), 4).await?.len(), 2);
-    assert_eq!(stage.decisions("dead").await?, [""; 4]);
+    assert_eq!(harness.deploy(small("dead"), 4).await?.len(), 2);
+    assert_eq!(harness.decisions("dead").await?, [""; 4]);
 
     let no_library = [("ORT_DYLIB_PATH", model.as_os_str())];
-    stage.trimtab = stage
+    harness.trimtab = harness
         .sandbox
-        .start_trimtab_with_env(binary(), QUICK, &no_library)
+        .start_trimtab_with_env(binary(), FAST_POLLING, &no_library)
         .await?;
-    stage
+    harness
         .switch_scheduler(SchedulerSpec::default_scheduler(
-            stage.trimtab.extender_addr(),
+            harness.trimtab.extender_addr(),
         ))
         .await?;
     assert_eq!(
-        stage
+        harness
             .trimtab
             .metric(r#"trimtab_model_info{engine="built-in"}"#)
             .await?,
         1.0
     );
-    assert_eq!(stage.deploy(small("built-in"), 4).await?, only("cool", 4));
+    assert_eq!(harness.deploy(small("built-in"), 4).await?, only("cool", 4));
     assert_eq!(
-        stage
+        harness
             .trimtab
             .metric(r#"trimtab_decisions_total{policy="model"}"#)
             .await?,
         4.0
     );
 
-    stage.trimtab.suspend()?;
-    assert_eq!(stage.deploy(small("hung"), 1).await?.len(), 1);
+    harness.trimtab.suspend()?;
+    assert_eq!(harness.deploy(small("hung"), 1).await?.len(), 1);
     Ok(())
 }

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::stage::binary;
+use crate::harness::binary;
 
 #[tokio::test]
 async fn the_demo_shows_a_gain_and_its_kept_cluster_answers_until_ctrl_c() -> Result<()> {

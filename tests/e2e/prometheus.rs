@@ -10,7 +10,7 @@ use axum::routing::post as route_post;
 use serde_json::json;
 use trimtab::sandbox::{PrometheusSpec, Sandbox, Workload, wait_until};
 
-use crate::stage::*;
+use crate::harness::*;
 
 #[tokio::test]
 async fn usage_and_its_history_come_from_prometheus_over_tls() -> Result<()> {
@@ -33,7 +33,7 @@ async fn usage_and_its_history_come_from_prometheus_over_tls() -> Result<()> {
         )
         .await?;
     set_cores(&sandbox, &[("was-hot", 1.5)]);
-    wait_until("Prometheus sees was-hot cool down", PATIENCE, async || {
+    wait_until("Prometheus sees was-hot cool down", TIMEOUT, async || {
         let busy = prometheus
             .query(r#"sum(1 - irate(node_cpu_seconds_total{mode="idle"}[1m]))"#)
             .await?;
@@ -48,33 +48,33 @@ async fn usage_and_its_history_come_from_prometheus_over_tls() -> Result<()> {
         json!({"usage": usage, "prometheus": {"url": prometheus.url(), "caFile": prometheus.ca_file()}}).to_string()
     };
     let without_history = sandbox.start_trimtab(binary(), &settings("0s")).await?;
-    let stage = Stage::start(sandbox, &settings("24h")).await?;
+    let harness = Harness::start(sandbox, &settings("24h")).await?;
     let nodes = ["hot", "cool", "was-hot"];
     let blind = scores(&without_history, &small("probe"), &nodes).await?;
     assert!(blind[0] == 0 && blind[1] >= 9 && blind[2] >= 9, "{blind:?}");
-    let informed = scores(&stage.trimtab, &small("probe"), &nodes).await?;
+    let informed = scores(&harness.trimtab, &small("probe"), &nodes).await?;
     assert!(informed[1] == 10 && informed[2] < 5, "{informed:?}");
-    assert_eq!(stage.deploy(small("web"), 2).await?, only("cool", 2));
+    assert_eq!(harness.deploy(small("web"), 2).await?, only("cool", 2));
 
     // A pod of the hog's workload is expected to use 7 cores, not twice that for cAdvisor's repeats.
     let body = json!({"Pod": hog.pod()?, "NodeNames": nodes}).to_string();
     assert_eq!(
-        post(&stage.trimtab, "filter", body).await?.1["NodeNames"],
+        post(&harness.trimtab, "filter", body).await?.1["NodeNames"],
         json!(["cool", "was-hot"])
     );
     assert_eq!(
-        stage
+        harness
             .trimtab
             .metric(r#"trimtab_polls_total{outcome="failed"}"#)
             .await?,
         0.0,
         "{}",
-        stage.trimtab.log()
+        harness.trimtab.log()
     );
 
     prometheus.stop();
-    wait_for_value(&stage.trimtab, FRESH, 0.0).await?;
-    assert_eq!(stage.deploy(small("after"), 3).await?.len(), 3);
+    wait_for_value(&harness.trimtab, FRESH, 0.0).await?;
+    assert_eq!(harness.deploy(small("after"), 3).await?.len(), 3);
     Ok(())
 }
 
@@ -111,17 +111,17 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
         .await?;
     let settings =
         json!({"prometheus": {"url": prometheus.url()}, "network": {"interval": "300ms"}});
-    let stage = Stage::start(sandbox, &settings.to_string()).await?;
-    wait_for_value(&stage.trimtab, "trimtab_round_trips", 2.0).await?;
-    wait_for_value(&stage.trimtab, "trimtab_traffic_flows", 1.0).await?;
+    let harness = Harness::start(sandbox, &settings.to_string()).await?;
+    wait_for_value(&harness.trimtab, "trimtab_round_trips", 2.0).await?;
+    wait_for_value(&harness.trimtab, "trimtab_traffic_flows", 1.0).await?;
 
     assert_eq!(
-        scores(&stage.trimtab, &small("stranger"), &["far", "near"]).await?,
+        scores(&harness.trimtab, &small("stranger"), &["far", "near"]).await?,
         [10, 10]
     );
-    assert_eq!(stage.deploy(small("web"), 1).await?, only("near", 1));
+    assert_eq!(harness.deploy(small("web"), 1).await?, only("near", 1));
     assert!(
-        scores(&stage.trimtab, &small("web"), &["far", "near"])
+        scores(&harness.trimtab, &small("web"), &["far", "near"])
             .await?
             .iter()
             .any(|&score| score < 10)
@@ -157,11 +157,11 @@ async fn round_trips_come_from_goldpinger_and_peers_from_istio() -> Result<()> {
         )
         .into_future(),
     );
-    let token = stage.sandbox.dir().join("token-for-prometheus");
+    let token = harness.sandbox.dir().join("token-for-prometheus");
     std::fs::write(&token, "expired\n")?;
     let usage = json!({"source": "prometheus", "interval": "300ms", "backfill": "0s"});
     let settings = json!({"usage": usage, "prometheus": {"url": url, "bearerTokenFile": token}});
-    let trimtab = stage
+    let trimtab = harness
         .sandbox
         .start_trimtab(binary(), &settings.to_string())
         .await?;

@@ -8,7 +8,7 @@ use reqwest::{Certificate, Client, Identity};
 use serde_json::{Value, json};
 use trimtab::sandbox::{Workload, wait_until};
 
-use crate::stage::*;
+use crate::harness::*;
 
 /// Writes a new CA and a server's certificate, and returns an identity that the CA vouches for.
 pub fn issue(folder: &Path) -> Result<Identity> {
@@ -111,7 +111,7 @@ async fn certificates_rotate_and_the_webhook_hands_pods_only_to_a_living_schedul
         assert!(!patch(workload.clone(), namespace).await?, "{workload:?}");
     }
     renew(1).await?;
-    wait_until("the Lease has run out", PATIENCE, async || {
+    wait_until("the Lease has run out", TIMEOUT, async || {
         Ok(!patch(small("web"), "shop").await?)
     })
     .await?;
@@ -138,7 +138,7 @@ async fn certificates_rotate_and_the_webhook_hands_pods_only_to_a_living_schedul
         "half a rotation leaves the old certificate in use"
     );
     let renewed = client(folder.path(), Some(&issue(folder.path())?))?;
-    wait_until("the new certificates are in use", PATIENCE, async || {
+    wait_until("the new certificates are in use", TIMEOUT, async || {
         Ok(admits(&renewed).await)
     })
     .await?;

@@ -35,10 +35,10 @@ impl Clock {
 
 #[tokio::test]
 async fn a_clock_that_is_ten_minutes_off_costs_no_pod_and_no_lead() -> Result<()> {
-    let mut settings: Value = serde_json::from_str(&by_hand(json!({})))?;
+    let mut settings: Value = serde_json::from_str(&manual_settings(json!({})))?;
     settings["leaderElection"]["leaseDuration"] = json!("10s");
     let punctual_settings = settings.to_string();
-    let sandbox = prepared(&punctual_settings).await?;
+    let sandbox = prepared_sandbox(&punctual_settings).await?;
     let prometheus = sandbox.start_prometheus(PrometheusSpec::default()).await?;
     settings["usage"] = json!({"source": "prometheus", "interval": "300ms", "backfill": "0s"});
     settings["prometheus"] = json!({"url": prometheus.url()});
@@ -53,9 +53,9 @@ async fn a_clock_that_is_ten_minutes_off_costs_no_pod_and_no_lead() -> Result<()
         .start_trimtab_with_env(binary(), &settings.to_string(), &env)
         .await?;
     let scheduler = SchedulerSpec::default_scheduler(skewed.extender_addr());
-    let mut stage = Stage::around(sandbox, skewed, scheduler).await?;
-    let doctor_says = async |stage: &Stage, side: &str| {
-        let found = finding(&stage.trimtab, "clock").await?;
+    let mut harness = Harness::around(sandbox, skewed, scheduler).await?;
+    let doctor_says = async |harness: &Harness, side: &str| {
+        let found = finding(&harness.trimtab, "clock").await?;
         ensure!(
             found["verdict"] == "warn" && found["detail"].to_string().contains(side),
             "{found}"
@@ -64,41 +64,41 @@ async fn a_clock_that_is_ten_minutes_off_costs_no_pod_and_no_lead() -> Result<()
     };
 
     // Ahead of all others, it cannot tell their samples from old ones.
-    stage.deploy(opted_in("lone"), 1).await?;
-    stage.grow(&[("target", 0.0)]).await?;
-    assert_eq!(stage.trimtab.metric(FRESH).await?, 0.0);
+    harness.deploy(opted_in("lone"), 1).await?;
+    harness.grow(&[("target", 0.0)]).await?;
+    assert_eq!(harness.trimtab.metric(FRESH).await?, 0.0);
     assert_eq!(
-        stage.try_move("ahead", "lone", json!({})).await?,
+        harness.try_move("ahead", "lone", json!({})).await?,
         "StaleMetrics"
     );
-    doctor_says(&stage, "ahead of").await?;
-    wait_until("a Lease that is being renewed counts as held", PATIENCE, async || {
+    doctor_says(&harness, "ahead of").await?;
+    wait_until("a Lease that is being renewed counts as held", TIMEOUT, async || {
         let spec = json!({"holderIdentity": "it", "leaseDurationSeconds": 15, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
         let metadata = json!({"name": "trimtab-scheduler", "namespace": "kube-system"});
-        stage.sandbox.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})).await?;
-        Ok(stage.trimtab.metric("trimtab_second_scheduler_up").await? == 1.0)
+        harness.sandbox.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})).await?;
+        Ok(harness.trimtab.metric("trimtab_second_scheduler_up").await? == 1.0)
     })
     .await?;
 
     // Behind them, it works as usual. Prometheus has nothing for its time, which lies before the test.
     clock.set_ahead(-600)?;
-    wait_for_value(&stage.trimtab, FRESH, 2.0).await?;
-    wait_for_value(&stage.trimtab, UNMEASURED_PODS, 0.0).await?;
-    doctor_says(&stage, "behind").await?;
-    stage.wait_until_steered("behind").await?;
+    wait_for_value(&harness.trimtab, FRESH, 2.0).await?;
+    wait_for_value(&harness.trimtab, UNMEASURED_PODS, 0.0).await?;
+    doctor_says(&harness, "behind").await?;
+    harness.wait_until_steered("behind").await?;
 
     // To a replica with the right time, the Lease and the move both look long overdue.
-    let (punctual, _cable) = replica(&stage.sandbox, "punctual", &punctual_settings).await?;
-    let low_water = LowWater::start(&stage.sandbox).await;
-    stage.surge_halfway("lone", "target").await?;
-    assert_eq!(punctual.metric(LEADS).await?, 0.0);
-    stage.trimtab.terminate().await?;
-    stage.trimtab = punctual;
-    stage.rounds(2).await?;
-    stage.phase("lone", "Surging").await?;
-    stage.sandbox.hold_readiness(false);
-    assert_eq!(stage.outcome("lone").await?, "Landed");
-    assert_eq!(low_water.of("lone"), 1);
-    assert_eq!(finding(&stage.trimtab, "clock").await?["verdict"], "ok");
+    let (punctual, _cable) = replica(&harness.sandbox, "punctual", &punctual_settings).await?;
+    let min_available = MinAvailable::start(&harness.sandbox).await;
+    harness.surge_halfway("lone", "target").await?;
+    assert_eq!(punctual.metric(IS_LEADER).await?, 0.0);
+    harness.trimtab.terminate().await?;
+    harness.trimtab = punctual;
+    harness.rounds(2).await?;
+    harness.phase("lone", "Surging").await?;
+    harness.sandbox.hold_readiness(false);
+    assert_eq!(harness.outcome("lone").await?, "Landed");
+    assert_eq!(min_available.of("lone"), 1);
+    assert_eq!(finding(&harness.trimtab, "clock").await?["verdict"], "ok");
     Ok(())
 }

@@ -41,12 +41,12 @@ async fn nothing_moves_on_bad_metrics_and_all_resumes_with_good_ones() -> Result
     // The planner is at work too, and would relieve a source that it took to be hot.
     let mut settings: Value = serde_json::from_str(&settings(json!({})))?;
     settings["usage"]["staleAfter"] = json!("3s");
-    let stage = one_node(&settings.to_string()).await?;
-    stage.deploy(service("web", "100m"), 2).await?;
-    stage
+    let harness = one_node(&settings.to_string()).await?;
+    harness.deploy(service("web", "100m"), 2).await?;
+    harness
         .grow(&[("target", 0.0), ("third", 0.0), ("fourth", 0.0)])
         .await?;
-    let (load, trimtab) = (stage.sandbox.load(), &stage.trimtab);
+    let (load, trimtab) = (harness.sandbox.load(), &harness.trimtab);
     let to_target = || json!({"targetNode": "target"});
 
     for (name, cause, symptom, value) in FAULTS {
@@ -55,13 +55,13 @@ async fn nothing_moves_on_bad_metrics_and_all_resumes_with_good_ones() -> Result
             .await
             .context(name)?;
         assert_eq!(
-            stage.try_move(name, "web", to_target()).await?,
+            harness.try_move(name, "web", to_target()).await?,
             "StaleMetrics",
             "{name}"
         );
         // A bare pod is unmovable for another reason, so it does not count as unmeasured.
-        stage.sandbox.create(&small(name).pod()?).await?;
-        stage
+        harness.sandbox.create(&small(name).pod()?).await?;
+        harness
             .sandbox
             .wait_for_ready(&format!("app={name}"), 1)
             .await?;
@@ -72,7 +72,7 @@ async fn nothing_moves_on_bad_metrics_and_all_resumes_with_good_ones() -> Result
             .context(name)?;
     }
     assert_eq!(
-        stage.statuses().await?.len(),
+        harness.statuses().await?.len(),
         FAULTS.len(),
         "the planner moved a pod"
     );
@@ -81,16 +81,16 @@ async fn nothing_moves_on_bad_metrics_and_all_resumes_with_good_ones() -> Result
     // Stamps that are only minutes ahead are used. On a busy machine a poll can be late.
     load.postdate(Duration::from_secs(600));
     let mut attempt = 0;
-    wait_until("a move lands", PATIENCE, async || {
+    wait_until("a move lands", TIMEOUT, async || {
         attempt += 1;
-        let outcome = stage
+        let outcome = harness
             .try_move(&format!("well-{attempt}"), "web", to_target())
             .await?;
         ensure!(outcome == "Landed", "the last ended as {outcome}");
         Ok(true)
     })
     .await?;
-    stage.wait_until_steered("afterwards").await
+    harness.wait_until_steered("afterwards").await
 }
 
 #[tokio::test]
@@ -107,22 +107,22 @@ async fn nonsense_from_prometheus_is_refused_and_leaves_no_trace() -> Result<()>
         .await?;
     let usage = json!({"source": "prometheus", "interval": "200ms", "backfill": "0s", "queries": {"nodeCpu": "cores"}});
     let settings = json!({"usage": usage, "prometheus": {"url": prometheus.url()}});
-    let stage = Stage::start(sandbox, &settings.to_string()).await?;
-    assert_eq!(stage.deploy(small("blind"), 2).await?.len(), 2);
+    let harness = Harness::start(sandbox, &settings.to_string()).await?;
+    assert_eq!(harness.deploy(small("blind"), 2).await?.len(), 2);
 
     *cores.lock() = ["+Inf", "1e6"];
-    wait_until("Prometheus has the new values", PATIENCE, async || {
+    wait_until("Prometheus has the new values", TIMEOUT, async || {
         Ok(prometheus.query("cores > 1000").await?.len() == 2)
     })
     .await?;
-    let before = stage.trimtab.metric(REFUSED).await?;
-    wait_for_metric(&stage.trimtab, REFUSED, |refused| refused >= before + 6.0).await?;
-    assert_eq!(stage.trimtab.metric(FRESH).await?, 0.0);
+    let before = harness.trimtab.metric(REFUSED).await?;
+    wait_for_metric(&harness.trimtab, REFUSED, |refused| refused >= before + 6.0).await?;
+    assert_eq!(harness.trimtab.metric(FRESH).await?, 0.0);
 
     *cores.lock() = ["8.5", "1.5"];
-    wait_for_value(&stage.trimtab, FRESH, 2.0).await?;
+    wait_for_value(&harness.trimtab, FRESH, 2.0).await?;
     assert_eq!(
-        scores(&stage.trimtab, &small("probe"), &["hot", "cool"]).await?,
+        scores(&harness.trimtab, &small("probe"), &["hot", "cool"]).await?,
         [0, 10]
     );
     Ok(())

@@ -18,30 +18,30 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use trimtab::sandbox::{Sandbox, SchedulerSpec, TcpProxy, Trimtab, wait_until};
 
+use crate::harness::*;
 use crate::migration::*;
-use crate::stage::*;
 
-const LEADS: &str = "trimtab_leader";
+const IS_LEADER: &str = "trimtab_leader";
 const UNMEASURED_PODS: &str = r#"trimtab_unmovable_pods{reason="StaleMetrics"}"#;
 
 /// One node named `source`, the CRDs, and the chart's account for these settings.
-async fn prepared(settings: &str) -> Result<Sandbox> {
+async fn prepared_sandbox(settings: &str) -> Result<Sandbox> {
     let sandbox = cluster(&[("source", 0.0)]).await?;
     sandbox.install_crds().await?;
-    grant_shipped_rights(&sandbox, settings).await?;
+    grant_chart_rbac(&sandbox, settings).await?;
     Ok(sandbox)
 }
 
-/// A trimtab whose writes are recorded under `name`, and its cable to the API server.
+/// A trimtab whose writes are audited under `name`, and its TCP proxy to the API server.
 async fn replica(sandbox: &Sandbox, name: &str, settings: &str) -> Result<(Trimtab, TcpProxy)> {
     let audited = sandbox.audited_kubeconfig("trimtab", name)?;
-    let (cable, kubeconfig) = sandbox.through_a_cable(&audited).await?;
+    let (proxy, kubeconfig) = sandbox.through_a_cable(&audited).await?;
     let env = [("KUBECONFIG", kubeconfig.as_os_str())];
     Ok((
         sandbox
             .start_trimtab_with_env(binary(), settings, &env)
             .await?,
-        cable,
+        proxy,
     ))
 }
 
@@ -64,7 +64,7 @@ async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
         .with_context(|| report.to_string())
 }
 
-impl Stage {
+impl Harness {
     /// Takes a lone replica's move to where the old pod is detached and the new one is not Ready
     /// until readiness is released. Returns the old pod.
     async fn surge_halfway(&self, app: &str, target: &str) -> Result<Pod> {
@@ -88,7 +88,7 @@ impl Stage {
     /// Deploys pods until the model has placed one. On a busy machine the scheduler's call can time out.
     async fn wait_until_steered(&self, prefix: &str) -> Result<()> {
         let mut attempt = 0;
-        wait_until("the model places a pod", PATIENCE, async || {
+        wait_until("the model places a pod", TIMEOUT, async || {
             attempt += 1;
             let app = format!("{prefix}-{attempt}");
             self.deploy(small(&app), 1).await?;

@@ -17,108 +17,108 @@ const MOVES: Kind = (
 
 #[tokio::test]
 async fn no_pod_is_evicted_on_the_word_of_a_node_that_is_gone() -> Result<()> {
-    let settings = by_hand(json!({}));
-    let sandbox = prepared(&settings).await?;
-    let (trimtab, cable) = replica(&sandbox, "only", &settings).await?;
+    let settings = manual_settings(json!({}));
+    let sandbox = prepared_sandbox(&settings).await?;
+    let (trimtab, proxy) = replica(&sandbox, "only", &settings).await?;
     let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr());
-    let stage = Stage::around(sandbox, trimtab, scheduler).await?;
+    let harness = Harness::around(sandbox, trimtab, scheduler).await?;
     for (app, replicas) in [("lone", 1), ("pair", 2), ("orphan", 1)] {
-        stage.deploy(opted_in(app), replicas).await?;
+        harness.deploy(opted_in(app), replicas).await?;
     }
-    stage.grow(&[("first", 0.0), ("second", 0.0)]).await?;
-    let low_water = LowWater::start(&stage.sandbox).await;
+    harness.grow(&[("first", 0.0), ("second", 0.0)]).await?;
+    let min_available = MinAvailable::start(&harness.sandbox).await;
     let to = |node: &str| json!({"targetNode": node});
 
     // A leader whose own watch lacks a plan waits, in whichever phase it finds the move.
-    stall(&stage.sandbox, &cable, MOVES).await?;
+    stall(&harness.sandbox, &proxy, MOVES).await?;
     let spread = json!({"targetNode": "first", "strategy": "Evict"});
-    let old = stage.request_for("spread", "pair", spread).await?;
-    stage.phase("spread", "Planned").await?;
+    let old = harness.request_for("spread", "pair", spread).await?;
+    harness.phase("spread", "Planned").await?;
     let evicting = Patch::Merge(json!({"status": {"phase": "Evicting"}}));
-    migrations(&stage.sandbox)
+    migrations(&harness.sandbox)
         .patch_status("spread", &Default::default(), &evicting)
         .await?;
-    stage.rounds(2).await?;
-    assert!(stage.still_serves(&old).await?);
-    allow(&stage.sandbox, MOVES, &["watch"]).await?;
-    assert_eq!(stage.outcome("spread").await?, "Landed");
+    harness.rounds(2).await?;
+    assert!(harness.still_serves(&old).await?);
+    allow(&harness.sandbox, MOVES, &["watch"]).await?;
+    assert_eq!(harness.outcome("spread").await?, "Landed");
 
     // The target goes, with a replacement and another workload's pod that both still say Ready.
     // At first the watch of nodes does not show it.
-    let old = stage.surge_halfway("lone", "first").await?;
-    stall(&stage.sandbox, &cable, NODES).await?;
-    delete_node(&stage.sandbox, "first").await?;
-    stage.sandbox.hold_readiness(false);
-    stage.sandbox.wait_for_ready("app=lone", 2).await?;
-    let pair = stage.pods("pair").await?;
+    let old = harness.surge_halfway("lone", "first").await?;
+    stall(&harness.sandbox, &proxy, NODES).await?;
+    delete_node(&harness.sandbox, "first").await?;
+    harness.sandbox.hold_readiness(false);
+    harness.sandbox.wait_for_ready("app=lone", 2).await?;
+    let pair = harness.pods("pair").await?;
     let last = pair.iter().find(|pod| node_of(pod) == "source").unwrap();
     let unwatched = json!({"podName": last.name_any(), "targetNode": "second"});
-    stage.request("unwatched", unwatched).await?;
-    assert_eq!(stage.outcome("unwatched").await?, "WorkloadUnsettled");
-    stage.rounds(2).await?;
-    assert_eq!(stage.trimtab.metric("trimtab_nodes").await?, 3.0);
-    allow(&stage.sandbox, NODES, &["list", "watch"]).await?;
-    wait_for_value(&stage.trimtab, "trimtab_nodes", 2.0).await?;
-    stage
+    harness.request("unwatched", unwatched).await?;
+    assert_eq!(harness.outcome("unwatched").await?, "WorkloadUnsettled");
+    harness.rounds(2).await?;
+    assert_eq!(harness.trimtab.metric("trimtab_nodes").await?, 3.0);
+    allow(&harness.sandbox, NODES, &["list", "watch"]).await?;
+    wait_for_value(&harness.trimtab, "trimtab_nodes", 2.0).await?;
+    harness
         .request("last-living", json!({"podName": last.name_any()}))
         .await?;
-    assert_eq!(stage.outcome("last-living").await?, "WorkloadUnsettled");
-    stage.rounds(2).await?;
-    assert!(stage.still_serves(&old).await? && stage.still_serves(last).await?);
+    assert_eq!(harness.outcome("last-living").await?, "WorkloadUnsettled");
+    harness.rounds(2).await?;
+    assert!(harness.still_serves(&old).await? && harness.still_serves(last).await?);
 
     // What the pod garbage collector does a minute later. A new node has come meanwhile.
-    stage.grow(&[("newcomer", 0.0)]).await?;
+    harness.grow(&[("newcomer", 0.0)]).await?;
     let stranded = ListParams::default().fields("spec.nodeName=first");
-    Api::<Pod>::default_namespaced(stage.sandbox.client())
+    Api::<Pod>::default_namespaced(harness.sandbox.client())
         .delete_collection(&Default::default(), &stranded)
         .await?;
-    assert_eq!(stage.outcome("lone").await?, "Diverted");
-    stage.sole_pod("lone").await?;
-    stage.sandbox.wait_for_ready("app=pair", 2).await?;
+    assert_eq!(harness.outcome("lone").await?, "Diverted");
+    harness.sole_pod("lone").await?;
+    harness.sandbox.wait_for_ready("app=pair", 2).await?;
 
     // The target goes while the watch of nodes is down.
-    stall(&stage.sandbox, &cable, NODES).await?;
-    delete_node(&stage.sandbox, "newcomer").await?;
+    stall(&harness.sandbox, &proxy, NODES).await?;
+    delete_node(&harness.sandbox, "newcomer").await?;
     assert_eq!(
-        stage.try_move("unseen", "orphan", to("newcomer")).await?,
+        harness.try_move("unseen", "orphan", to("newcomer")).await?,
         "NodeUnavailable"
     );
     assert_eq!(
-        stage.trimtab.metric("trimtab_nodes").await?,
+        harness.trimtab.metric("trimtab_nodes").await?,
         3.0,
         "the watch did not show it"
     );
-    allow(&stage.sandbox, NODES, &["list", "watch"]).await?;
-    wait_for_value(&stage.trimtab, "trimtab_nodes", 2.0).await?;
+    allow(&harness.sandbox, NODES, &["list", "watch"]).await?;
+    wait_for_value(&harness.trimtab, "trimtab_nodes", 2.0).await?;
 
     // The source goes.
-    stage.surge_halfway("orphan", "second").await?;
-    delete_node(&stage.sandbox, "source").await?;
-    stage.sandbox.hold_readiness(false);
-    assert_eq!(stage.outcome("orphan").await?, "Landed");
+    harness.surge_halfway("orphan", "second").await?;
+    delete_node(&harness.sandbox, "source").await?;
+    harness.sandbox.hold_readiness(false);
+    assert_eq!(harness.outcome("orphan").await?, "Landed");
     assert_eq!(
-        ["lone", "pair", "orphan"].map(|app| low_water.of(app)),
+        ["lone", "pair", "orphan"].map(|app| min_available.of(app)),
         [1; 3]
     );
-    stage.wait_until_steered("afterwards").await
+    harness.wait_until_steered("afterwards").await
 }
 
 /// Breaks trimtab's watch of a kind, and keeps it from starting another.
-async fn stall(sandbox: &Sandbox, cable: &TcpProxy, kind: Kind) -> Result<()> {
+async fn stall(sandbox: &Sandbox, proxy: &TcpProxy, kind: Kind) -> Result<()> {
     allow(sandbox, kind, &[]).await?;
     let watch = json!({"group": kind.0, "resource": kind.1, "verb": "watch"});
     let spec =
         json!({"user": "system:serviceaccount:default:trimtab", "resourceAttributes": watch});
     let review: SubjectAccessReview =
         serde_json::from_value(json!({"metadata": {}, "spec": spec}))?;
-    wait_until("the watch is forbidden", PATIENCE, async || {
+    wait_until("the watch is forbidden", TIMEOUT, async || {
         let answer = Api::all(sandbox.client())
             .create(&Default::default(), &review)
             .await?;
         Ok(answer.status.is_some_and(|status| !status.allowed))
     })
     .await?;
-    cable.reset();
+    proxy.reset();
     Ok(())
 }
 

@@ -38,7 +38,7 @@ fn closed(port: &str, reason: &str) -> String {
 
 /// Sends text as it is, over TLS if there is a CA to trust, and returns all that comes back.
 async fn exchange(address: SocketAddr, ca: Option<&Path>, text: String) -> Result<String> {
-    fn converse(mut stream: impl Read + Write, text: &str) -> String {
+    fn send_and_read(mut stream: impl Read + Write, text: &str) -> String {
         // A refusal may come, and the connection close, before all is sent.
         let _ = stream.write_all(text.as_bytes());
         let mut reply = Vec::new();
@@ -48,9 +48,9 @@ async fn exchange(address: SocketAddr, ca: Option<&Path>, text: String) -> Resul
     let ca = ca.map(CertificateDer::from_pem_file).transpose()?;
     let blocking = move || {
         let socket = std::net::TcpStream::connect(address)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         let Some(ca) = ca else {
-            return Ok(converse(socket, &text));
+            return Ok(send_and_read(socket, &text));
         };
         let mut roots = rustls::RootCertStore::empty();
         roots.add(ca)?;
@@ -62,20 +62,23 @@ async fn exchange(address: SocketAddr, ca: Option<&Path>, text: String) -> Resul
             .with_root_certificates(roots)
             .with_no_client_auth();
         let session = rustls::ClientConnection::new(Arc::new(config), address.ip().into())?;
-        Ok(converse(rustls::StreamOwned::new(session, socket), &text))
+        Ok(send_and_read(
+            rustls::StreamOwned::new(session, socket),
+            &text,
+        ))
     };
     tokio::task::spawn_blocking(blocking).await?
 }
 
 /// Clients that each send `opening` and then nothing.
-struct Crowd<'a> {
+struct ConnectionFlood<'a> {
     size: usize,
     opening: &'a [u8],
     /// How many of them a port at its limit keeps.
     kept: RangeInclusive<usize>,
 }
 
-impl<'a> Crowd<'a> {
+impl<'a> ConnectionFlood<'a> {
     fn filling(opening: &'a [u8]) -> Self {
         Self {
             size: MAX_CONNECTIONS + 50,
@@ -117,7 +120,7 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
     let mut descriptors = getrlimit(Resource::Nofile);
     descriptors.current = descriptors.maximum;
     setrlimit(Resource::Nofile, descriptors)?;
-    let stage = Stage::start(cluster(&[("hot", 8.5), ("cool", 1.5)]).await?, "").await?;
+    let harness = Harness::start(cluster(&[("hot", 8.5), ("cool", 1.5)]).await?, "").await?;
     let (folder, webhook_port) = (tempfile::tempdir()?, Port::reserve()?);
     let file = |name: &str| folder.path().join(name);
     let identity = issue(folder.path())?;
@@ -127,8 +130,8 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
         "secondScheduler": {},
     });
     let (plain, secure) = (
-        &stage.trimtab,
-        &stage
+        &harness.trimtab,
+        &harness
             .sandbox
             .start_trimtab(binary(), &settings.to_string())
             .await?,
@@ -165,7 +168,7 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
 
     // Each port in turn is full of clients that never finish a head or a handshake.
     let steers = async |attempt| {
-        stage
+        harness
             .wait_until_steered(&format!("crowded-{attempt}"))
             .await
     };
@@ -190,16 +193,18 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
         Ok(())
     };
     let mut crowds = [
-        Crowd::filling(b"POST /filter HT")
+        ConnectionFlood::filling(b"POST /filter HT")
             .during(extender, steers)
             .await?,
-        Crowd::filling(b"GET /healthz HTTP/1.1\r\nHo")
+        ConnectionFlood::filling(b"GET /healthz HTTP/1.1\r\nHo")
             .during(admin, answers_probes)
             .await?,
-        Crowd::filling(b"\x16\x03")
+        ConnectionFlood::filling(b"\x16\x03")
             .during(secure.extender_addr(), filters)
             .await?,
-        Crowd::filling(b"").during(webhook, admits).await?,
+        ConnectionFlood::filling(b"")
+            .during(webhook, admits)
+            .await?,
     ];
     for (trimtab, port) in [
         (plain, "extender"),
@@ -267,7 +272,7 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
             }
             anyhow::Ok(())
         });
-        tokio::try_join!(try_join_all(flood), stage.wait_until_steered("flooded"))?;
+        tokio::try_join!(try_join_all(flood), harness.wait_until_steered("flooded"))?;
         assert!(plain.log().matches("refused a request").count() < 100);
         Ok(())
     };
@@ -276,18 +281,18 @@ async fn no_client_can_hold_or_fill_a_port() -> Result<()> {
         .iter_mut()
         .flatten()
         .map(async |socket| _ = socket.read(&mut [0]).await);
-    tokio::time::timeout(PATIENCE, futures::future::join_all(dismissals)).await?;
+    tokio::time::timeout(TIMEOUT, futures::future::join_all(dismissals)).await?;
     assert!(plain.metric(&closed("admin", "silent")).await? > 0.0);
 
     // The port keeps the largest of these bodies, and 32 MiB beside it.
     let opening = head("/filter", 128 * MIB) + &" ".repeat(10 * MIB);
-    let hoarders = Crowd {
+    let hoarders = ConnectionFlood {
         size: 40,
         opening: opening.as_bytes(),
         kept: 3..=4,
     };
     let steers = async |attempt| {
-        stage
+        harness
             .wait_until_steered(&format!("hoarded-{attempt}"))
             .await
     };

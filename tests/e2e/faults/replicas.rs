@@ -1,5 +1,5 @@
 //! The leader is paused, cut off, killed and replaced, each time with an eviction about to fall due.
-//! The API server's audit log is the witness that only one replica ever acts.
+//! The API server's audit log shows that only one replica ever acts.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -18,42 +18,42 @@ const TERM: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
 struct Pair {
     other: Trimtab,
     /// To the API server: the stage's replica's, then the other's.
-    cables: [TcpProxy; 2],
+    proxies: [TcpProxy; 2],
     service: TcpProxy,
-    stage: Stage,
+    harness: Harness,
 }
 
 impl Pair {
     async fn start(settings: &str) -> Result<Self> {
-        let sandbox = prepared(settings).await?;
+        let sandbox = prepared_sandbox(settings).await?;
         let ((first, first_cable), (other, other_cable)) = tokio::try_join!(
             replica(&sandbox, "a", settings),
             replica(&sandbox, "b", settings)
         )?;
         let service = TcpProxy::to(first.extender_addr()).await?;
         let scheduler = SchedulerSpec::default_scheduler(service.addr());
-        let stage = Stage::around(sandbox, first, scheduler).await?;
+        let harness = Harness::around(sandbox, first, scheduler).await?;
         Ok(Self {
             other,
-            cables: [first_cable, other_cable],
+            proxies: [first_cable, other_cable],
             service,
-            stage,
+            harness,
         })
     }
 
     fn swap(&mut self) {
-        std::mem::swap(&mut self.stage.trimtab, &mut self.other);
-        self.cables.reverse();
-        self.service.plug_into(self.stage.trimtab.extender_addr());
+        std::mem::swap(&mut self.harness.trimtab, &mut self.other);
+        self.proxies.reverse();
+        self.service.plug_into(self.harness.trimtab.extender_addr());
     }
 
     /// Takes a move halfway, and arranges that `other` is the leader.
     async fn begin(&mut self, app: &str) -> Result<()> {
-        self.stage.surge_halfway(app, "target").await?;
+        self.harness.surge_halfway(app, "target").await?;
         let mut other_leads = false;
-        wait_until("one replica leads", PATIENCE, async || {
-            other_leads = self.other.metric(LEADS).await? == 1.0;
-            Ok(other_leads || self.stage.trimtab.metric(LEADS).await? == 1.0)
+        wait_until("one replica leads", TIMEOUT, async || {
+            other_leads = self.other.metric(IS_LEADER).await? == 1.0;
+            Ok(other_leads || self.harness.trimtab.metric(IS_LEADER).await? == 1.0)
         })
         .await?;
         if !other_leads {
@@ -64,20 +64,20 @@ impl Pair {
     }
 
     async fn finish(&self, app: &str) -> Result<()> {
-        self.stage.sandbox.hold_readiness(false);
-        assert_eq!(self.stage.outcome(app).await?, "Landed");
+        self.harness.sandbox.hold_readiness(false);
+        assert_eq!(self.harness.outcome(app).await?, "Landed");
         Ok(())
     }
 
     /// Replaces each replica as a Deployment would: a new one is Ready before an old one is stopped.
     async fn roll(&mut self, settings: &str) -> Result<()> {
         for name in ["c", "d"] {
-            let (new, cable) = replica(&self.stage.sandbox, name, settings).await?;
+            let (new, proxy) = replica(&self.harness.sandbox, name, settings).await?;
             let mut old = std::mem::replace(&mut self.other, new);
-            let _old_cable = std::mem::replace(&mut self.cables[1], cable);
+            let _old_proxy = std::mem::replace(&mut self.proxies[1], proxy);
             self.swap();
             assert!(old.terminate().await?.success());
-            self.stage.sandbox.hold_readiness(false);
+            self.harness.sandbox.hold_readiness(false);
         }
         Ok(())
     }
@@ -85,46 +85,46 @@ impl Pair {
 
 #[tokio::test]
 async fn whatever_befalls_the_leader_there_are_never_two_actors() -> Result<()> {
-    let settings = by_hand(json!({}));
+    let settings = manual_settings(json!({}));
     let mut pair = Pair::start(&settings).await?;
     for app in MOVES {
-        pair.stage.deploy(opted_in(app), 1).await?;
+        pair.harness.deploy(opted_in(app), 1).await?;
     }
-    pair.stage.grow(&[("target", 0.0)]).await?;
+    pair.harness.grow(&[("target", 0.0)]).await?;
     next_sample(&pair.other).await?;
-    let low_water = LowWater::start(&pair.stage.sandbox).await;
+    let min_available = MinAvailable::start(&pair.harness.sandbox).await;
 
     // Even with the Lease deleted, the follower waits out the sleeper's term.
     pair.begin("paused").await?;
     pair.other.suspend()?;
-    let leases = Api::<Lease>::default_namespaced(pair.stage.sandbox.client());
+    let leases = Api::<Lease>::default_namespaced(pair.harness.sandbox.client());
     leases.delete("trimtab", &Default::default()).await?;
-    wait_for_value(&pair.stage.trimtab, LEADS, 1.0).await?;
+    wait_for_value(&pair.harness.trimtab, IS_LEADER, 1.0).await?;
     // Now both hang, so the first to wake finds an eviction due and nobody else to make it.
-    pair.stage.trimtab.suspend()?;
-    pair.stage.sandbox.hold_readiness(false);
-    pair.stage.deploy(small("while-hung"), 1).await?;
-    assert_eq!(pair.stage.decisions("while-hung").await?, [""]);
+    pair.harness.trimtab.suspend()?;
+    pair.harness.sandbox.hold_readiness(false);
+    pair.harness.deploy(small("while-hung"), 1).await?;
+    assert_eq!(pair.harness.decisions("while-hung").await?, [""]);
     // It has led, so it does not take a missing Lease for a free one either.
     leases.delete("trimtab", &Default::default()).await?;
     let woken = jiff::Timestamp::now();
     pair.other.resume()?;
     pair.finish("paused").await?;
-    let writes = pair.stage.sandbox.audited_writes()?;
+    let writes = pair.harness.sandbox.audited_writes()?;
     let first = writes.iter().find(|write| write.received > woken).unwrap();
     assert!(
         first.resource == "leases" && first.received.duration_since(woken) > TERM,
         "{first:?}"
     );
-    pair.stage.trimtab.resume()?;
-    pair.stage.wait_until_steered("awake").await?;
+    pair.harness.trimtab.resume()?;
+    pair.harness.wait_until_steered("awake").await?;
 
     pair.begin("cut-off").await?;
-    pair.cables[1].cut();
+    pair.proxies[1].cut();
     pair.finish("cut-off").await?;
-    pair.stage.wait_until_steered("while-cut-off").await?;
-    pair.cables[1].reset();
-    let pods = pair.stage.sandbox.placements("app").await?.len();
+    pair.harness.wait_until_steered("while-cut-off").await?;
+    pair.proxies[1].reset();
+    let pods = pair.harness.sandbox.placements("app").await?.len();
     wait_for_value(&pair.other, "trimtab_pods", pods as f64).await?;
 
     pair.begin("killed").await?;
@@ -132,7 +132,7 @@ async fn whatever_befalls_the_leader_there_are_never_two_actors() -> Result<()> 
     pair.finish("killed").await?;
     pair.other.restart().await?;
     // Nobody has resigned so far, so each new holder had to wait.
-    let mut renewals = pair.stage.sandbox.audited_writes()?;
+    let mut renewals = pair.harness.sandbox.audited_writes()?;
     renewals.retain(is_renewal);
     let takeovers = renewals.windows(2).filter(|two| two[0].by != two[1].by);
     let gaps: Vec<_> = takeovers
@@ -144,7 +144,7 @@ async fn whatever_befalls_the_leader_there_are_never_two_actors() -> Result<()> 
     );
 
     pair.begin("updated").await?;
-    let (rolled, client) = (Cell::new(false), pair.stage.sandbox.client());
+    let (rolled, client) = (Cell::new(false), pair.harness.sandbox.client());
     let stream_of_pods = async {
         let mut count = 0;
         while count < 20 || (count < 100 && !rolled.get()) {
@@ -161,16 +161,19 @@ async fn whatever_befalls_the_leader_there_are_never_two_actors() -> Result<()> 
     };
     let update = async { pair.roll(&settings).await.map(|()| rolled.set(true)) };
     let (count, ()) = tokio::try_join!(stream_of_pods, update)?;
-    pair.stage.sandbox.wait_for_ready("load", count).await?;
+    pair.harness.sandbox.wait_for_ready("load", count).await?;
     pair.finish("updated").await?;
-    pair.stage.wait_until_steered("updated").await?;
+    pair.harness.wait_until_steered("updated").await?;
 
-    assert_eq!(MOVES.map(|app| low_water.of(app)), [1; 4]);
+    assert_eq!(MOVES.map(|app| min_available.of(app)), [1; 4]);
     assert_eq!(
-        pair.stage.trimtab.metric("trimtab_breaker_tripped").await?,
+        pair.harness
+            .trimtab
+            .metric("trimtab_breaker_tripped")
+            .await?,
         0.0
     );
-    let writes = pair.stage.sandbox.audited_writes()?;
+    let writes = pair.harness.sandbox.audited_writes()?;
     assert_one_actor(&writes);
     let evictions = writes
         .iter()

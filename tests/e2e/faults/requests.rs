@@ -6,35 +6,36 @@ use super::*;
 async fn four_moves_that_wait_make_few_requests() -> Result<()> {
     const APPS: [&str; 4] = ["a", "b", "c", "d"];
     const ROUNDS: u32 = 16;
-    let settings = by_hand(json!({"limits": {"inFlightPerNode": 4, "inFlightPerNamespace": 4}}));
-    let sandbox = prepared(&settings).await?;
+    let settings =
+        manual_settings(json!({"limits": {"inFlightPerNode": 4, "inFlightPerNamespace": 4}}));
+    let sandbox = prepared_sandbox(&settings).await?;
     let (trimtab, _proxy) = replica(&sandbox, "only", &settings).await?;
     let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr());
-    let stage = Stage::around(sandbox, trimtab, scheduler).await?;
+    let harness = Harness::around(sandbox, trimtab, scheduler).await?;
     for app in APPS {
-        stage.deploy(opted_in(app), 1).await?;
+        harness.deploy(opted_in(app), 1).await?;
     }
-    stage.grow(&[("target", 0.0)]).await?;
+    harness.grow(&[("target", 0.0)]).await?;
     for app in APPS {
-        stage.surge_halfway(app, "target").await?;
+        harness.surge_halfway(app, "target").await?;
     }
     // These two go by timers that the tests shorten.
     let requests = || -> Result<Vec<String>> {
-        let mut paths = stage.sandbox.audited_requests()?;
+        let mut paths = harness.sandbox.audited_requests()?;
         paths.retain(|path| !path.contains("/leases") && !path.contains("metrics.k8s.io"));
         Ok(paths)
     };
-    stage.rounds(3).await?;
+    harness.rounds(3).await?;
     let before = requests()?.len();
     assert!(before > 0);
-    stage.rounds(ROUNDS).await?;
+    harness.rounds(ROUNDS).await?;
     let made = requests()?.split_off(before);
     // Two a round is four a second. A move's resync, of seven requests, may fall in this time.
     assert!(made.len() <= 2 * ROUNDS as usize, "{made:#?}");
 
-    stage.sandbox.hold_readiness(false);
+    harness.sandbox.hold_readiness(false);
     for app in APPS {
-        assert_eq!(stage.outcome(app).await?, "Landed");
+        assert_eq!(harness.outcome(app).await?, "Landed");
     }
     Ok(())
 }

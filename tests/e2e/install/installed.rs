@@ -25,12 +25,12 @@ async fn serves_and_simulates(copy: &str) -> Result<()> {
     assert!(report["results"][0]["objective"].is_number(), "{report}");
 
     let sandbox = cluster(&[("hot", 8.5), ("cool", 1.0)]).await?;
-    let trimtab = sandbox.start_trimtab(&launcher, QUICK).await?;
+    let trimtab = sandbox.start_trimtab(&launcher, FAST_POLLING).await?;
     let scheduler = SchedulerSpec::default_scheduler(trimtab.extender_addr());
-    let stage = Stage::around(sandbox, trimtab, scheduler).await?;
-    assert_eq!(stage.deploy(small("web"), 2).await?, only("cool", 2));
+    let harness = Harness::around(sandbox, trimtab, scheduler).await?;
+    assert_eq!(harness.deploy(small("web"), 2).await?, only("cool", 2));
     assert!(
-        stage
+        harness
             .trimtab
             .metric(r#"trimtab_decisions_total{policy="model"}"#)
             .await?

@@ -114,7 +114,7 @@ async fn values_stay_text_and_wrong_ones_are_refused_by_name() -> Result<()> {
 }
 
 /// An operator's kind, without its schema.
-fn stand_in(group: &str, kind: &str) -> Value {
+fn stub_crd(group: &str, kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({
@@ -141,7 +141,7 @@ async fn every_base_and_the_chart_with_everything_on_apply_to_the_api_server() -
         ("cert-manager.io", ["Issuer", "Certificate"]),
     ] {
         for kind in kinds {
-            sandbox.apply(stand_in(group, kind)).await?;
+            sandbox.apply(stub_crd(group, kind)).await?;
         }
     }
     kubectl(
@@ -160,17 +160,13 @@ async fn every_base_and_the_chart_with_everything_on_apply_to_the_api_server() -
         kubectl
     };
     let pods_are = async |count: usize| {
-        wait_until(
-            &format!("{count} pods are admitted"),
-            PATIENCE,
-            async || {
-                Ok(kubectl(&sandbox, "get pods -n kube-system -o name")
-                    .await?
-                    .lines()
-                    .count()
-                    == count)
-            },
-        )
+        wait_until(&format!("{count} pods are admitted"), TIMEOUT, async || {
+            Ok(kubectl(&sandbox, "get pods -n kube-system -o name")
+                .await?
+                .lines()
+                .count()
+                == count)
+        })
         .await
     };
 

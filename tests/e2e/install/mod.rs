@@ -7,8 +7,8 @@ mod kubeadm;
 mod learning;
 mod manifests;
 mod monitoring;
+mod rbac;
 mod release;
-mod rights;
 mod second_scheduler;
 mod service;
 
@@ -21,7 +21,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use trimtab::sandbox::{Sandbox, find_program, wait_until};
 
-use crate::stage::*;
+use crate::harness::*;
 
 const SHORT_SIMULATION: &str =
     "simulate --scenario=edge --policy=trimtab --seeds=1 --moves-per-step=0 --json";
@@ -72,7 +72,7 @@ async fn kubectl(sandbox: &Sandbox, arguments: &str) -> Result<String> {
 async fn migrate(sandbox: &Sandbox, spec: Value, word: &str) -> Result<()> {
     let migration = json!({"apiVersion": "trimtab.dev/v1alpha1", "kind": "PodMigration", "metadata": {"name": "move"}, "spec": spec});
     sandbox.apply(migration.clone()).await?;
-    wait_until(&format!("the move shows {word}"), PATIENCE, async || {
+    wait_until(&format!("the move shows {word}"), TIMEOUT, async || {
         let status = kubectl(sandbox, "get podmigration move -o jsonpath={.status}").await?;
         if status.contains("Blocked") {
             kubectl(sandbox, "delete podmigration move").await?;

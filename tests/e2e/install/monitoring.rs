@@ -115,16 +115,16 @@ async fn every_query_runs_on_a_real_prometheus_that_scrapes_trimtab() -> Result<
     let rebalancer = json!({"mode": "active", "interval": "500ms", "sustain": "24h", "minPodAge": "0s", "notice": "200ms"});
     let settings =
         json!({"usage": {"interval": "200ms"}, "secondScheduler": {}, "rebalancer": rebalancer});
-    let stage = Stage::start(sandbox, &settings.to_string()).await?;
-    let (sandbox, admin) = (&stage.sandbox, stage.trimtab.admin_addr());
+    let harness = Harness::start(sandbox, &settings.to_string()).await?;
+    let (sandbox, admin) = (&harness.sandbox, harness.trimtab.admin_addr());
     let work = async {
         let mut stranded = small("stranded").pod()?;
         stranded.spec.as_mut().unwrap().scheduler_name = Some("trimtab".into());
         sandbox.create(&stranded).await?;
-        stage
+        harness
             .deploy(small("web").uses("100m", "64Mi").started_ago("1h"), 2)
             .await?;
-        let pod = &stage.pods("web").await?[0].metadata.name;
+        let pod = &harness.pods("web").await?[0].metadata.name;
         migrate(sandbox, json!({"podName": pod}), "Landed").await
     };
     let (prometheus, (), (object, panels)) = tokio::try_join!(
@@ -135,14 +135,14 @@ async fn every_query_runs_on_a_real_prometheus_that_scrapes_trimtab() -> Result<
 
     for query in &panels {
         let expects_data = metric_names(query).all(|name| !ABSENT.contains(&name));
-        wait_until(&format!("{query} has data"), PATIENCE, async || {
+        wait_until(&format!("{query} has data"), TIMEOUT, async || {
             Ok(!prometheus.query(query).await?.is_empty() || !expects_data)
         })
         .await?;
     }
     wait_until(
         "only the second scheduler's alerts hold",
-        PATIENCE,
+        TIMEOUT,
         async || {
             let mut holding = Vec::new();
             for alert in alerts(&object) {

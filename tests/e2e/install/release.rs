@@ -55,7 +55,7 @@ impl<'a> Release<'a> {
             format!("get pods -n {NAMESPACE} -l app.kubernetes.io/component={component} -o json");
         wait_until(
             &format!("there is a {component} pod"),
-            PATIENCE,
+            TIMEOUT,
             async || {
                 pod = serde_json::from_str::<Value>(&kubectl(self.sandbox, &list).await?)?["items"]
                     [0]

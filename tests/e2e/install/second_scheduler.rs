@@ -1,4 +1,4 @@
-//! The chart's default way in, from `helm install` to `helm uninstall`.
+//! The chart's default install mode, from `helm install` to `helm uninstall`.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -38,7 +38,7 @@ async fn a_labelled_namespace_is_placed_moved_and_let_go_under_the_shipped_accou
         "label namespace default kube-system trimtab.dev/scheduler=enabled",
     )
     .await?;
-    wait_until("the webhook acts", PATIENCE, async || {
+    wait_until("the webhook acts", TIMEOUT, async || {
         Ok(scheduler_in(&sandbox, "default").await? == "trimtab")
     })
     .await
@@ -80,7 +80,7 @@ async fn a_labelled_namespace_is_placed_moved_and_let_go_under_the_shipped_accou
         "Surging",
     )
     .await?;
-    wait_until("the pod is detached", PATIENCE, detached).await?;
+    wait_until("the pod is detached", TIMEOUT, detached).await?;
     assert!(trimtab.terminate().await?.success());
     assert_never_forbidden(&trimtab);
     assert_never_forbidden(&scheduler);

@@ -85,7 +85,7 @@ async fn only_the_holder_of_the_client_certificate_can_bind_and_an_upgrade_keeps
     );
 
     // Eviction needs none of the rights of Surge, or of a scheduler.
-    sandbox.add_nodes([crate::stage::node("spare")]).await?;
+    sandbox.add_nodes([crate::harness::node("spare")]).await?;
     migrate(
         &sandbox,
         json!({"podName": name, "targetNode": "spare"}),

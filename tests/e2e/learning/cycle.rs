@@ -9,11 +9,12 @@ use trimtab::sandbox::{PrometheusSpec, SchedulerSpec};
 use super::*;
 
 const NODES: [&str; 4] = ["n0", "n1", "n2", "n3"];
-const HOMES: [usize; 16] = [0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 3];
+const POD_NODES: [usize; 16] = [0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 3];
 const WORKLOADS: usize = 8;
-const BRIEFLY: &str =
+const SHORT_TRAINING: &str =
     "--steps 400 --episodes 4 --learning-rate 0.003 --checkpoints 2 --held-back-worlds 1";
-const HARDLY: &str = "--steps 1 --episodes 1 --learning-rate 1e-6 --held-back-worlds 1";
+const NEGLIGIBLE_TRAINING: &str =
+    "--steps 1 --episodes 1 --learning-rate 1e-6 --held-back-worlds 1";
 const MAX_REQUESTS: usize = 20_000;
 
 /// Pods that spike for five minutes at a time. Moving one after its spike gains nothing, which the
@@ -33,7 +34,7 @@ fn spiky_pods(elapsed: Duration) -> String {
         );
         format!("pod_cores{{namespace=\"default\",pod=\"{name}\",node=\"n{home}\"}} {cores}\n")
     };
-    HOMES.into_iter().enumerate().map(line).collect()
+    POD_NODES.into_iter().enumerate().map(line).collect()
 }
 
 #[tokio::test]
@@ -96,7 +97,9 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
         "train placement --recording {recording} --store {store} --promote --min-held-back 5h"
     );
     let unchanged = user
-        .run(&format!("{train} --from shipped {HARDLY} --out same.onnx"))
+        .run(&format!(
+            "{train} --from shipped {NEGLIGIBLE_TRAINING} --out same.onnx"
+        ))
         .await?;
     assert!(unchanged.contains("Gate failed"), "{unchanged}");
     user.is_refused(
@@ -104,7 +107,7 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
         "failed the gate",
     )
     .await?;
-    let hasty = user.run(&format!("train placement --recording {recording} --store {store} --promote {HARDLY} --out hasty.onnx")).await?;
+    let hasty = user.run(&format!("train placement --recording {recording} --store {store} --promote {NEGLIGIBLE_TRAINING} --out hasty.onnx")).await?;
     assert!(hasty.contains("shorter than --min-held-back"), "{hasty}");
     let list = format!("model list --store {store}");
     assert_eq!(user.json(&list).await?["placement"]["versions"], json!([]));
@@ -125,7 +128,7 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
     };
     let changes = async {
         let passed = user
-            .run(&format!("{train} {BRIEFLY} --out tuned.onnx"))
+            .run(&format!("{train} {SHORT_TRAINING} --out tuned.onnx"))
             .await?;
         ensure!(passed.contains("Gate passed"), "{passed}");
         let tuned = digest_in(&passed);
@@ -170,7 +173,7 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
 
     let kept = fs::read(user.path("tuned.onnx"))?;
     let again = format!(
-        "train placement --recording {recording} --from tuned.onnx --out tuned.onnx --min-held-back 5h {HARDLY}"
+        "train placement --recording {recording} --from tuned.onnx --out tuned.onnx --min-held-back 5h {NEGLIGIBLE_TRAINING}"
     );
     assert!(user.run(&again).await?.contains("Gate failed"));
     assert!(fs::read(user.path("tuned.onnx"))? == kept);

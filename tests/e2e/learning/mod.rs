@@ -1,7 +1,7 @@
 //! Learning from one's own cluster: `record`, `import`, `simulate --recording`, `train` and `model`.
 
 mod cycle;
-mod foreign;
+mod external_model;
 mod import;
 mod record;
 mod store;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use trimtab::sandbox::{S3, Sandbox, Trimtab, wait_until};
 
-use crate::stage::*;
+use crate::harness::*;
 
 /// Someone at a shell, in a folder of their own, who knows no cluster or bucket but those given.
 struct User {
@@ -37,13 +37,11 @@ impl User {
         })
     }
 
-    /// With no more rights than the chart gives.
+    /// Uses only the RBAC permissions that the chart grants.
     async fn of(sandbox: &Sandbox) -> Result<Self> {
         let mut user = Self::new()?;
-        user.env.push((
-            "KUBECONFIG",
-            grant_shipped_rights(sandbox, "").await?.into(),
-        ));
+        user.env
+            .push(("KUBECONFIG", grant_chart_rbac(sandbox, "").await?.into()));
         Ok(user)
     }
 

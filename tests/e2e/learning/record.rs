@@ -19,7 +19,7 @@ async fn crowded() -> Result<Sandbox> {
         .await?;
     // There is no scheduler here, and a template that named the node would pin its pods.
     let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::default_namespaced(sandbox.client());
-    wait_until("the pods exist", PATIENCE, async || {
+    wait_until("the pods exist", TIMEOUT, async || {
         Ok(pods.list(&Default::default()).await?.items.len() == 3)
     })
     .await?;
@@ -30,7 +30,7 @@ async fn crowded() -> Result<Sandbox> {
             .await?;
     }
     sandbox.wait_for_ready("app=web", 3).await?;
-    wait_until("the load shows", PATIENCE, async || {
+    wait_until("the load shows", TIMEOUT, async || {
         Ok(sandbox.load().node_usage()["hot"].cores > 9.0)
     })
     .await?;
@@ -95,7 +95,7 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
     let trimtab = user.serve(&sandbox, &settings).await?;
 
     let mut recorder = user.command("record --out live --interval 1s").spawn()?;
-    wait_until("five intervals are on disk", PATIENCE, async || {
+    wait_until("five intervals are on disk", TIMEOUT, async || {
         Ok(intervals("live") >= 5)
     })
     .await?;
@@ -130,7 +130,7 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
 
     let oldest = files(&user.path("served")).remove(0);
     let writes = |outcome| format!("trimtab_recording_writes_total{{outcome=\"{outcome}\"}}");
-    wait_until("the oldest file is deleted", PATIENCE, async || {
+    wait_until("the oldest file is deleted", TIMEOUT, async || {
         Ok(!oldest.exists())
     })
     .await?;
@@ -156,7 +156,7 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
         [0, 10]
     );
     fs::create_dir(user.path("served"))?;
-    wait_until("it records again", PATIENCE, async || {
+    wait_until("it records again", TIMEOUT, async || {
         Ok(intervals("served") > 1)
     })
     .await

@@ -2,13 +2,13 @@
 
 use sha2::Digest as _;
 
-use super::foreign::Foreign;
+use super::external_model::ExternalModel;
 use super::*;
 
 const REFUSALS: &str = r#"trimtab_model_swaps_total{outcome="refused"}"#;
 
 /// Promotes a file as docs/reference/models.md lays the store out, without the checks of `trimtab model`.
-fn plant(user: &User, named_after: &[u8], content: &[u8]) -> Result<()> {
+fn write_version(user: &User, named_after: &[u8], content: &[u8]) -> Result<()> {
     let sum = sha2::Sha256::digest(named_after);
     let hex: String = sum.iter().map(|byte| format!("{byte:02x}")).collect();
     user.write(&format!("models/placement/versions/{hex}.onnx"), content)?;
@@ -39,7 +39,7 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     // Its reward cares nothing for load, which shows in the scores.
     user.write(
         "careless.onnx",
-        Foreign::stating("trimtab.reward", "0,1,0").onnx(),
+        ExternalModel::with_metadata("trimtab.reward", "0,1,0").onnx(),
     )?;
     assert!(
         user.run("model check careless.onnx")
@@ -54,24 +54,24 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     wait_for_model(&trimtab, &careless).await?;
     assert!(ranking(&trimtab).await?[0] > 5);
 
-    let sound = || Foreign::default();
+    let sound = || ExternalModel::default();
     let unsound = [
         (
-            Foreign {
+            ExternalModel {
                 schema: "99",
                 ..sound()
             },
             "schema is 99",
         ),
         (
-            Foreign {
+            ExternalModel {
                 width: 17,
                 ..sound()
             },
             "wrong shape",
         ),
         (
-            Foreign {
+            ExternalModel {
                 operator: "Sqrt",
                 ..sound()
             },
@@ -82,12 +82,12 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     for (count, (model, cause)) in (1..).map(f64::from).zip(unsound) {
         let onnx = model.onnx();
         if cause == "wrong checksum" {
-            plant(&user, b"another file", &onnx)?;
+            write_version(&user, b"another file", &onnx)?;
         } else {
             user.write("unsound.onnx", &onnx)?;
             user.is_refused("model promote unsound.onnx --store models", cause)
                 .await?;
-            plant(&user, &onnx, &onnx)?;
+            write_version(&user, &onnx, &onnx)?;
         }
         wait_for_value(&trimtab, REFUSALS, count).await?;
         assert!(trimtab.log().contains(cause), "{}", trimtab.log());
@@ -100,7 +100,7 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     // No feature of a calm cluster is above 1.
     user.write(
         "narrow.onnx",
-        Foreign::stating("trimtab.ranges", json!(vec![[1, 2]; 18])).onnx(),
+        ExternalModel::with_metadata("trimtab.ranges", json!(vec![[1, 2]; 18])).onnx(),
     )?;
     let narrow = digest_in(&user.run("model add narrow.onnx --store models").await?);
     let pinned = user

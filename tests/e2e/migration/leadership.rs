@@ -1,4 +1,4 @@
-//! The stop button, the breaker, and what a change of leader must not forget.
+//! Pausing, the circuit breaker, and the state that must survive a change of leader.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +8,7 @@ use trimtab::sandbox::{PrometheusSpec, find_program};
 
 use super::*;
 
-impl Stage {
+impl Harness {
     /// Runs a subcommand of trimtab against the sandbox, and returns what it printed.
     pub(super) async fn command(&self, arguments: &str) -> Result<String> {
         self.run(binary(), arguments).await
@@ -29,51 +29,51 @@ impl Stage {
 
 #[tokio::test]
 async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
-    let mut stage = one_node(&by_hand(
+    let mut harness = one_node(&manual_settings(
         json!({"cooldown": "1h", "limits": {"perHour": 2}}),
     ))
     .await?;
     for app in ["first", "second", "third"] {
-        stage.deploy(service(app, "1"), 2).await?;
+        harness.deploy(service(app, "1"), 2).await?;
     }
-    stage.grow(&[("target", 0.0)]).await?;
+    harness.grow(&[("target", 0.0)]).await?;
     let nodes = ["source", "target"];
     let kubectl = find_program("kubectl")?;
 
     // A pause undoes a Surge that is under way.
-    stage.sandbox.hold_readiness(true);
-    let old = stage
+    harness.sandbox.hold_readiness(true);
+    let old = harness
         .request_for("halted", "third", json!({"strategy": "Surge"}))
         .await?;
-    stage
+    harness
         .status_when("halted", |status| !status["replacement"].is_null())
         .await?;
     assert_eq!(
-        scores(&stage.trimtab, &small("probe"), &nodes).await?,
+        scores(&harness.trimtab, &small("probe"), &nodes).await?,
         [0, 10]
     );
-    stage
+    harness
         .run(&kubectl, "create configmap trimtab-pause")
         .await?;
-    assert_eq!(stage.outcome("halted").await?, "Paused");
+    assert_eq!(harness.outcome("halted").await?, "Paused");
     assert!(
-        stage
+        harness
             .sandbox
             .wait_for_ready("app=third", 2)
             .await?
             .contains_key(&old.name_any())
     );
     assert_eq!(
-        scores(&stage.trimtab, &small("probe"), &nodes).await?,
+        scores(&harness.trimtab, &small("probe"), &nodes).await?,
         [0, 0]
     );
-    stage.sandbox.hold_readiness(false);
-    stage
+    harness.sandbox.hold_readiness(false);
+    harness
         .run(&kubectl, "delete configmap trimtab-pause")
         .await?;
-    wait_for_value(&stage.trimtab, "trimtab_paused", 0.0).await?;
-    assert_eq!(stage.try_move("one", "first", json!({})).await?, "Landed");
-    let table = stage.run(&kubectl, "get podmigrations one").await?;
+    wait_for_value(&harness.trimtab, "trimtab_paused", 0.0).await?;
+    assert_eq!(harness.try_move("one", "first", json!({})).await?, "Landed");
+    let table = harness.run(&kubectl, "get podmigrations one").await?;
     assert_eq!(
         table
             .lines()
@@ -85,35 +85,38 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
     );
 
     assert!(
-        stage
+        harness
             .command("pause --namespace kube-public")
             .await
             .is_err_and(|error| error.to_string().contains("pass --namespace default"))
     );
     assert_eq!(
-        stage.command("pause").await?,
+        harness.command("pause").await?,
         "Paused trimtab in namespace default.\n"
     );
-    stage.trimtab.restart().await?;
+    harness.trimtab.restart().await?;
     assert_eq!(
-        scores(&stage.trimtab, &small("probe"), &nodes).await?,
+        scores(&harness.trimtab, &small("probe"), &nodes).await?,
         [0, 0]
     );
     assert_eq!(
-        stage.try_move("paused", "second", json!({})).await?,
+        harness.try_move("paused", "second", json!({})).await?,
         "Paused"
     );
-    stage.command("resume").await?;
-    wait_for_value(&stage.trimtab, "trimtab_paused", 0.0).await?;
+    harness.command("resume").await?;
+    wait_for_value(&harness.trimtab, "trimtab_paused", 0.0).await?;
     assert_eq!(
-        stage.try_move("too-soon", "first", json!({})).await?,
+        harness.try_move("too-soon", "first", json!({})).await?,
         "Cooldown"
     );
-    assert_eq!(stage.try_move("two", "second", json!({})).await?, "Landed");
-
-    stage.trimtab.restart().await?;
     assert_eq!(
-        stage.try_move("three", "third", json!({})).await?,
+        harness.try_move("two", "second", json!({})).await?,
+        "Landed"
+    );
+
+    harness.trimtab.restart().await?;
+    assert_eq!(
+        harness.try_move("three", "third", json!({})).await?,
         "HourlyCap"
     );
     Ok(())
@@ -141,69 +144,71 @@ async fn misses_in_a_row_and_a_workload_that_suffers_trip_the_breaker() -> Resul
         .start_prometheus(PrometheusSpec::default().extra_series(series))
         .await?;
     let health = json!({"latencyQuery": r#"p99{app="$workload"}"#});
-    let mut settings: Value = serde_json::from_str(&by_hand(
+    let mut settings: Value = serde_json::from_str(&manual_settings(
         json!({"timeout": "4s", "reviewAfter": "2s", "limits": {"missesInARow": 2}, "health": health}),
     ))?;
     settings["prometheus"] = json!({"url": prometheus.url()});
-    let mut stage = Stage::start(sandbox, &settings.to_string()).await?;
+    let mut harness = Harness::start(sandbox, &settings.to_string()).await?;
     for app in ["calm", "touchy", "stuck-1", "stuck-2"] {
-        stage.deploy(service(app, "1"), 2).await?;
+        harness.deploy(service(app, "1"), 2).await?;
     }
-    stage.grow(&[("target", 0.0)]).await?;
+    harness.grow(&[("target", 0.0)]).await?;
 
-    stage.sandbox.hold_readiness(true);
+    harness.sandbox.hold_readiness(true);
     for app in ["stuck-1", "stuck-2"] {
-        stage
+        harness
             .request_for(app, app, json!({"strategy": "Surge"}))
             .await?;
     }
-    assert_eq!(stage.outcome("stuck-1").await?, "RolledBack");
-    assert_eq!(stage.outcome("stuck-2").await?, "RolledBack");
-    stage.sandbox.hold_readiness(false);
-    stage.trimtab.restart().await?;
+    assert_eq!(harness.outcome("stuck-1").await?, "RolledBack");
+    assert_eq!(harness.outcome("stuck-2").await?, "RolledBack");
+    harness.sandbox.hold_readiness(false);
+    harness.trimtab.restart().await?;
     assert_eq!(
-        stage.try_move("tripped", "calm", json!({})).await?,
+        harness.try_move("tripped", "calm", json!({})).await?,
         "BreakerTripped"
     );
     assert!(
-        stage
+        harness
             .command("resume")
             .await?
             .contains("2 moves in a row missed")
     );
-    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 0.0).await?;
+    wait_for_value(&harness.trimtab, "trimtab_breaker_tripped", 0.0).await?;
     assert_eq!(
-        stage.try_move("backing-off", "stuck-1", json!({})).await?,
+        harness
+            .try_move("backing-off", "stuck-1", json!({}))
+            .await?,
         "Cooldown"
     );
 
-    assert_eq!(stage.try_move("calm", "calm", json!({})).await?, "Landed");
-    wait_until("calm is reviewed", PATIENCE, async || {
-        Ok(stage.phase("calm", "Succeeded").await?["reviewed"] == true)
+    assert_eq!(harness.try_move("calm", "calm", json!({})).await?, "Landed");
+    wait_until("calm is reviewed", TIMEOUT, async || {
+        Ok(harness.phase("calm", "Succeeded").await?["reviewed"] == true)
     })
     .await?;
-    stage.request_for("touchy", "touchy", json!({})).await?;
-    stage
+    harness.request_for("touchy", "touchy", json!({})).await?;
+    harness
         .status_when("touchy", |status| !status["plan"].is_null())
         .await?;
     // Prometheus stamps a scrape with its start, which must not fall before the plan.
-    stage.rounds(1).await?;
+    harness.rounds(1).await?;
     slow.store(true, Ordering::Relaxed);
     assert!(
-        stage
+        harness
             .event("WorkloadSuffered")
             .await?
             .message
             .unwrap()
             .contains("latency of Deployment default/touchy rose from 0.1000 to 0.9000")
     );
-    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 1.0).await
+    wait_for_value(&harness.trimtab, "trimtab_breaker_tripped", 1.0).await
 }
 
 #[tokio::test]
 async fn a_leader_that_is_cut_off_stands_down_before_another_takes_over() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let (cable, path) = sandbox.through_a_cable(sandbox.kubeconfig()).await?;
+    let (proxy, path) = sandbox.through_a_cable(sandbox.kubeconfig()).await?;
     let settings = "{leaderElection: {leaseDuration: 4s}, rebalancer: {mode: 'off'}}";
     let first = sandbox
         .start_trimtab_with_env(binary(), settings, &[("KUBECONFIG", path.as_os_str())])
@@ -222,8 +227,8 @@ async fn a_leader_that_is_cut_off_stands_down_before_another_takes_over() -> Res
     };
     let before = holder().await?;
 
-    cable.cut();
-    wait_until("the Lease changes hands", PATIENCE, async || {
+    proxy.cut();
+    wait_until("the Lease changes hands", TIMEOUT, async || {
         Ok(holder().await? != before)
     })
     .await?;

@@ -1,12 +1,12 @@
 //! The rebalancer against the real control plane.
 
 mod crash;
-mod landing;
+mod hot_node;
 mod leadership;
-mod low_water;
+mod min_available;
 mod owners;
-mod relief;
-mod restraint;
+mod safety;
+mod steering;
 mod surge;
 
 use std::collections::BTreeMap;
@@ -19,8 +19,8 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use trimtab::sandbox::{Sandbox, Workload, wait_until};
 
-pub use self::low_water::LowWater;
-use crate::stage::*;
+pub use self::min_available::MinAvailable;
+use crate::harness::*;
 
 /// Active and quick, with `more` in place of the same keys of `rebalancer`.
 pub fn settings(more: Value) -> String {
@@ -33,7 +33,7 @@ pub fn settings(more: Value) -> String {
 }
 
 /// Only hand-written moves happen.
-pub fn by_hand(mut more: Value) -> String {
+pub fn manual_settings(mut more: Value) -> String {
     more["sustain"] = json!("24h");
     settings(more)
 }
@@ -48,10 +48,10 @@ pub fn opted_in(name: &str) -> Workload {
 }
 
 /// One node named `source`, so that whatever is deployed next runs there.
-pub async fn one_node(settings: &str) -> Result<Stage> {
+pub async fn one_node(settings: &str) -> Result<Harness> {
     let sandbox = cluster(&[("source", 0.0)]).await?;
     sandbox.install_crds().await?;
-    Stage::start(sandbox, settings).await
+    Harness::start(sandbox, settings).await
 }
 
 pub fn migrations(sandbox: &Sandbox) -> Api<DynamicObject> {
@@ -72,7 +72,7 @@ fn is_final(status: &Value) -> bool {
         .any(|phase| status["phase"] == *phase)
 }
 
-impl Stage {
+impl Harness {
     /// Adds nodes whose daemons use these cores, and waits until trimtab has measured them.
     pub async fn grow(&self, nodes: &[(&str, f64)]) -> Result<()> {
         set_cores(&self.sandbox, nodes);
@@ -104,7 +104,7 @@ impl Stage {
     pub async fn status_when(&self, name: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut status = Value::Null;
         let description = format!("PodMigration {name} gets there");
-        let waited = wait_until(&description, PATIENCE, async || {
+        let waited = wait_until(&description, TIMEOUT, async || {
             status = migrations(&self.sandbox).get(name).await?.data["status"].take();
             ensure!(
                 wanted(&status) || is_final(&status),
@@ -149,7 +149,7 @@ impl Stage {
     pub async fn event(&self, reason: &str) -> Result<Event> {
         let (events, mut found) = (Api::<Event>::all(self.sandbox.client()), None);
         let description = format!("there is an Event {reason}");
-        let waited = wait_until(&description, PATIENCE, async || {
+        let waited = wait_until(&description, TIMEOUT, async || {
             found = events
                 .list(&ListParams::default().fields(&format!("reason={reason}")))
                 .await?
@@ -172,7 +172,7 @@ impl Stage {
 
     /// Waits until a workload has one pod, Ready, in its ReplicaSet if it has one, and returns it.
     pub async fn sole_pod(&self, app: &str) -> Result<Pod> {
-        wait_until(&format!("{app} has one whole pod"), PATIENCE, async || {
+        wait_until(&format!("{app} has one whole pod"), TIMEOUT, async || {
             let pods = self.pods(app).await?;
             ensure!(pods.len() == 1, "it has {}", pods.len());
             let adopted = pods[0]
@@ -215,7 +215,7 @@ async fn deny(sandbox: &Sandbox, expression: &str, trial: &str) -> Result<()> {
         dry_run: true,
         ..Default::default()
     };
-    wait_until("the policy is in force", PATIENCE, async || {
+    wait_until("the policy is in force", TIMEOUT, async || {
         Ok(pods.create(&dry_run, &trial).await.is_err())
     })
     .await

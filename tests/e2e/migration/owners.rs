@@ -8,11 +8,11 @@ use super::*;
 #[tokio::test]
 async fn each_kind_of_owner_moves_and_one_that_is_short_of_pods_does_not() -> Result<()> {
     let allow = json!({"jobs": true, "statefulSets": true});
-    let stage = one_node(&by_hand(
+    let harness = one_node(&manual_settings(
         json!({"allow": allow, "minPodAge": "1m", "timeout": "4s"}),
     ))
     .await?;
-    let sandbox = &stage.sandbox;
+    let sandbox = &harness.sandbox;
     for (version, kind, app) in [
         ("apps/v1", "StatefulSet", "stateful"),
         ("apps/v1", "ReplicaSet", "bare-set"),
@@ -27,38 +27,40 @@ async fn each_kind_of_owner_moves_and_one_that_is_short_of_pods_does_not() -> Re
         }
         sandbox.apply(json!({"apiVersion": version, "kind": kind, "metadata": {"name": app}, "spec": spec})).await?;
     }
-    stage.deploy(service("scaled", "100m"), 2).await?;
+    harness.deploy(service("scaled", "100m"), 2).await?;
     let port = json!({"containers": [{"name": "main", "image": "sandbox.invalid/app:1", "ports": [{"containerPort": 53, "hostPort": 53}]}]});
     sandbox.wait_for_ready("app", 9).await?;
-    stage.grow(&[("other", 0.0)]).await?;
-    stage
+    harness.grow(&[("other", 0.0)]).await?;
+    harness
         .deploy(service("dns", "100m").spec(port.clone()), 2)
         .await?;
-    stage.grow(&[("third", 0.0), ("fourth", 0.0)]).await?;
-    stage
+    harness.grow(&[("third", 0.0), ("fourth", 0.0)]).await?;
+    harness
         .deploy(service("dns-too", "100m").spec(port), 2)
         .await?;
-    stage.grow(&[("target", 0.0)]).await?;
+    harness.grow(&[("target", 0.0)]).await?;
     let target = json!({"targetNode": "target"});
 
     // The second is judged as if the first had already landed.
-    stage.request_for("dns", "dns", target.clone()).await?;
+    harness.request_for("dns", "dns", target.clone()).await?;
     assert_eq!(
-        stage.try_move("dns-too", "dns-too", target.clone()).await?,
+        harness
+            .try_move("dns-too", "dns-too", target.clone())
+            .await?,
         "HostPortTaken"
     );
-    assert_eq!(stage.outcome("dns").await?, "Landed");
+    assert_eq!(harness.outcome("dns").await?, "Landed");
     for app in ["stateful", "bare-set"] {
         assert_eq!(
-            stage.try_move(app, app, target.clone()).await?,
+            harness.try_move(app, app, target.clone()).await?,
             "Landed",
             "{app}"
         );
     }
-    let job = stage.request_for("job", "job", target.clone()).await?;
-    stage.phase("job", "Replacing").await?;
+    let job = harness.request_for("job", "job", target.clone()).await?;
+    harness.phase("job", "Replacing").await?;
     assert!(
-        stage
+        harness
             .pods("job")
             .await?
             .iter()
@@ -80,54 +82,54 @@ async fn each_kind_of_owner_moves_and_one_that_is_short_of_pods_does_not() -> Re
     )
     .await?;
     assert_eq!(
-        stage.try_move("starved", "bare-set", json!({})).await?,
+        harness.try_move("starved", "bare-set", json!({})).await?,
         "TimedOut"
     );
     for app in ["bare-set", "scaled"] {
-        stage
+        harness
             .request_for(&format!("{app}-waits"), app, json!({}))
             .await?;
-        stage
+        harness
             .status_when(&format!("{app}-waits"), |status| {
                 status["reason"] == "WorkloadUnsettled"
             })
             .await?;
     }
-    assert_eq!(stage.pods("bare-set").await?.len(), 2);
+    assert_eq!(harness.pods("bare-set").await?.len(), 2);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_surge_is_undone_when_it_is_cancelled_opted_out_scaled_away_or_drained() -> Result<()> {
-    let mut stage = one_node(&by_hand(
+    let mut harness = one_node(&manual_settings(
         json!({"allow": {"surge": true, "recreateIn": ["default"]}}),
     ))
     .await?;
     for app in ["cancelled", "opted-out", "scaled-away", "drained"] {
-        stage.deploy(service(app, "100m"), 1).await?;
+        harness.deploy(service(app, "100m"), 1).await?;
     }
-    stage.sandbox.create(&opted_in("bare").pod()?).await?;
-    stage.sandbox.wait_for_ready("app=bare", 1).await?;
-    stage.grow(&[("target", 0.0)]).await?;
-    let pods = Api::<Pod>::default_namespaced(stage.sandbox.client());
+    harness.sandbox.create(&opted_in("bare").pod()?).await?;
+    harness.sandbox.wait_for_ready("app=bare", 1).await?;
+    harness.grow(&[("target", 0.0)]).await?;
+    let pods = Api::<Pod>::default_namespaced(harness.sandbox.client());
     let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "scaled-away"}}});
-    stage.sandbox.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": budget})).await?;
-    stage.sandbox.hold_readiness(true);
-    let surge = async |stage: &Stage, app: &str| {
-        let pod = stage.request_for(app, app, json!({})).await?;
-        stage
+    harness.sandbox.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": budget})).await?;
+    harness.sandbox.hold_readiness(true);
+    let surge = async |harness: &Harness, app: &str| {
+        let pod = harness.request_for(app, app, json!({})).await?;
+        harness
             .status_when(app, |status| !status["replacement"].is_null())
             .await
             .map(|_| pod)
     };
 
-    let old = surge(&stage, "cancelled").await?;
-    migrations(&stage.sandbox)
+    let old = surge(&harness, "cancelled").await?;
+    migrations(&harness.sandbox)
         .delete("cancelled", &Default::default())
         .await?;
-    assert_eq!(stage.sole_pod("cancelled").await?.uid(), old.uid());
+    assert_eq!(harness.sole_pod("cancelled").await?.uid(), old.uid());
 
-    let old = surge(&stage, "opted-out").await?;
+    let old = surge(&harness, "opted-out").await?;
     pods.patch(
         &old.name_any(),
         &Default::default(),
@@ -136,30 +138,34 @@ async fn a_surge_is_undone_when_it_is_cancelled_opted_out_scaled_away_or_drained
         ),
     )
     .await?;
-    assert_eq!(stage.outcome("opted-out").await?, "OptedOut");
-    assert_eq!(stage.sole_pod("opted-out").await?.uid(), old.uid());
+    assert_eq!(harness.outcome("opted-out").await?, "OptedOut");
+    assert_eq!(harness.sole_pod("opted-out").await?.uid(), old.uid());
 
-    surge(&stage, "scaled-away").await?;
-    stage.sandbox.scale("scaled-away", 0).await?;
-    stage.outcome("scaled-away").await?;
-    wait_until("its pods are gone", PATIENCE, async || {
-        Ok(stage.pods("scaled-away").await?.is_empty())
+    surge(&harness, "scaled-away").await?;
+    harness.sandbox.scale("scaled-away", 0).await?;
+    harness.outcome("scaled-away").await?;
+    wait_until("its pods are gone", TIMEOUT, async || {
+        Ok(harness.pods("scaled-away").await?.is_empty())
     })
     .await?;
 
     // Uninstalled with one pod detached and another evicted, but not yet created again.
-    let old = surge(&stage, "drained").await?;
-    stage
-        .kill_during("bare", "bare", super::crash::Moment::Touching("Evicting"))
+    let old = surge(&harness, "drained").await?;
+    harness
+        .kill_during(
+            "bare",
+            "bare",
+            super::crash::CrashTrigger::Touching("Evicting"),
+        )
         .await?;
-    wait_until("the bare pod is gone", PATIENCE, async || {
-        Ok(stage.pods("bare").await?.is_empty())
+    wait_until("the bare pod is gone", TIMEOUT, async || {
+        Ok(harness.pods("bare").await?.is_empty())
     })
     .await?;
-    assert!(stage.command("drain").await?.contains("safe to remove"));
-    assert_eq!(stage.sole_pod("drained").await?.uid(), old.uid());
-    assert_eq!(stage.pods("bare").await?.len(), 1);
-    let left = migrations(&stage.sandbox)
+    assert!(harness.command("drain").await?.contains("safe to remove"));
+    assert_eq!(harness.sole_pod("drained").await?.uid(), old.uid());
+    assert_eq!(harness.pods("bare").await?.len(), 1);
+    let left = migrations(&harness.sandbox)
         .list(&ListParams::default())
         .await?;
     assert!(

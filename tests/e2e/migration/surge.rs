@@ -7,35 +7,35 @@ use super::*;
 
 #[tokio::test]
 async fn a_lone_replica_is_ready_throughout_a_move_a_rollback_and_a_rollout() -> Result<()> {
-    let mut stage = one_node(&by_hand(
+    let mut harness = one_node(&manual_settings(
         json!({"timeout": "5s", "limits": {"missesInARow": 9}}),
     ))
     .await?;
     for app in ["lone", "stuck", "rolled", "guarded", "stray"] {
         // Not backdated: of two Ready pods, a ReplicaSet keeps the one that has been Ready longer.
-        stage
+        harness
             .deploy(small(app).annotation("trimtab.dev/migrate", "true"), 1)
             .await?;
     }
-    stage.grow(&[("target", 0.0)]).await?;
+    harness.grow(&[("target", 0.0)]).await?;
     let budget = |app: &str, least: u32| {
         let spec = json!({"minAvailable": least, "selector": {"matchLabels": {"app": app}}});
         json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})
     };
-    stage.sandbox.apply(budget("lone", 1)).await?;
-    stage.sandbox.apply(budget("guarded", 2)).await?;
-    let low_water = LowWater::start(&stage.sandbox).await;
-    let deployments = Api::<Deployment>::default_namespaced(stage.sandbox.client());
+    harness.sandbox.apply(budget("lone", 1)).await?;
+    harness.sandbox.apply(budget("guarded", 2)).await?;
+    let min_available = MinAvailable::start(&harness.sandbox).await;
+    let deployments = Api::<Deployment>::default_namespaced(harness.sandbox.client());
 
     assert_eq!(
-        stage
+        harness
             .try_move("by-eviction", "lone", json!({"strategy": "Evict"}))
             .await?,
         "LoneReplica"
     );
     let generation = deployments.get("lone").await?.metadata.generation;
-    assert_eq!(stage.try_move("lone", "lone", json!({})).await?, "Landed");
-    assert_eq!(node_of(&stage.sole_pod("lone").await?), "target");
+    assert_eq!(harness.try_move("lone", "lone", json!({})).await?, "Landed");
+    assert_eq!(node_of(&harness.sole_pod("lone").await?), "target");
     assert_eq!(
         deployments.get("lone").await?.metadata.generation,
         generation,
@@ -43,30 +43,33 @@ async fn a_lone_replica_is_ready_throughout_a_move_a_rollback_and_a_rollout() ->
     );
 
     // The API server answers 429 for this one, even once its replacement is Ready.
-    let guarded = stage.request_for("guarded", "guarded", json!({})).await?;
-    stage
+    let guarded = harness.request_for("guarded", "guarded", json!({})).await?;
+    harness
         .status_when("guarded", |status| !status["replacement"].is_null())
         .await?;
-    stage.sandbox.wait_for_ready("app=guarded", 2).await?;
-    stage.sandbox.hold_readiness(true);
-    let stuck = stage.request_for("stuck", "stuck", json!({})).await?;
+    harness.sandbox.wait_for_ready("app=guarded", 2).await?;
+    harness.sandbox.hold_readiness(true);
+    let stuck = harness.request_for("stuck", "stuck", json!({})).await?;
     assert_eq!(
         [
-            stage.outcome("guarded").await?,
-            stage.outcome("stuck").await?
+            harness.outcome("guarded").await?,
+            harness.outcome("stuck").await?
         ],
         ["RolledBack"; 2]
     );
-    assert_eq!(stage.sole_pod("guarded").await?.labels(), guarded.labels());
-    let restored = stage.sole_pod("stuck").await?;
+    assert_eq!(
+        harness.sole_pod("guarded").await?.labels(),
+        guarded.labels()
+    );
+    let restored = harness.sole_pod("stuck").await?;
     assert_eq!(
         (restored.uid(), restored.labels(), restored.annotations()),
         (stuck.uid(), stuck.labels(), stuck.annotations())
     );
 
     // After a rollout, the old ReplicaSet would delete the pod if it were given back.
-    let old = stage.request_for("rolled", "rolled", json!({})).await?;
-    stage
+    let old = harness.request_for("rolled", "rolled", json!({})).await?;
+    harness
         .status_when("rolled", |status| !status["replacement"].is_null())
         .await?;
     let new_template = json!({"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}});
@@ -77,44 +80,44 @@ async fn a_lone_replica_is_ready_throughout_a_move_a_rollback_and_a_rollout() ->
             &Patch::Merge(new_template),
         )
         .await?;
-    stage.phase("rolled", "RollingBack").await?;
-    stage.rounds(3).await?;
+    harness.phase("rolled", "RollingBack").await?;
+    harness.rounds(3).await?;
     assert!(
-        stage
+        harness
             .pods("rolled")
             .await?
             .iter()
             .any(|pod| pod.uid() == old.uid() && is_serving(pod))
     );
-    stage.sandbox.hold_readiness(false);
-    stage.outcome("rolled").await?;
-    assert_eq!(stage.sole_pod("rolled").await?.labels()["version"], "2");
+    harness.sandbox.hold_readiness(false);
+    harness.outcome("rolled").await?;
+    assert_eq!(harness.sole_pod("rolled").await?.labels()["version"], "2");
 
     // A move that is deleted by force leaves its pod to the sweep, which runs even with the mode off.
-    stage.sandbox.hold_readiness(true);
-    let stray = stage.request_for("stray", "stray", json!({})).await?;
-    stage
+    harness.sandbox.hold_readiness(true);
+    let stray = harness.request_for("stray", "stray", json!({})).await?;
+    harness
         .status_when("stray", |status| !status["replacement"].is_null())
         .await?;
-    stage.trimtab.kill();
-    migrations(&stage.sandbox)
+    harness.trimtab.kill();
+    migrations(&harness.sandbox)
         .patch(
             "stray",
             &PatchParams::default(),
             &Patch::Merge(json!({"metadata": {"finalizers": null}})),
         )
         .await?;
-    migrations(&stage.sandbox)
+    migrations(&harness.sandbox)
         .delete("stray", &Default::default())
         .await?;
-    stage.trimtab = stage
+    harness.trimtab = harness
         .sandbox
         .start_trimtab(binary(), &settings(json!({"mode": "off"})))
         .await?;
-    assert_eq!(stage.sole_pod("stray").await?.uid(), stray.uid());
+    assert_eq!(harness.sole_pod("stray").await?.uid(), stray.uid());
 
     assert_eq!(
-        ["lone", "stuck", "rolled", "guarded", "stray"].map(|app| low_water.of(app)),
+        ["lone", "stuck", "rolled", "guarded", "stray"].map(|app| min_available.of(app)),
         [1; 5]
     );
     Ok(())

@@ -71,15 +71,15 @@ async fn doctor_follows_a_cluster_from_broken_to_well_and_past_an_uninstall() ->
 
     sandbox.load().fail_api(false);
     sandbox.install_crds().await?;
-    let mut stage = Stage::start(sandbox, QUICK).await?;
-    wait_for_value(&stage.trimtab, "trimtab_leader", 1.0).await?;
+    let mut harness = Harness::start(sandbox, FAST_POLLING).await?;
+    wait_for_value(&harness.trimtab, "trimtab_leader", 1.0).await?;
     assert_eq!(
-        finding(&stage.sandbox, "scheduler").await?["detail"],
+        finding(&harness.sandbox, "scheduler").await?["detail"],
         "no scheduler named default-scheduler or trimtab has called"
     );
-    stage.deploy(small("web"), 2).await?;
-    next_sample(&stage.trimtab).await?;
-    let (status, output) = run(&stage.sandbox, "doctor").await?;
+    harness.deploy(small("web"), 2).await?;
+    next_sample(&harness.trimtab).await?;
+    let (status, output) = run(&harness.sandbox, "doctor").await?;
     assert!(
         status == 0
             && output.lines().all(|line| line.starts_with("OK "))
@@ -87,12 +87,12 @@ async fn doctor_follows_a_cluster_from_broken_to_well_and_past_an_uninstall() ->
         "{output}"
     );
 
-    stage
+    harness
         .sandbox
         .create(&small("left-behind").scheduler("trimtab").deployment()?)
         .await?;
-    stage.trimtab.terminate().await?;
-    let workloads = finding(&stage.sandbox, "workloads").await?;
+    harness.trimtab.terminate().await?;
+    let workloads = finding(&harness.sandbox, "workloads").await?;
     assert!(
         workloads["verdict"] == "fail"
             && workloads["detail"]

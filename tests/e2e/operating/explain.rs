@@ -20,15 +20,15 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
     sandbox.install_crds().await?;
     let settings =
         "{usage: {interval: 200ms}, rebalancer: {interval: 300ms, sustain: 0s, minPodAge: 0s}}";
-    let stage = Stage::start(sandbox, settings).await?;
+    let harness = Harness::start(sandbox, settings).await?;
     let secretive = json!({"containers": [{"name": "main", "image": "sandbox.invalid/app:1", "env": [{"name": "KEY", "value": "hunter2"}]}]});
     let web = Workload::new("web")
         .spec(secretive)
         .requests("250m", "64Mi")
         .uses("2", "1Gi")
         .started_ago("1h");
-    stage.deploy(web, 3).await?;
-    stage
+    harness.deploy(web, 3).await?;
+    harness
         .sandbox
         .create(
             &small("pinned")
@@ -37,14 +37,20 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
                 .pod()?,
         )
         .await?;
-    stage.sandbox.wait_for_ready("app=pinned", 1).await?;
-    set_cores(&stage.sandbox, &[("cool", 1.0), ("mild", 4.0)]);
-    stage.sandbox.add_nodes(["cool", "mild"].map(node)).await?;
-    wait_for_metric(&stage.trimtab, "trimtab_planned_moves", |moves| moves > 0.0).await?;
-    next_sample(&stage.trimtab).await?;
+    harness.sandbox.wait_for_ready("app=pinned", 1).await?;
+    set_cores(&harness.sandbox, &[("cool", 1.0), ("mild", 4.0)]);
+    harness
+        .sandbox
+        .add_nodes(["cool", "mild"].map(node))
+        .await?;
+    wait_for_metric(&harness.trimtab, "trimtab_planned_moves", |moves| {
+        moves > 0.0
+    })
+    .await?;
+    next_sample(&harness.trimtab).await?;
 
-    let pod = stage.pods("web").await?[0].name_any();
-    let (status, of_pod) = run(&stage.sandbox, &format!("explain pod default/{pod}")).await?;
+    let pod = harness.pods("web").await?[0].name_any();
+    let (status, of_pod) = run(&harness.sandbox, &format!("explain pod default/{pod}")).await?;
     println!("{of_pod}");
     assert_eq!(
         (status, line(&of_pod, "requests"), line(&of_pod, "uses")),
@@ -63,7 +69,7 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
     assert!(
         hot[2] == "95%" && hot[7] == "+25.0" && hot[4].parse::<f32>()? > mild[4].parse::<f32>()?
     );
-    let (_, of_node) = run(&stage.sandbox, "explain node hot").await?;
+    let (_, of_node) = run(&harness.sandbox, "explain node hot").await?;
     println!("{of_node}");
     assert_eq!(
         (line(&of_node, "requested")[1], line(&of_node, "used")[1]),
@@ -75,7 +81,7 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
         ("explain pod default/absent", "does not exist"),
         ("explain node absent", "does not exist"),
     ] {
-        let (status, output) = run(&stage.sandbox, arguments).await?;
+        let (status, output) = run(&harness.sandbox, arguments).await?;
         assert!(
             status == 2 && output.contains(cause),
             "{arguments}: {output}"
@@ -83,10 +89,10 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
     }
 
     let markup = "<img src=x onerror=alert(1)>";
-    stage.sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trimtab-state"}, "data": {"breaker": markup}})).await?;
-    wait_for_value(&stage.trimtab, "trimtab_breaker_tripped", 1.0).await?;
-    let page = format!("http://{}/", stage.trimtab.admin_addr());
-    let dom = browse(&stage.sandbox, &page).await?;
+    harness.sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trimtab-state"}, "data": {"breaker": markup}})).await?;
+    wait_for_value(&harness.trimtab, "trimtab_breaker_tripped", 1.0).await?;
+    let page = format!("http://{}/", harness.trimtab.admin_addr());
+    let dom = browse(&harness.sandbox, &page).await?;
     assert!(
         dom.contains("&lt;img src=x onerror=alert(1)&gt;") && !dom.contains("<img"),
         "{dom}"
@@ -107,10 +113,10 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
             .all(|text| !text.contains("hunter2") && !text.contains("sandbox.invalid"))
     );
 
-    run(&stage.sandbox, "resume").await?;
+    run(&harness.sandbox, "resume").await?;
     let http = http_client()?;
     let planned = format!("<td>default/{}", &pod[..pod.len() - 5]);
-    wait_until("the page lists the dry run's move", PATIENCE, async || {
+    wait_until("the page lists the dry run's move", TIMEOUT, async || {
         let text = http.get(&page).send().await?.text().await?;
         Ok(text
             .split("Recent migrations")
@@ -142,7 +148,7 @@ async fn browse(sandbox: &Sandbox, url: &str) -> Result<String> {
             sandbox.dir().join("browser").display()
         ))
         .args(["--dump-dom", url]);
-    let output = tokio::time::timeout(PATIENCE, chromium.kill_on_drop(true).output()).await??;
+    let output = tokio::time::timeout(TIMEOUT, chromium.kill_on_drop(true).output()).await??;
     ensure!(
         output.status.success(),
         "{}",

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::process::Command;
 use trimtab::sandbox::Sandbox;
 
-use crate::stage::*;
+use crate::harness::*;
 
 /// Runs a subcommand as the cluster's administrator: its exit status, and all that it printed.
 async fn run(sandbox: &Sandbox, arguments: &str) -> Result<(i32, String)> {

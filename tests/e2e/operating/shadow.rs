@@ -9,42 +9,42 @@ async fn shadow_mode_and_opt_outs_leave_the_choice_to_the_scheduler() -> Result<
     let rebalancer =
         json!({"mode": "active", "interval": "300ms", "sustain": "0s", "minPodAge": "0s"});
     let shadow = json!({"usage": {"interval": "200ms"}, "extender": {"mode": "shadow"}, "rebalancer": rebalancer});
-    let mut stage = Stage::start(sandbox, &shadow.to_string()).await?;
-    let placed = stage.deploy(small("web").uses("300m", "64Mi"), 8).await?;
+    let mut harness = Harness::start(sandbox, &shadow.to_string()).await?;
+    let placed = harness.deploy(small("web").uses("300m", "64Mi"), 8).await?;
     assert!(placed["hot"] >= 3, "{placed:?}");
-    wait_for_value(&stage.trimtab, "trimtab_shadow_choices_total", 8.0).await?;
+    wait_for_value(&harness.trimtab, "trimtab_shadow_choices_total", 8.0).await?;
     assert_eq!(
-        stage
+        harness
             .trimtab
             .metric(r#"trimtab_shadow_choices_total{choice="worse"}"#)
             .await?,
         placed["hot"] as f64
     );
     assert!(
-        stage
+        harness
             .decisions("web")
             .await?
             .iter()
             .all(|decision| decision.ends_with("mode=shadow"))
     );
-    wait_for_metric(&stage.trimtab, "trimtab_dry_run_moves_total", |moves| {
+    wait_for_metric(&harness.trimtab, "trimtab_dry_run_moves_total", |moves| {
         moves > 0.0
     })
     .await?;
     assert_eq!(
-        count_by_node(&stage.sandbox.placements("app=web").await?),
+        count_by_node(&harness.sandbox.placements("app=web").await?),
         placed
     );
 
-    stage.trimtab.terminate().await?;
+    harness.trimtab.terminate().await?;
     let selector = json!({"matchLabels": {"team": "a"}});
     for (name, labels) in [
         ("in", json!({"team": "a"})),
         ("out", json!({"team": "a", "trimtab.dev/place": "false"})),
     ] {
-        stage.sandbox.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})).await?;
+        harness.sandbox.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})).await?;
     }
-    let trimtab = stage
+    let trimtab = harness
         .sandbox
         .start_trimtab(
             binary(),

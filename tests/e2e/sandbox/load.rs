@@ -45,7 +45,7 @@ async fn load_is_reported_by_the_metrics_api_and_by_prometheus() -> Result<()> {
         &sandbox,
         "annotate --overwrite pod annotated trimtab.dev/sandbox-cpu=2",
     )?;
-    wait_until("the annotation is read again", PATIENCE, async || {
+    wait_until("the annotation is read again", TIMEOUT, async || {
         Ok(load.node_usage()["busy"].cores == 3.0)
     })
     .await?;
@@ -141,7 +141,7 @@ async fn prometheus_holds_past_and_present(sandbox: &Sandbox, busy: &str) -> Res
 
     sandbox.load().set_background("busy", Usage::default());
     let busy_share = format!("1 - avg(irate({idle}[1m]))");
-    wait_until("the change is scraped", PATIENCE, async || {
+    wait_until("the change is scraped", TIMEOUT, async || {
         expect(&busy_share, 0.625).await
     })
     .await?;

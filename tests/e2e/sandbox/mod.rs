@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
 use trimtab::sandbox::{Sandbox, find_program, wait_until};
 
-use crate::stage::PATIENCE;
+use crate::harness::TIMEOUT;
 
 /// Blocks the test's only thread, which the sandbox must not depend on.
 fn kubectl(sandbox: &Sandbox, args: &str) -> Result<String> {
@@ -76,7 +76,7 @@ async fn an_owner_ended_by_a_signal_leaves_nothing_behind() -> Result<()> {
         let group = owner.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         kill_process_group(group.context("no process id")?, signal)?;
         assert_eq!(owner.wait().await?.code(), None);
-        wait_until("nothing is left", PATIENCE, async || {
+        wait_until("nothing is left", TIMEOUT, async || {
             let left = processes_in(&dir)?;
             ensure!(left.is_empty(), "{left:?}");
             Ok(!dir.exists())

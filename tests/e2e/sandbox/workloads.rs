@@ -31,7 +31,7 @@ async fn workloads_run_under_each_scheduler_and_a_panic_leaves_nothing_behind() 
     sandbox.add_nodes(many).await?;
     let nodes = Api::<Node>::all(sandbox.client());
     nodes.delete("node-0", &Default::default()).await?;
-    wait_until("the deleted node has no load", PATIENCE, async || {
+    wait_until("the deleted node has no load", TIMEOUT, async || {
         Ok(sandbox.load().node_usage().len() == 502)
     })
     .await?;
@@ -63,7 +63,7 @@ async fn controllers_and_the_stock_scheduler_run_pods(sandbox: &Sandbox) -> Resu
     )?;
     wait_until(
         "the Service and the budget count the pods",
-        PATIENCE,
+        TIMEOUT,
         async || {
             let ready = "get endpointslices -o jsonpath={..conditions.ready}";
             let allowed = "get pdb web -o jsonpath={.status.disruptionsAllowed}";
@@ -74,7 +74,7 @@ async fn controllers_and_the_stock_scheduler_run_pods(sandbox: &Sandbox) -> Resu
     .await?;
 
     kubectl(sandbox, "delete deployment web")?;
-    wait_until("its pods are gone", PATIENCE, async || {
+    wait_until("its pods are gone", TIMEOUT, async || {
         Ok(kubectl(sandbox, "get pods -o name")?.is_empty())
     })
     .await?;

@@ -7,17 +7,17 @@ use kube::api::ListParams;
 use serde_json::json;
 use trimtab::sandbox::{Prometheus, PrometheusSpec, Sandbox, SchedulerSpec, Trimtab, wait_until};
 
-use super::shop::*;
-use crate::stage::*;
+use super::sample_app::*;
+use crate::harness::*;
 
 #[tokio::test]
 async fn a_chain_scales_out_and_in_within_bounds_and_holds_without_prometheus() -> Result<()> {
-    let (sandbox, shop) = (
+    let (sandbox, sample_app) = (
         cluster(&[("hot", 7.0), ("cool", 0.5)]).await?,
-        Shop::default(),
+        SampleApp::default(),
     );
-    shop.set_rate(10.0);
-    let (usage, series) = (shop.clone(), shop.clone());
+    sample_app.set_rate(10.0);
+    let (usage, series) = (sample_app.clone(), sample_app.clone());
     sandbox
         .load()
         .replay(move |service, _| usage.usage(service));
@@ -36,16 +36,16 @@ async fn a_chain_scales_out_and_in_within_bounds_and_holds_without_prometheus() 
         "prometheus": {"url": prometheus.url()},
         "scaling": {"mode": "active", "interval": "60ms"},
     });
-    let trimtab = start_with_shipped_rights(&sandbox, &settings.to_string()).await?;
+    let trimtab = start_with_chart_rbac(&sandbox, &settings.to_string()).await?;
     tokio::select! {
-        fault = shop.follow(&sandbox) => fault,
-        outcome = ramp(&sandbox, &shop, &trimtab, prometheus) => outcome,
+        fault = sample_app.follow(&sandbox) => fault,
+        outcome = ramp(&sandbox, &sample_app, &trimtab, prometheus) => outcome,
     }
 }
 
 async fn ramp(
     sandbox: &Sandbox,
-    shop: &Shop,
+    sample_app: &SampleApp,
     trimtab: &Trimtab,
     mut prometheus: Prometheus,
 ) -> Result<()> {
@@ -69,7 +69,7 @@ async fn ramp(
     }
 
     for rate in [20.0, 30.0, 45.0, 60.0, 75.0] {
-        shop.set_rate(rate);
+        sample_app.set_rate(rate);
         next_sample(trimtab).await?;
     }
     for name in ["front", "db"] {
@@ -87,12 +87,12 @@ async fn ramp(
                 .unwrap_or(0),
         )
     };
-    wait_until("front has spread", PATIENCE, async || {
+    wait_until("front has spread", TIMEOUT, async || {
         Ok(on_hot_node().await? >= 3)
     })
     .await?;
 
-    shop.set_rate(10.0);
+    sample_app.set_rate(10.0);
     for name in ["db", "front"] {
         status(sandbox, name, |status| {
             (2..=6).contains(&count(status, "currentReplicas"))
@@ -100,7 +100,7 @@ async fn ramp(
         .await?;
     }
     // Left to itself, the ReplicaSet would keep the two nodes even.
-    wait_until("front has left the hot node", PATIENCE, async || {
+    wait_until("front has left the hot node", TIMEOUT, async || {
         let (left, hot) = (
             sandbox.placements("app=front").await?.len(),
             on_hot_node().await?,
@@ -115,7 +115,7 @@ async fn ramp(
     assert!(message.contains("queries.rate"), "{message}");
     sandbox.scale("db", 12).await?;
     let held = replicas(sandbox, "cart").await?;
-    shop.set_rate(0.5);
+    sample_app.set_rate(0.5);
     // The agents want to shrink both, and may not.
     for name in ["cart", "db"] {
         status(sandbox, name, |status| status["reason"] == "StaleMetrics").await?;
@@ -130,14 +130,14 @@ async fn ramp(
     );
 
     for (name, most) in [("front", 14), ("cart", 6), ("db", 14)] {
-        let (fewest, largest) = shop.extremes(name);
+        let (fewest, largest) = sample_app.extremes(name);
         assert!(
             fewest >= 2 && largest <= most,
             "{name}: {fewest} to {largest}"
         );
     }
     let events = Api::<Event>::default_namespaced(sandbox.client());
-    wait_until("the Events are written", PATIENCE, async || {
+    wait_until("the Events are written", TIMEOUT, async || {
         let written = events.list(&ListParams::default()).await?.items;
         let has = |reason: &&str| {
             written

@@ -5,8 +5,8 @@ use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use trimtab::sandbox::{PrometheusSpec, wait_until};
 
-use super::shop::*;
-use crate::stage::*;
+use super::sample_app::*;
+use crate::harness::*;
 
 const ADVICE: &str = r#"trimtab_recommended_replicas{scaler_namespace="default",scaler="adviser"}"#;
 
@@ -96,7 +96,7 @@ async fn each_scalers_trouble_shows_in_its_own_conditions_and_a_recommendation_w
     }
 
     let settings = json!({"usage": {"interval": "200ms"}, "prometheus": {"url": prometheus.url()}, "scaling": {"mode": "active", "interval": "100ms"}});
-    let trimtab = start_with_shipped_rights(&sandbox, &settings.to_string()).await?;
+    let trimtab = start_with_chart_rbac(&sandbox, &settings.to_string()).await?;
     for (name, type_, reason, cause) in [
         ("first", "MetricsAvailable", "QueryFailed", "parse error"),
         ("second", "InControl", "OwnedByAnotherScaler", "first"),
@@ -140,7 +140,7 @@ async fn each_scalers_trouble_shows_in_its_own_conditions_and_a_recommendation_w
     }
     wait_for_metric(&trimtab, ADVICE, |advice| advice >= 8.0).await?;
     let widgets = api(&sandbox, "example.com", "v1", "Widget");
-    wait_until("the Widget has grown", PATIENCE, async || {
+    wait_until("the Widget has grown", TIMEOUT, async || {
         Ok(count(&widgets.get("custom").await?.data["spec"], "size") >= 8)
     })
     .await?;

@@ -3,4 +3,4 @@
 mod chain;
 mod commands;
 mod conditions;
-mod shop;
+mod sample_app;

@@ -4,14 +4,14 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 /// `score = OPERATOR(features × weights + 0.5)`, with `MatMul`, a `Constant` and unpacked tensors,
 /// none of which trimtab's exporter uses.
-pub struct Foreign {
+pub struct ExternalModel {
     pub operator: &'static str,
     pub width: u64,
     pub schema: &'static str,
     pub more: Vec<(&'static str, String)>,
 }
 
-impl Default for Foreign {
+impl Default for ExternalModel {
     fn default() -> Self {
         Self {
             operator: "Tanh",
@@ -66,8 +66,8 @@ fn batch(tag: u32, name: &str, width: u64) -> Vec<u8> {
     )
 }
 
-impl Foreign {
-    pub fn stating(key: &'static str, value: impl ToString) -> Self {
+impl ExternalModel {
+    pub fn with_metadata(key: &'static str, value: impl ToString) -> Self {
         Self {
             more: vec![(key, value.to_string())],
             ..Self::default()

@@ -1,4 +1,4 @@
-//! What trimtab refuses to do.
+//! The safety checks that make trimtab refuse a migration.
 
 use kube::api::DeleteParams;
 
@@ -6,12 +6,15 @@ use super::*;
 
 #[tokio::test]
 async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Result<()> {
-    let stage = one_node(&by_hand(json!({"allow": {"recreateIn": ["default"]}}))).await?;
-    let sandbox = &stage.sandbox;
+    let harness = one_node(&manual_settings(
+        json!({"allow": {"recreateIn": ["default"]}}),
+    ))
+    .await?;
+    let sandbox = &harness.sandbox;
     for app in ["budgeted", "denied", "picky"] {
-        stage.deploy(service(app, "100m"), 2).await?;
+        harness.deploy(service(app, "100m"), 2).await?;
     }
-    stage.deploy(opted_in("lone"), 1).await?;
+    harness.deploy(opted_in("lone"), 1).await?;
     sandbox.create(&opted_in("bare").pod()?).await?;
     sandbox.wait_for_ready("app=bare", 1).await?;
     let object = |version: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
@@ -46,7 +49,7 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
             "PreferNoSchedule",
         ))
         .await?;
-    stage.grow(&[("target", 0.0), ("hot", 8.95)]).await?;
+    harness.grow(&[("target", 0.0), ("hot", 8.95)]).await?;
     sandbox.wait_for_ready("app=hermit", 1).await?;
     let before = sandbox.placements("app").await?;
 
@@ -70,23 +73,25 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
     .enumerate()
     {
         assert_eq!(
-            stage.try_move(&format!("case-{index}"), app, spec).await?,
+            harness
+                .try_move(&format!("case-{index}"), app, spec)
+                .await?,
             reason,
             "case {index}"
         );
     }
     assert!(
-        stage
+        harness
             .request("case-0", json!({"podName": "other"}))
             .await
             .is_err_and(|error| format!("{error:#}").contains("immutable"))
     );
 
     let refusal = async |name: &str, app: &str| {
-        stage.request_for(name, app, json!({})).await?;
-        anyhow::Ok(stage.phase(name, "Blocked").await?["message"].to_string())
+        harness.request_for(name, app, json!({})).await?;
+        anyhow::Ok(harness.phase(name, "Blocked").await?["message"].to_string())
     };
-    let hash = stage.first_pod("lone").await?.labels()["pod-template-hash"].clone();
+    let hash = harness.first_pod("lone").await?.labels()["pod-template-hash"].clone();
     sandbox
         .apply(object(
             "v1",
@@ -104,7 +109,7 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
         .delete("canary", &DeleteParams::default())
         .await?;
 
-    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "bare", "uid": stage.first_pod("bare").await?.uid()});
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "bare", "uid": harness.first_pod("bare").await?.uid()});
     sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "lock", "ownerReferences": [owner]}})).await?;
     assert!(
         refusal("owner", "bare")
@@ -114,7 +119,7 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
 
     // A budget that opens later brings no blocked move back to life.
     sandbox.apply(budget(1)).await?;
-    stage.rounds(6).await?;
+    harness.rounds(6).await?;
     assert_eq!(sandbox.placements("app").await?, before);
 
     sandbox.load().fail_api(true);
@@ -138,10 +143,10 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
             .contains("ResourceQuota full has no pods left")
     );
 
-    let mut stage = stage;
-    stage.trimtab.restart().await?;
+    let mut harness = harness;
+    harness.trimtab.restart().await?;
     assert_eq!(
-        stage.try_move("blind", "budgeted", json!({})).await?,
+        harness.try_move("blind", "budgeted", json!({})).await?,
         "StaleMetrics"
     );
     Ok(())
@@ -151,8 +156,8 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
 async fn a_pod_too_big_for_comfort_stays_and_nodes_on_their_way_out_get_nothing() -> Result<()> {
     let sandbox = cluster(&[("a", 0.0), ("b", 0.0)]).await?;
     sandbox.install_crds().await?;
-    let stage = Stage::start(sandbox, &settings(json!({}))).await?;
-    stage
+    let harness = Harness::start(sandbox, &settings(json!({}))).await?;
+    harness
         .deploy(service("big", "9500m").requests("6", "1Gi"), 2)
         .await?;
     let tolerant =
@@ -161,21 +166,21 @@ async fn a_pod_too_big_for_comfort_stays_and_nodes_on_their_way_out_get_nothing(
         ("karpenter.sh/disrupted", "NoSchedule"),
         ("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"),
     ] {
-        stage
+        harness
             .sandbox
             .add_node(node(&format!("leaving-{}", effect.to_lowercase())).taint(name, "", effect))
             .await?;
     }
-    next_sample(&stage.trimtab).await?;
+    next_sample(&harness.trimtab).await?;
     assert!(
-        stage
+        harness
             .deploy(tolerant, 2)
             .await?
             .keys()
             .all(|node| !node.starts_with("leaving"))
     );
     assert_eq!(
-        stage
+        harness
             .event("ShortOfRoom")
             .await?
             .involved_object
@@ -183,18 +188,18 @@ async fn a_pod_too_big_for_comfort_stays_and_nodes_on_their_way_out_get_nothing(
             .unwrap(),
         "Node"
     );
-    assert_eq!(stage.statuses().await?, [] as [Value; 0]);
+    assert_eq!(harness.statuses().await?, [] as [Value; 0]);
 
     // An empty node takes the small pods, and would be no better for a big one.
-    let big = stage.sandbox.placements("app=big").await?;
-    stage.grow(&[("empty", 0.0)]).await?;
-    wait_for_value(&stage.trimtab, "trimtab_migrations_total", 2.0).await?;
-    stage.rounds(8).await?;
-    assert_eq!(stage.statuses().await?.len(), 2);
+    let big = harness.sandbox.placements("app=big").await?;
+    harness.grow(&[("empty", 0.0)]).await?;
+    wait_for_value(&harness.trimtab, "trimtab_migrations_total", 2.0).await?;
+    harness.rounds(8).await?;
+    assert_eq!(harness.statuses().await?.len(), 2);
     assert_eq!(
-        count_by_node(&stage.sandbox.placements("app=tolerant").await?),
+        count_by_node(&harness.sandbox.placements("app=tolerant").await?),
         only("empty", 2)
     );
-    assert_eq!(stage.sandbox.placements("app=big").await?, big);
+    assert_eq!(harness.sandbox.placements("app=big").await?, big);
     Ok(())
 }

@@ -15,8 +15,8 @@ use trimtab::sandbox::{
 
 use crate::install::chart;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
-pub const QUICK: &str = "usage: {interval: 200ms}";
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+pub const FAST_POLLING: &str = "usage: {interval: 200ms}";
 pub const POLLS: &str = r#"trimtab_polls_total{subject="usage"}"#;
 pub const FRESH: &str = r#"trimtab_nodes{metrics="fresh"}"#;
 
@@ -70,7 +70,7 @@ pub async fn wait_for_metric(
 ) -> Result<()> {
     wait_until(
         &format!("{selector} has the value wanted"),
-        PATIENCE,
+        TIMEOUT,
         async || {
             let value = trimtab.metric(selector).await?;
             ensure!(wanted(value), "it is {value}");
@@ -124,15 +124,15 @@ pub async fn scores(trimtab: &Trimtab, workload: &Workload, nodes: &[&str]) -> R
 }
 
 /// Makes the chart's account for these settings, in `default`, and gives its kubeconfig.
-pub async fn grant_shipped_rights(sandbox: &Sandbox, settings: &str) -> Result<std::path::PathBuf> {
+pub async fn grant_chart_rbac(sandbox: &Sandbox, settings: &str) -> Result<std::path::PathBuf> {
     // Tests ask for Surge move by move. The chart ignores this outside active mode.
     let values = json!({"attach": "control-plane", "rbac": {"surge": true}, "config": chart::settings(settings)?});
     chart::grant(sandbox, &values).await
 }
 
 /// Runs trimtab under the account that the chart makes for these settings, in `default`.
-pub async fn start_with_shipped_rights(sandbox: &Sandbox, settings: &str) -> Result<Trimtab> {
-    let kubeconfig = grant_shipped_rights(sandbox, settings).await?;
+pub async fn start_with_chart_rbac(sandbox: &Sandbox, settings: &str) -> Result<Trimtab> {
+    let kubeconfig = grant_chart_rbac(sandbox, settings).await?;
     sandbox
         .start_trimtab_with_env(
             binary(),
@@ -142,16 +142,16 @@ pub async fn start_with_shipped_rights(sandbox: &Sandbox, settings: &str) -> Res
         .await
 }
 
-pub struct Stage {
+pub struct Harness {
     // Fields drop in this order.
     pub scheduler: Process,
     pub trimtab: Trimtab,
     pub sandbox: Sandbox,
 }
 
-impl Stage {
+impl Harness {
     pub async fn start(sandbox: Sandbox, settings: &str) -> Result<Self> {
-        let trimtab = start_with_shipped_rights(&sandbox, settings).await?;
+        let trimtab = start_with_chart_rbac(&sandbox, settings).await?;
         let spec = SchedulerSpec::default_scheduler(trimtab.extender_addr());
         Self::around(sandbox, trimtab, spec).await
     }

@@ -1,12 +1,12 @@
-//! The chart grants a right to change workloads only where its values call for it.
+//! The chart's RBAC rules allow changing workloads only where its values require it.
 
 use super::*;
 
 /// Every right to write outside trimtab's own objects, and to read Secrets, as `verb resource [namespace]`.
-async fn powers(config: Value, rbac: Value) -> Result<Vec<String>> {
+async fn write_permissions(config: Value, rbac: Value) -> Result<Vec<String>> {
     let values = json!({"attach": "service", "rbac": rbac, "config": config});
     let objects = chart::render("home", &values).await?;
-    let mut powers = Vec::new();
+    let mut write_permissions = Vec::new();
     for binding in objects.iter().filter(|object| !object["roleRef"].is_null()) {
         let role = chart::find(
             &objects,
@@ -26,14 +26,15 @@ async fn powers(config: Value, rbac: Value) -> Result<Vec<String>> {
                     let harmless = ["get", "list", "watch"].contains(&verb)
                         && !["secrets", "*"].contains(&resource);
                     if !own && !harmless {
-                        powers.push(format!("{verb} {resource} {namespace}").trim().to_owned());
+                        write_permissions
+                            .push(format!("{verb} {resource} {namespace}").trim().to_owned());
                     }
                 }
             }
         }
     }
-    powers.sort();
-    Ok(powers)
+    write_permissions.sort();
+    Ok(write_permissions)
 }
 
 #[tokio::test]
@@ -66,7 +67,7 @@ async fn eviction_surge_and_recreate_are_granted_only_where_enabled() -> Result<
         ),
     ] {
         assert_eq!(
-            powers(json!({"rebalancer": rebalancer}), rbac).await?,
+            write_permissions(json!({"rebalancer": rebalancer}), rbac).await?,
             expected,
             "{rebalancer}"
         );
@@ -92,7 +93,11 @@ async fn the_scalers_crd_and_rights_come_only_with_scaling() -> Result<()> {
             if mode == "off" { 0 } else { 2 },
             "{mode}"
         );
-        assert_eq!(powers(config, json!({})).await?, expected, "{mode}");
+        assert_eq!(
+            write_permissions(config, json!({})).await?,
+            expected,
+            "{mode}"
+        );
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The witness that a workload never ran short of pods.
+//! Tracks each workload's minimum number of available pods, to show that it never ran short.
 
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use super::*;
 
 /// The fewest serving pods that each workload has had at any moment, from a watch that misses none.
-pub struct LowWater(Arc<Mutex<BTreeMap<String, usize>>>);
+pub struct MinAvailable(Arc<Mutex<BTreeMap<String, usize>>>);
 
-impl LowWater {
+impl MinAvailable {
     pub async fn start(sandbox: &Sandbox) -> Self {
         let marks = Arc::new(Mutex::new(BTreeMap::new()));
         let mut events = watcher(Api::<Pod>::all(sandbox.client()), Default::default())

@@ -14,24 +14,24 @@ async fn planned_moves_land_on_their_targets_among_20_nodes() -> Result<()> {
     let nodes: Vec<_> = names.iter().map(|name| (name.as_str(), 0.0)).collect();
     let sandbox = cluster(&nodes[..6]).await?;
     sandbox.install_crds().await?;
-    let stage = Stage::start(
+    let harness = Harness::start(
         sandbox,
         &settings(json!({"limits": limits(), "payback": "2h"})),
     )
     .await?;
     for index in 0..18 {
-        stage
+        harness
             .deploy(
                 service(&format!("app-{index}"), "800m").requests("800m", "64Mi"),
                 4,
             )
             .await?;
     }
-    stage.grow(&nodes[6..]).await?;
+    harness.grow(&nodes[6..]).await?;
 
     let mut finished = Vec::new();
-    let moved = wait_until("30 moves have finished", 2 * PATIENCE, async || {
-        finished = stage
+    let moved = wait_until("30 moves have finished", 2 * TIMEOUT, async || {
+        finished = harness
             .statuses()
             .await?
             .into_iter()
@@ -40,7 +40,7 @@ async fn planned_moves_land_on_their_targets_among_20_nodes() -> Result<()> {
         ensure!(finished.len() >= 30, "{} have", finished.len());
         Ok(true)
     });
-    moved.await.with_context(|| stage.trimtab.log())?;
+    moved.await.with_context(|| harness.trimtab.log())?;
     let on_target = finished
         .iter()
         .filter(|status| status["replacement"]["node"] == status["plan"]["target"])
@@ -57,21 +57,21 @@ async fn planned_moves_land_on_their_targets_among_20_nodes() -> Result<()> {
 async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Result<()> {
     let mut limits = limits();
     limits["inFlightPerNode"] = json!(8);
-    let mut stage = one_node(&by_hand(json!({"limits": limits}))).await?;
+    let mut harness = one_node(&manual_settings(json!({"limits": limits}))).await?;
     for index in 0..16 {
-        stage
+        harness
             .deploy(service(&format!("app-{index}"), "10m"), 2)
             .await?;
     }
-    stage.grow(&[("planned", 4.0), ("other", 4.0)]).await?;
+    harness.grow(&[("planned", 4.0), ("other", 4.0)]).await?;
 
     // With the scheduler down, the replacement waits while the target fills.
-    stage.scheduler.kill();
-    stage
+    harness.scheduler.kill();
+    harness
         .request_for("filled", "app-0", json!({"targetNode": "planned"}))
         .await?;
-    stage.phase("filled", "Replacing").await?;
-    stage
+    harness.phase("filled", "Replacing").await?;
+    harness
         .sandbox
         .create(
             &service("filler", "10m")
@@ -80,17 +80,17 @@ async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Resul
                 .pod()?,
         )
         .await?;
-    stage
+    harness
         .switch_scheduler(SchedulerSpec::default_scheduler(
-            stage.trimtab.extender_addr(),
+            harness.trimtab.extender_addr(),
         ))
         .await?;
-    assert_eq!(stage.outcome("filled").await?, "Diverted");
-    assert_eq!(stage.statuses().await?[0]["replacement"]["node"], "other");
+    assert_eq!(harness.outcome("filled").await?, "Diverted");
+    assert_eq!(harness.statuses().await?[0]["replacement"]["node"], "other");
 
     // The source stays the coolest node by far, so only steering keeps pods off it.
     let names: Vec<_> = (0..497).map(|index| format!("node-{index}")).collect();
-    stage
+    harness
         .grow(
             &names
                 .iter()
@@ -98,10 +98,10 @@ async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Resul
                 .collect::<Vec<_>>(),
         )
         .await?;
-    wait_for_value(&stage.trimtab, FRESH, 500.0).await?;
-    next_sample(&stage.trimtab).await?;
+    wait_for_value(&harness.trimtab, FRESH, 500.0).await?;
+    next_sample(&harness.trimtab).await?;
     for index in 1..16 {
-        stage
+        harness
             .request_for(
                 &format!("move-{index}"),
                 &format!("app-{index}"),
@@ -112,7 +112,7 @@ async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Resul
     let mut outcomes = BTreeMap::<_, usize>::new();
     for index in 1..16 {
         *outcomes
-            .entry(stage.outcome(&format!("move-{index}")).await?)
+            .entry(harness.outcome(&format!("move-{index}")).await?)
             .or_default() += 1;
     }
     println!("at 500 nodes: {outcomes:?}");
@@ -122,7 +122,7 @@ async fn a_target_that_fills_or_is_not_sampled_costs_no_pod_its_place() -> Resul
         "the scheduler offers the target about half the time"
     );
     assert_eq!(
-        count_by_node(&stage.sandbox.wait_for_ready("app!=filler", 32).await?)["source"],
+        count_by_node(&harness.sandbox.wait_for_ready("app!=filler", 32).await?)["source"],
         16
     );
     Ok(())

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab::sandbox::{MIB, Sandbox, Usage, Workload, wait_until};
 
+use crate::harness::TIMEOUT;
 use crate::install::chart;
-use crate::stage::PATIENCE;
 
 /// Each service, and its calls for one request. A replica serves 10 calls a second.
 pub const CHAIN: [(&str, f64); 3] = [("front", 1.0), ("cart", 2.0), ("db", 1.0)];
@@ -36,7 +36,7 @@ impl State {
 }
 
 #[derive(Clone, Default)]
-pub struct Shop(Arc<Mutex<State>>);
+pub struct SampleApp(Arc<Mutex<State>>);
 
 pub fn workload(name: &str) -> Workload {
     Workload::new(name)
@@ -45,7 +45,7 @@ pub fn workload(name: &str) -> Workload {
         .started_ago("1h")
 }
 
-impl Shop {
+impl SampleApp {
     pub fn set_rate(&self, rate: f64) {
         self.0.lock().rate = rate;
     }
@@ -94,7 +94,7 @@ impl Shop {
 
 /// Applies a manifest whose CRD may not be served yet.
 pub async fn apply(sandbox: &Sandbox, manifest: Value) -> Result<()> {
-    wait_until("it is applied", PATIENCE, async || {
+    wait_until("it is applied", TIMEOUT, async || {
         sandbox.apply(manifest.clone()).await.map(|()| true)
     })
     .await
@@ -151,7 +151,7 @@ pub async fn status(
     );
     wait_until(
         &format!("{name} has the status wanted"),
-        PATIENCE,
+        TIMEOUT,
         async || {
             status = api.get(name).await?.data["status"].take();
             ensure!(wanted(&status), "it is {status}");
