@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::objects::{self, PodPhase};
+use crate::objects::{self, PodStage};
 use crate::prometheus;
 use crate::world::{Kind, Pod, Workload, World};
 
@@ -84,8 +84,8 @@ impl Api {
         self.pod_lists.load(Relaxed)
     }
 
-    pub async fn send(&self, events: &[(&str, Pod, PodPhase)]) -> Result<()> {
-        let line = |(kind, pod, stage): &(&str, Pod, PodPhase)| {
+    pub async fn send(&self, events: &[(&str, Pod, PodStage)]) -> Result<()> {
+        let line = |(kind, pod, stage): &(&str, Pod, PodStage)| {
             format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", pod.json(*stage))
         };
         Ok(self.events.send(events.iter().map(line).collect()).await?)
@@ -95,11 +95,11 @@ impl Api {
     pub async fn replace(&self, new: Pod) -> Result<()> {
         let old = std::mem::replace(&mut self.world.lock().pods[new.slot], new);
         self.send(&[
-            ("MODIFIED", old, PodPhase::Terminating),
-            ("DELETED", old, PodPhase::Terminating),
-            ("ADDED", new, PodPhase::Unbound),
-            ("MODIFIED", new, PodPhase::Bound),
-            ("MODIFIED", new, PodPhase::Running),
+            ("MODIFIED", old, PodStage::Terminating),
+            ("DELETED", old, PodStage::Terminating),
+            ("ADDED", new, PodStage::Unbound),
+            ("MODIFIED", new, PodStage::Bound),
+            ("MODIFIED", new, PodStage::Running),
         ])
         .await
     }
@@ -150,7 +150,7 @@ impl Api {
         match resource {
             "nodes" => page(world.nodes, &objects::node),
             "pods" => page(world.pods.len(), &|slot| {
-                world.pods[slot].json(PodPhase::Running)
+                world.pods[slot].json(PodStage::Running)
             }),
             "namespaces" => page(
                 world

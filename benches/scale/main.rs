@@ -22,7 +22,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 use api::Api;
-use objects::PodPhase;
+use objects::PodStage;
 use scheduler::{Scheduler, Verb};
 use server::{PLANS, POLLS, Server};
 use world::{Pod, World};
@@ -257,7 +257,7 @@ impl Run {
         };
         let marker = Pod { slot: pods, ..any };
         for (event, count) in [("ADDED", pods + 1), ("DELETED", pods)] {
-            self.api.send(&[(event, marker, PodPhase::Running)]).await?;
+            self.api.send(&[(event, marker, PodStage::Running)]).await?;
             self.server
                 .wait_for("trimtab_pods", |known| known as usize == count)
                 .await?;

@@ -13,7 +13,7 @@ const POD_DEFAULTS: &str = r#""volumes":[{"name":"kube-api-access","projected":{
 const HASH: &str = "7c9d8f6b54";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum PodPhase {
+pub enum PodStage {
     /// The pod as the scheduler sends it, without managed fields.
     Offered,
     Unbound,
@@ -135,7 +135,7 @@ impl Pod {
         )
     }
 
-    pub fn json(&self, stage: PodPhase) -> String {
+    pub fn json(&self, stage: PodStage) -> String {
         let (workload, identity) = (&self.workload, self.identity());
         let (kind, owner) = match workload.kind {
             Kind::Deployment => ("ReplicaSet", format!("{}-{HASH}", workload.name())),
@@ -147,26 +147,26 @@ impl Pod {
             uid(3, self.slot, self.generation),
             uid(2, workload.index, 0),
         );
-        let managed = if stage == PodPhase::Offered {
+        let managed = if stage == PodStage::Offered {
             ""
         } else {
             MANAGED_FIELDS
         };
-        let peers = workload.peers().map(|[first, second]| {
+        let talks_to = workload.talks_to().map(|[first, second]| {
             format!(
                 r#","trimtab.dev/talks-to":"checkout-service-{first},checkout-service-{second}""#
             )
         });
-        let peers = peers.unwrap_or_default();
-        let deleted = (stage == PodPhase::Terminating)
+        let talks_to = talks_to.unwrap_or_default();
+        let deleted = (stage == PodStage::Terminating)
             .then(|| format!(r#""deletionTimestamp":"{CREATION_TIME}","#));
         let deleted = deleted.unwrap_or_default();
         let spec = match stage {
-            PodPhase::Offered | PodPhase::Unbound => workload.pod_spec(""),
+            PodStage::Offered | PodStage::Unbound => workload.pod_spec(""),
             _ => workload.pod_spec(&format!(r#""nodeName":"{}","#, node_name(self.node))),
         };
         let status = match stage {
-            PodPhase::Running | PodPhase::Terminating => {
+            PodStage::Running | PodStage::Terminating => {
                 let condition = |kind| {
                     format!(
                         r#"{{"type":"{kind}","status":"True","lastProbeTime":null,"lastTransitionTime":"{CREATION_TIME}"}}"#
@@ -183,7 +183,7 @@ impl Pod {
             _ => r#""phase":"Pending""#.into(),
         };
         format!(
-            r#"{{"metadata":{{{managed}{deleted}{identity},"uid":"{uid}","resourceVersion":"1","creationTimestamp":"{CREATION_TIME}","annotations":{{"prometheus.io/scrape":"true"{peers}}},"ownerReferences":[{{"apiVersion":"apps/v1","kind":"{kind}","name":"{owner}","uid":"{owner_uid}","controller":true,"blockOwnerDeletion":true}}]}},{spec},"status":{{{status},"qosClass":"Burstable"}}}}"#
+            r#"{{"metadata":{{{managed}{deleted}{identity},"uid":"{uid}","resourceVersion":"1","creationTimestamp":"{CREATION_TIME}","annotations":{{"prometheus.io/scrape":"true"{talks_to}}},"ownerReferences":[{{"apiVersion":"apps/v1","kind":"{kind}","name":"{owner}","uid":"{owner_uid}","controller":true,"blockOwnerDeletion":true}}]}},{spec},"status":{{{status},"qosClass":"Burstable"}}}}"#
         )
     }
 

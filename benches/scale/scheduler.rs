@@ -23,7 +23,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
-use crate::objects::{PodPhase, node_name};
+use crate::objects::{PodStage, node_name};
 use crate::world::Pod;
 
 const CALL_EVERY: Duration = Duration::from_millis(5);
@@ -114,7 +114,7 @@ impl Scheduler {
         let (end, mut calls) = (Instant::now() + duration, Vec::new());
         for offer in offers.iter().cycle().take_while(|_| Instant::now() < end) {
             let old = self.api.world.lock().next_to_replace();
-            let pod = old.successor(0).json(PodPhase::Offered);
+            let pod = old.successor(0).json(PodStage::Offered);
             let body = Bytes::from(format!(
                 r#"{{"Pod":{pod},"Nodes":null,"NodeNames":{offer}}}"#
             ));

@@ -43,7 +43,7 @@ impl Workload {
         self.index % 10 == 4
     }
 
-    pub fn peers(&self) -> Option<[usize; 2]> {
+    pub fn talks_to(&self) -> Option<[usize; 2]> {
         (self.index % 10 == 5).then(|| [self.index + 1, self.index + 2])
     }
 

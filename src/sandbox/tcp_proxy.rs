@@ -29,7 +29,7 @@ impl TcpProxy {
             background: Background::start()?,
         };
         let (upstream, is_cut) = (proxy.upstream.subscribe(), proxy.is_cut.clone());
-        proxy.background.spawn("a cable", async move {
+        proxy.background.spawn("a TCP proxy", async move {
             let listener = TcpListener::from_std(listener)?;
             loop {
                 let (near, _) = listener.accept().await?;

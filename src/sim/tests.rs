@@ -48,7 +48,7 @@ fn generated() -> Trace {
     Generator::default().trace(0)
 }
 
-/// Gives every pod the same verdicts, and notes what it is offered and told.
+/// A policy that returns the same answers for every pod, and records the calls that it gets.
 #[derive(Default)]
 struct Scripted {
     rejects_all: bool,
@@ -108,7 +108,7 @@ fn scheduler(nodes: &[f32], requests: &[u64]) -> Scheduler {
 }
 
 #[test]
-fn figures_match_a_hand_calculation() {
+fn metrics_match_a_hand_calculation() {
     let usage = |cpu, memory| Usage { cpu, memory };
     let metrics = RunMetrics::of_step(
         &[usage(10.0, 1.0), usage(30.0, 1.0)],
@@ -218,8 +218,8 @@ fn a_pod_is_placed_before_its_step_is_seen() {
 
 #[test]
 fn a_policy_that_asks_for_everything_is_held_to_the_cap_and_the_cooldown() {
-    struct Restless(usize);
-    impl Policy for Restless {
+    struct AlwaysMoves(usize);
+    impl Policy for AlwaysMoves {
         fn moves(&mut self, _: &dyn Fn(usize) -> bool) -> Vec<usize> {
             (0..self.0).collect()
         }
@@ -233,14 +233,14 @@ fn a_policy_that_asks_for_everything_is_held_to_the_cap_and_the_cooldown() {
             .filter(|placement| placement.cause == Cause::Move)
             .count()
     };
-    assert_eq!(moves(&run(&world, &mut Restless(50))), 4 * 144);
+    assert_eq!(moves(&run(&world, &mut AlwaysMoves(50))), 4 * 144);
 
     // One pod, every half hour. On a cluster of one node, only the price of its tier changes the objective.
     let mut world = world.resized(1);
     world.pods.truncate(1);
     world.pods[0].tier = crate::cluster::Tier::Critical;
     let (moved, still) = (
-        run(&world, &mut Restless(1)),
+        run(&world, &mut AlwaysMoves(1)),
         run(&world, &mut DefaultScheduler),
     );
     assert_eq!((moves(&moved), moved.metrics.moves_per_pod_day), (24, 48.0));
@@ -266,7 +266,7 @@ fn every_policy_carries_the_same_load_and_repeats_exactly() {
 }
 
 #[test]
-fn the_learned_policies_beat_the_tuned_peers_which_beat_the_default() {
+fn the_learned_policies_beat_the_tuned_baselines_which_beat_the_default() {
     use PolicyName::*;
     let trace = generated();
     for (base, peer) in [
@@ -313,7 +313,7 @@ fn trimtab_does_not_fight_a_node_autoscaler() {
 }
 
 #[test]
-fn tuning_improves_on_a_peers_defaults() {
+fn tuning_improves_on_a_baselines_defaults() {
     let trace = generated();
     let worlds = [brief(Base::Bursty).draw(&trace, 0).unwrap()];
     let tuned = tune(

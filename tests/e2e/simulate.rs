@@ -163,7 +163,7 @@ fn without_a_usable_onnx_runtime_the_built_in_engine_runs_the_model() {
 }
 
 #[test]
-fn the_log_gives_the_figures_again_and_the_report_keeps_names_as_text() {
+fn the_log_reproduces_the_metrics_and_the_report_keeps_names_as_text() {
     let folder = folder_with_trace();
     fs::rename(
         folder.path().join("usage.csv"),

@@ -68,10 +68,7 @@ impl Feature {
     /// Returns no scope if the config does not use the feature.
     fn scopes<'a>(self, setup: &'a Setup, own_namespace: &'a str) -> Vec<Scope<'a>> {
         let cluster_wide_if = |is_used: bool| Vec::from_iter(is_used.then(Scope::default));
-        let namespaced = |namespace| Scope {
-            namespace,
-            name: "",
-        };
+        let namespaced = |namespace| Scope { namespace, name: "" };
         let is_active = setup.rebalancer == Mode::Active;
         match self {
             Self::Place => vec![Scope::default()],
@@ -105,9 +102,7 @@ impl Rule {
         for group in &self.api_groups {
             for resource in &self.resources {
                 for name in names {
-                    let permission = |verb: &String| {
-                        Permission::new(verb, group, resource, scope.namespace, name)
-                    };
+                    let permission = |verb: &String| Permission::new(verb, group, resource, scope.namespace, name);
                     permissions.extend(self.verbs.iter().map(permission));
                 }
             }
@@ -139,11 +134,7 @@ impl Permission {
     /// Writes the resource as `kubectl auth can-i` takes it: `resource[.group][/subresource]`.
     fn describe(&self) -> String {
         let mut text = format!("{} {}", self.verb, self.resource);
-        for (separator, part) in [
-            (".", &self.group),
-            ("/", &self.subresource),
-            (" in ", &self.namespace),
-        ] {
+        for (separator, part) in [(".", &self.group), ("/", &self.subresource), (" in ", &self.namespace)] {
             if !part.is_empty() {
                 text.extend([separator, part.as_str()]);
             }
@@ -211,24 +202,15 @@ mod tests {
     #[test]
     fn a_rule_that_every_mode_is_granted_is_required_only_where_it_is_used() {
         let config = |mode| format!("rebalancer: {{mode: {mode}, allow: {{recreateIn: [batch]}}}}");
-        for permission in [
-            "update podmigrations.trimtab.dev/status",
-            "get namespaces in batch",
-        ] {
+        for permission in ["update podmigrations.trimtab.dev/status", "get namespaces in batch"] {
             assert!(requires(&config("active"), permission), "{permission}");
             assert!(!requires(&config("dry-run"), permission), "{permission}");
         }
-        assert!(!requires(
-            &config("active"),
-            "get podmigrations.trimtab.dev"
-        ));
+        assert!(!requires(&config("active"), "get podmigrations.trimtab.dev"));
     }
 
     #[test]
     fn the_scale_wildcard_is_checked_on_deployments() {
-        assert!(requires(
-            "scaling: {mode: active}",
-            "patch deployments.apps/scale"
-        ));
+        assert!(requires("scaling: {mode: active}", "patch deployments.apps/scale"));
     }
 }

@@ -20,12 +20,7 @@ const MAX_COOLDOWN: Duration = Duration::from_secs(2);
 
 /// Gives all of `routes` one queue, and sheds the requests that do not fit in it.
 pub fn throttle<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S> {
-    let shed = |_: BoxError| async {
-        (
-            StatusCode::TOO_MANY_REQUESTS,
-            "too many requests are waiting",
-        )
-    };
+    let shed = |_: BoxError| async { (StatusCode::TOO_MANY_REQUESTS, "too many requests are waiting") };
     routes.route_layer(
         ServiceBuilder::new()
             .layer(HandleErrorLayer::new(shed))

@@ -94,16 +94,16 @@ impl<'a> ConstraintChecker<'a> {
         let admitted = self.refusal(pod).is_none()
             && self.gate.history.in_last_hour(self.gate.now) < self.gate.settings.limits.per_hour;
         if admitted {
-            let (history, gate) = (self.window.pod_histories[pod], &mut self.gate);
+            let (recorded, gate) = (self.window.pod_histories[pod], &mut self.gate);
             let cooldown = gate.settings.cooldown;
             gate.history.begin(
-                &history.name,
-                &history.template.workload,
+                &recorded.name,
+                &recorded.template.workload,
                 cooldown,
                 gate.now,
             );
             gate.history
-                .end(&history.name, MoveResult::Worked, gate.now);
+                .end(&recorded.name, MoveResult::Worked, gate.now);
         }
         admitted
     }

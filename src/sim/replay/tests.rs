@@ -19,7 +19,7 @@ const MOVERS: [P; 5] = [
     P::TrimtabPpo,
 ];
 
-struct Resident {
+struct FixturePod {
     template: Template,
     node: usize,
     steps: Range<usize>,
@@ -29,10 +29,10 @@ struct Resident {
 /// Nodes of ten cores, named by their numbers, for two hours.
 struct Fixture {
     nodes: Vec<(NodeSpec, Range<usize>)>,
-    pods: Vec<Resident>,
+    pods: Vec<FixturePod>,
     /// What node 0 uses besides its pods.
     daemons: fn(usize) -> f32,
-    /// Has the last word on each step's frame.
+    /// Edits each step's frame after it is built.
     edit: fn(usize, &mut Frame),
 }
 
@@ -66,14 +66,14 @@ impl Fixture {
         fixture
     }
 
-    fn add(&mut self, workload: &str, node: usize) -> &mut Resident {
+    fn add(&mut self, workload: &str, node: usize) -> &mut FixturePod {
         let key = WorkloadKey {
             kind: "Deployment".into(),
             name: ObjectName::new("shop", workload),
         };
         let mut template = Template::new(key, cores(1));
         template.labels = [("app", workload)].into_iter().collect();
-        self.pods.push(Resident {
+        self.pods.push(FixturePod {
             template,
             node,
             steps: 0..STEPS,
@@ -82,7 +82,7 @@ impl Fixture {
         self.pods.last_mut().unwrap()
     }
 
-    fn with(mut self, change: impl Fn(&mut Resident)) -> Self {
+    fn with(mut self, change: impl Fn(&mut FixturePod)) -> Self {
         self.pods.iter_mut().for_each(change);
         self
     }
@@ -108,7 +108,7 @@ impl Fixture {
                 .contains(&step)
                 .then(|| (Arc::new(spec.clone()), usage(daemons + own.sum::<f32>())))
         };
-        let pod = |(index, pod): (usize, &Resident)| {
+        let pod = |(index, pod): (usize, &FixturePod)| {
             let placed = Placed {
                 name: ObjectName::new("shop", &index.to_string()),
                 node: pod.node.to_string().into(),
@@ -257,7 +257,7 @@ fn pods_use_a_node_only_while_it_existed() {
 
 #[test]
 fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
-    let removable = |change: fn(&mut Resident)| {
+    let removable = |change: fn(&mut FixturePod)| {
         let mut fixture = Fixture::crowded();
         fixture.pods.clear();
         (0..3).for_each(|node| _ = fixture.add("web", node));
@@ -286,7 +286,7 @@ fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
     assert_eq!(removable(|pod| pod.template.rules.opaque = pod.node > 0), 1);
 }
 
-/// One idle pod on each node, so that two nodes can go.
+/// One idle pod on each node, so that two nodes are removable.
 fn idle(edit: fn(usize, &mut Frame)) -> Fixture {
     let mut fixture = Fixture {
         pods: Vec::new(),

@@ -59,7 +59,7 @@ pub struct ScalingMetrics {
 }
 
 impl ScalingMetrics {
-    /// Applies `combine` to each figure's values.
+    /// Applies `combine` to each metric's values.
     pub fn combine(all: &[Self], combine: impl Fn(&[f64]) -> f64) -> Self {
         let over = |metric: fn(&Self) -> f64| combine(&all.iter().map(metric).collect::<Vec<_>>());
         Self {

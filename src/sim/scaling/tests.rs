@@ -55,7 +55,7 @@ fn assert_near(found: f64, expected: f64) {
 }
 
 #[test]
-fn the_figures_of_a_steady_run_are_as_worked_out_by_hand() {
+fn the_metrics_of_a_steady_run_match_a_hand_calculation() {
     let rates = [40.0; 240];
     // Half used, and 80% used: 20 ms and 50 ms, within the 80 ms allowed.
     let metrics = run(&pair(&rates), &mut Fixed(vec![8, 10])).unwrap().metrics;

@@ -160,7 +160,7 @@ fn size_memory(pods: &mut [Pod], total_cores: f32, min_cores: f32, share: f32) -
     let mut bytes_per_core = f32::INFINITY;
     for _ in 0..20 {
         let used: f32 = pods.iter().map(|pod| pod.mean(|usage| usage.memory)).sum();
-        // A trace without memory figures still needs nodes that have some.
+        // A trace without memory data still needs nodes that have some memory.
         let needed = (used / share / total_cores).max(1.0);
         if needed > 0.999 * bytes_per_core {
             break;

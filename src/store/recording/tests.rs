@@ -110,7 +110,7 @@ fn version_1_is_read_and_written_as_it_was_released() {
     let rules = &pod.template.rules;
     assert!(rules.selects(a) && rules.may_run_despite_taints(a) && !rules.selects(b));
 
-    // Were a key renamed, it would be skipped in silence and be missing here.
+    // A renamed key would be ignored silently, and would be missing here.
     let mut encoder = Encoder::default();
     for (frame, line) in frames.iter().zip(VERSION_1.lines().skip(1)) {
         let written = serde_json::to_string(&encoder.encode(frame)).unwrap();
@@ -212,7 +212,7 @@ async fn overlaps_count_once_and_gaps_not_at_all() {
 }
 
 #[tokio::test]
-async fn damage_is_never_used_and_passes_for_a_torn_end_only_in_the_last_line() {
+async fn corrupt_data_is_never_used_and_counts_as_truncation_only_in_the_last_line() {
     let folder = tempfile::tempdir().unwrap();
     write(folder.path(), 0..3, 60, None).await;
     let [packed] = files(folder.path()).try_into().unwrap();
@@ -226,7 +226,7 @@ async fn damage_is_never_used_and_passes_for_a_torn_end_only_in_the_last_line() 
         frames_of(&damaged)
     };
     for at in 2..packed.len() {
-        // A member's header has bytes that mean nothing.
+        // Some bytes of a gzip header are ignored, so corrupting them changes nothing.
         if let Ok((frames, truncated)) = flipped(at) {
             let is_truncated = at >= last && truncated == Some(4) && frames == whole[..2];
             assert!(frames == whole || is_truncated, "byte {at}");

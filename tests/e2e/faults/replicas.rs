@@ -14,10 +14,10 @@ const STEERED: &str = "trimtab.dev/steered";
 /// Two thirds of the tests' `leaseDuration`.
 const TERM: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
 
-/// Two replicas behind a Service. The scheduler calls the stage's.
+/// Two replicas behind a Service. The scheduler calls the harness's replica.
 struct Pair {
     other: Trimtab,
-    /// To the API server: the stage's replica's, then the other's.
+    /// Proxies to the API server: first for the harness's replica, then for the other one.
     proxies: [TcpProxy; 2],
     service: TcpProxy,
     harness: Harness,

@@ -59,7 +59,7 @@ async fn it_is_off_by_default_and_promotes_only_when_told_to() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_api_server_takes_it_and_its_steps_run_with_the_charts_rights() -> Result<()> {
+async fn the_api_server_takes_it_and_its_steps_run_with_the_charts_rbac() -> Result<()> {
     let sandbox = cluster(&[("a", 3.0), ("b", 1.0)]).await?;
     let root = sandbox.dir().to_str().unwrap();
     let store = format!("{root}/models");

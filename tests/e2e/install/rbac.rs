@@ -76,7 +76,7 @@ async fn eviction_surge_and_recreate_are_granted_only_where_enabled() -> Result<
 }
 
 #[tokio::test]
-async fn the_scalers_crd_and_rights_come_only_with_scaling() -> Result<()> {
+async fn the_scalers_crd_and_rbac_come_only_with_scaling() -> Result<()> {
     const BIND: &str = "create pods/binding";
     for (mode, expected) in [
         ("off", &[BIND][..]),

@@ -84,7 +84,7 @@ async fn only_the_holder_of_the_client_certificate_can_bind_and_an_upgrade_keeps
             .contains_key("trimtab.dev/decision")
     );
 
-    // Eviction needs none of the rights of Surge, or of a scheduler.
+    // Eviction needs none of the RBAC permissions that Surge or a scheduler needs.
     sandbox.add_nodes([crate::harness::node("spare")]).await?;
     migrate(
         &sandbox,

@@ -21,14 +21,14 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     .await?;
     let scheduler = SchedulerSpec::default_scheduler(dry_run.extender_addr());
     let mut harness = Harness::around(sandbox, dry_run, scheduler).await?;
-    for (workload, tier, cpu) in WORKLOADS {
+    for (name, tier, cpu) in WORKLOADS {
         harness
             .sandbox
-            .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": workload}}))
+            .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
             .await?;
-        let workload = service(workload, cpu)
+        let workload = service(name, cpu)
             .requests(cpu, "64Mi")
-            .namespace(workload)
+            .namespace(name)
             .label("trimtab.dev/sla", tier);
         harness.deploy(workload.ready_after("500ms"), 9).await?;
     }
@@ -126,7 +126,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
     assert!(
         WORKLOADS
             .iter()
-            .all(|(workload, ..)| min_available.of(workload) >= 8)
+            .all(|(name, ..)| min_available.of(name) >= 8)
     );
     assert_eq!(
         harness

@@ -242,12 +242,7 @@ mod tests {
             let last_active = port.table.lock().open[permit.key].last_active;
             let now = last_active + Duration::from_secs(seconds);
             port.close_expired(now);
-            let deadline = port
-                .table
-                .lock()
-                .open
-                .get(permit.key)
-                .map(Connection::deadline);
+            let deadline = port.table.lock().open.get(permit.key).map(Connection::deadline);
             assert_eq!(deadline.is_none(), is_closed(permit));
             Some((deadline? - now).as_secs())
         };
@@ -278,16 +273,11 @@ mod tests {
     fn connections_without_a_request_close_each_other_once_they_are_more_than_a_few() {
         let port = ConnectionLimit::new("test");
         let mut permits: Vec<_> = (0..MAX_CONNECTIONS).map(|_| port.admit()).collect();
-        permits
-            .iter()
-            .for_each(|permit| permit.begin_request(|| {}));
+        permits.iter().for_each(|permit| permit.begin_request(|| {}));
         permits.extend((0..2 * MAX_CONNECTIONS).map(|_| port.admit()));
         let (served, new) = permits.split_at(MAX_CONNECTIONS);
         assert_eq!(closed(served), Vec::from_iter(0..=RESERVED_FOR_NEW));
-        assert_eq!(
-            closed(new),
-            Vec::from_iter(0..new.len() - RESERVED_FOR_NEW - 1)
-        );
+        assert_eq!(closed(new), Vec::from_iter(0..new.len() - RESERVED_FOR_NEW - 1));
     }
 
     #[test]

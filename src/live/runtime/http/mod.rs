@@ -82,8 +82,7 @@ impl Port {
             .accept_error_handler(move |client, cause| {
                 // A failed handshake concerns only its client.
                 if client.is_none() {
-                    log.lock()
-                        .warn(format!("the {name} port cannot accept: {cause}"));
+                    log.lock().warn(format!("the {name} port cannot accept: {cause}"));
                 }
             });
         server.http_builder().http1().max_buf_size(MAX_HEAD_BYTES);
@@ -100,12 +99,7 @@ impl Port {
         let tls = self.tls.as_ref().map(Tls::acceptor);
         let serving = async {
             match tls {
-                Some(tls) => {
-                    server
-                        .map(|tcp| tls.acceptor(tcp))
-                        .serve(make_service)
-                        .await
-                }
+                Some(tls) => server.map(|tcp| tls.acceptor(tcp)).serve(make_service).await,
                 None => server.serve(make_service).await,
             }
         };
