@@ -53,7 +53,7 @@ pub(super) async fn run(
             Change::Applied(pod) => kubelet.sync(pod),
             Change::Removed { uid } => kubelet.forget(&uid),
         }),
-        watcher::<Node>(&client, Default::default(), |change| match change {
+        watch_all::<Node>(&client, Default::default(), |change| match change {
             Change::Applied(node) => load.apply_node(&node),
             Change::Removed { uid } => load.remove_node(&uid),
         }),

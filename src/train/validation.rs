@@ -79,7 +79,7 @@ impl Periods {
         let last = |share: f64, of: usize| ((share * of as f64) as usize).clamp(2, of - 2);
         let validation_start = (steps - last(held_back, steps)).max(4);
         let selection_start = validation_start - last(SELECTION_SHARE, validation_start);
-        recording.fit_backgrounds(validation_start);
+        recording.estimate_background_usage(validation_start);
         Ok(Self {
             recording,
             training: 0..selection_start,

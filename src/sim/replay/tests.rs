@@ -8,7 +8,7 @@ use crate::cluster::{
 use crate::sim::STEP;
 use crate::sim::runner::{PolicyName as P, PolicyRunner};
 use crate::sim::simulation::Cause;
-use crate::store::recording::{Frame, Placed, Unknown};
+use crate::store::recording::{BoundPod, Frame, Unknown};
 
 const STEPS: usize = 24;
 const MOVERS: [P; 5] = [
@@ -109,7 +109,7 @@ impl Fixture {
                 .then(|| (Arc::new(spec.clone()), usage(daemons + own.sum::<f32>())))
         };
         let pod = |(index, pod): (usize, &FixturePod)| {
-            let placed = Placed {
+            let placed = BoundPod {
                 name: ObjectName::new("shop", &index.to_string()),
                 node: pod.node.to_string().into(),
                 template: Arc::new(pod.template.clone()),
