@@ -1,4 +1,5 @@
-//! `--log`: a world and every placement in it, as CSV, so that anyone can work the figures out again.
+//! `--log` writes a world and every placement in it as CSV, so that anyone can recompute the
+//! metrics.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,8 +12,8 @@ use super::runner::PolicyName;
 use super::simulation::Run;
 use super::world::World;
 use crate::decide::objective::tier_factor;
-use crate::store::inert;
-use crate::store::recording::civil;
+use crate::store::escape_formula;
+use crate::store::recording::to_jiff;
 
 /// Returns the seed's folder.
 pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
@@ -32,7 +33,7 @@ pub fn write_world(root: &Path, world: &World) -> Result<PathBuf> {
         let cap = (world.scenario.max_pod_cores, pod.limit.memory as u64);
         (
             index,
-            inert(pod.workload),
+            escape_formula(pod.workload),
             pod.offset * step,
             pod.factor,
             request,
@@ -74,15 +75,15 @@ pub fn write_placements(folder: &Path, policy: PolicyName, run: &Run) -> Result<
     )
 }
 
-/// A recording names its pods and nodes, so its placements stand alone.
+/// Writes only the placements, because a recording already names its pods and nodes.
 pub fn write_replayed(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot write {}", folder.display()))?;
     let timeline = &window.recording.timeline;
     let rows = run.placements.iter().map(|placement| {
         (
-            civil(timeline.steps[placement.step].at),
-            inert(&window.lives[placement.pod].name.to_string()).into_owned(),
-            inert(&timeline.nodes[placement.node].name),
+            to_jiff(timeline.steps[placement.step].at),
+            escape_formula(&window.pod_histories[placement.pod].name.to_string()).into_owned(),
+            escape_formula(&timeline.nodes[placement.node].name),
             placement.cause,
         )
     });

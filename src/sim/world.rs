@@ -1,4 +1,4 @@
-//! What a run is played on: nodes, pods, traffic and restarts, drawn or recorded.
+//! The input of a run: nodes, pods, traffic and restarts, either sampled or recorded.
 //!
 //! A world is fixed before any policy runs, so every policy meets the same one.
 
@@ -6,25 +6,25 @@ mod draw;
 
 use std::ops::Range;
 
-use super::network::{Network, Sources};
+use super::network::{Network, NetworkData};
 use super::replay::Window;
 use super::scenario::Scenario;
 use crate::cluster::{Resources, Tier, Usage};
-use crate::store::recording::Life;
+use crate::store::recording::PodHistory;
 pub use draw::DrawError;
 
 #[derive(Clone)]
 pub struct World<'a> {
     pub scenario: Scenario,
     pub seed: u64,
-    /// What each node has to allocate.
+    /// Each node's allocatable resources.
     pub nodes: Vec<Usage>,
     pub speeds: Vec<f32>,
     pub pods: Vec<Pod<'a>>,
     pub network: Network,
     /// For each step, the pods that restart as it begins. None do during the history.
     pub restarts: Vec<Vec<usize>>,
-    /// If it was not drawn, but recorded.
+    /// The part of a recording that this world replays. `None` for a synthetic world.
     pub recorded: Option<Window<'a>>,
 }
 
@@ -43,21 +43,21 @@ pub struct Pod<'a> {
 }
 
 impl<'a> Pod<'a> {
-    /// In a world that replays these steps of a timeline.
-    pub fn recorded(life: &'a Life, steps: Range<usize>) -> Self {
-        let offset = steps.start.saturating_sub(life.first);
+    /// A pod for a world that replays these steps of a timeline.
+    pub fn recorded(history: &'a PodHistory, steps: Range<usize>) -> Self {
+        let offset = steps.start.saturating_sub(history.first);
         Self {
-            workload: life.template.workload.name.name(),
+            workload: history.template.workload.name.name(),
             offset,
             factor: 1.0,
             limit: Usage {
                 cpu: f32::INFINITY,
                 memory: f32::INFINITY,
             },
-            request: life.template.requests,
-            tier: life.template.mobility.tier,
-            first: life.first.saturating_sub(steps.start),
-            replayed: &life.usage[offset..life.end().min(steps.end) - life.first],
+            request: history.template.requests,
+            tier: history.template.mobility.tier,
+            first: history.first.saturating_sub(steps.start),
+            replayed: &history.usage[offset..history.end().min(steps.end) - history.first],
         }
     }
 
@@ -82,7 +82,7 @@ impl World<'_> {
         self.nodes.iter().zip(&self.speeds).map(capacity).collect()
     }
 
-    pub fn connected(mut self, sources: &Sources) -> Self {
+    pub fn connected(mut self, sources: &NetworkData) -> Self {
         if self.scenario.traffic {
             self.network = sources.draw(self.nodes.len(), self.pods.len(), self.seed);
         }

@@ -15,9 +15,9 @@ use crate::model::{self, Engine, MigrationNetwork, QNetwork};
 use crate::sim::STEPS_PER_DAY;
 use crate::sim::controller::Controller;
 use crate::sim::replay::Recording;
-use crate::sim::runner::checked;
+use crate::sim::runner::run_without_fallback;
 use crate::sim::world::World;
-use crate::store::recording::civil;
+use crate::store::recording::to_jiff;
 
 const MIN_STEPS: usize = 8;
 /// This share of the steps before the validation period is used to choose among checkpoints.
@@ -60,7 +60,11 @@ pub struct Validation {
 
 impl Validation {
     pub fn write_to(&self, onnx: &mut Vec<u8>) -> serde_json::Result<()> {
-        model::add_property(onnx, model::GATE_KEY, serde_json::to_string(self)?);
+        model::add_property(
+            onnx,
+            model::PROMOTION_GATE_KEY,
+            serde_json::to_string(self)?,
+        );
         Ok(())
     }
 }
@@ -75,7 +79,7 @@ impl Periods {
         let last = |share: f64, of: usize| ((share * of as f64) as usize).clamp(2, of - 2);
         let validation_start = (steps - last(held_back, steps)).max(4);
         let selection_start = validation_start - last(SELECTION_SHARE, validation_start);
-        recording.fit_backgrounds(validation_start);
+        recording.estimate_background_usage(validation_start);
         Ok(Self {
             recording,
             training: 0..selection_start,
@@ -91,7 +95,7 @@ impl Periods {
 
     pub fn end(&self) -> jiff::Timestamp {
         let timeline = &self.recording.timeline;
-        civil(timeline.steps[self.validation.end - 1].at + timeline.step)
+        to_jiff(timeline.steps[self.validation.end - 1].at + timeline.step)
     }
 
     pub(super) fn training_world(&self, rng: &mut Pcg64) -> World<'_> {
@@ -146,7 +150,7 @@ impl Periods {
             current,
             analytic,
             margin,
-            held_back_from: civil(timeline.steps[self.validation.start].at),
+            held_back_from: to_jiff(timeline.steps[self.validation.start].at),
             held_back_to: self.end(),
         })
     }
@@ -165,6 +169,6 @@ impl Models<'_> {
             .map(|it| MigrationNetwork::from_onnx(it, Engine::Auto));
         let planner = policy.transpose()?.map(Planner::with_policy);
         let controller = Controller::new(world, scorer).with_planner(planner.unwrap_or_default());
-        Ok(checked(world, controller)?.figures.objective)
+        Ok(run_without_fallback(world, controller)?.metrics.objective)
     }
 }

@@ -1,4 +1,5 @@
-//! Holds every policy of a replay to the recorded constraints, by the product's own gate and fit.
+//! Enforces the recorded constraints on every policy in a replay, with the rebalancer's own
+//! eligibility and fit checks.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +12,9 @@ use crate::decide::rebalance::history::MoveResult;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::sim::scheduler;
 
-/// `Fit` judges a pod that is on a node, so one that waits is put on this, which has no labels.
-const NOWHERE: &str = "";
+/// `Fit` only checks bound pods, so a pending pod is bound to this placeholder node, which has no
+/// labels.
+const PLACEHOLDER_NODE: &str = "";
 
 pub struct ConstraintChecker<'a> {
     window: &'a Window<'a>,
@@ -30,7 +32,7 @@ impl<'a> ConstraintChecker<'a> {
             window,
             cluster,
             nodes,
-            running: vec![None; window.lives.len()],
+            running: vec![None; window.pod_histories.len()],
             anti_affinity: BTreeSet::new(),
             gate: window.gate(),
         }
@@ -44,7 +46,7 @@ impl<'a> ConstraintChecker<'a> {
         self.cluster.node(self.nodes[node])
     }
 
-    pub fn describe(&mut self, spec: NodeSpec) {
+    pub fn update_node(&mut self, spec: NodeSpec) {
         self.cluster.apply_node(spec);
     }
 
@@ -56,7 +58,7 @@ impl<'a> ConstraintChecker<'a> {
         let name = self.node(node).spec().name.clone();
         let id = self.cluster.apply_pod(self.spec(pod), &name, self.gate.now);
         self.running[pod] = Some(id);
-        if !self.window.lives[pod]
+        if !self.window.pod_histories[pod]
             .template
             .rules
             .pod_anti_affinity
@@ -80,7 +82,8 @@ impl<'a> ConstraintChecker<'a> {
         };
         let pod = self.cluster.pod(id);
         match self.gate.eligible(&self.cluster, pod, None) {
-            // The gate's last check. This cluster is told no metrics, and the policies have their own.
+            // Stale metrics are checked last and can be ignored: this cluster gets no metrics, and
+            // each policy has its own.
             Ok(_) | Err(Refusal::StaleMetrics) => fit::can_evaluate(&self.cluster, pod).err(),
             Err(refusal) => Some(refusal),
         }
@@ -91,38 +94,43 @@ impl<'a> ConstraintChecker<'a> {
         let admitted = self.refusal(pod).is_none()
             && self.gate.history.in_last_hour(self.gate.now) < self.gate.settings.limits.per_hour;
         if admitted {
-            let (life, gate) = (self.window.lives[pod], &mut self.gate);
+            let (recorded, gate) = (self.window.pod_histories[pod], &mut self.gate);
             let cooldown = gate.settings.cooldown;
+            gate.history.begin(
+                &recorded.name,
+                &recorded.template.workload,
+                cooldown,
+                gate.now,
+            );
             gate.history
-                .begin(&life.name, &life.template.workload, cooldown, gate.now);
-            gate.history.end(&life.name, MoveResult::Worked, gate.now);
+                .end(&recorded.name, MoveResult::Worked, gate.now);
         }
         admitted
     }
 
-    /// Whether a disruption budget or the pod's owner rules out evicting it at any time.
-    pub fn has_undisruptable_pods(&self, pod: usize) -> bool {
+    /// Whether a PDB or an opt-out permanently forbids evicting the pod.
+    pub fn is_undisruptable(&self, pod: usize) -> bool {
         let spec = self.spec(pod);
         spec.template.mobility.disruption.protected_for == std::time::Duration::MAX
             || self.cluster.catalog.pdbs_of(&spec).any(|it| it.forbids_all)
     }
 
-    /// The first `enough` of `nodes` that a pod which is not running may go to. `None` if only its
-    /// recorded node can be vouched for.
+    /// The first `max_nodes` of `nodes` that are feasible for a pending pod. Returns `None` if only
+    /// its recorded node is known to be feasible.
     pub fn feasible(
         &mut self,
         pod: usize,
         nodes: impl Iterator<Item = usize>,
-        enough: usize,
+        max_nodes: usize,
     ) -> Option<Vec<usize>> {
-        let template = &self.window.lives[pod].template;
+        let template = &self.window.pod_histories[pod].template;
         let rollout = self.cluster.catalog.rollouts.get(&template.workload);
-        if self.window.is_of_its_node(pod) || rollout.is_some_and(|rollout| rollout.pinned) {
+        if self.window.is_node_bound(pod) || rollout.is_some_and(|rollout| rollout.pinned) {
             return None;
         }
         let id = self
             .cluster
-            .apply_pod(self.spec(pod), NOWHERE, self.gate.now);
+            .apply_pod(self.spec(pod), PLACEHOLDER_NODE, self.gate.now);
         let anti_affinity: Vec<_> = self.anti_affinity.iter().copied().collect();
         let fit = Fit::new(
             &self.cluster,
@@ -139,48 +147,50 @@ impl<'a> ConstraintChecker<'a> {
                         Ok(()) | Err(Refusal::Preference)
                     )
             };
-            nodes.filter(takes).take(enough).collect()
+            nodes.filter(takes).take(max_nodes).collect()
         });
         self.cluster.remove_pod(&uid(pod), self.gate.now);
         feasible
     }
 
-    /// What kube-scheduler's default plugins give each node: fit by requests, and at their weights
-    /// preferred node affinity, soft taints and spreading over hosts.
-    pub fn plugin_points(&self, pod: usize, nodes: &[usize]) -> Vec<f64> {
-        let template = &self.window.lives[pod].template;
+    /// The score that kube-scheduler's default plugins give each node: resource fit, plus preferred
+    /// node affinity, soft taints and host spreading at their default weights.
+    pub fn plugin_score(&self, pod: usize, nodes: &[usize]) -> Vec<f64> {
+        let template = &self.window.pod_histories[pod].template;
         let replicas = self.cluster.replicas(&template.workload);
-        let traits = |&index: &usize| {
+        let raw_scores = |&index: &usize| {
             let (spec, here) = (self.node(index).spec(), replicas.get(&self.nodes[index]));
             [
                 preference::affinity(&template.rules, spec),
-                preference::reluctance(&template.rules, spec),
-                // With the default constraint's maxSkew of 3.
+                preference::untolerated_soft_taints(&template.rules, spec),
+                // This is PodTopologySpread's formula with the default constraint's maxSkew of 3.
                 here.map_or(0.0, |&count| count as f32) * (nodes.len() as f32 + 2.0).ln() + 2.0,
             ]
         };
-        let traits: Vec<_> = nodes.iter().map(traits).collect();
-        let most = [0, 1, 2].map(|at| traits.iter().map(|it| it[at]).fold(1.0, f32::max));
-        let points = |(&index, [affinity, reluctance, crowding]): (&usize, [f32; 3])| {
-            let node = self.node(index);
-            let fit = scheduler::plugin_points(
-                node.requested() + template.requests,
-                node.spec().allocatable,
-            );
-            let soft_constraints =
-                2.0 * affinity / most[0] - 3.0 * reluctance / most[1] - 2.0 * crowding / most[2];
-            fit + 100.0 * f64::from(soft_constraints)
-        };
-        nodes.iter().zip(traits).map(points).collect()
+        let raw_scores: Vec<_> = nodes.iter().map(raw_scores).collect();
+        let max_scores = [0, 1, 2].map(|at| raw_scores.iter().map(|it| it[at]).fold(1.0, f32::max));
+        let scores =
+            |(&index, [affinity, untolerated_soft_taints, crowding]): (&usize, [f32; 3])| {
+                let node = self.node(index);
+                let fit = scheduler::plugin_score(
+                    node.requested() + template.requests,
+                    node.spec().allocatable,
+                );
+                let soft_constraints = 2.0 * affinity / max_scores[0]
+                    - 3.0 * untolerated_soft_taints / max_scores[1]
+                    - 2.0 * crowding / max_scores[2];
+                fit + 100.0 * f64::from(soft_constraints)
+            };
+        nodes.iter().zip(raw_scores).map(scores).collect()
     }
 
     fn spec(&self, pod: usize) -> PodSpec {
-        let life = self.window.lives[pod];
+        let history = self.window.pod_histories[pod];
         PodSpec::running(
             uid(pod),
-            life.name.clone(),
+            history.name.clone(),
             self.gate.now,
-            life.template.clone(),
+            history.template.clone(),
         )
     }
 }
