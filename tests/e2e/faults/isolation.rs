@@ -74,16 +74,16 @@ async fn a_namespace_that_refuses_podmigrations_holds_up_no_other() -> Result<()
 
 #[tokio::test]
 async fn a_namespace_that_refuses_updates_to_podmigrations_uses_up_no_cap() -> Result<()> {
-    let stage = one_node(&settings(json!({"limits": {"inFlight": 1, "perHour": 1}}))).await?;
-    let sandbox = &stage.sandbox;
+    let harness = one_node(&settings(json!({"limits": {"inFlight": 1, "perHour": 1}}))).await?;
+    let sandbox = &harness.sandbox;
     sandbox
         .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "open"}}))
         .await?;
-    stage.request("trial", json!({"podName": "none"})).await?;
+    harness.request("trial", json!({"podName": "none"})).await?;
     let rule = on_migrations("UPDATE", "podmigrations");
     admit_only(sandbox, rule, "request.namespace != 'default'").await?;
     let edit = Patch::Merge(json!({"metadata": {"labels": {"edited": "true"}}}));
-    wait_until("the policy is in force", PATIENCE, async || {
+    wait_until("the policy is in force", TIMEOUT, async || {
         let api = migrations(sandbox);
         Ok(api
             .patch("trial", &Default::default(), &edit)
@@ -91,18 +91,18 @@ async fn a_namespace_that_refuses_updates_to_podmigrations_uses_up_no_cap() -> R
             .is_err())
     })
     .await?;
-    stage.deploy(service("big", "4"), 2).await?;
-    stage
+    harness.deploy(service("big", "4"), 2).await?;
+    harness
         .deploy(service("little", "1").namespace("open"), 2)
         .await?;
-    stage.grow(&[("target", 0.0)]).await?;
+    harness.grow(&[("target", 0.0)]).await?;
 
-    wait_until("the other namespace's pod moves", PATIENCE, async || {
-        let statuses = stage.statuses().await?;
+    wait_until("the other namespace's pod moves", TIMEOUT, async || {
+        let statuses = harness.statuses().await?;
         Ok(statuses.iter().any(|status| status["reason"] == "Landed"))
     })
     .await?;
-    doctor_reports(&stage, "stayed Pending").await
+    doctor_reports(&harness, "stayed Pending").await
 }
 
 #[tokio::test]
