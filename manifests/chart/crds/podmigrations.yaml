@@ -176,8 +176,8 @@ spec:
                 type: object
               predictedGain:
                 description: >-
-                  The fall in the cluster's cost that the model expected. docs/migration.md gives
-                  the unit.
+                  The fall in the cluster's cost that the model expected.
+                  docs/reference/migration.md gives the unit.
                 format: double
                 nullable: true
                 type: number

@@ -28,7 +28,7 @@ spec:
     rules:
     - alert: TrimtabDown
       annotations:
-        runbook_url: docs/runbooks.md#trimtabdown
+        runbook_url: docs/reference/runbooks.md#trimtabdown
         summary: Prometheus reaches no trimtab replica.
       expr: absent(trimtab_leader)
       for: 5m
@@ -36,7 +36,7 @@ spec:
         severity: warning
     - alert: TrimtabSecondSchedulerDown
       annotations:
-        runbook_url: docs/runbooks.md#trimtabsecondschedulerdown
+        runbook_url: docs/reference/runbooks.md#trimtabsecondschedulerdown
         summary: The second scheduler is down, so new pods that name it stay Pending.
       expr: count(last_over_time(trimtab_second_scheduler_up[1d])) unless count(trimtab_second_scheduler_up
         == 1)
@@ -45,7 +45,7 @@ spec:
         severity: critical
     - alert: TrimtabPodsStranded
       annotations:
-        runbook_url: docs/runbooks.md#trimtabpodsstranded
+        runbook_url: docs/reference/runbooks.md#trimtabpodsstranded
         summary: '{{ $value }} pods wait for the second scheduler, which is down.'
       expr: max(trimtab_stranded_pods) > 0
       for: 2m
@@ -53,7 +53,7 @@ spec:
         severity: critical
     - alert: TrimtabNoLeader
       annotations:
-        runbook_url: docs/runbooks.md#trimtabnoleader
+        runbook_url: docs/reference/runbooks.md#trimtabnoleader
         summary: No replica holds the Lease, so no move starts or finishes.
       expr: max(trimtab_leader) == 0
       for: 5m
@@ -61,7 +61,7 @@ spec:
         severity: warning
     - alert: TrimtabUsageMissing
       annotations:
-        runbook_url: docs/runbooks.md#trimtabusagemissing
+        runbook_url: docs/reference/runbooks.md#trimtabusagemissing
         summary: '{{ $value | humanizePercentage }} of the nodes have no fresh metrics.'
       expr: max(trimtab_nodes{metrics="missing"} / ignoring (metrics) (sum without (metrics)
         (trimtab_nodes))) > 0.25
@@ -70,7 +70,7 @@ spec:
         severity: warning
     - alert: TrimtabCallsFailing
       annotations:
-        runbook_url: docs/runbooks.md#trimtabcallsfailing
+        runbook_url: docs/reference/runbooks.md#trimtabcallsfailing
         summary: '{{ $value | humanizePercentage }} of the scheduler''s {{ $labels.verb
           }} calls fail.'
       expr: |-
@@ -81,7 +81,7 @@ spec:
         severity: warning
     - alert: TrimtabSlow
       annotations:
-        runbook_url: docs/runbooks.md#trimtabslow
+        runbook_url: docs/reference/runbooks.md#trimtabslow
         summary: The slowest {{ $labels.verb }} calls hold up the scheduler for {{ $value
           | humanizeDuration }}.
       expr: histogram_quantile(0.99, sum by (verb, le) (rate(trimtab_extender_request_duration_seconds_bucket{verb!="bind"}[10m])))
@@ -91,7 +91,7 @@ spec:
         severity: warning
     - alert: TrimtabModelNotLoaded
       annotations:
-        runbook_url: docs/runbooks.md#trimtabmodelnotloaded
+        runbook_url: docs/reference/runbooks.md#trimtabmodelnotloaded
         summary: The model did not load, so the analytic policy ranks the nodes.
       expr: max(trimtab_model_info{engine="none"}) == 1
       for: 5m
@@ -99,7 +99,7 @@ spec:
         severity: warning
     - alert: TrimtabCertificateNotReloaded
       annotations:
-        runbook_url: docs/runbooks.md#trimtabcertificatenotreloaded
+        runbook_url: docs/reference/runbooks.md#trimtabcertificatenotreloaded
         summary: A new certificate cannot be used, so the old one still serves.
       expr: sum(increase(trimtab_certificate_reloads_total{outcome="failed"}[15m]))
         > 0
@@ -108,7 +108,7 @@ spec:
         severity: warning
     - alert: TrimtabBreakerTripped
       annotations:
-        runbook_url: docs/runbooks.md#trimtabbreakertripped
+        runbook_url: docs/reference/runbooks.md#trimtabbreakertripped
         summary: Moves went wrong, and the breaker has halted them.
       expr: max(trimtab_breaker_tripped) == 1
       for: 1m
@@ -116,7 +116,7 @@ spec:
         severity: warning
     - alert: TrimtabMoveStuck
       annotations:
-        runbook_url: docs/runbooks.md#trimtabmovestuck
+        runbook_url: docs/reference/runbooks.md#trimtabmovestuck
         summary: Moves are in flight, and none has finished for 15 minutes.
       expr: max(trimtab_migrations_in_flight) > 0 unless sum(increase(trimtab_migrations_total[15m]))
         > 0
@@ -125,7 +125,7 @@ spec:
         severity: warning
     - alert: TrimtabPaused
       annotations:
-        runbook_url: docs/runbooks.md#trimtabpaused
+        runbook_url: docs/reference/runbooks.md#trimtabpaused
         summary: trimtab has been paused for six hours.
       expr: max(trimtab_paused) == 1
       for: 6h
@@ -133,7 +133,7 @@ spec:
         severity: info
     - alert: TrimtabShortOfRoom
       annotations:
-        runbook_url: docs/runbooks.md#trimtabshortofroom
+        runbook_url: docs/reference/runbooks.md#trimtabshortofroom
         summary: '{{ $value }} nodes are overloaded, and their pods have no better place.'
       expr: max(trimtab_nodes_short_of_room and on (instance) trimtab_leader == 1) >
         0

@@ -178,8 +178,8 @@ spec:
                 type: object
               predictedGain:
                 description: >-
-                  The fall in the cluster's cost that the model expected. docs/migration.md gives
-                  the unit.
+                  The fall in the cluster's cost that the model expected.
+                  docs/reference/migration.md gives the unit.
                 format: double
                 nullable: true
                 type: number
@@ -333,24 +333,38 @@ metadata:
     app.kubernetes.io/name: trimtab
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods]
-    verbs: [get, list, watch]
+    resources: ["nodes","pods"]
+    verbs: ["get","list","watch"]
   - apiGroups: [""]
-    resources: [pods/binding]
-    verbs: [create]
-  - apiGroups: [metrics.k8s.io]
-    resources: [nodes, pods]
-    verbs: [list]
-  # In every mode, to end the moves that an earlier one left and to refuse new ones.
-  - apiGroups: [trimtab.dev]
-    resources: [podmigrations]
-    verbs: [get, list, watch, patch, delete]
-  - apiGroups: [trimtab.dev]
-    resources: [podmigrations/status]
-    verbs: [update]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create, patch]
+    resources: ["namespaces"]
+    verbs: ["list","watch"]
+  - apiGroups: [""]
+    resources: ["namespaces"]
+    verbs: ["get"]
+  - apiGroups: [""]
+    resources: ["pods/binding"]
+    verbs: ["create"]
+  - apiGroups: ["trimtab.dev"]
+    resources: ["podmigrations"]
+    verbs: ["list","watch"]
+  - apiGroups: ["trimtab.dev"]
+    resources: ["podmigrations"]
+    verbs: ["get"]
+  - apiGroups: ["trimtab.dev"]
+    resources: ["podmigrations"]
+    verbs: ["patch","delete"]
+  - apiGroups: ["trimtab.dev"]
+    resources: ["podmigrations/status"]
+    verbs: ["update"]
+  - apiGroups: ["events.k8s.io"]
+    resources: ["events"]
+    verbs: ["create"]
+  - apiGroups: ["events.k8s.io"]
+    resources: ["events"]
+    verbs: ["patch"]
+  - apiGroups: ["metrics.k8s.io"]
+    resources: ["nodes","pods"]
+    verbs: ["list"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -360,17 +374,17 @@ metadata:
     app.kubernetes.io/name: trimtab
 rules:
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, persistentvolumes]
-    verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [deployments, replicasets, statefulsets]
-    verbs: [list, watch]
-  - apiGroups: [autoscaling]
-    resources: [horizontalpodautoscalers]
-    verbs: [list, watch]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [list, watch]
+    resources: ["persistentvolumeclaims","persistentvolumes"]
+    verbs: ["list","watch"]
+  - apiGroups: ["apps"]
+    resources: ["deployments","replicasets","statefulsets"]
+    verbs: ["list","watch"]
+  - apiGroups: ["autoscaling"]
+    resources: ["horizontalpodautoscalers"]
+    verbs: ["list","watch"]
+  - apiGroups: ["policy"]
+    resources: ["poddisruptionbudgets"]
+    verbs: ["list","watch"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -440,21 +454,28 @@ metadata:
   labels:
     app.kubernetes.io/name: trimtab
 rules:
-  # RBAC cannot limit create to a name.
   - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
+    resources: ["configmaps"]
+    verbs: ["create"]
   - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [trimtab-pause, trimtab-state]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [trimtab]
-    verbs: [get, update]
+    resources: ["configmaps"]
+    resourceNames: ["trimtab-pause","trimtab-state"]
+    verbs: ["get","list","watch"]
+  - apiGroups: [""]
+    resources: ["configmaps"]
+    resourceNames: ["trimtab-state"]
+    verbs: ["patch"]
+  - apiGroups: [""]
+    resources: ["configmaps"]
+    resourceNames: ["trimtab-pause"]
+    verbs: ["patch"]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    verbs: ["create"]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    resourceNames: ["trimtab"]
+    verbs: ["get","update"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -464,10 +485,18 @@ metadata:
   labels:
     app.kubernetes.io/name: trimtab
 rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
     resourceNames: ["trimtab-scheduler"]
-    verbs: [get, list, watch, update]
+    verbs: ["list","watch"]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    resourceNames: ["trimtab-scheduler"]
+    verbs: ["get"]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    resourceNames: ["trimtab-scheduler"]
+    verbs: ["update"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
