@@ -59,10 +59,11 @@ pub fn resume(namespace: NamespaceArg) -> Result<(), Failure> {
     block_on(async {
         let (client, namespace) = connect(namespace).await?;
         let before = within_deadline(StateConfigMaps::new(client).resume()).await?;
-        if let Some(reason) = &before.breaker {
-            println!("Reset the breaker, which had tripped on {reason}.");
+        let trips = before.trips();
+        for trip in &trips {
+            println!("Reset the breaker, which had tripped on {trip}.");
         }
-        let done = if before.halt().is_some() {
+        let done = if before.paused || !trips.is_empty() {
             "Resumed"
         } else {
             "Nothing was holding"

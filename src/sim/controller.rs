@@ -17,7 +17,7 @@ use crate::cluster::{
 };
 use crate::decide::place::{self, SchedulingRequest};
 use crate::decide::rebalance::gate::Gate;
-use crate::decide::rebalance::history::MoveResult;
+use crate::decide::rebalance::history::AdmittedMove;
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::rebalance::steer;
 use crate::decide::scorer::{self, Scorer};
@@ -224,8 +224,8 @@ impl Policy for Controller {
                 self.indices[planned.pod],
                 self.cluster.pod(planned.pod).spec(),
             );
-            history.begin(&spec.name, &spec.template.workload, settings.cooldown, *now);
-            history.end(&spec.name, MoveResult::Worked, *now);
+            let source = self.cluster.node(planned.source).spec().name.clone();
+            history.add_finished(AdmittedMove::of(spec, source), settings.cooldown, *now);
             self.steering.insert(pod, (planned.source, planned.target));
             pods.push(pod);
         }

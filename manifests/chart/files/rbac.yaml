@@ -6,7 +6,7 @@
 place:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get], requiredBy: [recreate]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get], requiredBy: [evict]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [trimtab.dev], resources: [podmigrations], verbs: [list, watch]}
   # Every mode is granted the rest, to end the moves that an earlier mode left and to refuse new ones.
@@ -25,6 +25,7 @@ own:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause, trimtab-state], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-state], verbs: [patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-pause], verbs: [patch], requiredBy: []}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-moves], verbs: [get, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab], verbs: [get, update]}
 
@@ -37,10 +38,15 @@ plan:
 evict:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [trimtab.dev], resources: [podmigrations], verbs: [create]}
+  # These tell whether a pod's replacement could be created.
+  - {apiGroups: [""], resources: [limitranges, resourcequotas, serviceaccounts], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
 
 surge:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
-  - {apiGroups: [""], resources: [resourcequotas, services], verbs: [list]}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
 

@@ -23,6 +23,8 @@ pub struct InFlight {
     pub workload: WorkloadKey,
     pub source: Name,
     pub target: Name,
+    /// It only waits for its workload before it can be undone, so it holds up only its namespace.
+    pub is_parked: bool,
 }
 
 /// Where the API server has lately refused a PodMigration. Planning moves there would only use up
@@ -48,6 +50,8 @@ pub struct Gate {
     pub steerable: BTreeSet<Name>,
     /// Why nothing at all may move now.
     pub closed: Option<Refusal>,
+    /// The namespaces whose own breaker has tripped.
+    pub tripped: BTreeSet<Name>,
     pub held_back: HeldBack,
     pub now: Timestamp,
 }
@@ -61,6 +65,8 @@ struct TemplateChecks {
     strategy: Result<Strategy, Refusal>,
     steerable: bool,
     cooling_down: bool,
+    last_move_failed: bool,
+    tripped: bool,
     held_back: bool,
     within_pdb: bool,
 }
@@ -79,6 +85,10 @@ impl Gate {
     ) -> Result<Strategy, Refusal> {
         self.closed.map_or(Ok(()), Err)?;
         let key = &pod.spec().template.workload;
+        require(
+            !self.tripped.contains(key.name.namespace()),
+            Refusal::BreakerTripped,
+        )?;
         // First, since a move under way makes its workload look unsettled and its PDB exhausted.
         require(
             self.in_flight.iter().all(|other| other.workload != *key),
@@ -92,10 +102,14 @@ impl Gate {
             .iter()
             .filter(|other| other.workload.name.namespace() == key.name.namespace());
         require(
-            self.history.in_last_hour(self.now) < limits.per_hour,
+            self.history.in_last_hour(self.now).count() < limits.per_hour,
             Refusal::HourlyCap,
         )?;
-        require(self.in_flight.len() < limits.in_flight, Refusal::ClusterCap)?;
+        require(
+            self.is_within_share(cluster, key.name.namespace()),
+            Refusal::NamespaceHourlyCap,
+        )?;
+        require(self.has_room(), Refusal::ClusterCap)?;
         require(
             in_namespace.count() < limits.in_flight_per_namespace,
             Refusal::NamespaceCap,
@@ -104,13 +118,54 @@ impl Gate {
         Ok(strategy)
     }
 
+    /// Whether the cluster's cap allows another move in flight.
+    pub fn has_room(&self) -> bool {
+        self.active_moves().count() < self.settings.limits.in_flight
+    }
+
+    fn active_moves(&self) -> impl Iterator<Item = &InFlight> {
+        self.in_flight.iter().filter(|other| !other.is_parked)
+    }
+
+    /// A namespace gets at most half of the hourly cap, unless no other has pods that could move.
+    fn is_within_share(&self, cluster: &Cluster, namespace: &str) -> bool {
+        let moved = self.history.in_last_hour(self.now);
+        let own = moved.filter(|workload| workload.name.namespace() == namespace);
+        let competes = |pod: &PodSpec| {
+            pod.name.namespace() != namespace
+                && !pod.template.mobility.system_pod
+                && self.selects(cluster, pod)
+        };
+        own.count() < self.settings.limits.per_hour.div_ceil(2)
+            || !cluster.pods().any(|(_, pod)| competes(pod.spec()))
+    }
+
+    fn selects(&self, cluster: &Cluster, pod: &PodSpec) -> bool {
+        let (settings, namespace) = (&self.settings, pod.name.namespace());
+        settings
+            .excluded_namespaces
+            .iter()
+            .all(|excluded| **excluded != *namespace)
+            && cluster
+                .catalog
+                .namespace_matches(namespace, &settings.namespace_selector)
+            && settings.pod_selector.matches(&pod.template.labels)
+    }
+
+    /// Whether the workload has failed to start a pod in a move, and has started none since.
+    fn has_failed_start(&self, cluster: &Cluster, key: &WorkloadKey) -> bool {
+        self.history.failed_start(key).is_some_and(|youngest| {
+            let mut pods = cluster.pods_of(key).map(Pod::spec);
+            !pods.any(|pod| pod.created > youngest && pod.is_serving())
+        })
+    }
+
     /// Whether a node may be one end of another move.
     pub fn admit_node(&self, cluster: &Cluster, id: NodeId) -> Result<(), Refusal> {
         let node = cluster.node(id);
         let name = &node.spec().name;
         let moves = self
-            .in_flight
-            .iter()
+            .active_moves()
             .filter(|other| other.source == *name || other.target == *name);
         require(cluster.is_measured(node, self.now), Refusal::StaleMetrics)?;
         require(
@@ -169,13 +224,7 @@ impl Gate {
         let (template, namespace) = (&*pod.template, pod.name.namespace());
         let (mobility, key) = (&template.mobility, &template.workload);
         require(!mobility.system_pod, Refusal::SystemPod)?;
-        let selected = settings
-            .excluded_namespaces
-            .iter()
-            .all(|excluded| **excluded != *namespace)
-            && catalog.namespace_matches(namespace, &settings.namespace_selector)
-            && settings.pod_selector.matches(&template.labels);
-        require(selected, Refusal::NotSelected)?;
+        require(self.selects(cluster, pod), Refusal::NotSelected)?;
 
         let pdbs: Vec<_> = catalog.pdbs_of(pod).collect();
         let strategy = self.strategy(cluster, pod, asked);
@@ -191,6 +240,8 @@ impl Gate {
             cooling_down: self
                 .history
                 .is_cooling_down(key, settings.cooldown, self.now),
+            last_move_failed: self.has_failed_start(cluster, key),
+            tripped: self.tripped.contains(namespace),
             held_back: self.held_back.contains(key),
             // The API server refuses to evict under two PDBs. Surge asks late, once the new pod counts.
             within_pdb: match pdbs[..] {
@@ -226,6 +277,8 @@ impl Gate {
             Refusal::TooYoung,
         )?;
         require(!checks.cooling_down, Refusal::Cooldown)?;
+        require(!checks.last_move_failed, Refusal::LastMoveFailed)?;
+        require(!checks.tripped, Refusal::BreakerTripped)?;
         require(!checks.held_back, Refusal::CreateBackOff)?;
         require(checks.within_pdb, Refusal::DisruptionBudget)?;
         require(!node.spec().is_leaving(), Refusal::NodeUnavailable)?;

@@ -94,7 +94,7 @@ pub struct Facts {
     /// No eviction has been asked for, by this leader or by one before it.
     pub surely_not_evicted: bool,
     pub replacement: Option<Replacement>,
-    /// Its owner says that it has all the pods that it wants.
+    /// Its owner says that it has all the pods that it wants, or is gone.
     pub workload_settled: bool,
     /// Why everything has to stop: a pause, the breaker, the mode, an opt-out, or its deletion.
     pub halt: Option<Refusal>,
@@ -277,6 +277,7 @@ pub fn resolve_detached(detached: Detached, paused: bool) -> Command {
     }
 }
 
+/// A move that is cancelled now is still followed to its end, so that it keeps its place under the caps.
 fn verify(facts: &Facts, timed_out: bool) -> Command {
     let overdue = facts.in_phase_for > REPORTS_WITHIN;
     let outcome = match facts.replacement {
@@ -284,7 +285,11 @@ fn verify(facts: &Facts, timed_out: bool) -> Command {
             seen: false,
             bound_for,
             ..
-        }) if bound_for > REPORTS_WITHIN => Outcome::Unseen,
+        }) if bound_for > REPORTS_WITHIN => match facts.halt {
+            // Only a PodMigration's watch tells the replicas what to steer.
+            Some(Refusal::Cancelled) => Outcome::Refused(Refusal::Cancelled),
+            _ => Outcome::Unseen,
+        },
         Some(Replacement {
             landing: Some(landing),
             ready: true,
@@ -296,7 +301,6 @@ fn verify(facts: &Facts, timed_out: bool) -> Command {
             Landing::Source => Outcome::Returned,
         },
         None if overdue && facts.workload_settled => Outcome::Superseded,
-        _ if facts.halt == Some(Refusal::Cancelled) => Outcome::Refused(Refusal::Cancelled),
         Some(Replacement {
             landing: Some(_),
             seen: false,

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::candidates::candidates;
-use super::evaluator::{Departures, Evaluator, Move};
+use super::evaluator::{Evaluator, Move};
 use super::gate::{Gate, InFlight};
+use super::history::AdmittedMove;
 use super::proposal::{self, MigrationPolicy};
 use crate::cluster::{Cluster, NodeId, PodId, Timestamp, Uid};
 use crate::decide::place;
@@ -16,8 +17,6 @@ use crate::decide::scorer::Scorer;
 const EVALUATIONS_PER_MOVE: usize = 8;
 /// Pods with nowhere to go are cheap to turn down, but not free.
 const ATTEMPTS_PER_EVALUATION: usize = 8;
-/// For this many cooldowns, a workload is not sent back to the node that it was last moved from.
-const NO_RETURN_COOLDOWNS: u32 = 2;
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
 const PRESENT_GAP: f32 = 0.05;
 
@@ -37,7 +36,6 @@ pub struct Planner {
     policy: Option<Box<dyn MigrationPolicy>>,
     /// Since which sample of its node a pod's move has been worthwhile without a break.
     worthwhile_since: FxHashMap<Uid, Timestamp>,
-    departures: Departures,
 }
 
 impl Planner {
@@ -69,10 +67,13 @@ impl Planner {
         let Ok(mut evaluator) = Evaluator::new(cluster, scorer, placement, gate.now) else {
             return RebalancePlan::default();
         };
-        let no_return = gate.settings.cooldown.saturating_mul(NO_RETURN_COOLDOWNS);
-        self.departures
-            .retain(|_, (_, at)| gate.now.since(*at) < no_return);
-        evaluator.departures.clone_from(&self.departures);
+        for (workload, node) in gate.history.departures(gate.settings.cooldown, gate.now) {
+            if let Some(node) = cluster.node_id(node) {
+                evaluator
+                    .departures
+                    .insert(workload.clone(), (node, gate.now));
+            }
+        }
         let (best, mut overloaded_nodes) = best_moves(cluster, gate, &mut evaluator);
         let policy = self.policy.as_deref_mut();
         let worthwhile = proposal::approve(best, policy, cluster, &mut evaluator);
@@ -95,11 +96,6 @@ impl Planner {
             }
         }
         let moves = choose(cluster, gate.clone(), &mut evaluator, sustained);
-        for planned in &moves {
-            let workload = &cluster.pod(planned.pod).spec().template.workload;
-            self.departures
-                .insert(workload.clone(), (planned.source, gate.now));
-        }
         RebalancePlan {
             moves,
             short_of_room: overloaded_nodes.into_iter().collect(),
@@ -163,7 +159,7 @@ fn choose(
     let mut chosen: Vec<Move> = Vec::new();
     // How many moves had been chosen when a pod was last priced, with the moves in flight counted.
     let mut priced_at = FxHashMap::default();
-    while gate.in_flight.len() < gate.settings.limits.in_flight
+    while gate.has_room()
         && let Some(index) = next_move(cluster, &candidates)
     {
         let candidate = candidates.swap_remove(index);
@@ -183,16 +179,14 @@ fn choose(
             continue;
         }
         let (spec, name) = (pod.spec(), |node| cluster.node(node).spec().name.clone());
-        gate.history.begin(
-            &spec.name,
-            &spec.template.workload,
-            gate.settings.cooldown,
-            gate.now,
-        );
+        let admitted = AdmittedMove::of(spec, name(candidate.source));
+        gate.history
+            .begin(admitted, gate.settings.cooldown, gate.now);
         gate.in_flight.push(InFlight {
             workload: spec.template.workload.clone(),
             source: name(candidate.source),
             target: name(candidate.target),
+            is_parked: false,
         });
         cluster.relocate(candidate.pod, candidate.target, gate.now);
         evaluator.sort_targets(cluster);

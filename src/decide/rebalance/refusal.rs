@@ -10,8 +10,12 @@ pub enum Refusal {
     BreakerTripped,
     #[error("it is outside the time windows for moves")]
     OutsideWindow,
+    #[error("the watch of nodes or pods is failing")]
+    StaleCache,
     #[error("the moves for this hour are used up")]
     HourlyCap,
+    #[error("its namespace has used half of the moves for this hour")]
+    NamespaceHourlyCap,
     #[error("too many moves are in flight in the cluster")]
     ClusterCap,
     #[error("too many moves are in flight in its namespace")]
@@ -49,6 +53,8 @@ pub enum Refusal {
     WorkloadUnsettled,
     #[error("its workload moved recently")]
     Cooldown,
+    #[error("its last replacement did not start, and its workload has had no new Ready pod since")]
+    LastMoveFailed,
     #[error("a PodMigration could not be created in its namespace, so the planner is backing off")]
     CreateBackOff,
     #[error("its disruption budget allows no eviction")]
@@ -103,6 +109,7 @@ impl Refusal {
         matches!(
             self,
             Self::ClusterCap
+                | Self::StaleCache
                 | Self::NamespaceCap
                 | Self::NodeCap
                 | Self::WorkloadMoving

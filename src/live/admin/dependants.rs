@@ -18,6 +18,7 @@ use crate::live::runtime::clock::now;
 use crate::live::runtime::object;
 use crate::live::runtime::object::list;
 use crate::live::runtime::object::text;
+use crate::live::runtime::readable::Readable;
 use crate::live::runtime::within_deadline;
 
 pub async fn check(client: &Client, scheduler: &Settings) -> Finding {
@@ -95,13 +96,15 @@ async fn naming<K>(
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
-    let all = Api::<K>::all(client.clone())
+    let all = Api::<Readable<K>>::all(client.clone())
         .list(&ListParams::default().fields(fields))
         .await?;
-    let named = all
-        .iter()
-        .filter(|each| pod_spec(each).is_some_and(|spec| text(&spec.scheduler_name) == scheduler));
-    Ok(named
-        .map(|each| format!("{} {}", K::kind(&()), object::object_name(each.meta())))
-        .collect())
+    let describe = |each: Readable<K>| {
+        let name = format!("{} {}", K::kind(&()), object::object_name(each.meta()));
+        match each.0 {
+            Ok(each) => (text(&pod_spec(&each)?.scheduler_name) == scheduler).then_some(name),
+            Err(_) => Some(format!("perhaps {name}, which cannot be read")),
+        }
+    };
+    Ok(all.into_iter().filter_map(describe).collect())
 }

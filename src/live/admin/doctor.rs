@@ -122,12 +122,25 @@ fn watches(index: &Index) -> Finding {
         .into_iter()
         .filter(|&what| what != MIGRATIONS)
         .collect();
-    match unlisted[..] {
-        [] => Check("watches").ok("all have their first list"),
-        _ => Check("watches").fail(
-            format!("no list yet of {}", unlisted.join(", ")),
-            "fix the permissions; the log has the API server's answer",
-        ),
+    let mut stale = index.readiness.stale_watches();
+    stale.retain(|what| !index.readiness.unlisted().contains(what));
+    let unreadable = index.readiness.unreadable();
+    let check = Check("watches");
+    let remedy = "fix the permissions; the log has the API server's answer";
+    if !unlisted.is_empty() {
+        check.fail(format!("no list yet of {}", unlisted.join(", ")), remedy)
+    } else if !stale.is_empty() {
+        check.fail(
+            format!("cannot watch {} any more", stale.join(", ")),
+            remedy,
+        )
+    } else if !unreadable.is_empty() {
+        check.warn(
+            format!("skipping {}", first_few(&unreadable)),
+            "fix or delete these objects",
+        )
+    } else {
+        check.ok("all have their first list")
     }
 }
 
@@ -157,17 +170,18 @@ pub fn retries(errors: &[String]) -> Finding {
     if errors.is_empty() {
         return check.ok("none of its work is failing");
     }
-    let mut detail = errors[..errors.len().min(ERRORS_SHOWN)].join("; ");
-    if errors.len() > ERRORS_SHOWN {
-        detail += &format!(
-            "; and {} more, which the log has",
-            errors.len() - ERRORS_SHOWN
-        );
-    }
     check.warn(
-        detail,
+        first_few(errors),
         "fix the cause; each is retried, and other moves go on meanwhile",
     )
+}
+
+fn first_few(all: &[String]) -> String {
+    let shown = all[..all.len().min(ERRORS_SHOWN)].join("; ");
+    match all.len().saturating_sub(ERRORS_SHOWN) {
+        0 => shown,
+        more => format!("{shown}; and {more} more, which the log has"),
+    }
 }
 
 fn scalers(troubles: Result<Vec<String>>) -> Finding {
@@ -323,12 +337,13 @@ fn second_scheduler(index: &Index, settings: &second_scheduler::Settings) -> Fin
 
 fn switches(control: &Control, setup: &Setup) -> Finding {
     let check = Check("mode");
-    match &control.breaker {
+    let trips: Vec<_> = control.trips().iter().map(ToString::to_string).collect();
+    match trips[..] {
         _ if control.paused => check.warn("trimtab is paused", "trimtab resume"),
-        Some(reason) => check.warn(
-            format!("the breaker has tripped: {reason}"),
+        [] => check.ok(setup.modes()),
+        _ => check.warn(
+            format!("the breaker has tripped: {}", first_few(&trips)),
             "look into that, then run `trimtab resume`",
         ),
-        None => check.ok(setup.modes()),
     }
 }

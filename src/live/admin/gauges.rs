@@ -12,7 +12,9 @@ impl Diagnostics {
         let control = self.index.control.lock().clone();
         gauge!("trimtab_leader").set(u8::from(self.election.is_leader()));
         gauge!("trimtab_paused").set(u8::from(control.paused));
-        gauge!("trimtab_breaker_tripped").set(u8::from(control.breaker.is_some()));
+        gauge!("trimtab_breaker_tripped").set(u8::from(!control.trips().is_empty()));
+        gauge!("trimtab_halted_namespaces").set(control.namespace_breakers.len() as f64);
+        gauge!("trimtab_unreadable_objects").set(self.index.readiness.unreadable().len() as f64);
         if self.setup.second_scheduler.is_some() {
             gauge!("trimtab_second_scheduler_up")
                 .set(u8::from(self.index.second_scheduler.is_up()));

@@ -44,7 +44,7 @@ impl Diagnostics {
                     h1 { "trimtab" }
                     p.quiet { (self.setup.modes()) "; model: " (model.name) " (" (model.engine) "); this replica is " (role) }
                     @if control.paused { p.alert { "Paused. Run " code { "trimtab resume" } " to go on." } }
-                    @if let Some(reason) = &control.breaker { p.alert { "The breaker has halted moves: " (reason) } }
+                    @for trip in control.trips() { p.alert { "The breaker has halted moves: " (trip) } }
                     (self.nodes(now))
                     (self.planned())
                     (self.migrations(now))

@@ -211,10 +211,7 @@ mod tests {
     #[test]
     fn a_rule_that_every_mode_is_granted_is_required_only_where_it_is_used() {
         let config = |mode| format!("rebalancer: {{mode: {mode}, allow: {{recreateIn: [batch]}}}}");
-        for permission in [
-            "update podmigrations.trimtab.dev/status",
-            "get namespaces in batch",
-        ] {
+        for permission in ["update podmigrations.trimtab.dev/status", "get namespaces"] {
             assert!(requires(&config("active"), permission), "{permission}");
             assert!(!requires(&config("dry-run"), permission), "{permission}");
         }

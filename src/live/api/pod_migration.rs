@@ -7,18 +7,24 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names::{FINISHED, PLANNED};
+use super::names::{FINISHED, PLANNED, STEERED};
 use crate::cluster::{ObjectName, Timestamp, Uid, WorkloadKey};
 use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::history::MoveId;
 use crate::decide::rebalance::migration::Phase;
 use crate::live::runtime::clock::micro_time;
 use crate::live::runtime::clock::timestamp;
 use crate::live::runtime::object::{object_name, text};
+
+/// A message may quote what a user or a webhook wrote.
+const MAX_MESSAGE_CHARS: usize = 2048;
+const MAX_PART_BYTES: usize = 4096;
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 /// Which pod to move, and optionally where and how. It cannot be changed.
 #[derive(Clone, CustomResource, Debug, Deserialize, KubeSchema, Serialize)]
@@ -71,9 +77,11 @@ pub struct PodMigrationSpec {
     #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9][-a-z0-9.]*$"))]
     pub pod_name: String,
     /// If given, no other pod of that name is moved.
+    #[schemars(length(max = 128))]
     #[serde(rename = "podUID", skip_serializing_if = "Option::is_none")]
     pub pod_uid: Option<String>,
     /// The best node if absent.
+    #[schemars(length(max = 253))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_node: Option<String>,
     /// The one that suits the pod if absent.
@@ -97,7 +105,7 @@ pub struct Status {
     pub measured_gain: Option<f64>,
     /// Whether the gain and the workload's health have been looked at.
     pub reviewed: Option<bool>,
-    /// For Recreate, the pod as JSON, until it has been created again.
+    /// For Recreate, the pod as JSON, if the move ended and it could not be created again. trimtab never creates a pod from this.
     pub saved_pod: Option<String>,
 }
 
@@ -141,7 +149,7 @@ impl Status {
         }
         self.phase = phase;
         self.reason = Some(reason);
-        self.message = Some(message);
+        self.message = Some(format!("{message:.MAX_MESSAGE_CHARS$}"));
     }
 }
 
@@ -183,6 +191,15 @@ impl PodMigration {
         now.since(self.phase_since().unwrap_or_default())
     }
 
+    /// As `time_in_phase`, but a stamp that is missing or far ahead gives way to the object's age.
+    pub fn time_finished(&self, now: Timestamp) -> Duration {
+        let created = self.creation_timestamp().map(|time| timestamp(time.0));
+        let stamp = self
+            .phase_since()
+            .filter(|stamp| stamp.since(now) < MAX_CLOCK_SKEW);
+        now.since(stamp.or(created).unwrap_or_default())
+    }
+
     pub fn plan(&self) -> Option<&Plan> {
         self.status.as_ref()?.plan.as_ref()
     }
@@ -201,12 +218,72 @@ impl PodMigration {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.labels().contains_key(FINISHED)
+        self.labels()
+            .get(FINISHED)
+            .is_some_and(|value| value == "true")
     }
 
-    /// Rather than written by hand.
+    /// Whether it says that the planner created it. Any user can say so, so this may only restrict a move.
     pub fn is_planned(&self) -> bool {
         self.labels().contains_key(PLANNED)
+    }
+
+    pub fn move_id(&self) -> MoveId {
+        MoveId {
+            migration: self.name(),
+            uid: self.metadata.uid.as_deref().map(Into::into),
+        }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn saved_pod(&self) -> Option<&str> {
+        self.status.as_ref()?.saved_pod.as_deref()
+    }
+
+    /// What is worth keeping in memory. Users choose how large the rest is.
+    pub fn summary(mut self) -> Self {
+        let shorten = |text: &mut String| *text = format!("{text:.MAX_MESSAGE_CHARS$}");
+        let mut labels = self.metadata.labels.take().unwrap_or_default();
+        labels.retain(|key, _| key == FINISHED || key == PLANNED);
+        let mut annotations = self.metadata.annotations.take().unwrap_or_default();
+        annotations.retain(|key, _| key == STEERED);
+        annotations.values_mut().for_each(shorten);
+        self.metadata = ObjectMeta {
+            labels: Some(labels),
+            annotations: Some(annotations),
+            managed_fields: None,
+            owner_references: None,
+            finalizers: None,
+            ..self.metadata
+        };
+        self.spec
+            .pod_uid
+            .iter_mut()
+            .chain(&mut self.spec.target_node)
+            .for_each(shorten);
+        if let Some(status) = &mut self.status {
+            status
+                .reason
+                .iter_mut()
+                .chain(&mut status.message)
+                .for_each(shorten);
+            if let Some(saved_pod) = &mut status.saved_pod {
+                *saved_pod = String::new();
+            }
+            if let Some(plan) = &mut status.plan
+                && is_oversized(plan)
+            {
+                plan.youngest_uids = Vec::new();
+            }
+            status.plan.take_if(|plan| is_oversized(plan));
+            status
+                .replacement
+                .take_if(|replacement| is_oversized(replacement));
+        }
+        self
     }
 
     pub fn workload(&self, plan: &Plan) -> WorkloadKey {
@@ -217,10 +294,28 @@ impl PodMigration {
     }
 }
 
+fn is_oversized(part: &impl Serialize) -> bool {
+    serde_json::to_vec(part).is_ok_and(|json| json.len() > MAX_PART_BYTES)
+}
+
 #[cfg(test)]
 mod tests {
     use super::PodMigration;
     use crate::live::api::assert_crd_is_shipped;
+
+    #[test]
+    fn a_summary_is_small_whatever_its_author_wrote() {
+        let huge = "x".repeat(1 << 20);
+        let migration: PodMigration = serde_json::from_value(serde_json::json!({
+            "metadata": {"annotations": {"note": huge, "trimtab.dev/steered": huge}, "finalizers": [huge]},
+            "spec": {"podName": "web", "podUID": huge, "targetNode": huge},
+            "status": {"phase": "Failed", "reason": huge, "message": huge, "savedPod": huge, "replacement": {"name": huge}},
+        }))
+        .unwrap();
+        let summary = migration.summary();
+        assert!(serde_json::to_vec(&summary).unwrap().len() < 16 << 10);
+        assert!(summary.saved_pod().is_some());
+    }
 
     #[test]
     fn the_shipped_crd_is_the_one_that_the_types_generate() {

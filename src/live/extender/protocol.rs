@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::decide::shortlist::{self, FilterStatus};
+use crate::live::index::convert::LeanPod;
 
 /// Ten times the largest cluster that Kubernetes supports.
 pub const MAX_NODES: usize = 50_000;
@@ -16,7 +17,7 @@ pub const MAX_NODES: usize = 50_000;
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Arguments<'a> {
-    pod: Option<Pod>,
+    pod: Option<LeanPod>,
     #[serde(borrow)]
     nodes: Option<NodeList<'a>>,
     #[serde(borrow)]
@@ -50,7 +51,7 @@ impl<'a> Request<'a> {
             nodes,
             node_names,
         } = serde_json::from_str(body).context("malformed request")?;
-        let pod = pod.context("the request has no Pod")?;
+        let pod = pod.context("the request has no Pod")?.into();
         let (names, whole_nodes) = match (node_names, nodes) {
             (Some(names), _) => (names, None),
             (None, Some(NodeList { items })) => {

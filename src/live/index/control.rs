@@ -1,9 +1,10 @@
 //! What the replicas and their operators share through two ConfigMaps, which no chart renders.
 //!
-//! `trimtab-pause` halts everything by existing. `trimtab-state` holds the breaker, the history of
+//! `trimtab-pause` halts everything by existing. `trimtab-state` holds the breakers, the history of
 //! past moves, and the schedulers that call trimtab, each under a key that is patched on its own.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -23,16 +24,44 @@ use crate::live::runtime::clock::timestamp;
 const PAUSE: &str = "trimtab-pause";
 const STATE: &str = "trimtab-state";
 const BREAKER: &str = "breaker";
+const NAMESPACE_BREAKER: &str = "breaker.";
 const MOVES: &str = "moves";
 const SCHEDULER: &str = "scheduler.";
 
 #[derive(Clone, Debug, Default)]
 pub struct Control {
     pub paused: bool,
-    /// Why the breaker tripped.
+    /// Why the cluster's breaker tripped.
     pub breaker: Option<String>,
+    /// The namespaces whose own breaker has tripped, and why.
+    pub namespace_breakers: BTreeMap<Name, String>,
     /// The schedulers that call, and about when each last did.
     pub schedulers: BTreeMap<Name, Timestamp>,
+}
+
+/// A breaker that has tripped.
+pub struct Trip {
+    /// `None` stands for the whole cluster.
+    pub namespace: Option<Name>,
+    pub reason: String,
+}
+
+impl Trip {
+    fn key(&self) -> String {
+        match &self.namespace {
+            Some(namespace) => format!("{NAMESPACE_BREAKER}{namespace}"),
+            None => BREAKER.to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Trip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} (namespace {namespace} only)", self.reason),
+            None => f.write_str(&self.reason),
+        }
+    }
 }
 
 impl Control {
@@ -42,9 +71,38 @@ impl Control {
             .or(self.breaker.as_ref().map(|_| Refusal::BreakerTripped))
     }
 
+    pub fn halt_in(&self, namespace: &str) -> Option<Refusal> {
+        let is_tripped = self.namespace_breakers.contains_key(namespace);
+        self.halt()
+            .or(is_tripped.then_some(Refusal::BreakerTripped))
+    }
+
+    /// The cluster's breaker comes first.
+    pub fn trips(&self) -> Vec<Trip> {
+        let cluster = self.breaker.iter().map(|reason| (None, reason));
+        let namespaces = self.namespace_breakers.iter();
+        let all = cluster.chain(namespaces.map(|(name, reason)| (Some(name.clone()), reason)));
+        all.map(|(namespace, reason)| Trip {
+            namespace,
+            reason: reason.clone(),
+        })
+        .collect()
+    }
+
+    pub fn add(&mut self, trip: Trip) {
+        match trip.namespace {
+            Some(namespace) => _ = self.namespace_breakers.insert(namespace, trip.reason),
+            None => self.breaker = Some(trip.reason),
+        }
+    }
+
     fn read_state(&mut self, state: Option<ConfigMap>) {
         let mut data = state.and_then(|state| state.data).unwrap_or_default();
         self.breaker = data.remove(BREAKER);
+        let tripped = |(key, reason): (&String, &String)| {
+            Some((key.strip_prefix(NAMESPACE_BREAKER)?.into(), reason.clone()))
+        };
+        self.namespace_breakers = data.iter().filter_map(tripped).collect();
         let called = |(key, at): (&String, &String)| {
             Some((
                 key.strip_prefix(SCHEDULER)?.into(),
@@ -87,9 +145,10 @@ impl SharedControl {
         let shared = self.clone();
         watches.follow(name, api, &fields, Awaited::UntilTried, move |change| {
             let mut control = shared.lock();
-            let before = control.halt();
+            let before = (control.halt(), control.namespace_breakers.len());
             apply(&mut control, change.object);
-            Ok((control.halt() != before).then_some(Changed::Halt))
+            let after = (control.halt(), control.namespace_breakers.len());
+            Ok((after != before).then_some(Changed::Halt))
         });
     }
 }
@@ -122,11 +181,12 @@ impl StateConfigMaps {
         .await
     }
 
-    /// Lifts the pause and resets the breaker. Returns what held before.
+    /// Lifts the pause and resets the breakers. Returns what held before.
     pub async fn resume(&self) -> Result<Control> {
         let before = self.read().await?;
-        if before.breaker.is_some() {
-            self.set(STATE, [(BREAKER.to_owned(), None)].into()).await?;
+        let tripped: BTreeMap<_, _> = before.trips().iter().map(|it| (it.key(), None)).collect();
+        if !tripped.is_empty() {
+            self.set(STATE, tripped).await?;
         }
         self.0.delete_opt(PAUSE, &DeleteParams::default()).await?;
         Ok(before)
@@ -148,13 +208,14 @@ impl StateConfigMaps {
             .unwrap_or_default())
     }
 
-    /// Stores the history and, in the same write, trips the breaker if there is a reason to.
-    pub async fn store(&self, history: &MoveHistory, breaker: Option<&str>) -> Result<()> {
-        let tripped = breaker.map(|reason| (BREAKER.to_owned(), Some(reason.to_owned())));
+    /// Stores the history and, in the same write, trips these breakers.
+    pub async fn store(&self, history: &MoveHistory, trips: &[Trip]) -> Result<()> {
+        let tripped = trips
+            .iter()
+            .map(|trip| (trip.key(), Some(trip.reason.clone())));
         self.set(
             STATE,
             tripped
-                .into_iter()
                 .chain([(MOVES.to_owned(), Some(serde_json::to_string(history)?))])
                 .collect(),
         )

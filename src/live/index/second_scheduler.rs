@@ -99,7 +99,7 @@ impl SecondScheduler {
         let Some(settings) = self.settings() else {
             return;
         };
-        let leases = Api::<Lease>::namespaced(watches.client.clone(), &settings.lease_namespace);
+        let leases = Api::namespaced(watches.client.clone(), &settings.lease_namespace);
         let fields = format!("metadata.name={}", settings.lease_name);
         let scheduler = self.clone();
         let mut last = None;

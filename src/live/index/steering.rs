@@ -23,6 +23,7 @@ use super::watch::{Awaited, Watches};
 use crate::cluster::{Name, ObjectName, PodSpec, Uid};
 use crate::live::runtime::clock::now;
 use crate::live::runtime::log::RateLimitedLog;
+use crate::live::runtime::readable::Readable;
 use crate::live::runtime::within_deadline;
 
 pub const MIGRATIONS: &str = "podmigrations";
@@ -68,20 +69,20 @@ impl State {
             self.first_asked
                 .extend(first_asked.map(|at| (name.clone(), at)));
         }
-        self.migrations.insert(name, Arc::new(migration));
+        self.migrations.insert(name, Arc::new(migration.summary()));
     }
 
     /// The move that an unbound pod is the replacement in: the first one to ask, and it again.
     fn claim(&mut self, pod: &PodSpec) -> Option<Arc<PodMigration>> {
-        self.claims.iter_mut().find_map(|(name, claim)| {
+        // Any user can write a plan into a status, so it holds only in its own namespace.
+        let claims = self.claims.iter_mut();
+        let mut claims = claims.filter(|(name, _)| name.namespace() == pod.name.namespace());
+        claims.find_map(|(name, claim)| {
             let migration = self.migrations.get(name)?;
             let succeeds =
                 |plan: &Plan| match (&plan.controller_uid, &pod.template.mobility.controller) {
                     (Some(planned), Some(controller)) => **planned == *controller.0,
-                    (None, None) => {
-                        pod.name.name() == migration.spec.pod_name
-                            && pod.name.namespace() == name.namespace()
-                    }
+                    (None, None) => pod.name.name() == migration.spec.pod_name,
                     _ => false,
                 };
             (succeeds(migration.plan()?)
@@ -147,10 +148,15 @@ impl Steering {
     }
 
     pub(super) fn watch(&self, watches: &mut Watches) {
-        let state = self.state.clone();
+        let steering = self.clone();
         let api = Api::all(watches.client.clone());
         watches.follow(MIGRATIONS, api, "", Awaited::UntilTried, move |change| {
-            state.lock().apply(change.name.clone(), change.object);
+            let mut state = steering.state.lock();
+            state.apply(change.name.clone(), change.object);
+            // Someone may have removed a report, and the move would then count as unseen.
+            if state.claims.get(&change.name).is_some_and(Option::is_some) {
+                steering.report_needed.notify_one();
+            }
             Ok(Some(Changed::Migration(change.name)))
         });
         watches
@@ -198,7 +204,7 @@ impl Steering {
 async fn report_claim(client: &Client, migration: &PodMigration, replacement: &Uid) -> Result<()> {
     let metadata = json!({"uid": migration.uid(), "annotations": {STEERED: &*replacement.0}});
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    Api::<PodMigration>::namespaced(client.clone(), migration.namespace_name())
+    Api::<Readable<PodMigration>>::namespaced(client.clone(), migration.namespace_name())
         .patch(&migration.name_any(), &PatchParams::default(), &patch)
         .await
         .with_context(|| format!("PodMigration {}", migration.name()))?;

@@ -1,7 +1,8 @@
 //! Follows the API server, turning each event straight into the compact state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::time::Instant;
 
 use anyhow::Result;
 use futures::StreamExt;
@@ -16,6 +17,7 @@ use super::changes::{Changed, Changes};
 use crate::cluster::{ObjectName, Uid};
 use crate::live::runtime::log::RateLimitedLog;
 use crate::live::runtime::object::{object_name, uid};
+use crate::live::runtime::readable::Readable;
 use crate::live::runtime::readiness::Readiness;
 use crate::live::runtime::reconnect::{self, Reconnect};
 
@@ -42,11 +44,12 @@ pub struct Watches<'a> {
 }
 
 impl Watches<'_> {
-    /// Hands every change to `apply`, and passes on what that returns to the subscribers.
+    /// Hands every change to `apply`, and passes on what that returns to the subscribers. An object
+    /// that cannot be read is reported, and counts as gone.
     pub fn follow<K>(
         &mut self,
         what: &'static str,
-        api: Api<K>,
+        api: Api<Readable<K>>,
         fields: &str,
         awaited: Awaited,
         mut apply: impl FnMut(Change<K>) -> Result<Option<Changed>> + Send + 'static,
@@ -70,15 +73,21 @@ impl Watches<'_> {
                 };
                 let ends_list = matches!(event, Event::InitDone);
                 let is_current = !matches!(event, Event::Init | Event::InitApply(_));
-                for change in known.changes(event) {
-                    let name = change.name.clone();
-                    match apply(change) {
+                for Change { name, uid, object } in known.changes(event) {
+                    let (object, mut fault) = match object.map(|read| read.0).transpose() {
+                        Ok(object) => (object, None),
+                        Err(unreadable) => (None, Some(unreadable.to_string())),
+                    };
+                    match apply(Change {
+                        name: name.clone(),
+                        uid,
+                        object,
+                    }) {
                         Ok(Some(changed)) => changes.send(changed),
                         Ok(None) => {}
-                        Err(cause) => {
-                            warn!(what, %name, cause = format!("{cause:#}"), "ignoring an object");
-                        }
+                        Err(cause) => fault = Some(format!("{name}: {cause:#}")),
                     }
+                    health.read(name, fault);
                 }
                 if is_current {
                     health.caught_up(ends_list);
@@ -94,6 +103,7 @@ struct Health {
     awaited: Awaited,
     readiness: Readiness,
     is_failing: bool,
+    unreadable: BTreeSet<ObjectName>,
     log: RateLimitedLog,
 }
 
@@ -108,6 +118,7 @@ impl Health {
             awaited,
             readiness,
             is_failing: false,
+            unreadable: BTreeSet::new(),
             log: RateLimitedLog::default(),
         }
     }
@@ -118,11 +129,30 @@ impl Health {
             .warn(format!("cannot watch {what}: {}", describe(cause)));
         self.is_failing = true;
         self.readiness.update(|pending| {
-            pending.failing.insert(what);
+            pending.watch_failed(what, self.awaited == Awaited::UntilListed, Instant::now());
             if self.awaited == Awaited::UntilTried {
                 pending.waiting_for.remove(what);
             }
         });
+    }
+
+    /// Notes whether the latest version of an object could be read, and logs once if it could not.
+    fn read(&mut self, name: ObjectName, fault: Option<String>) {
+        let what = self.what;
+        match fault {
+            Some(cause) => {
+                if self.unreadable.insert(name.clone()) {
+                    warn!(what, %name, cause, "skipping an object");
+                }
+                self.readiness
+                    .update(|pending| _ = pending.unreadable.insert((what, name), cause));
+            }
+            None if self.unreadable.remove(&name) => {
+                self.readiness
+                    .update(|pending| _ = pending.unreadable.remove(&(what, name)));
+            }
+            None => {}
+        }
     }
 
     fn caught_up(&mut self, ends_list: bool) {

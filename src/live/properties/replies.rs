@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 
 use super::*;
 use crate::cluster::{ObjectName, WorkloadKey};
-use crate::decide::rebalance::history::{MoveHistory, MoveResult};
+use crate::decide::rebalance::history::{AdmittedMove, MoveHistory, MoveId, MoveResult};
 use crate::live::index::control::StateConfigMaps;
 use crate::live::sources::prometheus::{Series, read_reply};
 use crate::live::sources::usage::metrics_api;
@@ -107,9 +107,19 @@ fn a_stored_move_history_is_refused_or_still_holds_the_next_move_back() {
     let cooldown = Duration::from_secs(1800);
     let at = crate::cluster::Timestamp::from_secs(1_704_067_200);
     let miss = |history: &mut MoveHistory, name| {
-        let name = ObjectName::new("shop", name);
-        history.begin(&name, &workload, cooldown, at);
-        history.end(&name, MoveResult::Missed, at)
+        let id = MoveId {
+            migration: ObjectName::new("shop", name),
+            uid: None,
+        };
+        let admitted = AdmittedMove {
+            id: id.clone(),
+            workload: workload.clone(),
+            source: "a".into(),
+            planned: true,
+        };
+        history.begin(admitted, cooldown, at);
+        history.end(&id, MoveResult::Missed, at);
+        history.namespace_misses("shop")
     };
     let mut history = MoveHistory::default();
     miss(&mut history, "earlier");
@@ -126,7 +136,8 @@ fn a_stored_move_history_is_refused_or_still_holds_the_next_move_back() {
         |_, mut history| {
             assert!(miss(&mut history, "next") > 0);
             assert!(
-                history.is_cooling_down(&workload, cooldown, at) && history.in_last_hour(at) > 0
+                history.is_cooling_down(&workload, cooldown, at)
+                    && history.in_last_hour(at).count() > 0
             );
             assert_eq!(read(&serde_json::to_vec(&history).unwrap()), Some(history));
         },

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::decide::rebalance::migration::OldPod;
 use crate::live::api::names::{DETACHED_FROM, SAVED_HASH};
 use crate::live::api::names::{MIGRATION_LABEL, TEMPLATE_HASH};
+use crate::live::runtime::lean::Metadata;
 use crate::live::runtime::lease::Election;
 use crate::live::runtime::object::text;
 
@@ -54,7 +55,7 @@ pub struct Actuator {
 }
 
 /// Untyped, so that fields newer than this program survive a copy.
-pub fn untyped_pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
+pub(super) fn untyped_pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
     Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
 }
 
@@ -96,10 +97,12 @@ impl Actuator {
         migration_uid: &str,
         deployment: &str,
     ) -> Result<Answer<()>> {
-        let deployment =
-            Api::<Deployment>::namespaced(self.client.clone(), text(&pod.metadata.namespace))
-                .get(deployment)
-                .await?;
+        let deployment = Api::<Metadata<Deployment>>::namespaced(
+            self.client.clone(),
+            text(&pod.metadata.namespace),
+        )
+        .get(deployment)
+        .await?;
         let (controllers, mut owners): (Vec<_>, Vec<_>) = pod
             .owner_references()
             .iter()
@@ -168,15 +171,17 @@ impl Actuator {
             "annotations": annotations,
             "ownerReferences": owners,
         }});
-        Ok(self
-            .pods(pod)?
-            .patch(
-                &pod.name_any(),
-                &PatchParams::default(),
-                &Patch::Merge(patch),
-            )
-            .await
-            .map(drop))
+        self.election.still_leading()?;
+        Ok(
+            Api::<Metadata<Pod>>::namespaced(self.client.clone(), text(&pod.metadata.namespace))
+                .patch(
+                    &pod.name_any(),
+                    &PatchParams::default(),
+                    &Patch::Merge(patch),
+                )
+                .await
+                .map(drop),
+        )
     }
 
     fn pods(&self, pod: &Pod) -> Result<Api<Pod>> {

@@ -7,15 +7,17 @@ use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Mode, Rebalancer, Settings, migrations};
+use super::{Adoption, Mode, Rebalancer, Settings, migrations, records};
+use crate::decide::rebalance::migration::Phase;
 use crate::live::api::names::MIGRATION_LABEL;
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::index::Index;
 use crate::live::index::control::StateConfigMaps;
+use crate::live::runtime::lean::Metadata;
 use crate::live::runtime::lease::{self, Election};
 use crate::live::runtime::object::object_name;
 use crate::live::runtime::within_deadline;
@@ -73,7 +75,7 @@ fn start_rebalancer(client: &Client, election: &Arc<Election>) -> JoinSet<()> {
         index,
         client: client.clone(),
     };
-    rebalancer.start(&mut tasks);
+    rebalancer.start_adopting(&mut tasks, Adoption::ByHistory);
     tasks.spawn(election.clone().run());
     tasks
 }
@@ -81,7 +83,7 @@ fn start_rebalancer(client: &Client, election: &Arc<Election>) -> JoinSet<()> {
 /// Returns what is left.
 async fn cancel_moves(client: &Client) -> Result<Vec<String>> {
     let list_unfinished = async {
-        match Api::<PodMigration>::all(client.clone())
+        match Api::<Metadata<PodMigration>>::all(client.clone())
             .list(&migrations::unfinished())
             .await
         {
@@ -93,31 +95,44 @@ async fn cancel_moves(client: &Client) -> Result<Vec<String>> {
     let cancellations = stream::iter(&unfinished).map(|migration| cancel(client, migration));
     let mut left: Vec<_> = cancellations.buffered(DELETES_AT_ONCE).collect().await;
 
-    let pods = Api::<Pod>::all(client.clone());
+    let pods = Api::<Metadata<Pod>>::all(client.clone());
     let labelled = ListParams::default().labels(MIGRATION_LABEL);
-    let detached = within_deadline(async { Ok(pods.list_metadata(&labelled).await?) }).await?;
+    let detached = within_deadline(async { Ok(pods.list(&labelled).await?) }).await?;
     let running = detached
         .iter()
         .filter(|pod| pod.metadata.deletion_timestamp.is_none());
     left.extend(running.map(|pod| format!("detached pod {}", object_name(&pod.metadata))));
+
+    // A record outlives a PodMigration whose finalizer was removed.
+    let records = within_deadline(records::read(client)).await?;
+    let is_unsafe = |record: &&PodMigration| match record.phase() {
+        Phase::Replacing => record.saved_pod().is_some(),
+        phase => phase.is_in_flight(),
+    };
+    let records = records.iter().filter(is_unsafe);
+    left.extend(records.map(|record| {
+        format!(
+            "the move of pod {}/{}",
+            record.namespace_name(),
+            record.spec.pod_name
+        )
+    }));
     Ok(left)
 }
 
 /// Names the PodMigration, with the cause if it cannot be deleted.
-async fn cancel(client: &Client, migration: &PodMigration) -> String {
+async fn cancel(client: &Client, migration: &Metadata<PodMigration>) -> String {
+    let name = object_name(&migration.metadata);
     let delete = async {
         if migration.metadata.deletion_timestamp.is_none() {
-            Api::<PodMigration>::namespaced(client.clone(), migration.namespace_name())
-                .delete_opt(&migration.name_any(), &DeleteParams::default())
+            Api::<Metadata<PodMigration>>::namespaced(client.clone(), name.namespace())
+                .delete_opt(name.name(), &DeleteParams::default())
                 .await?;
         }
         Ok(())
     };
     match within_deadline(delete).await {
-        Ok(()) => format!("PodMigration {}", migration.name()),
-        Err(cause) => format!(
-            "PodMigration {} (cannot delete it: {cause})",
-            migration.name()
-        ),
+        Ok(()) => format!("PodMigration {name}"),
+        Err(cause) => format!("PodMigration {name} (cannot delete it: {cause})"),
     }
 }

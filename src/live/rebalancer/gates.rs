@@ -1,10 +1,13 @@
 //! Puts together the `Gate` as it stands now, from the settings and the index.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::settings::Settings;
 use super::window::{self, Window};
-use crate::decide::rebalance::gate::{Gate, HeldBack, InFlight};
+use crate::decide::rebalance::gate::{Gate, HeldBack, InFlight, Strategy};
 use crate::decide::rebalance::history::MoveHistory;
+use crate::decide::rebalance::migration::Phase;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::decide::rebalance::settings::Settings as Rules;
 use crate::live::api::pod_migration::PodMigration;
@@ -15,14 +18,16 @@ use crate::live::runtime::clock::now;
 pub struct Gates {
     rules: Rules,
     windows: Vec<Window>,
+    timeout: Duration,
     index: Index,
 }
 
 impl Gates {
-    pub fn new(rules: Rules, windows: Vec<Window>, index: Index) -> Self {
+    pub fn new(rules: Rules, settings: &Settings, index: Index) -> Self {
         Self {
             rules,
-            windows,
+            windows: settings.windows.clone(),
+            timeout: settings.timing().timeout,
             index,
         }
     }
@@ -35,6 +40,9 @@ impl Gates {
                 workload: migration.workload(plan),
                 source: plan.source.as_str().into(),
                 target: plan.target.as_str().into(),
+                is_parked: migration.phase() == Phase::RollingBack
+                    && plan.strategy == Strategy::Surge
+                    && migration.time_in_phase(now()) > self.timeout,
             })
         });
         let steerable = self.index.steering.schedulers().iter().filter(|&name| {
@@ -48,7 +56,13 @@ impl Gates {
             steerable: steerable.cloned().collect(),
             closed: control
                 .halt()
-                .or((!is_open).then_some(Refusal::OutsideWindow)),
+                .or((!is_open).then_some(Refusal::OutsideWindow))
+                .or(self
+                    .index
+                    .readiness
+                    .is_stale()
+                    .then_some(Refusal::StaleCache)),
+            tripped: control.namespace_breakers.into_keys().collect(),
             held_back: HeldBack::default(),
             now: now(),
         }

@@ -1,4 +1,4 @@
-//! The leader's copy of the history of moves, and the breaker that goes by it.
+//! The leader's copy of the history of moves, and the breakers that go by it.
 //!
 //! A change counts only once it is stored in the ConfigMap, so that it survives a failover.
 
@@ -10,14 +10,15 @@ use kube::Client;
 use parking_lot::Mutex;
 use tracing::warn;
 
-use crate::decide::rebalance::history::{MoveHistory, MoveResult};
-use crate::decide::rebalance::migration::{Outcome, Phase};
+use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::history::{AdmittedMove, MoveHistory, MoveResult};
+use crate::decide::rebalance::migration::Outcome;
 use crate::decide::rebalance::settings::Settings as Rules;
 use crate::live::api::pod_migration::{Plan, PodMigration};
 use crate::live::index::Index;
 use crate::live::index::changes::{Changed, Changes};
-use crate::live::index::control::{SharedControl, StateConfigMaps};
-use crate::live::runtime::clock::now;
+use crate::live::index::control::{SharedControl, StateConfigMaps, Trip};
+use crate::live::runtime::clock::{now, timestamp};
 use crate::live::runtime::lease::Election;
 
 #[derive(Clone)]
@@ -70,84 +71,128 @@ impl StoredHistory {
     }
 }
 
+/// Whether a move that ends may have touched its pod.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    None,
+    Possible,
+}
+
 impl HistoryWriter<'_> {
-    pub async fn begin(&self, migration: &PodMigration, plan: &Plan) -> Result<()> {
+    pub async fn begin(&self, migration: &PodMigration, plan: &Plan, planned: bool) -> Result<()> {
+        let admitted = AdmittedMove {
+            id: migration.move_id(),
+            workload: migration.workload(plan),
+            source: plan.source.as_str().into(),
+            planned,
+        };
         let mut moves = self.history.get();
-        moves.begin(
-            &migration.name(),
-            &migration.workload(plan),
-            self.history.cooldown,
-            now(),
-        );
-        self.store(moves, None).await
+        moves.begin(admitted, self.history.cooldown, now());
+        self.store(moves, Vec::new()).await
     }
 
     pub async fn withdraw(&self, migration: &PodMigration) -> Result<()> {
         let mut moves = self.history.get();
-        moves.withdraw(&migration.name());
-        self.store(moves, None).await
+        moves.withdraw(&migration.move_id());
+        self.store(moves, Vec::new()).await
     }
 
-    /// Trips the breaker on too many misses in a row, or on a scheduler that no longer calls.
-    pub async fn end(&self, migration: &PodMigration, outcome: Outcome) -> Result<()> {
-        let history = self.history;
-        let name = migration.name();
-        let mut moves = history.get();
-        let disturbed_nothing =
-            outcome.result() == MoveResult::Refused && migration.phase() != Phase::Replacing;
-        if disturbed_nothing && !migration.is_planned() {
+    /// Trips a breaker on too many misses in a row, or on a scheduler that no longer calls.
+    pub async fn end(
+        &self,
+        migration: &PodMigration,
+        outcome: Outcome,
+        effect: Effect,
+    ) -> Result<()> {
+        let id = migration.move_id();
+        let mut moves = self.history.get();
+        let plan = match migration.plan() {
+            Some(plan) if effect == Effect::Possible => plan,
+            _ if migration.is_planned() => {
+                moves.end_harmless(&id, now());
+                return self.store(moves, Vec::new()).await;
+            }
             // Whoever wrote it may want to try again at once.
-            return self.withdraw(migration).await;
+            _ => return self.withdraw(migration).await,
+        };
+        moves.end(&id, outcome.result(), now());
+        let is_rolled_back = outcome == Outcome::RolledBack && plan.strategy == Strategy::Surge;
+        if is_rolled_back || outcome == Outcome::TimedOut {
+            moves.note_failed_start(migration.workload(plan), timestamp(plan.youngest_created.0));
         }
-        let misses = moves.end(&name, outcome.result(), now());
-        let breaker = match migration.plan() {
-            Some(plan) if outcome == Outcome::Unseen => {
-                history.election.still_leading()?;
-                history
+        let cause = format!("PodMigration {}: {outcome}", id.migration);
+        let trips = match outcome {
+            Outcome::Unseen => {
+                self.history.election.still_leading()?;
+                self.history
                     .config_maps
                     .set_calling(&plan.scheduler, false)
                     .await?;
-                Some(format!("PodMigration {name}: {outcome}"))
+                vec![trip_for(&moves, migration, plan, cause)]
             }
-            _ if outcome.result() == MoveResult::Missed
-                && misses >= history.max_misses_in_a_row =>
-            {
-                Some(format!(
-                    "{misses} moves in a row missed; the last was PodMigration {name}: {outcome}"
-                ))
+            _ if outcome.result() == MoveResult::Missed => {
+                self.trips_by_misses(&moves, migration.namespace_name(), &cause)
             }
-            _ => None,
+            _ => Vec::new(),
         };
-        if breaker.is_some() {
-            moves.forgive_misses();
-        }
-        self.store(moves, breaker).await
+        self.store(moves, trips).await
     }
 
-    pub async fn trip_breaker(&self, reason: String) -> Result<()> {
-        self.store(self.history.get(), Some(reason)).await
+    pub async fn trip_breaker(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        reason: String,
+    ) -> Result<()> {
+        let moves = self.history.get();
+        let trip = trip_for(&moves, migration, plan, reason);
+        self.store(moves, vec![trip]).await
     }
 
-    async fn store(&self, moves: MoveHistory, breaker: Option<String>) -> Result<()> {
+    fn trips_by_misses(&self, moves: &MoveHistory, namespace: &str, last: &str) -> Vec<Trip> {
+        let scopes = [
+            (Some(namespace.into()), moves.namespace_misses(namespace)),
+            (None, moves.cluster_misses()),
+        ];
+        let limit = self.history.max_misses_in_a_row.max(1);
+        let trip = |(namespace, misses)| Trip {
+            namespace,
+            reason: format!("{misses} moves in a row missed; the last was {last}"),
+        };
+        scopes
+            .into_iter()
+            .filter(|&(_, misses)| misses >= limit)
+            .map(trip)
+            .collect()
+    }
+
+    async fn store(&self, mut moves: MoveHistory, trips: Vec<Trip>) -> Result<()> {
         let history = self.history;
-        if breaker.is_none() && moves == *history.stored.lock() {
+        if trips.is_empty() && moves == *history.stored.lock() {
             return Ok(());
         }
+        for trip in &trips {
+            match &trip.namespace {
+                Some(namespace) => moves.forgive_namespace(namespace),
+                None => moves.forgive_cluster(),
+            }
+        }
         history.election.still_leading()?;
-        history
-            .config_maps
-            .store(&moves, breaker.as_deref())
-            .await?;
+        history.config_maps.store(&moves, &trips).await?;
         *history.stored.lock() = moves;
-        if let Some(reason) = breaker {
-            warn!(
-                reason,
-                "the breaker has tripped; `trimtab resume` resets it"
-            );
+        for trip in trips {
+            warn!(reason = %trip, "the breaker has tripped; `trimtab resume` resets it");
             // The next admission must not wait for the watch to show this.
-            history.control.lock().breaker = Some(reason);
+            history.control.lock().add(trip);
             history.changes.send(Changed::Halt);
         }
         Ok(())
     }
+}
+
+/// Only the planner's own moves can halt the whole cluster.
+fn trip_for(moves: &MoveHistory, migration: &PodMigration, plan: &Plan, reason: String) -> Trip {
+    let is_planned = moves.was_planned(&migration.move_id(), &migration.workload(plan));
+    let namespace = (!is_planned).then(|| migration.namespace_name().into());
+    Trip { namespace, reason }
 }

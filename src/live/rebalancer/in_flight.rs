@@ -39,6 +39,21 @@ impl InFlightMoves {
     }
 }
 
+/// The pod whose move the planner is asking for. It tells the planner's PodMigration from one that only
+/// has its label.
+#[derive(Clone, Default)]
+pub struct Proposal(Arc<Mutex<Option<Uid>>>);
+
+impl Proposal {
+    pub fn set(&self, pod: Option<Uid>) {
+        *self.0.lock() = pod;
+    }
+
+    pub fn is_for(&self, pod: &Uid) -> bool {
+        self.0.lock().as_ref() == Some(pod)
+    }
+}
+
 /// The bound pod that came in place of the moved one: the one that was steered, or else the first.
 pub fn successor<'a>(
     cluster: &'a Cluster,

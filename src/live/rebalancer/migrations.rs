@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -13,7 +15,9 @@ use crate::decide::rebalance::migration::Phase;
 use crate::live::api::names::{FINALIZER, FINISHED};
 use crate::live::api::pod_migration::{PodMigration, Status};
 use crate::live::runtime::events::Events;
+use crate::live::runtime::lean;
 use crate::live::runtime::lease::Election;
+use crate::live::runtime::readable::Readable;
 
 #[derive(Clone)]
 pub struct Migrations {
@@ -25,7 +29,7 @@ pub struct Migrations {
 
 /// Selects the PodMigrations that still need work.
 pub fn unfinished() -> ListParams {
-    ListParams::default().labels(&format!("!{FINISHED}"))
+    ListParams::default().labels(&format!("{FINISHED}!=true"))
 }
 
 impl Migrations {
@@ -38,12 +42,10 @@ impl Migrations {
         }
     }
 
-    /// Oldest first.
-    pub async fn list_unfinished(&self) -> Result<Vec<PodMigration>> {
-        let mut all = match Api::<PodMigration>::all(self.client.clone())
-            .list(&unfinished())
-            .await
-        {
+    /// The oldest comes first. Those that cannot be read are left to the watch to report.
+    pub async fn list(&self, selection: &ListParams) -> Result<Vec<PodMigration>> {
+        let api = Api::<Readable<PodMigration>>::all(self.client.clone());
+        let listed = match api.list(selection).await {
             // Only active mode needs the CRD.
             Err(kube::Error::Api(status))
                 if self.mode != Mode::Active
@@ -57,27 +59,26 @@ impl Migrations {
                     .items
             }
         };
+        let mut all: Vec<_> = listed.into_iter().filter_map(Readable::ok).collect();
         all.sort_by_key(|migration| migration.metadata.creation_timestamp.clone());
         Ok(all)
     }
 
-    /// `None` once it is finished or gone. It is a list, since trimtab's RBAC need not allow a get.
-    pub async fn read_again(&self, migration: &PodMigration) -> Result<Option<PodMigration>> {
-        let named = unfinished().fields(&format!("metadata.name={}", migration.name_any()));
-        let api = Api::<PodMigration>::namespaced(self.client.clone(), migration.namespace_name());
-        match api.list(&named).await {
+    /// `None` once it is gone, or another has its name.
+    pub async fn read_again(
+        &self,
+        migration: &PodMigration,
+    ) -> Result<Option<Readable<PodMigration>>> {
+        match lean::find(&self.api(migration), &migration.name_any()).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-            listed => Ok(listed?
-                .into_iter()
-                .find(|found| found.metadata.uid == migration.metadata.uid)),
+            found => Ok(found?.filter(|found| found.meta().uid == migration.metadata.uid)),
         }
     }
 
     pub async fn create(&self, migration: &PodMigration) -> Result<PodMigration> {
-        Ok(self
-            .writable(migration)?
-            .create(&PostParams::default(), migration)
-            .await?)
+        self.election.still_leading()?;
+        let api = Api::namespaced(self.client.clone(), migration.namespace_name());
+        Ok(api.create(&PostParams::default(), migration).await?)
     }
 
     /// Also publishes each new reason as an Event.
@@ -92,7 +93,11 @@ impl Migrations {
         };
         let written = self
             .writable(migration)?
-            .replace_status(&migration.name_any(), &PostParams::default(), &changed)
+            .replace_status(
+                &migration.name_any(),
+                &PostParams::default(),
+                &Readable(Ok(changed.clone())),
+            )
             .await?;
         if let Some(Status {
             phase,
@@ -109,14 +114,30 @@ impl Migrations {
             self.events
                 .publish(written.object_ref(&()), type_, reason, message);
         }
-        Ok(written)
+        Ok(PodMigration {
+            metadata: written.meta().clone(),
+            ..changed
+        })
     }
 
     pub async fn add_finalizer(&self, migration: &PodMigration) -> Result<PodMigration> {
         let mut finalizers = other_finalizers(migration);
         finalizers.push(FINALIZER);
-        self.patch_metadata(migration, json!({"finalizers": finalizers}))
-            .await
+        Ok(PodMigration {
+            metadata: self
+                .patch_metadata(migration, json!({"finalizers": finalizers}))
+                .await?,
+            ..migration.clone()
+        })
+    }
+
+    pub async fn remove_finalizer(&self, migration: &PodMigration) -> Result<()> {
+        let others = other_finalizers(migration);
+        if others.len() < migration.finalizers().len() {
+            self.patch_metadata(migration, json!({"finalizers": others}))
+                .await?;
+        }
+        Ok(())
     }
 
     /// Labels it as finished, and lets it be deleted.
@@ -141,22 +162,25 @@ impl Migrations {
         &self,
         migration: &PodMigration,
         mut metadata: Value,
-    ) -> Result<PodMigration> {
+    ) -> Result<ObjectMeta> {
         metadata["resourceVersion"] = json!(migration.resource_version());
         let patch = Patch::Merge(json!({"metadata": metadata}));
         Ok(self
             .writable(migration)?
             .patch(&migration.name_any(), &PatchParams::default(), &patch)
-            .await?)
+            .await?
+            .meta()
+            .clone())
     }
 
     /// For a write that follows at once.
-    fn writable(&self, migration: &PodMigration) -> Result<Api<PodMigration>> {
+    fn writable(&self, migration: &PodMigration) -> Result<Api<Readable<PodMigration>>> {
         self.election.still_leading()?;
-        Ok(Api::namespaced(
-            self.client.clone(),
-            migration.namespace_name(),
-        ))
+        Ok(self.api(migration))
+    }
+
+    fn api(&self, migration: &PodMigration) -> Api<Readable<PodMigration>> {
+        Api::namespaced(self.client.clone(), migration.namespace_name())
     }
 }
 

@@ -4,6 +4,7 @@
 //! a move a while after it, and the `sweeper` removes what moves have left behind.
 
 mod actuator;
+mod adoption;
 mod drain;
 mod gain;
 mod gates;
@@ -12,10 +13,13 @@ mod history;
 mod in_flight;
 mod migrations;
 mod planner;
+mod pods;
 mod reconciler;
+mod records;
 mod reviewer;
 mod serving;
 mod settings;
+mod successor;
 mod surge;
 mod sweeper;
 mod window;
@@ -25,17 +29,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kube::Client;
+use kube::api::ListParams;
 use tokio::task::JoinSet;
 
 use self::actuator::Actuator;
+use self::adoption::Adoption;
 pub use self::drain::drain;
 use self::gates::Gates;
 use self::health::HealthCheck;
 use self::history::StoredHistory;
-use self::in_flight::InFlightMoves;
+use self::in_flight::{InFlightMoves, Proposal};
 use self::migrations::Migrations;
 use self::planner::{PlannedMove, Planner, PlannerStatus};
-use self::reconciler::{Admission, LiveEnvironment, Observer, Workers};
+use self::reconciler::{Admission, LiveEnvironment, MoveStore, Observer, Workers};
+use self::records::MoveRecords;
 use self::reviewer::Reviewer;
 pub use self::settings::{Mode, Settings};
 use self::sweeper::Sweeper;
@@ -83,29 +90,29 @@ pub struct RebalancerView {
 impl Rebalancer {
     /// Runs in every mode: a move that is under way must be finished even after the mode has changed.
     pub fn start(self, tasks: &mut JoinSet<()>) -> RebalancerView {
+        self.start_adopting(tasks, Adoption::ByStatus)
+    }
+
+    fn start_adopting(self, tasks: &mut JoinSet<()>, adoption: Adoption) -> RebalancerView {
         if self.settings.mode != Mode::Off {
             self.index.watch_catalog(tasks, &self.client);
         }
         let events = Events::start(tasks, self.client.clone(), self.election.clone(), "Migrate");
         let view = RebalancerView {
-            gates: Gates::new(
-                self.rules.clone(),
-                self.settings.windows.clone(),
-                self.index.clone(),
-            ),
+            gates: Gates::new(self.rules.clone(), &self.settings, self.index.clone()),
             config_maps: StateConfigMaps::new(self.client.clone()),
             index: self.index.clone(),
             planner: PlannerStatus::default(),
             errors: Errors::default(),
         };
-        tasks.spawn(self.run(view.clone(), events));
+        tasks.spawn(self.run(view.clone(), events, adoption));
         view
     }
 
-    async fn run(self, view: RebalancerView, events: Events) {
+    async fn run(self, view: RebalancerView, events: Events, adoption: Adoption) {
         loop {
             self.election
-                .during_next_term(self.lead(&view, &events))
+                .during_next_term(self.lead(&view, &events, adoption))
                 .await;
             view.planner.clear();
             self.planner.lock().forget();
@@ -113,7 +120,7 @@ impl Rebalancer {
     }
 
     /// One term as the leader. What it knows in memory ends with it.
-    async fn lead(&self, view: &RebalancerView, events: &Events) {
+    async fn lead(&self, view: &RebalancerView, events: &Events, adoption: Adoption) {
         let Self {
             settings,
             index,
@@ -127,11 +134,15 @@ impl Rebalancer {
             events.clone(),
             settings.mode,
         );
-        let (history, unfinished) = self.load(&migrations, &view.errors).await;
+        let store = MoveStore {
+            migrations: migrations.clone(),
+            records: MoveRecords::new(client.clone(), election.clone()),
+        };
+        let (history, records) = self.load(&store, adoption, &view.errors).await;
+        let records_since = store.records.kept_since().await;
         let in_flight = InFlightMoves::default();
-        unfinished
-            .iter()
-            .for_each(|migration| in_flight.update(migration));
+        records.iter().for_each(|record| in_flight.update(record));
+        let proposal = Proposal::default();
         let actuator = Actuator::new(client.clone(), election.clone());
 
         let planner = Planner {
@@ -144,6 +155,7 @@ impl Rebalancer {
             gates: view.gates.clone(),
             history: history.clone(),
             in_flight: in_flight.clone(),
+            proposal: proposal.clone(),
             migrations: migrations.clone(),
             status: view.planner.clone(),
         };
@@ -154,6 +166,7 @@ impl Rebalancer {
             gates: view.gates.clone(),
             history: history.clone(),
             in_flight: in_flight.clone(),
+            proposal,
         };
         let environment = LiveEnvironment::new(
             Observer {
@@ -162,7 +175,7 @@ impl Rebalancer {
                 index: index.clone(),
                 admission,
             },
-            migrations.clone(),
+            store,
             actuator.clone(),
         );
         let workers = Workers::new(environment, settings, view.errors.clone());
@@ -181,10 +194,11 @@ impl Rebalancer {
             in_flight,
             migrations,
             actuator,
+            records_since,
         };
         tokio::join!(
             planner.run(events.clone(), view.errors.clone()),
-            workers.run(unfinished),
+            workers.run(records),
             reviewer.run(view.errors.clone()),
             sweeper.run(view.errors.clone()),
         );
@@ -193,7 +207,8 @@ impl Rebalancer {
     /// Waits for the watches, and reads what earlier leaders have left.
     async fn load(
         &self,
-        migrations: &Migrations,
+        store: &MoveStore,
+        adoption: Adoption,
         errors: &Errors,
     ) -> (StoredHistory, Vec<PodMigration>) {
         self.index.readiness.until(is_informed).await;
@@ -205,11 +220,18 @@ impl Rebalancer {
                 &self.index,
                 &self.rules,
             );
-            match within_deadline(async {
-                Ok((history.await?, migrations.list_unfinished().await?))
-            })
-            .await
-            {
+            let load = async {
+                let history = history.await?;
+                let adopt = async {
+                    let mut all = store.migrations.list(&ListParams::default()).await?;
+                    let moves = history.get();
+                    all.retain(|migration| adoption.accepts(migration, &moves));
+                    Ok(all)
+                };
+                let records = store.records.load(adopt).await?;
+                Ok((history, records))
+            };
+            match within_deadline(load).await {
                 Ok(loaded) => return loaded,
                 Err(cause) => error.set(&cause),
             }

@@ -32,9 +32,11 @@ pub struct Reviewer {
 pub fn awaits_review(migration: &PodMigration, settings: &Settings) -> bool {
     let is_unreviewed = migration.status.as_ref().is_some_and(|status| {
         status.phase == Phase::Succeeded && status.plan.is_some() && status.reviewed.is_none()
+        // The watch keeps no saved pod, so a write from its copy would lose it.
+        && status.saved_pod.is_none()
     });
     is_unreviewed
-        && migration.time_in_phase(now()) < settings.review_after.saturating_add(settings.keep_for)
+        && migration.time_finished(now()) < settings.review_after.saturating_add(settings.keep_for)
 }
 
 impl Reviewer {
@@ -87,7 +89,11 @@ impl Reviewer {
                 &regression,
             );
             let reason = format!("PodMigration {}: {regression}", migration.name());
-            self.history.writer().await.trip_breaker(reason).await?;
+            self.history
+                .writer()
+                .await
+                .trip_breaker(&migration, &plan, reason)
+                .await?;
         }
         status.reviewed = Some(true);
         self.migrations

@@ -2,41 +2,39 @@
 
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use k8s_openapi::api::core::v1::{Pod, ResourceQuota, Service};
-use k8s_openapi::api::networking::v1::NetworkPolicy;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::core::v1::{Pod, Service, ServiceSpec};
+use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicySpec};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use serde::Deserialize;
 
 use super::actuator::Answer;
-use super::serving;
-use crate::cluster::{Selector, parse_quantity};
+use super::{pods, serving};
+use crate::cluster::Selector;
 use crate::decide::rebalance::migration::Detached;
 use crate::live::api::names::DETACHED_FROM;
 use crate::live::api::names::{MIGRATION_LABEL, TEMPLATE_HASH};
 use crate::live::index::cluster::SharedCluster;
 use crate::live::index::convert;
 use crate::live::index::convert::selectors::{equalities, label_selector};
-use crate::live::runtime::object::is_object_name;
-use crate::live::runtime::object::{list, text};
+use crate::live::runtime::lean::Lean;
+use crate::live::runtime::object::{is_object_name, list, text};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
-/// Refuses if anything would lose sight of the pod with its hash, or a quota has no room for a second.
+/// Refuses if anything would lose sight of the pod with its hash.
 pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
     let (namespace, all) = (text(&pod.metadata.namespace), &ListParams::default());
-    let services = Api::<Service>::namespaced(client.clone(), namespace);
-    let pdbs = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
-    let policies = Api::<NetworkPolicy>::all(client.clone());
-    let quotas = Api::<ResourceQuota>::namespaced(client.clone(), namespace);
-    let listed = tokio::try_join!(
-        services.list(all),
-        pdbs.list(all),
-        policies.list(all),
-        quotas.list(all),
+    let services = Api::<Lean<Service, ServiceSpec>>::namespaced(client.clone(), namespace);
+    let pdbs = Api::<Lean<PodDisruptionBudget, PodDisruptionBudgetSpec>>::namespaced(
+        client.clone(),
+        namespace,
     );
-    let (services, pdbs, policies, quotas) = match Answer::of(listed)? {
+    let policies = Api::<Lean<NetworkPolicy, NetworkPolicySpec>>::all(client.clone());
+    let listed = tokio::try_join!(services.list(all), pdbs.list(all), policies.list(all),);
+    let (services, pdbs, policies) = match Answer::of(listed)? {
         Answer::Done(listed) => listed,
         Answer::Refused(why) => return Ok(Answer::Refused(why)),
     };
@@ -56,9 +54,11 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
             .map(label_selector)
             .any(by_hash)
     });
-    let policies = policies
-        .iter()
-        .filter(|policy| pod_selectors(policy).map(label_selector).any(by_hash));
+    let policies = policies.iter().filter(|policy| {
+        pod_selectors(policy, namespace)
+            .map(label_selector)
+            .any(by_hash)
+    });
     let dependants = services.map(|service| ("Service", service.name_any()));
     let dependants = dependants.chain(pdbs.map(|pdb| ("PodDisruptionBudget", pdb.name_any())));
     if let Some((kind, name)) = dependants
@@ -69,51 +69,39 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
             "{kind} {name} selects on {TEMPLATE_HASH}"
         )));
     }
-    for quota in &quotas {
-        if let Some(resource) = exhausted(quota, pod)? {
-            return Ok(Answer::Refused(format!(
-                "ResourceQuota {} has no {resource} left for a second pod",
-                quota.name_any()
-            )));
-        }
-    }
     Ok(Answer::Done(()))
 }
 
-/// The pods that a policy governs, and those that it lets in or out.
-fn pod_selectors(policy: &NetworkPolicy) -> impl Iterator<Item = &LabelSelector> {
-    policy.spec.iter().flat_map(|spec| {
+/// The selectors of a policy that can match a pod of `namespace`: those of the pods that it governs,
+/// and of those that it lets in or out.
+fn pod_selectors<'a>(
+    policy: &'a Lean<NetworkPolicy, NetworkPolicySpec>,
+    namespace: &str,
+) -> impl Iterator<Item = &'a LabelSelector> {
+    let is_local = text(&policy.metadata.namespace) == namespace;
+    policy.spec.iter().flat_map(move |spec| {
         let sources = list(&spec.ingress).iter().flat_map(|rule| list(&rule.from));
         let destinations = list(&spec.egress).iter().flat_map(|rule| list(&rule.to));
         sources
             .chain(destinations)
+            .filter(move |peer| is_local || peer.namespace_selector.is_some())
             .flat_map(|peer| &peer.pod_selector)
-            .chain(&spec.pod_selector)
+            .chain(spec.pod_selector.iter().filter(move |_| is_local))
     })
 }
 
-/// Scopes are ignored, which can only refuse too much.
-fn exhausted<'a>(quota: &'a ResourceQuota, pod: &Pod) -> Result<Option<&'a str>> {
-    let (Some(spec), Some(status)) = (&pod.spec, &quota.status) else {
-        return Ok(None);
-    };
-    for (resource, hard) in status.hard.iter().flatten() {
-        let needed = match (resource.as_str(), resource.strip_prefix("limits.")) {
-            ("pods" | "count/pods", _) => 1.0,
-            (_, Some(limited)) => convert::limit(spec, limited)?,
-            (other, None) => convert::request(spec, None, other.trim_start_matches("requests."))?,
-        };
-        let used = status
-            .used
-            .as_ref()
-            .and_then(|used| used.get(resource))
-            .map_or(Ok(0.0), |used| parse_quantity(&used.0))?;
-        // Thousandths are not exact in binary.
-        if needed > 0.0 && parse_quantity(&hard.0).is_ok_and(|hard| used + needed > hard + 1e-6) {
-            return Ok(Some(resource));
-        }
-    }
-    Ok(None)
+/// The part that the specs of a Deployment and a ReplicaSet share.
+#[derive(Clone, Debug, Deserialize)]
+struct ScaleSpec {
+    replicas: Option<i32>,
+    selector: LabelSelector,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Availability {
+    observed_generation: Option<i64>,
+    available_replicas: Option<i32>,
 }
 
 /// What its Deployment and its ReplicaSet make of a detached pod now.
@@ -146,15 +134,16 @@ pub async fn detached_state(
             ..stranded
         });
     };
-    let replica_set = Api::<ReplicaSet>::namespaced(client.clone(), namespace)
+    let replica_set = Api::<Lean<ReplicaSet, ScaleSpec>>::namespaced(client.clone(), namespace)
         .get_opt(replica_set)
         .await?;
-    let deployment = Api::<Deployment>::namespaced(client.clone(), namespace)
-        .get_opt(&owner.name)
-        .await?;
+    let deployment =
+        Api::<Lean<Deployment, ScaleSpec, Availability>>::namespaced(client.clone(), namespace)
+            .get_opt(&owner.name)
+            .await?;
     // Without its Deployment, the garbage collector takes the pod.
     let Some(
-        deployment @ Deployment {
+        deployment @ Lean {
             spec: Some(spec),
             status: Some(status),
             ..
@@ -169,9 +158,12 @@ pub async fn detached_state(
 
     // The status may still count the detached pod, so the others are counted too.
     let selector = kube::core::Selector::try_from(spec.selector.clone())?;
-    let pods = Api::<Pod>::namespaced(client.clone(), namespace)
-        .list(&ListParams::default().labels_from(&selector))
-        .await?;
+    let pods = pods::list(
+        client,
+        namespace,
+        &ListParams::default().labels_from(&selector),
+    )
+    .await?;
     let is_sibling = |other: &Pod| {
         !other.labels().contains_key(MIGRATION_LABEL)
             && convert::workload(&other.metadata) == convert::workload(&pod.metadata)

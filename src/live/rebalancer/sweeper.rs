@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use tokio::time::sleep;
 use tracing::info;
 
@@ -15,14 +15,15 @@ use super::in_flight::InFlightMoves;
 use super::migrations::Migrations;
 use super::reviewer::awaits_review;
 use super::settings::Settings;
-use super::surge;
-use crate::cluster::{ObjectName, Uid};
+use super::{pods, surge};
+use crate::cluster::{ObjectName, Timestamp, Uid};
 use crate::decide::rebalance::migration::{self, Command, OldPod};
 use crate::live::api::names::MIGRATION_LABEL;
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::index::Index;
 use crate::live::index::control::StateConfigMaps;
-use crate::live::runtime::clock::now;
+use crate::live::runtime::clock::{now, timestamp};
+use crate::live::runtime::object::uid;
 use crate::live::runtime::retry::{Errors, Passes};
 
 const MAX_FINISHED_KEPT: usize = 1000;
@@ -36,6 +37,8 @@ pub struct Sweeper {
     pub in_flight: InFlightMoves,
     pub migrations: Migrations,
     pub actuator: Actuator,
+    /// When trimtab began to keep saved pods in its own namespace.
+    pub records_since: Timestamp,
 }
 
 impl Sweeper {
@@ -60,16 +63,23 @@ impl Sweeper {
     }
 
     fn expired_migrations(&self) -> BTreeMap<ObjectName, Arc<PodMigration>> {
-        let finished = self.index.steering.migrations(PodMigration::is_finished);
-        let is_expired = |(newer, migration): &(usize, Arc<PodMigration>)| {
-            let is_old = migration.time_in_phase(now()) >= self.settings.keep_for
-                || *newer >= MAX_FINISHED_KEPT;
-            // A saved pod that was never restored is somebody's only copy.
-            let holds_no_pod = migration
-                .status
-                .as_ref()
-                .is_some_and(|status| status.saved_pod.is_none());
-            is_old && holds_no_pod && !awaits_review(migration, &self.settings)
+        let mut finished = self.index.steering.migrations(PodMigration::is_finished);
+        // The namespace with the most gives way first, so that none can push out the others'.
+        let mut newer_by_namespace = BTreeMap::<_, usize>::new();
+        finished.sort_by_cached_key(|migration| {
+            let newer = newer_by_namespace.entry(migration.namespace()).or_default();
+            *newer += 1;
+            *newer
+        });
+        let is_expired = |(kept, migration): &(usize, Arc<PodMigration>)| {
+            let is_old = migration.time_finished(now()) >= self.settings.keep_for
+                && !awaits_review(migration, &self.settings);
+            // A pod that an older release saved and never restored is somebody's only copy.
+            let created = migration.creation_timestamp().map(|time| timestamp(time.0));
+            let holds_a_pod = migration.saved_pod().is_some() && created < Some(self.records_since);
+            (is_old || *kept >= MAX_FINISHED_KEPT)
+                && !holds_a_pod
+                && !self.in_flight.contains(&uid(&migration.metadata))
         };
         let expired = finished.into_iter().enumerate().filter(is_expired);
         expired
@@ -96,11 +106,11 @@ impl Sweeper {
     }
 
     async fn clean_up(&self, name: ObjectName) -> Result<()> {
-        let pods = Api::<Pod>::namespaced(self.client.clone(), name.namespace());
         // Another move may have detached it since the watch showed it.
         let is_still_orphaned =
             |pod: &Pod| self.is_orphaned(pod.labels().get(MIGRATION_LABEL).map(String::as_str));
-        let Some(pod) = pods.get_opt(name.name()).await?.filter(is_still_orphaned) else {
+        let pod = pods::get(&self.client, name.namespace(), name.name()).await?;
+        let Some(pod) = pod.filter(is_still_orphaned) else {
             return Ok(());
         };
         let paused = StateConfigMaps::new(self.client.clone())

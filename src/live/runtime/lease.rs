@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::address::AdminAddress;
+use super::lean::Metadata;
 use super::log::RateLimitedLog;
 use super::setting;
 
@@ -69,7 +70,7 @@ pub async fn has_run(client: Client) -> Result<bool> {
 
 /// The namespaces in which any trimtab has led.
 pub async fn homes(client: Client) -> Result<Vec<String>> {
-    let leases = Api::<Lease>::all(client)
+    let leases = Api::<Metadata<Lease>>::all(client)
         .list(&ListParams::default().fields(&format!("metadata.name={NAME}")))
         .await?;
     Ok(leases

@@ -1,5 +1,6 @@
-//! Warnings from loops that can fail again and again.
+//! Keeps the log readable, whatever fails again and again, and whatever users have written.
 
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use tracing::warn;
@@ -18,5 +19,25 @@ impl RateLimitedLog {
             warn!("{message}");
             self.0 = Some((message, Instant::now()));
         }
+    }
+}
+
+/// Escapes the line breaks within an event, so that quoted text cannot forge a line.
+pub struct OneLine<W>(pub W);
+
+impl<W: Write> Write for OneLine<W> {
+    /// The subscriber writes each event in one call.
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(event);
+        let line = text
+            .trim_end_matches('\n')
+            .replace('\n', r"\n")
+            .replace('\r', r"\r");
+        self.0.write_all(format!("{line}\n").as_bytes())?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }

@@ -9,6 +9,8 @@ use serde::Deserialize;
 
 use tracing_subscriber::EnvFilter;
 
+use super::log::OneLine;
+
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -52,12 +54,18 @@ pub fn start_logging(settings: &Settings) {
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(directives));
     let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr);
+        .with_env_filter(without_bodies(filter))
+        .with_writer(|| OneLine(std::io::stderr()));
     match settings.format {
         Format::Json => logs.json().flatten_event(true).init(),
         Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
+}
+
+/// kube logs the whole of a reply that it cannot parse, and a pod's spec may hold secrets.
+fn without_bodies(filter: EnvFilter) -> EnvFilter {
+    let off = "kube_client::client=off".parse();
+    filter.add_directive(off.expect("the directive is valid"))
 }
 
 const SECONDS: [f64; 12] = [
@@ -153,7 +161,15 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
     describe_gauge!("trimtab_paused", "1 while trimtab is paused.");
     describe_gauge!(
         "trimtab_breaker_tripped",
-        "1 while the breaker halts moves."
+        "1 while a breaker halts moves, in the cluster or in a namespace."
+    );
+    describe_gauge!(
+        "trimtab_halted_namespaces",
+        "Namespaces whose own breaker has tripped."
+    );
+    describe_gauge!(
+        "trimtab_unreadable_objects",
+        "Watched objects that are skipped, since they cannot be read."
     );
     describe_gauge!(
         "trimtab_migrations_in_flight",

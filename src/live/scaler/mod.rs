@@ -43,6 +43,7 @@ use crate::live::runtime::clock::timestamp;
 use crate::live::runtime::events::Events;
 use crate::live::runtime::lease::Election;
 use crate::live::runtime::log::RateLimitedLog;
+use crate::live::runtime::readable::Readable;
 use crate::live::runtime::{object, setting, within_deadline};
 use crate::live::sources::prometheus::Prometheus;
 
@@ -94,6 +95,7 @@ pub struct Scaler {
     writer: Writer,
     /// The last round's gauges, in Prometheus's text format.
     gauges: Mutex<String>,
+    skipped: Mutex<RateLimitedLog>,
 }
 
 impl Scaler {
@@ -119,6 +121,7 @@ impl Scaler {
             index,
             client,
             gauges: Mutex::default(),
+            skipped: Mutex::default(),
         })
     }
 
@@ -151,7 +154,13 @@ impl Scaler {
     /// Fails only if the list of ServiceScalers or the pause switch cannot be read.
     async fn round(&self, states: &mut States, policy: &mut Policy) -> Result<()> {
         let read = async { tokio::try_join!(list(&self.client), self.config_maps.read()) };
-        let (all, control) = within_deadline(read).await?;
+        let ((all, unreadable), control) = within_deadline(read).await?;
+        if !unreadable.is_empty() {
+            let skipped = unreadable.join("; ");
+            self.skipped
+                .lock()
+                .warn(format!("skipping ServiceScalers: {skipped}"));
+        }
         let uid = |scaler: &ServiceScaler| object::uid(&scaler.metadata);
         let take_state = |scaler| ScalerState::for_scaler(states.remove(&uid(scaler)), scaler);
         let mut listed_states: Vec<_> = all.iter().map(take_state).collect();
@@ -254,19 +263,29 @@ pub async fn troubles(client: &Client) -> Result<Vec<String>> {
         let failing = conditions.find(|condition| condition.status == "False")?;
         Some(format!("{} ({})", scaler.name(), failing.reason))
     };
-    Ok(list(client).await?.iter().filter_map(describe).collect())
+    let (scalers, unreadable) = list(client).await?;
+    Ok(scalers
+        .iter()
+        .filter_map(describe)
+        .chain(unreadable)
+        .collect())
 }
 
-/// Lists all ServiceScalers, oldest first.
-async fn list(client: &Client) -> Result<Vec<ServiceScaler>> {
-    let listed = Api::<ServiceScaler>::all(client.clone())
+/// Lists all ServiceScalers, oldest first, and describes those that cannot be read.
+async fn list(client: &Client) -> Result<(Vec<ServiceScaler>, Vec<String>)> {
+    let listed = Api::<Readable<ServiceScaler>>::all(client.clone())
         .list(&cached())
-        .await;
-    let mut all = listed
-        .context("cannot list ServiceScalers; is manifests/crds applied?")?
-        .items;
+        .await
+        .context("cannot list ServiceScalers; is manifests/crds applied?")?;
+    let (mut all, mut unreadable) = (Vec::new(), Vec::new());
+    for scaler in listed {
+        match scaler.0 {
+            Ok(scaler) => all.push(scaler),
+            Err(cause) => unreadable.push(cause.to_string()),
+        }
+    }
     all.sort_by_cached_key(|scaler| (scaler.metadata.creation_timestamp.clone(), scaler.name()));
-    Ok(all)
+    Ok((all, unreadable))
 }
 
 /// Lists from the API server's watch cache, which spares etcd.

@@ -1,10 +1,13 @@
 //! Decides whether an Active ServiceScaler is the only autoscaler of its target.
 
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec};
 use kube::{Api, Client, ResourceExt};
 
 use super::status::ConditionError;
 use crate::live::api::service_scaler::{Mode, ServiceScaler};
+use crate::live::runtime::lean::Lean;
+
+type Hpa = Lean<HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec>;
 
 /// Fails if an older ServiceScaler or an HPA has the same target. `all` is sorted oldest first.
 pub async fn check(
@@ -29,12 +32,12 @@ pub async fn check(
         return Err(ConditionError::new("OwnedByAnotherScaler", message));
     }
 
-    let api = Api::<HorizontalPodAutoscaler>::namespaced(client.clone(), namespace);
+    let api = Api::<Hpa>::namespaced(client.clone(), namespace);
     let hpas = api.list(&super::cached()).await.map_err(|cause| {
         let message = format!("cannot list HorizontalPodAutoscalers: {cause}");
         ConditionError::new("OwnerUnknown", message)
     })?;
-    let has_same_target = |hpa: &&HorizontalPodAutoscaler| {
+    let has_same_target = |hpa: &&Hpa| {
         hpa.spec.as_ref().is_some_and(|spec| {
             let theirs = &spec.scale_target_ref;
             let api_version = theirs.api_version.as_deref();

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::status::ConditionError;
 use crate::live::api::service_scaler::ServiceScaler;
 use crate::live::index::cluster::UNFINISHED_PODS;
+use crate::live::runtime::lean::Metadata;
 
 pub struct Target {
     api: Api<DynamicObject>,
@@ -86,14 +87,11 @@ impl Target {
 
         let pods_api = Api::<Pod>::namespaced(client.clone(), namespace);
         let selection = super::cached().labels(&selector).fields(UNFINISHED_PODS);
-        let listed = pods_api
-            .list_metadata(&selection)
+        let listed = Api::<Metadata<Pod>>::namespaced(client.clone(), namespace)
+            .list(&selection)
             .await
             .map_err(unreadable)?;
-        let pods = listed.into_iter().map(|pod| ObjectMeta {
-            managed_fields: None,
-            ..pod.metadata
-        });
+        let pods = listed.into_iter().map(|pod| pod.metadata);
         Ok(Self {
             api,
             pods_api,

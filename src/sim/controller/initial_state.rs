@@ -137,6 +137,7 @@ fn open_gate(moves: usize) -> Gate {
         in_flight: Vec::new(),
         steerable: [Default::default()].into(),
         closed: None,
+        tripped: Default::default(),
         held_back: Default::default(),
         now: Timestamp::default(),
     }

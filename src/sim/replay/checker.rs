@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, Node, NodeId, NodeSpec, PodId, PodSpec, Timestamp,
 use crate::decide::preference;
 use crate::decide::rebalance::fit::{self, Fit};
 use crate::decide::rebalance::gate::{Gate, Strategy};
-use crate::decide::rebalance::history::MoveResult;
+use crate::decide::rebalance::history::{AdmittedMove, MoveId};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::sim::scheduler;
 
@@ -92,18 +92,21 @@ impl<'a> ConstraintChecker<'a> {
     /// Counts the move against the hourly cap and its workload's cooldown, if they allow it.
     pub fn admit(&mut self, pod: usize) -> bool {
         let admitted = self.refusal(pod).is_none()
-            && self.gate.history.in_last_hour(self.gate.now) < self.gate.settings.limits.per_hour;
+            && self.gate.history.in_last_hour(self.gate.now).count()
+                < self.gate.settings.limits.per_hour;
         if admitted {
             let (recorded, gate) = (self.window.pod_histories[pod], &mut self.gate);
-            let cooldown = gate.settings.cooldown;
-            gate.history.begin(
-                &recorded.name,
-                &recorded.template.workload,
-                cooldown,
-                gate.now,
-            );
+            let counted = AdmittedMove {
+                id: MoveId {
+                    migration: recorded.name.clone(),
+                    uid: None,
+                },
+                workload: recorded.template.workload.clone(),
+                source: Default::default(),
+                planned: true,
+            };
             gate.history
-                .end(&recorded.name, MoveResult::Worked, gate.now);
+                .add_finished(counted, gate.settings.cooldown, gate.now);
         }
         admitted
     }

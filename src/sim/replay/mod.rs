@@ -206,6 +206,7 @@ impl<'a> Window<'a> {
             in_flight: Vec::new(),
             steerable: schedulers.iter().cloned().collect(),
             closed: None,
+            tripped: Default::default(),
             held_back: Default::default(),
             now: Timestamp::default() - INITIAL_POD_AGE,
         }

@@ -6,7 +6,7 @@ use super::{deploy, movable, open_gate};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
 use crate::decide::rebalance::gate::{Gate, InFlight, Strategy};
-use crate::decide::rebalance::history::{MoveHistory, MoveResult};
+use crate::decide::rebalance::history::{AdmittedMove, MoveHistory, MoveResult};
 use crate::decide::rebalance::refusal::Refusal::{self, *};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -25,6 +25,10 @@ fn verdict(
     let mut gate = open_gate(&f);
     upset(&mut f, &mut gate, &web);
     gate.admit(&f.cluster, f.cluster.pod(id), None)
+}
+
+fn admitted(template: &Template) -> AdmittedMove {
+    AdmittedMove::of(&pod("moved", template), "a".into())
 }
 
 fn pdb(f: &mut Fixture, name: &str, disruptions_allowed: u32, forbids_all: bool) {
@@ -50,7 +54,8 @@ fn moving(gate: &mut Gate, namespace: &str, node: &str, count: usize) {
         InFlight {
             workload,
             source: "x".into(),
-            target: node.into()
+            target: node.into(),
+            is_parked: false,
         };
         count
     ];
@@ -62,7 +67,7 @@ fn each_rule_refuses_on_its_own() {
     fn labelled() -> Selector {
         Selector(vec![("move".into(), Operator::Exists)])
     }
-    let cases: [(Refusal, Upset); 24] = [
+    let cases: [(Refusal, Upset); 27] = [
         (Paused, |_, gate, _| gate.closed = Some(Paused)),
         (ClusterCap, |_, gate, _| moving(gate, "far", "y", 4)),
         (NamespaceCap, |_, gate, _| moving(gate, "ns", "y", 2)),
@@ -72,24 +77,31 @@ fn each_rule_refuses_on_its_own() {
                 workload: web.workload.clone(),
                 source: "x".into(),
                 target: "y".into(),
+                is_parked: false,
             })
         }),
         (HourlyCap, |f, gate, _| {
             gate.settings.limits.per_hour = 1;
-            gate.history.begin(
-                &ObjectName::new("ns", "m"),
-                &template("other", 1).workload,
-                MINUTE,
-                f.now - 59 * MINUTE,
-            );
+            gate.history
+                .begin(admitted(&template("other", 1)), MINUTE, f.now - 59 * MINUTE);
+        }),
+        (NamespaceHourlyCap, |f, gate, _| {
+            gate.settings.limits.per_hour = 2;
+            gate.history
+                .begin(admitted(&template("other", 1)), MINUTE, f.now);
+            let mut neighbour = pod("neighbour", &movable("neighbour", 1));
+            neighbour.name = ObjectName::new("far", "neighbour");
+            f.run(neighbour, "b");
+        }),
+        (BreakerTripped, |_, gate, _| {
+            _ = gate.tripped.insert("ns".into())
+        }),
+        (LastMoveFailed, |f, gate, web| {
+            gate.history.note_failed_start(web.workload.clone(), f.now)
         }),
         (Cooldown, |f, gate, web| {
-            gate.history.begin(
-                &ObjectName::new("ns", "m"),
-                &web.workload,
-                MINUTE,
-                f.now - 29 * MINUTE,
-            )
+            gate.history
+                .begin(admitted(web), MINUTE, f.now - 29 * MINUTE)
         }),
         (NotSelected, |_, gate, _| {
             gate.settings.excluded_namespaces.push("ns".into())
@@ -277,9 +289,10 @@ fn each_miss_in_a_row_doubles_the_wait_and_a_success_resets_it() {
         MoveResult::Worked,
     ]
     .map(|verdict| {
-        let name = ObjectName::new("ns", "move");
-        history.begin(&name, &web, cooldown, now);
-        let misses = history.end(&name, verdict, now);
+        let admitted = admitted(&template("web", 1));
+        history.begin(admitted.clone(), cooldown, now);
+        history.end(&admitted.id, verdict, now);
+        let misses = history.namespace_misses("ns");
         history = serde_json::from_str(&serde_json::to_string(&history).unwrap()).unwrap();
         let minutes = (0..)
             .find(|&minutes| !history.is_cooling_down(&web, cooldown, now + minutes * MINUTE))
@@ -288,4 +301,88 @@ fn each_miss_in_a_row_doubles_the_wait_and_a_success_resets_it() {
         (misses, minutes)
     });
     assert_eq!(waits, [(1, 20), (2, 40), (2, 80), (0, 10)]);
+}
+
+#[test]
+fn what_others_have_done_does_not_hold_a_pod_back() {
+    type Upset = fn(&mut Fixture, &mut Gate, &Template);
+    let cases: [Upset; 5] = [
+        |_, gate, _| _ = gate.tripped.insert("far".into()),
+        |_, gate, _| {
+            moving(gate, "far", "a", 4);
+            gate.in_flight
+                .iter_mut()
+                .for_each(|other| other.is_parked = true);
+        },
+        // A namespace that is alone gets the whole cap.
+        |f, gate, _| {
+            gate.settings.limits.per_hour = 2;
+            gate.history
+                .begin(admitted(&template("other", 1)), MINUTE, f.now);
+        },
+        |f, gate, _| {
+            let refused = admitted(&template("other", 1));
+            gate.settings.limits.per_hour = 1;
+            gate.history.begin(refused.clone(), MINUTE, f.now);
+            gate.history.end_harmless(&refused.id, f.now);
+        },
+        // Its pods are newer than the failed start.
+        |_, gate, web| {
+            gate.history
+                .note_failed_start(web.workload.clone(), Timestamp::from_secs(-1))
+        },
+    ];
+    for (index, upset) in cases.into_iter().enumerate() {
+        assert_eq!(
+            verdict(2, |_| {}, upset),
+            Ok(Strategy::Evict),
+            "case {index}"
+        );
+    }
+}
+
+#[test]
+fn only_planned_misses_in_several_namespaces_count_for_the_cluster() {
+    let (mut history, now) = (MoveHistory::default(), Timestamp::default());
+    let misses =
+        [("a", true), ("a", true), ("b", false), ("b", true)].map(|(namespace, planned)| {
+            let mut missed = AdmittedMove {
+                planned,
+                ..admitted(&template("web", 1))
+            };
+            missed.id.migration = ObjectName::new(namespace, "move");
+            history.begin(missed.clone(), MINUTE, now);
+            history.end(&missed.id, MoveResult::Missed, now);
+            (
+                history.namespace_misses(namespace),
+                history.cluster_misses(),
+            )
+        });
+    assert_eq!(misses, [(1, 0), (2, 0), (1, 0), (2, 3)]);
+}
+
+#[test]
+fn a_podmigration_that_takes_the_name_of_another_counts_by_itself() {
+    let (mut history, now) = (MoveHistory::default(), Timestamp::default());
+    let [first, second] = ["1", "2"].map(|uid| {
+        let mut admitted = admitted(&template("web", 1));
+        admitted.id.uid = Some(uid.into());
+        history.begin(admitted.clone(), MINUTE, now);
+        admitted.id
+    });
+    assert_eq!(history.in_last_hour(now).count(), 2);
+    history.withdraw(&second);
+    history.withdraw(&second);
+    assert!(history.is_open(&first));
+}
+
+#[test]
+fn the_history_of_the_first_release_is_read_whole() {
+    let stored = r#"{"moves":[{"migration":"ns/moved","workload":{"kind":"Deployment","name":"ns/web"},"at":1000,"verdict":null}],"missesInARow":2}"#;
+    let history: MoveHistory = serde_json::from_str(stored).unwrap();
+    let mut open = admitted(&template("web", 1));
+    open.id.uid = Some("any".into());
+    let now = Timestamp::from_secs(2);
+    assert!(history.is_open(&open.id) && history.is_cooling_down(&open.workload, MINUTE, now));
+    assert_eq!(history.in_last_hour(now).count(), 1);
 }

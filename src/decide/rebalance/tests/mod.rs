@@ -25,6 +25,7 @@ fn open_gate(f: &Fixture) -> Gate {
         in_flight: Vec::new(),
         steerable: ["default-scheduler".into()].into(),
         closed: None,
+        tripped: Default::default(),
         held_back: Default::default(),
         now: f.now,
     }

@@ -18,7 +18,7 @@ pub use self::round::PlannedMove;
 use self::round::Round;
 use super::gates::Gates;
 use super::history::StoredHistory;
-use super::in_flight::InFlightMoves;
+use super::in_flight::{InFlightMoves, Proposal};
 use super::migrations::Migrations;
 use super::settings::Mode;
 use crate::cluster::ObjectName;
@@ -47,6 +47,7 @@ pub struct Planner {
     pub gates: Gates,
     pub history: StoredHistory,
     pub in_flight: InFlightMoves,
+    pub proposal: Proposal,
     pub migrations: Migrations,
     pub status: PlannerStatus,
 }
@@ -150,7 +151,10 @@ impl Planner {
         {
             return;
         }
-        match self.create(planned).await {
+        self.proposal.set(Some(planned.uid.clone()));
+        let created = self.create(planned).await;
+        self.proposal.set(None);
+        match created {
             Ok(()) => backoff.succeeded(namespace),
             Err(cause) => {
                 backoff.failed(&planned.workload, &cause, Instant::now());

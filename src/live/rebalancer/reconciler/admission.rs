@@ -1,9 +1,11 @@
 //! From a requested move to a plan, and the same checks again just before acting.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::environment::Admitted;
-use crate::cluster::{Cluster, ObjectName, PodId};
+use crate::cluster::{Cluster, ObjectName, PodId, Template};
 use crate::decide::place;
 use crate::decide::rebalance::evaluator::{Evaluator, Move};
 use crate::decide::rebalance::gate::{Gate, Strategy};
@@ -15,7 +17,7 @@ use crate::live::models::SharedScorer;
 use crate::live::rebalancer::gain;
 use crate::live::rebalancer::gates::Gates;
 use crate::live::rebalancer::history::StoredHistory;
-use crate::live::rebalancer::in_flight::{InFlightMoves, arrival};
+use crate::live::rebalancer::in_flight::{InFlightMoves, Proposal, arrival};
 use crate::live::runtime::clock::micro_time;
 
 pub struct Admission {
@@ -26,6 +28,7 @@ pub struct Admission {
     pub gates: Gates,
     pub history: StoredHistory,
     pub in_flight: InFlightMoves,
+    pub proposal: Proposal,
 }
 
 impl Admission {
@@ -36,24 +39,40 @@ impl Admission {
             Ok(admitted) => admitted,
             refused => return Ok(refused),
         };
-        history.begin(migration, &admitted.plan).await?;
+        let is_planned = migration.is_planned() && self.proposal.is_for(&admitted.plan.pod());
+        history.begin(migration, &admitted.plan, is_planned).await?;
         // It counts from now on, though its status has yet to be written.
         let mut planned = migration.clone();
         let status = planned.status.get_or_insert_default();
         status.phase = Phase::Planned;
+        status.saved_pod = None;
         status.plan = Some(admitted.plan.clone());
         self.in_flight.update(&planned);
         Ok(Ok(admitted))
     }
 
-    /// What speaks against a plan whose pod has not been touched yet.
-    pub async fn objection(&self, migration: &PodMigration, plan: &Plan) -> Option<Refusal> {
+    /// What speaks against a plan whose pod has not been touched yet. With a `successor`, the pod is
+    /// judged by what that will ask of the scheduler.
+    pub async fn objection(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        successor: Option<&Template>,
+    ) -> Option<Refusal> {
         let _long_work = self.cluster.long_work.lock().await;
         let gate = self.gate_for(migration);
         let mut cluster = self.cluster.snapshot();
         let Some(pod) = cluster.pod_id(&plan.pod()) else {
             return Some(Refusal::PodGone);
         };
+        if let Some(successor) = successor {
+            let mut spec = cluster.pod(pod).spec().clone();
+            let template = Arc::make_mut(&mut spec.template);
+            template.requests = successor.requests;
+            template.rules = successor.rules.clone();
+            template.mobility.scheduler = successor.mobility.scheduler.clone();
+            cluster.apply_pod(spec, &plan.source, gate.now);
+        }
         match self.evaluate(
             &mut cluster,
             &gate,
@@ -69,7 +88,7 @@ impl Admission {
     /// The gate as it stands without this move, which must not count against itself.
     pub fn gate_for(&self, migration: &PodMigration) -> Gate {
         let mut history = self.history.get();
-        history.withdraw(&migration.name());
+        history.withdraw(&migration.move_id());
         let mut others = self.in_flight.all();
         others.retain(|other| other.metadata.uid != migration.metadata.uid);
         self.gates.gate(history, &others)

@@ -9,6 +9,7 @@ use crate::decide::rebalance::migration::{OldPod, Outcome};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::{Plan, PodMigration, Status};
 use crate::live::rebalancer::actuator::Answer;
+use crate::live::rebalancer::history::Effect;
 
 /// After an error, a write may or may not have happened, or may yet happen.
 pub trait Environment {
@@ -23,6 +24,8 @@ pub trait Environment {
     async fn read_again(&self, migration: &PodMigration) -> Result<Option<PodMigration>>;
     async fn write_status(&self, migration: &PodMigration, status: Status) -> Result<PodMigration>;
     async fn add_finalizer(&self, migration: &PodMigration) -> Result<PodMigration>;
+    /// Lets a cancelled PodMigration go, while its move is followed to the end.
+    async fn remove_finalizer(&self, migration: &PodMigration) -> Result<()>;
     /// Labels it as finished, and removes the finalizer.
     async fn close(&self, migration: &PodMigration) -> Result<()>;
 
@@ -31,14 +34,20 @@ pub trait Environment {
     /// Gives back what `admit` has counted, for a move that could not begin.
     async fn withdraw(&self, migration: &PodMigration) -> Result<()>;
     /// Enters the outcome in the history, which may trip the breaker.
-    async fn record(&self, migration: &PodMigration, outcome: Outcome) -> Result<()>;
+    async fn record(
+        &self,
+        migration: &PodMigration,
+        outcome: Outcome,
+        effect: Effect,
+    ) -> Result<()>;
 
     async fn observe(
         &self,
         migration: &PodMigration,
         plan: &Plan,
     ) -> Result<Observation<Self::Pod>>;
-    /// The strategy's own checks. For Recreate, it gives the copy of the pod that has to be saved.
+    /// Checks that the pod's successor can run, and what else the strategy needs.
+    /// For Recreate, it gives the copy of the pod that has to be saved.
     async fn preflight(
         &self,
         migration: &PodMigration,
@@ -50,6 +59,8 @@ pub trait Environment {
         migration: &PodMigration,
         action: Action<'_, Self::Pod>,
     ) -> Result<Answer<()>>;
+    /// The scheduler's, the kubelet's or the controller's reason that the replacement is not Ready.
+    async fn why_not_ready(&self, migration: &PodMigration, plan: &Plan) -> Option<String>;
     async fn is_namespace_terminating(&self, migration: &PodMigration) -> Result<bool>;
 }
 

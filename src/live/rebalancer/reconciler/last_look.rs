@@ -10,7 +10,7 @@ use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::Plan;
 use crate::live::index::cluster::{SharedCluster, UNFINISHED_PODS};
 use crate::live::index::convert;
-use crate::live::rebalancer::serving;
+use crate::live::rebalancer::{pods, serving};
 
 pub async fn objection(
     client: &Client,
@@ -70,9 +70,7 @@ async fn check_siblings(
     let selection = ListParams::default()
         .labels(&shared.join(","))
         .fields(UNFINISHED_PODS);
-    let listed = Api::<Pod>::namespaced(client.clone(), workload.name.namespace())
-        .list(&selection)
-        .await?;
+    let listed = pods::list(client, workload.name.namespace(), &selection).await?;
     let siblings: Vec<_> = listed
         .into_iter()
         .filter(|other| convert::workload(&other.metadata) == workload)

@@ -8,34 +8,56 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::environment::{Action, Admitted, Environment, Observation};
 use super::observer::Observer;
-use super::recreate;
+use super::store::MoveStore;
+use super::{not_ready, recreate};
 use crate::cluster::Timestamp;
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::Outcome;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::{Plan, PodMigration, Status};
 use crate::live::rebalancer::actuator::{Actuator, Answer};
-use crate::live::rebalancer::migrations::Migrations;
-use crate::live::rebalancer::surge;
+use crate::live::rebalancer::history::Effect;
+use crate::live::rebalancer::{successor, surge};
 use crate::live::runtime::clock::now;
 use crate::live::runtime::object::text;
 
 #[derive(Clone)]
 pub struct LiveEnvironment {
     pub(super) observer: Arc<Observer>,
-    pub(super) migrations: Migrations,
+    pub(super) store: MoveStore,
     actuator: Actuator,
     started: Instant,
 }
 
 impl LiveEnvironment {
-    pub fn new(observer: Observer, migrations: Migrations, actuator: Actuator) -> Self {
+    pub fn new(observer: Observer, store: MoveStore, actuator: Actuator) -> Self {
         Self {
             observer: Arc::new(observer),
-            migrations,
+            store,
             actuator,
             started: Instant::now(),
         }
+    }
+
+    /// The checks that only one strategy needs. For Recreate, it gives the copy of the pod.
+    async fn check_strategy(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        pod: &Pod,
+    ) -> Result<Answer<Option<String>>> {
+        let client = &self.observer.client;
+        Ok(match plan.strategy {
+            Strategy::Evict => Answer::Done(None),
+            Strategy::Surge => surge::preflight(client, pod).await?.map(|()| None),
+            Strategy::Recreate => match recreate::preflight(client, pod, migration).await? {
+                Answer::Done(copy) => match self.store.records.lack_of_room(&copy).await {
+                    Some(why) => Answer::Refused(why),
+                    None => Answer::Done(Some(copy)),
+                },
+                Answer::Refused(why) => Answer::Refused(why),
+            },
+        })
     }
 
     async fn create_copy(&self, migration: &PodMigration, saved_pod: &str) -> Result<Answer<()>> {
@@ -46,8 +68,7 @@ impl LiveEnvironment {
             .unwrap_or_default()
             .name;
         // A cancelled move may be part of an uninstall, and the only copy must not wait for a scheduler that is going.
-        let is_going =
-            migration.metadata.deletion_timestamp.is_some() || second_scheduler.is_down(&name);
+        let is_going = migration.is_cancelled() || second_scheduler.is_down(&name);
         let copy = recreate::restore(saved_pod, is_going.then_some(&name))?;
         self.actuator
             .create(migration.namespace_name(), &copy)
@@ -67,19 +88,23 @@ impl Environment for LiveEnvironment {
     }
 
     async fn read_again(&self, migration: &PodMigration) -> Result<Option<PodMigration>> {
-        self.migrations.read_again(migration).await
+        self.store.read_again(migration).await
     }
 
     async fn write_status(&self, migration: &PodMigration, status: Status) -> Result<PodMigration> {
-        self.migrations.write_status(migration, status).await
+        self.store.write_status(migration, status).await
     }
 
     async fn add_finalizer(&self, migration: &PodMigration) -> Result<PodMigration> {
-        self.migrations.add_finalizer(migration).await
+        self.store.migrations.add_finalizer(migration).await
+    }
+
+    async fn remove_finalizer(&self, migration: &PodMigration) -> Result<()> {
+        self.store.migrations.remove_finalizer(migration).await
     }
 
     async fn close(&self, migration: &PodMigration) -> Result<()> {
-        self.migrations.close(migration).await
+        self.store.close(migration).await
     }
 
     async fn admit(&self, migration: &PodMigration) -> Result<Result<Admitted, Refusal>> {
@@ -94,9 +119,14 @@ impl Environment for LiveEnvironment {
         history.withdraw(migration).await
     }
 
-    async fn record(&self, migration: &PodMigration, outcome: Outcome) -> Result<()> {
+    async fn record(
+        &self,
+        migration: &PodMigration,
+        outcome: Outcome,
+        effect: Effect,
+    ) -> Result<()> {
         let history = self.observer.admission.history.writer().await;
-        history.end(migration, outcome).await
+        history.end(migration, outcome, effect).await
     }
 
     async fn observe(&self, migration: &PodMigration, plan: &Plan) -> Result<Observation<Pod>> {
@@ -109,12 +139,24 @@ impl Environment for LiveEnvironment {
         plan: &Plan,
         pod: &Pod,
     ) -> Result<Answer<Option<String>>> {
-        let client = &self.observer.client;
-        Ok(match plan.strategy {
-            Strategy::Evict => Answer::Done(None),
-            Strategy::Surge => surge::preflight(client, pod).await?.map(|()| None),
-            Strategy::Recreate => recreate::preflight(client, pod, migration).await?.map(Some),
-        })
+        let saved_pod = match self.check_strategy(migration, plan, pod).await? {
+            Answer::Done(saved_pod) => saved_pod,
+            refused => return Ok(refused),
+        };
+        let successor = match successor::preflight(&self.observer.client, pod, plan).await? {
+            Answer::Done(successor) => successor,
+            Answer::Refused(why) => return Ok(Answer::Refused(why)),
+        };
+        let admission = &self.observer.admission;
+        Ok(
+            match admission.objection(migration, plan, Some(&successor)).await {
+                Some(refusal) => Answer::Refused(format!(
+                    "its replacement could not go to {}: {refusal}",
+                    plan.target
+                )),
+                None => Answer::Done(saved_pod),
+            },
+        )
     }
 
     async fn act(&self, migration: &PodMigration, action: Action<'_, Pod>) -> Result<Answer<()>> {
@@ -128,6 +170,10 @@ impl Environment for LiveEnvironment {
             Action::Evict(pod, old) => self.actuator.evict(pod, old).await,
             Action::Create { saved_pod } => self.create_copy(migration, saved_pod).await,
         }
+    }
+
+    async fn why_not_ready(&self, migration: &PodMigration, plan: &Plan) -> Option<String> {
+        not_ready::reason(&self.observer.client, migration, plan).await
     }
 
     async fn is_namespace_terminating(&self, migration: &PodMigration) -> Result<bool> {

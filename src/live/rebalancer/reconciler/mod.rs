@@ -10,13 +10,17 @@ mod environment;
 mod faults;
 mod last_look;
 mod live;
+mod not_ready;
 mod observer;
+mod owner;
 mod recreate;
 mod step;
 mod stopwatch;
+mod store;
 mod workers;
 
 pub use self::admission::Admission;
 pub use self::live::LiveEnvironment;
 pub use self::observer::Observer;
+pub use self::store::MoveStore;
 pub use self::workers::Workers;

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 
 use super::admission::Admission;
 use super::environment::{NewPod, Observation};
-use super::{last_look, recreate};
+use super::{last_look, owner, recreate};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{OldPod, Phase};
 use crate::decide::rebalance::refusal::Refusal;
@@ -16,7 +16,7 @@ use crate::live::index::control::{Control, StateConfigMaps};
 use crate::live::index::{Index, convert};
 use crate::live::rebalancer::in_flight::successor;
 use crate::live::rebalancer::settings::Mode;
-use crate::live::rebalancer::surge;
+use crate::live::rebalancer::{pods, surge};
 use crate::live::runtime::clock::now;
 
 pub struct Observer {
@@ -28,8 +28,12 @@ pub struct Observer {
 
 impl Observer {
     pub async fn observe(&self, migration: &PodMigration, plan: &Plan) -> Result<Observation<Pod>> {
-        let pods = Api::<Pod>::namespaced(self.client.clone(), migration.namespace_name());
-        let (pod, namesake) = match pods.get_opt(&migration.spec.pod_name).await? {
+        let named = pods::get(
+            &self.client,
+            migration.namespace_name(),
+            &migration.spec.pod_name,
+        );
+        let (pod, namesake) = match named.await? {
             Some(pod) if pod.metadata.uid.as_ref() == Some(&plan.pod_uid) => (Some(pod), None),
             other => (None, other),
         };
@@ -47,22 +51,26 @@ impl Observer {
         if let (Some(pod), OldPod::Running | OldPod::Detached(_)) = (&pod, old) {
             // The pod may be about to be touched, so a pause must not be missed because a watch lags.
             let control = StateConfigMaps::new(self.client.clone()).read().await?;
-            halt = self.halt(migration, &control).or(self.opt_out(pod)?);
+            halt = self.halt(migration, &control).or(self.opt_out(pod));
             if old == OldPod::Running && migration.phase() != Phase::RollingBack && halt.is_none() {
                 objection = self.objection(migration, plan, pod).await?;
             }
         }
+        let replacement = self.replacement(migration, plan, namesake.as_ref());
+        let is_awaited = replacement.is_none() && migration.phase() == Phase::Replacing;
+        let workload_settled = self.is_workload_settled(migration, plan)
+            || (is_awaited && self.is_owner_gone(migration, plan).await?);
         let watched = self.index.steering.migration(&migration.name());
         Ok(Observation {
             pod,
             old,
             is_old_watched: self.index.cluster.lock().pod_id(&plan.pod()).is_some(),
-            replacement: self.replacement(migration, plan, namesake.as_ref()),
+            replacement,
             is_restored: namesake.is_some_and(|pod| recreate::is_copy_by(&pod, migration)),
             is_published: watched.is_some_and(|watched| {
                 watched.metadata.uid == migration.metadata.uid && watched.phase().is_in_flight()
             }),
-            workload_settled: self.is_workload_settled(migration, plan),
+            workload_settled,
             halt,
             objection,
         })
@@ -74,23 +82,26 @@ impl Observer {
 
     /// Why a move has to stop wherever it is.
     fn halt(&self, migration: &PodMigration, control: &Control) -> Option<Refusal> {
-        if migration.metadata.deletion_timestamp.is_some() {
+        if migration.is_cancelled() {
             return Some(Refusal::Cancelled);
         }
         control
-            .halt()
+            .halt_in(migration.namespace_name())
             .or((self.mode != Mode::Active).then_some(Refusal::NotActive))
     }
 
-    fn opt_out(&self, pod: &Pod) -> Result<Option<Refusal>> {
-        let by_pod = convert::pod(pod)?.is_protected(now());
+    fn opt_out(&self, pod: &Pod) -> Option<Refusal> {
+        let Ok(spec) = convert::pod(pod) else {
+            return Some(Refusal::CannotJudge);
+        };
+        let by_pod = spec.is_protected(now());
         let cluster = self.index.cluster.lock();
         let node = pod
             .spec
             .as_ref()
             .and_then(|spec| cluster.node_id(spec.node_name.as_ref()?));
         let by_node = node.is_some_and(|node| cluster.node(node).spec().do_not_disrupt);
-        Ok((by_pod || by_node).then_some(Refusal::OptedOut))
+        (by_pod || by_node).then_some(Refusal::OptedOut)
     }
 
     async fn objection(
@@ -99,7 +110,7 @@ impl Observer {
         plan: &Plan,
         pod: &Pod,
     ) -> Result<Option<Refusal>> {
-        let objection = self.admission.objection(migration, plan).await;
+        let objection = self.admission.objection(migration, plan, None).await;
         if objection.is_some() || migration.phase() == Phase::Planned {
             return Ok(objection);
         }
@@ -126,6 +137,18 @@ impl Observer {
             node: Some(cluster.node(pod.node()).spec().name.to_string()),
             ready: pod.spec().is_serving(),
         })
+    }
+
+    async fn is_owner_gone(&self, migration: &PodMigration, plan: &Plan) -> Result<bool> {
+        let workload = migration.workload(plan);
+        let is_watched = self
+            .index
+            .cluster
+            .lock()
+            .catalog
+            .rollouts
+            .contains_key(&workload);
+        Ok(!is_watched && owner::is_gone(&self.client, &workload, plan).await?)
     }
 
     fn is_workload_settled(&self, migration: &PodMigration, plan: &Plan) -> bool {

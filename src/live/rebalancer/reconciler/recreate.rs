@@ -1,19 +1,20 @@
-//! The copy that Recreate makes of a bare pod, and the checks that it can be created.
+//! The copy that Recreate makes of a bare pod, and the checks that only Recreate needs.
 
 use std::fmt::Debug;
 
 use anyhow::Result;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Service};
-use kube::api::{DynamicObject, ListParams, ObjectMeta, PostParams};
+use kube::api::{DynamicObject, ListParams, ObjectMeta, TypeMeta};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::live::api::names::DECISION;
 use crate::live::api::names::RECREATED_BY;
 use crate::live::api::pod_migration::PodMigration;
-use crate::live::rebalancer::actuator::{Answer, untyped_pods};
+use crate::live::rebalancer::actuator::Answer;
+use crate::live::rebalancer::successor;
+use crate::live::runtime::lean::{Lean, Metadata};
 use crate::live::runtime::object::text;
 
 pub fn is_copy_by(pod: &Pod, migration: &PodMigration) -> bool {
@@ -21,23 +22,18 @@ pub fn is_copy_by(pod: &Pod, migration: &PodMigration) -> bool {
 }
 
 pub async fn is_namespace_terminating(client: &Client, namespace: &str) -> Result<bool> {
-    let found = Api::<Namespace>::all(client.clone())
+    let found = Api::<Metadata<Namespace>>::all(client.clone())
         .get_opt(namespace)
         .await?;
     Ok(found.is_none_or(|namespace| namespace.metadata.deletion_timestamp.is_some()))
 }
 
-/// Returns the copy as JSON, if the API server would accept it and nothing would go with the pod.
+/// Returns the copy as JSON, if nothing would go with the pod.
 pub async fn preflight(
     client: &Client,
     pod: &Pod,
     migration: &PodMigration,
 ) -> Result<Answer<String>> {
-    if !pod.finalizers().is_empty() {
-        return Ok(Answer::Refused(
-            "the pod has finalizers, which could hold its name indefinitely".into(),
-        ));
-    }
     let dependants = tokio::try_join!(
         dependant::<PersistentVolumeClaim>(client, pod),
         dependant::<ConfigMap>(client, pod),
@@ -54,28 +50,15 @@ pub async fn preflight(
         Answer::Refused(why) => return Ok(Answer::Refused(why)),
     }
 
-    let pods = untyped_pods(client, migration.namespace_name());
+    let pods = Api::<Lean<Pod, Value>>::namespaced(client.clone(), migration.namespace_name());
     let live = pods.get(&pod.name_any()).await?;
     anyhow::ensure!(
         live.metadata.uid == pod.metadata.uid,
         "the pod was replaced"
     );
-    let copy = copy_of(live, migration);
-    // Admission may have tightened since the pod was made. Its own name is still taken.
-    let mut trial = copy.clone();
-    (trial.metadata.name, trial.metadata.generate_name) = (None, Some("trimtab-trial-".into()));
-    let json = serde_json::to_string(&copy)?;
-    Ok(Answer::of(
-        pods.create(
-            &PostParams {
-                dry_run: true,
-                ..PostParams::default()
-            },
-            &trial,
-        )
-        .await,
-    )?
-    .map(|_| json))
+    Ok(Answer::Done(serde_json::to_string(&copy_of(
+        live, migration,
+    ))?))
 }
 
 /// Reads a saved copy, and hands it to the default scheduler if it names `avoided`.
@@ -91,13 +74,9 @@ pub fn restore(saved: &str, avoided: Option<&str>) -> Result<DynamicObject> {
     Ok(copy)
 }
 
-fn copy_of(mut live: DynamicObject, migration: &PodMigration) -> DynamicObject {
-    let mut spec = live.data["spec"].take();
-    if let Some(fields) = spec.as_object_mut() {
-        // The first would bypass the scheduler, and the second cannot be set on create.
-        fields.remove("nodeName");
-        fields.remove("ephemeralContainers");
-    }
+/// The spec stays untyped, so that fields newer than this program survive.
+fn copy_of(mut live: Lean<Pod, Value>, migration: &PodMigration) -> DynamicObject {
+    let spec = successor::unbound(live.spec.take().unwrap_or_default());
     live.annotations_mut().remove(DECISION);
     live.annotations_mut()
         .extend(migration.uid().map(|uid| (RECREATED_BY.to_owned(), uid)));
@@ -110,7 +89,7 @@ fn copy_of(mut live: DynamicObject, migration: &PodMigration) -> DynamicObject {
         ..
     } = live.metadata;
     DynamicObject {
-        types: live.types,
+        types: Some(TypeMeta::resource::<Pod>()),
         metadata: ObjectMeta {
             name,
             namespace,
@@ -125,13 +104,10 @@ fn copy_of(mut live: DynamicObject, migration: &PodMigration) -> DynamicObject {
 
 async fn dependant<K>(client: &Client, pod: &Pod) -> kube::Result<Option<String>>
 where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + DeserializeOwned,
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
 {
-    let all = Api::<K>::namespaced(client.clone(), text(&pod.metadata.namespace))
-        .list_metadata(&ListParams::default())
+    let all = Api::<Metadata<K>>::namespaced(client.clone(), text(&pod.metadata.namespace))
+        .list(&ListParams::default())
         .await?;
     let owned = all.iter().find(|object| {
         object

@@ -16,6 +16,7 @@ use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::names::STEERED;
 use crate::live::api::pod_migration::{Plan, PodMigration, Replacement, Status};
 use crate::live::rebalancer::actuator::Answer;
+use crate::live::rebalancer::history::Effect;
 use crate::live::runtime::clock::micro_time;
 use crate::live::runtime::retry::Backoff;
 
@@ -27,6 +28,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const MAX_RETRY: Duration = Duration::from_secs(15);
 /// The pod is down until its copy has been created.
 const MAX_CREATE_RETRY: Duration = Duration::from_secs(5);
+const UNDOING: &str = "undoing the move: ";
+const LATE: &str = "it did not finish in time";
 
 /// When to take the next step, unless a change brings it forward.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,8 +51,11 @@ pub struct Reconciler<E> {
     migration: PodMigration,
     /// Whether the API server may have a newer version of `migration`.
     is_stale: bool,
+    has_read: bool,
     /// This leader began the move, and has not asked for an eviction since.
     pub(super) surely_not_evicted: bool,
+    /// Likewise, and it has not asked for the pod to be detached either.
+    surely_untouched: bool,
     in_phase: Stopwatch<Phase>,
     since_bound: Stopwatch<String>,
     backoff: Backoff,
@@ -62,7 +68,9 @@ impl<E: Environment> Reconciler<E> {
             timing,
             migration,
             is_stale: true,
+            has_read: false,
             surely_not_evicted: false,
+            surely_untouched: false,
             in_phase: Stopwatch::default(),
             since_bound: Stopwatch::default(),
             backoff: Backoff::default(),
@@ -71,6 +79,10 @@ impl<E: Environment> Reconciler<E> {
 
     pub fn migration(&self) -> &PodMigration {
         &self.migration
+    }
+
+    pub fn has_read(&self) -> bool {
+        self.has_read
     }
 
     pub fn mark_stale(&mut self) {
@@ -91,6 +103,7 @@ impl<E: Environment> Reconciler<E> {
             };
             self.migration = migration;
             self.is_stale = false;
+            self.has_read = true;
         }
         let backoff = self.backoff;
         let requeue = match self.migration.plan_in_flight().cloned() {
@@ -127,6 +140,7 @@ impl<E: Environment> Reconciler<E> {
         );
         self.set_status(Phase::Planned, "Planned".into(), message, |status| {
             status.plan = Some(plan);
+            status.saved_pod = None;
             status.predicted_gain = Some(predicted_gain);
         })
         .await?;
@@ -141,14 +155,12 @@ impl<E: Environment> Reconciler<E> {
     }
 
     async fn advance(&mut self, plan: &Plan) -> Result<Requeue> {
-        let mut seen = self.env.observe(&self.migration, plan).await?;
-        if plan.strategy == Strategy::Recreate && seen.replacement.is_none() {
-            // A copy that someone has deleted since is not made again, so the status stands in for it.
-            seen.replacement = self.migration.replacement().map(|recorded| NewPod {
-                name: recorded.name.clone(),
-                node: recorded.node.clone(),
-                ready: false,
-            });
+        let seen = self.env.observe(&self.migration, plan).await?;
+        let was_restored =
+            self.migration.replacement().is_some() && self.migration.saved_pod().is_none();
+        if plan.strategy == Strategy::Recreate && was_restored && seen.replacement.is_none() {
+            // A copy that someone has deleted since is not made again.
+            return self.finish(Outcome::Superseded, None).await;
         }
         let facts = self.facts(plan, &seen);
         let replacement = seen.replacement.as_ref().map(|new| self.describe(new));
@@ -159,6 +171,12 @@ impl<E: Environment> Reconciler<E> {
             }
         })
         .await?;
+
+        let is_pod_safe = facts.phase == Phase::Replacing && self.migration.saved_pod().is_none();
+        if is_pod_safe && facts.halt == Some(Refusal::Cancelled) {
+            // If this fails, the finalizer goes when the move ends.
+            _ = self.env.remove_finalizer(&self.migration).await;
+        }
 
         let pod = || seen.pod.as_ref().context("the pod is gone");
         let requeue = match migration::next(&facts, &self.timing) {
@@ -176,7 +194,10 @@ impl<E: Environment> Reconciler<E> {
                 self.begin(phase, plan, pod()?).await?
             }
             Command::Enter(phase) => {
-                let cause = facts.halt.or(facts.objection).map(|it| it.to_string());
+                let cause = match facts.halt.or(facts.objection) {
+                    None if phase == Phase::RollingBack => self.why_late(plan).await,
+                    refusal => refusal.map(|it| it.to_string()),
+                };
                 self.enter(phase, cause, None).await?
             }
             Command::Detach => self.detach(plan, pod()?).await?,
@@ -188,7 +209,14 @@ impl<E: Environment> Reconciler<E> {
             }
             Command::Evict => self.evict(plan, pod()?, facts.old).await?,
             Command::Create => self.create_copy().await?,
-            Command::Finish(outcome) => self.finish(outcome, None).await?,
+            Command::Finish(outcome) => {
+                let detail = match outcome {
+                    Outcome::TimedOut => self.env.why_not_ready(&self.migration, plan).await,
+                    Outcome::RolledBack => self.cause_of_rollback(),
+                    _ => None,
+                };
+                self.finish(outcome, detail).await?
+            }
         };
         Ok(
             match (requeue, migration::next_deadline(&facts, &self.timing)) {
@@ -197,6 +225,26 @@ impl<E: Environment> Reconciler<E> {
                 _ => requeue,
             },
         )
+    }
+
+    async fn why_late(&self, plan: &Plan) -> Option<String> {
+        let reason = self.env.why_not_ready(&self.migration, plan).await?;
+        Some(format!("{LATE}: {reason}"))
+    }
+
+    /// The replacement is gone by the end of a rollback, so its reason is taken from the status.
+    fn cause_of_rollback(&self) -> Option<String> {
+        let message = self.migration.status.as_ref()?.message.as_ref()?;
+        Some(message.strip_prefix(UNDOING)?.to_owned())
+    }
+
+    /// A move counts against the caps from its first effect on a pod.
+    fn effect(&self) -> Effect {
+        match self.migration.phase() {
+            Phase::Pending | Phase::Planned => Effect::None,
+            Phase::Surging | Phase::Evicting if self.surely_untouched => Effect::None,
+            _ => Effect::Possible,
+        }
     }
 
     fn facts(&mut self, plan: &Plan, seen: &Observation<E::Pod>) -> Facts {
@@ -262,6 +310,7 @@ impl<E: Environment> Reconciler<E> {
             Answer::Done(saved_pod) => {
                 let requeue = self.enter(phase, None, saved_pod).await?;
                 self.surely_not_evicted = true;
+                self.surely_untouched = true;
                 Ok(requeue)
             }
             Answer::Refused(why) => {
@@ -273,6 +322,7 @@ impl<E: Environment> Reconciler<E> {
 
     async fn detach(&mut self, plan: &Plan, pod: &E::Pod) -> Result<Requeue> {
         let deployment = &plan.workload_name;
+        let was_untouched = std::mem::take(&mut self.surely_untouched);
         match self
             .env
             .act(&self.migration, Action::Detach { pod, deployment })
@@ -280,6 +330,7 @@ impl<E: Environment> Reconciler<E> {
         {
             Answer::Done(()) => Ok(AT_ONCE),
             Answer::Refused(why) => {
+                self.surely_untouched = was_untouched;
                 self.finish(Outcome::Refused(Refusal::Preflight), Some(why))
                     .await
             }
@@ -297,6 +348,7 @@ impl<E: Environment> Reconciler<E> {
                 .await?;
         }
         let is_first_attempt = std::mem::take(&mut self.surely_not_evicted);
+        let was_untouched = std::mem::take(&mut self.surely_untouched);
         let Answer::Refused(why) = self
             .env
             .act(&self.migration, Action::Evict(pod, old))
@@ -304,6 +356,7 @@ impl<E: Environment> Reconciler<E> {
         else {
             return Ok(AT_ONCE);
         };
+        self.surely_untouched = was_untouched;
         match migration::abandon_eviction(plan.strategy, Refusal::EvictionRefused, is_first_attempt)
         {
             Command::Finish(outcome) => self.finish(outcome, Some(why)).await,
@@ -317,9 +370,7 @@ impl<E: Environment> Reconciler<E> {
     }
 
     async fn create_copy(&mut self) -> Result<Requeue> {
-        let status = self.migration.status.as_ref();
-        let saved_pod = status.and_then(|status| status.saved_pod.as_deref());
-        let saved_pod = saved_pod.context("status.savedPod is missing")?;
+        let saved_pod = self.migration.saved_pod().context("no pod was saved")?;
         let Answer::Refused(why) = self
             .env
             .act(&self.migration, Action::Create { saved_pod })
@@ -334,7 +385,7 @@ impl<E: Environment> Reconciler<E> {
                 .await;
         }
         let message =
-            format!("the pod cannot be created again yet, and is kept in status.savedPod: {why}");
+            format!("the pod cannot be created again yet, and trimtab keeps its copy: {why}");
         self.retry_later("CreateRefused".into(), message, MAX_CREATE_RETRY)
             .await
     }
@@ -359,10 +410,7 @@ impl<E: Environment> Reconciler<E> {
         let message = match phase {
             Phase::Surging => "starting a replacement beside the pod".to_owned(),
             Phase::Evicting => "evicting the pod".to_owned(),
-            Phase::RollingBack => format!(
-                "undoing the move: {}",
-                cause.as_deref().unwrap_or("it did not finish in time")
-            ),
+            Phase::RollingBack => format!("{UNDOING}{}", cause.as_deref().unwrap_or(LATE)),
             _ => "waiting for the replacement".to_owned(),
         };
         self.set_status(phase, format!("{phase:?}"), message, |status| {
@@ -373,12 +421,15 @@ impl<E: Environment> Reconciler<E> {
     }
 
     async fn finish(&mut self, outcome: Outcome, detail: Option<String>) -> Result<Requeue> {
-        self.env.record(&self.migration, outcome).await?;
+        self.env
+            .record(&self.migration, outcome, self.effect())
+            .await?;
         let message = match detail {
             Some(detail) => format!("{outcome}: {detail}"),
             None => outcome.to_string(),
         };
-        let pod_is_still_there = self.migration.phase() != Phase::Replacing;
+        let pod_is_still_there =
+            !matches!(self.migration.phase(), Phase::Pending | Phase::Replacing);
         self.set_status(outcome.phase(), outcome.name(), message, |status| {
             if pod_is_still_there {
                 status.saved_pod = None;

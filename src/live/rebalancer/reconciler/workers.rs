@@ -24,7 +24,7 @@ use crate::live::index::Index;
 use crate::live::index::changes::Changed;
 use crate::live::index::steering::MIGRATIONS;
 use crate::live::rebalancer::in_flight::InFlightMoves;
-use crate::live::rebalancer::migrations::Migrations;
+use crate::live::rebalancer::migrations::{self, Migrations};
 use crate::live::rebalancer::settings::{Mode, Settings};
 use crate::live::runtime::object::uid;
 use crate::live::runtime::retry::{ErrorSlot, Errors};
@@ -38,6 +38,8 @@ const MIN_STEP_GAP: Duration = Duration::from_millis(250);
 /// pods keep changing gets steps only this far apart.
 const SUSTAINED_STEP_GAP: Duration = Duration::from_secs(6);
 const BURST_STEPS: u32 = 20;
+/// Further requests of a namespace wait for a later list, so that a flood of them slows no other.
+const MAX_WORKERS_PER_NAMESPACE: usize = 32;
 
 pub struct Workers {
     env: LiveEnvironment,
@@ -71,7 +73,7 @@ impl Workers {
     pub fn new(env: LiveEnvironment, settings: &Settings, errors: Errors) -> Self {
         Self {
             index: env.observer.index.clone(),
-            migrations: env.migrations.clone(),
+            migrations: env.store.migrations.clone(),
             in_flight: env.observer.admission.in_flight.clone(),
             env,
             errors,
@@ -88,11 +90,9 @@ impl Workers {
     }
 
     /// Dropping this future stops every worker.
-    pub async fn run(mut self, unfinished: Vec<PodMigration>) {
+    pub async fn run(mut self, records: Vec<PodMigration>) {
         let mut changes = self.index.changes.subscribe();
-        unfinished
-            .iter()
-            .for_each(|migration| self.start_or_wake(migration));
+        records.iter().for_each(|record| self.start(record));
         self.wake_all();
         let mut ticks = tokio::time::interval(self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -121,16 +121,18 @@ impl Workers {
 
     /// Finds the PodMigrations that the watch has not shown.
     async fn list(&mut self, error: &ErrorSlot) {
-        let listed = match within_deadline(self.migrations.list_unfinished()).await {
+        let listed = match within_deadline(self.migrations.list(&migrations::unfinished())).await {
             Ok(listed) => listed,
             Err(cause) => return error.set(&cause),
         };
         error.clear();
-        for migration in &listed {
+        for migration in listed {
             let watched = self.index.steering.migration(&migration.name());
-            let is_shown = watched.is_some_and(|watched| watched.metadata == migration.metadata);
+            let is_shown = watched.is_some_and(|watched| {
+                watched.metadata.resource_version == migration.metadata.resource_version
+            });
             if !is_shown || !self.handles.contains_key(&uid(&migration.metadata)) {
-                self.start_or_wake(migration);
+                self.start_or_wake(&migration.summary());
             }
         }
     }
@@ -172,17 +174,29 @@ impl Workers {
     /// For when changes may have been missed.
     fn wake_all(&mut self) {
         self.handles.values().for_each(|handle| handle.read_again());
-        let unfinished = self.index.steering.migrations(|it| !it.is_finished());
+        let mut unfinished = self.index.steering.migrations(|it| !it.is_finished());
+        unfinished.sort_by_key(|it| it.metadata.creation_timestamp.clone());
         unfinished
             .iter()
             .for_each(|migration| self.start_or_wake(migration));
     }
 
     fn start_or_wake(&mut self, migration: &PodMigration) {
-        let uid = uid(&migration.metadata);
-        if let Some(handle) = self.handles.get(&uid) {
+        if let Some(handle) = self.handles.get(&uid(&migration.metadata)) {
             return handle.read_again();
         }
+        let namespace = migration.namespace_name();
+        let neighbours = self
+            .handles
+            .values()
+            .filter(|it| it.name.namespace() == namespace);
+        if neighbours.count() < MAX_WORKERS_PER_NAMESPACE {
+            self.start(migration);
+        }
+    }
+
+    fn start(&mut self, migration: &PodMigration) {
+        let uid = uid(&migration.metadata);
         let name = migration.name();
         let worker = Worker {
             reconciler: Reconciler::new(self.env.clone(), self.timing, migration.clone()),
@@ -238,7 +252,10 @@ impl Worker {
                 Requeue::Never => break,
             };
             let migration = self.reconciler.migration();
-            self.in_flight.update(migration);
+            // Until its first read, the worker has only what the PodMigration claims.
+            if self.reconciler.has_read() {
+                self.in_flight.update(migration);
+            }
             let not_before = if migration.phase().is_in_flight() {
                 limiter.next_step(Instant::now())
             } else {

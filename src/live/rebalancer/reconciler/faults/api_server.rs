@@ -9,13 +9,14 @@ use rand::RngExt;
 use rand_pcg::Pcg64;
 
 use super::Defect;
-use super::world::{Checked, Old, Request, World, Write};
+use super::world::{Checked, Old, Request, World, Write, require};
 use crate::cluster::Timestamp;
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{OldPod, Outcome, Phase, STALE_AFTER};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::{Plan, PodMigration, Status};
 use crate::live::rebalancer::actuator::Answer;
+use crate::live::rebalancer::history::Effect;
 use crate::live::rebalancer::reconciler::environment::{
     Action, Admitted, Environment, NewPod, Observation,
 };
@@ -159,6 +160,15 @@ impl Environment for &RefCell<ApiServer> {
             .write_migration(migration, Write::AddFinalizer)
     }
 
+    async fn remove_finalizer(&self, _: &PodMigration) -> Result<()> {
+        let mut server = self.borrow_mut();
+        let is_safe = server.world.status.saved_pod.is_none() && server.world.old != Old::Detached;
+        server.checked = server
+            .checked
+            .and(require(is_safe, "let go of a pod that was not safe"));
+        server.may_fail()
+    }
+
     async fn close(&self, migration: &PodMigration) -> Result<()> {
         self.borrow_mut()
             .write_migration(migration, Write::Close)
@@ -182,8 +192,14 @@ impl Environment for &RefCell<ApiServer> {
         self.borrow_mut().may_fail()
     }
 
-    async fn record(&self, _: &PodMigration, _: Outcome) -> Result<()> {
-        self.borrow_mut().may_fail()
+    async fn record(&self, _: &PodMigration, _: Outcome, effect: Effect) -> Result<()> {
+        let mut server = self.borrow_mut();
+        let is_counted = effect == Effect::Possible || !server.world.was_touched;
+        server.checked = server.checked.and(require(
+            is_counted,
+            "did not count a move that touched a pod",
+        ));
+        server.may_fail()
     }
 
     async fn observe(&self, _: &PodMigration, _: &Plan) -> Result<Observation<u32>> {
@@ -212,6 +228,10 @@ impl Environment for &RefCell<ApiServer> {
             Action::Evict(pod, old) => server.evict(*pod, old),
             Action::Create { .. } => server.send(Write::Create, None),
         }
+    }
+
+    async fn why_not_ready(&self, _: &PodMigration, _: &Plan) -> Option<String> {
+        None
     }
 
     async fn is_namespace_terminating(&self, _: &PodMigration) -> Result<bool> {

@@ -70,6 +70,8 @@ pub struct World {
     pub new: Option<New>,
     copy_was_made: bool,
     evicted: bool,
+    /// trimtab has detached or evicted the pod.
+    pub was_touched: bool,
     rolled_out: bool,
     scaled_away: bool,
     // What people and the gate say.
@@ -102,6 +104,7 @@ impl World {
             new: None,
             copy_was_made: false,
             evicted: false,
+            was_touched: false,
             rolled_out: false,
             scaled_away: false,
             halt: None,
@@ -310,13 +313,17 @@ impl World {
                 self.closed = true;
                 self.version += 1;
             }
-            (Write::Detach, _) => self.set_old(Old::Detached),
+            (Write::Detach, _) => {
+                self.was_touched = true;
+                self.set_old(Old::Detached);
+            }
             (Write::Reattach, _) => self.set_old(Old::Running),
             (Write::Evict, Old::Running) if self.strategy == Strategy::Surge => {
                 return Err("a late eviction hit a pod that had been given back");
             }
             (Write::Evict, Old::Running | Old::Detached) => {
                 self.evicted = true;
+                self.was_touched = true;
                 self.set_old(Old::Terminating);
             }
             (Write::Evict, Old::Terminating | Old::Gone) => {}
