@@ -67,13 +67,14 @@ impl Cluster {
         if self.pod_ids.contains_key(&pod.uid) || !self.nodes.contains_key(node) {
             return;
         }
-        let expected = self.expected_use(&pod.template).profile;
+        let expected = self.expected_use(&pod.template);
         let workload = self.workloads.enter(&mut pod.template, node);
         self.nodes[node]
             .assumed_pods
             .push((pod.uid.clone(), expected));
-        let load = *self.nodes[node].load() + &expected;
+        let load = *self.nodes[node].load() + &expected.profile;
         self.nodes[node].set_load(load);
+        self.nodes[node].unknown_pods += u32::from(expected.is_guess);
         self.assumed.insert(
             pod.uid.clone(),
             AssumedPod {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Labels, Map, Name, NodeTerm, ObjectName, PodSpec, PodTerm, Selector, Timestamp, Uid,
+    Labels, Map, Name, NodeTerm, ObjectName, PodSpec, PodTerm, Resources, Selector, Timestamp, Uid,
     WorkloadKey,
 };
 
@@ -46,6 +46,10 @@ impl PendingPods {
         }
     }
 
+    pub fn contains(&self, uid: &Uid) -> bool {
+        self.pods.contains_key(uid)
+    }
+
     pub fn any_of(&self, workload: &WorkloadKey) -> bool {
         self.by_workload.contains_key(workload)
     }
@@ -86,6 +90,8 @@ pub struct RolloutStatus {
     pub pinned: bool,
     /// Two of its pods may run at once.
     pub may_overlap: bool,
+    /// What its template requests, which a pod that was resized in place no longer shows. Recordings lack it.
+    pub requests: Resources,
 }
 
 impl Catalog {

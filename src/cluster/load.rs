@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::node::Occupancy;
 use super::pod::Coverage;
+use super::workload::Workload;
 use super::{Cluster, Node, NodeId, Pod, Profile, Template, Timestamp, Usage};
 
 /// For a pod that requests nothing. kube-scheduler assumes the same when it scores.
@@ -23,6 +24,8 @@ const UNMEASURED_LOAD: f32 = 0.5;
 pub struct Expected {
     pub profile: Profile,
     pub basis: Basis,
+    /// Whether no measurement backs it, so that it may be far too low.
+    pub is_guess: bool,
 }
 
 /// Where an expected use came from.
@@ -61,17 +64,23 @@ impl Totals {
     }
 }
 
+/// A workload that was idle and has since more than doubled is probably about to work, so its past is no guide.
+fn is_guess(workload: &Workload) -> bool {
+    workload.typical.as_ref().is_none_or(|typical| {
+        typical.profile().peak < DEFAULT_USE.cpu && workload.replicas > 2 * workload.measured_replicas
+    })
+}
+
 impl Cluster {
     /// What a new pod will use once it has warmed up.
     pub fn expected_use(&self, template: &Template) -> Expected {
-        if let Some(typical) = self
-            .workloads
-            .get(&template.workload)
-            .and_then(|workload| workload.typical.as_ref())
+        if let Some(workload) = self.workloads.get(&template.workload)
+            && let Some(typical) = &workload.typical
         {
             return Expected {
                 profile: typical.profile().raised_to(MIN_USE),
                 basis: Basis::Workload,
+                is_guess: is_guess(workload),
             };
         }
         let requested = Usage::from(template.requests);
@@ -95,6 +104,7 @@ impl Cluster {
         Expected {
             profile: Profile::steady(usage.max(MIN_USE)),
             basis,
+            is_guess: true,
         }
     }
 
@@ -111,6 +121,14 @@ impl Cluster {
             Coverage::Warming(reading) => usual().raised_to(reading.usage),
             Coverage::WithinNode => Profile::default(),
         }
+    }
+
+    /// System pods do not count, since they land on every node alike.
+    fn is_unknown(&self, pod: &Pod) -> bool {
+        matches!(pod.coverage, Coverage::InFlight | Coverage::Warming(_))
+            && pod.history.is_none()
+            && !pod.spec.template.mobility.system_pod
+            && is_guess(&self.workloads.all[pod.workload])
     }
 
     pub fn is_measured(&self, node: &Node, now: Timestamp) -> bool {
@@ -181,12 +199,17 @@ impl Cluster {
             .unexplained
             .as_ref()
             .map_or_else(Profile::default, |history| *history.profile());
+        let mut unknown_pods = 0;
         for &pod in &node.pods {
-            load += &self.load_of(&self.pods[pod]);
+            let pod = &self.pods[pod];
+            load += &self.load_of(pod);
+            unknown_pods += u32::from(self.is_unknown(pod));
         }
         for (_, expected) in &node.assumed_pods {
-            load += expected;
+            load += &expected.profile;
+            unknown_pods += u32::from(expected.is_guess);
         }
+        self.nodes[id].unknown_pods = unknown_pods;
         self.nodes[id].set_load(load);
     }
 }

@@ -4,6 +4,7 @@
 //! A clone is cheap at any size: see `shared`.
 
 mod assumed;
+mod backoff;
 mod catalog;
 mod directory;
 #[cfg(test)]
@@ -17,20 +18,23 @@ mod load;
 mod mobility;
 mod node;
 mod observe;
+mod platform;
 mod pod;
 mod rules;
 mod shared;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod units;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
-
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+pub use backoff::Backoff;
 pub use catalog::{Catalog, Pdb, PendingPod, Pvc, RolloutStatus};
 pub use history::{History, Moments, Profile, Reading};
 pub use labels::{Labels, Operator, Selector};
@@ -39,9 +43,11 @@ pub use load::{Basis, Expected, Totals};
 pub use mobility::{DisruptionPolicy, Mobility, Tier};
 pub use node::{Fingerprint, Node, NodeId, NodeSpec};
 pub use observe::Sample;
+pub use platform::Platform;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
 pub use rules::{Effect, HostPort, NodeTerm, PodTerm, Rules, Spread, Taint, Toleration};
 use shared::{Map, Slab};
+pub use starts::{StartFailure, StartStatus};
 pub use units::{Name, ObjectName, Resources, Timestamp, Uid, Usage, parse_quantity};
 pub use workload::{Flow, Flows, Peers, WorkloadId};
 
@@ -77,6 +83,9 @@ pub struct Cluster {
     assumed: FxHashMap<Uid, assumed::AssumedPod>,
     round_trips: RoundTrips,
     totals: Totals,
+    starts: starts::Starts,
+    backoffs: Arc<backoff::Backoffs>,
+    last_tick: Timestamp,
 }
 
 impl Cluster {
@@ -112,6 +121,9 @@ impl Cluster {
         self.forget(&spec.uid, now);
         self.catalog.pending.remove(&spec.uid);
         let known = self.pod_ids.get(&spec.uid).copied();
+        if let Some(id) = known {
+            self.pods[id].keep_first_start_up(&mut spec);
+        }
         let node = match known {
             // A relist repeats every pod.
             Some(id) if self.pods[id].spec == spec => return id,
@@ -122,13 +134,14 @@ impl Cluster {
         let id = match known {
             Some(id) => {
                 self.leave_workload(id, now);
-                self.pods[id].spec = spec;
+                self.pods[id].update(spec);
                 self.pods[id].workload = workload;
                 id
             }
             None => {
                 let (uid, name) = (spec.uid.clone(), spec.name.clone());
                 let id = self.pods.insert(Pod {
+                    first_start_up: spec.ready_after,
                     spec,
                     node,
                     workload,
@@ -184,10 +197,18 @@ impl Cluster {
         self.recompute_node(from);
     }
 
-    /// Lets time pass: assumed pods expire, and nodes whose metrics went stale leave the totals.
+    /// Lets time pass: assumed pods and backoffs expire, and nodes whose metrics went stale leave the totals.
     pub fn tick(&mut self, now: Timestamp) {
         self.expire_assumed_pods(now);
+        self.check_starts(now);
+        self.review_backoffs(now);
         self.sum_totals(now);
+        self.last_tick = now;
+    }
+
+    /// The time as of the last `tick`, for callers that have no clock.
+    pub fn last_tick(&self) -> Timestamp {
+        self.last_tick
     }
 
     /// Replaces the traffic measured between workloads. Returns the old, which takes a while to free.

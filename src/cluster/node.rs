@@ -8,7 +8,7 @@ use rustc_hash::FxHasher;
 
 use super::latency::Place;
 use super::{
-    History, Labels, Name, PodId, Profile, Resources, Taint, Template, Timestamp, Uid, Usage,
+    Expected, History, Labels, Name, Platform, PodId, Profile, Resources, Taint, Template, Timestamp, Uid, Usage,
 };
 
 slotmap::new_key_type! { pub struct NodeId; }
@@ -80,7 +80,8 @@ pub struct Node {
     pub(super) pods: Vec<PodId>,
     pub(super) occupancy: Occupancy,
     /// The pods that are assumed on this node, with their expected use.
-    pub(super) assumed_pods: Vec<(Uid, Profile)>,
+    pub(super) assumed_pods: Vec<(Uid, Expected)>,
+    pub(super) unknown_pods: u32,
     /// Use that the pods' own readings do not explain, such as system daemons.
     pub(super) unexplained: Option<Box<History>>,
     pub(super) last_sample: Option<SampleTime>,
@@ -96,6 +97,7 @@ struct NodeSummary {
     allocatable: Resources,
     capacity: Usage,
     speed: f32,
+    platform: Platform,
     tainted: bool,
     open: bool,
     do_not_disrupt: bool,
@@ -111,6 +113,7 @@ impl NodeSummary {
                 memory: memory.max(1.0),
             },
             speed: spec.speed,
+            platform: Platform::of(&spec.labels),
             tainted: !spec.taints.is_empty(),
             open: spec.schedulable && !spec.is_leaving(),
             do_not_disrupt: spec.do_not_disrupt,
@@ -170,6 +173,7 @@ impl Node {
             place: Place::default(),
             occupancy: Occupancy::default(),
             assumed_pods: Vec::new(),
+            unknown_pods: 0,
             unexplained: None,
             last_sample: None,
             departures: Vec::new(),
@@ -246,6 +250,15 @@ impl Node {
 
     pub fn speed(&self) -> f32 {
         self.summary.speed
+    }
+
+    pub fn platform(&self) -> Platform {
+        self.summary.platform
+    }
+
+    /// How many of its pods, assumed ones included, count at a guess until their warm-up has been measured.
+    pub fn unknown_pods(&self) -> u32 {
+        self.unknown_pods
     }
 
     pub fn is_tainted(&self) -> bool {

@@ -83,7 +83,9 @@ impl Cluster {
             .into_iter()
             .flat_map(|workload| &workload.pods);
         let histories = pods.filter_map(|&id| self.pods[id].history.as_ref());
-        if let Some(typical) = History::average(histories) {
+        let mut measured = 0;
+        if let Some(typical) = History::average(histories.inspect(|_| measured += 1)) {
+            self.workloads.all[id].measured_replicas = measured;
             self.workloads.all[id].typical = Some(typical);
         }
     }

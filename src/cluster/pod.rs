@@ -20,7 +20,7 @@ pub struct PodSpec {
     /// When its newest container began to run.
     pub started: Option<Timestamp>,
     pub created: Timestamp,
-    /// How long it took to become Ready. `None` while it is not Ready.
+    /// How long it took to become Ready. `None` while it is not Ready, and zero if that is not known.
     pub ready_after: Option<Duration>,
     pub terminating: bool,
     pub template: Arc<Template>,
@@ -121,6 +121,8 @@ pub struct Pod {
     pub(super) coverage: Coverage,
     /// Its use since it warmed up.
     pub(super) history: Option<History>,
+    /// How long it took to become Ready for the first time since its containers started.
+    pub(super) first_start_up: Option<Duration>,
 }
 
 /// How far the metrics account for a pod.
@@ -166,6 +168,20 @@ impl Pod {
     /// Whether it has readings of its own.
     pub fn is_measured(&self) -> bool {
         self.coverage.reading().is_some()
+    }
+
+    /// The Ready condition holds only its last transition, so a recovery would read as a slow start.
+    pub(super) fn keep_first_start_up(&self, update: &mut PodSpec) {
+        if update.started == self.spec.started && update.ready_after.is_some() {
+            update.ready_after = self.first_start_up.or(update.ready_after);
+        }
+    }
+
+    pub(super) fn update(&mut self, spec: PodSpec) {
+        if spec.started != self.spec.started || spec.ready_after.is_some() {
+            self.first_start_up = spec.ready_after;
+        }
+        self.spec = spec;
     }
 
     pub(super) fn is_warm(&self, at: Timestamp, warm_up: Duration) -> bool {

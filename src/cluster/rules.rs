@@ -120,6 +120,14 @@ impl Rules {
         !self.preferred_pods.is_empty() || self.spreads.iter().any(|spread| !spread.required)
     }
 
+    /// Whether it picks nodes by name, as a DaemonSet's pod does.
+    pub fn names_nodes(&self) -> bool {
+        const HOSTNAME: &str = "kubernetes.io/hostname";
+        let mut terms = self.required_nodes.iter().flatten();
+        self.node_selector.has_key(HOSTNAME)
+            || terms.any(|term| !term.name.is_empty() || term.labels.has_key(HOSTNAME))
+    }
+
     pub fn selects(&self, node: &NodeSpec) -> bool {
         self.node_selector.matches(&node.labels)
             && self

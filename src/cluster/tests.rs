@@ -236,6 +236,7 @@ fn audit(cluster: &Cluster) {
             sum.with(&pod.spec.template)
         });
         assert_eq!(node.occupancy, occupancy);
+        assert!(node.unknown_pods as usize <= node.pods.len() + node.assumed_pods.len());
 
         let daemons = node
             .unexplained
@@ -243,7 +244,7 @@ fn audit(cluster: &Cluster) {
             .map_or(0.0, |history| history.profile().latest);
         let parts = pods()
             .map(|pod| cluster.load_of(pod).latest)
-            .chain(assumed_pods(id).map(|(_, expected)| expected.latest))
+            .chain(assumed_pods(id).map(|(_, expected)| expected.profile.latest))
             .chain([daemons]);
         let parts: Vec<_> = parts.collect();
         assert!(

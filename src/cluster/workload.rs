@@ -24,8 +24,12 @@ pub(super) struct Workload {
     pub pods: BTreeSet<PodId>,
     /// Replicas on each node, those in flight included.
     locations: BTreeMap<NodeId, u32>,
+    /// The sum of `locations`.
+    pub replicas: u32,
     /// The average of its measured pods. It outlives them.
     pub typical: Option<History>,
+    /// How many pods that average is of.
+    pub measured_replicas: u32,
     empty_since: Option<Timestamp>,
 }
 
@@ -110,7 +114,9 @@ impl Workloads {
                     template: template.clone(),
                     pods: BTreeSet::new(),
                     locations: BTreeMap::new(),
+                    replicas: 0,
                     typical: None,
+                    measured_replicas: 0,
                     empty_since: None,
                 });
                 let namespace = template.workload.name.namespace();
@@ -122,12 +128,14 @@ impl Workloads {
             }
         };
         self.all[id].empty_since = None;
+        self.all[id].replicas += 1;
         *self.all[id].locations.entry(node).or_default() += 1;
         id
     }
 
     pub fn leave(&mut self, id: WorkloadId, node: NodeId, now: Timestamp) {
         let workload = &mut self.all[id];
+        workload.replicas -= 1;
         match workload.locations.get_mut(&node) {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = workload.locations.remove(&node),
@@ -199,11 +207,7 @@ impl Workloads {
             return Peers::default();
         }
         peers.by_node.values_mut().for_each(|part| *part /= traffic);
-        let replicas = self
-            .locations(&template.workload)
-            .values()
-            .sum::<u32>()
-            .max(1);
+        let replicas = self.get(&template.workload).map_or(1, |it| it.replicas.max(1));
         let all_traffic = ((self.declared_traffic + self.flows.traffic) as f32).max(traffic);
         peers.cluster_share = traffic / replicas as f32 / all_traffic;
         peers

@@ -63,8 +63,12 @@ impl<'a> LocalityCost<'a> {
 
     /// The cost of adding the pod to a node.
     pub fn cost(&self, node: NodeId) -> f32 {
-        self.peer_distance_cost(node)
-            + self.cost_per_replica * self.replicas.get(&node).copied().unwrap_or(0) as f32
+        self.peer_distance_cost(node) + self.crowding_cost(node)
+    }
+
+    /// The part of that cost that is due to its replicas.
+    pub fn crowding_cost(&self, node: NodeId) -> f32 {
+        self.cost_per_replica * self.replicas.get(&node).copied().unwrap_or(0) as f32
     }
 
     /// The cost of a pod on the node that it already runs on, where it does not crowd itself.

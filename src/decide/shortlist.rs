@@ -48,6 +48,13 @@ impl Rank {
     }
 }
 
+fn keep_best(ranks: &mut Vec<Rank>, count: usize) {
+    if ranks.len() > count {
+        ranks.select_nth_unstable(count);
+        ranks.truncate(count);
+    }
+}
+
 /// For each candidate, whether it is among the `count` best, or the best of its zone: the
 /// scheduler spreads replicas over zones by default, and needs a node in each to do so.
 fn best_overall_and_by_zone(
@@ -62,10 +69,7 @@ fn best_overall_and_by_zone(
         *zone_best = rank.min(*zone_best);
         best.push(rank);
     }
-    if best.len() > count {
-        best.select_nth_unstable(count);
-        best.truncate(count);
-    }
+    keep_best(&mut best, count);
     let mut chosen = vec![false; candidates.len()];
     for rank in best.into_iter().chain(by_zone.into_values()) {
         chosen[rank.index] = true;
@@ -111,40 +115,62 @@ impl SchedulingRequest<'_> {
     }
 
     fn shortlist(&self, ranking: &Ranking, open: impl Fn(usize) -> bool) -> Vec<bool> {
+        if ranking.deferred {
+            return (0..ranking.candidates.len()).map(open).collect();
+        }
         let candidates = ranking.candidates.iter().enumerate();
         let ranks = candidates
-            .filter(|&(index, _)| open(index))
+            .filter(|&(index, candidate)| open(index) && candidate.concern.is_none())
             .map(|(index, candidate)| {
                 // Among many equals, the node that the pod is assumed on must stay on the list.
                 let assumed = candidate.node == ranking.best;
                 let grades = [candidate.preferred.into(), candidate.score, assumed.into()];
                 Rank::new(index, grades, candidate.q)
             });
-        best_overall_and_by_zone(&ranking.candidates, self.settings.shortlist, ranks)
+        let mut listed = best_overall_and_by_zone(&ranking.candidates, self.settings.shortlist, ranks);
+        for index in self.spreading_choices(ranking, open) {
+            listed[index] = true;
+        }
+        listed
+    }
+
+    /// Of the nodes that tie with the best because it holds more pods of unknown use, those that the
+    /// scheduler would spread to: the ones with the fewest such pods, and then the least requested.
+    fn spreading_choices(&self, ranking: &Ranking, open: impl Fn(usize) -> bool) -> Vec<usize> {
+        let candidates = &ranking.candidates;
+        let best = candidates.iter().find(|it| it.node == ranking.best);
+        let Some(best) = best.filter(|best| best.uncertainty > 0.0) else {
+            return Vec::new();
+        };
+        let ties = candidates.iter().enumerate().filter(|&(index, it)| {
+            it.score == best.score && it.uncertainty < best.uncertainty && open(index)
+        });
+        let rank = |(index, it): (usize, &Candidate)| {
+            let node = self.cluster.node(it.node);
+            let pods = u8::try_from(node.unknown_pods()).unwrap_or(u8::MAX);
+            let requested = node.requested().millicores as f32 / node.capacity().cpu;
+            Rank::new(index, [u8::MAX - pods], -requested)
+        };
+        let mut ranks: Vec<_> = ties.map(rank).collect();
+        keep_best(&mut ranks, self.settings.shortlist);
+        ranks.into_iter().map(|rank| rank.index).collect()
     }
 
     /// What filter answers for each offered node.
     pub fn filter(&self, scorer: &mut Scorer) -> Vec<FilterStatus> {
-        let overloads = self.overloads();
-        match self.may_shorten().then(|| self.rank(scorer)).flatten() {
-            Some(ranking) => {
-                let listed = self.shortlist(&ranking, |index| overloads[index].is_none());
-                let status = |listed| {
-                    if listed {
-                        FilterStatus::Passes
-                    } else {
-                        FilterStatus::LeftOut
-                    }
-                };
-                listed.into_iter().map(status).collect()
+        let exclusions = self.exclusions();
+        let Some(ranking) = self.may_shorten().then(|| self.rank(scorer)).flatten() else {
+            return exclusions;
+        };
+        let listed = self.shortlist(&ranking, |index| exclusions[index].passes());
+        let status = |listed| {
+            if listed {
+                FilterStatus::Passes
+            } else {
+                FilterStatus::LeftOut
             }
-            None => {
-                let status = |overload: Option<_>| {
-                    overload.map_or(FilterStatus::Passes, FilterStatus::Overloaded)
-                };
-                overloads.into_iter().map(status).collect()
-            }
-        }
+        };
+        listed.into_iter().map(status).collect()
     }
 
     /// Takes the points from the nodes that prioritize leaves out, as the scheduler will.
@@ -163,6 +189,8 @@ pub enum FilterStatus {
     #[default]
     Passes,
     Overloaded(Overload),
+    /// Pods have lately failed to start there.
+    Failing,
     /// The pod is a moved one's replacement, and is to go elsewhere.
     SteeredAway,
     /// It is not on the shortlist. No reason is sent: the scheduler shows them only if no node passes.
@@ -179,6 +207,7 @@ impl FilterStatus {
         match self {
             Self::Passes | Self::LeftOut => None,
             Self::Overloaded(overload) => Some(overload.to_string()),
+            Self::Failing => Some("trimtab has seen pods fail to start here".into()),
             Self::SteeredAway => Some("trimtab is moving this pod to another node".into()),
         }
     }

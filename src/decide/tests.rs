@@ -29,9 +29,9 @@ fn scores(f: &Fixture, pod: &Template) -> Vec<u8> {
 }
 
 fn dropped(f: &Fixture, pod: &Template) -> Vec<bool> {
-    offered(f, pod, |request| request.overloads())
+    offered(f, pod, |request| request.exclusions())
         .iter()
-        .map(Option::is_some)
+        .map(|status| !status.passes())
         .collect()
 }
 

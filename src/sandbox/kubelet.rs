@@ -90,6 +90,8 @@ impl Kubelet {
             }
         } else if phase.is_some_and(|phase| phase == "Succeeded" || phase == "Failed") {
             self.forget(&uid);
+        } else if !self.lifecycles.contains_key(&uid) && self.is_rejected(&pod) {
+            tokio::spawn(self.writer.clone().reject(pod));
         } else {
             // Register the load before writing the status, so that a client that sees the pod
             // Running also sees its load.
@@ -99,6 +101,11 @@ impl Kubelet {
                 self.lifecycles.insert(uid, lifecycle);
             }
         }
+    }
+
+    fn is_rejected(&self, pod: &Pod) -> bool {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
+        node.is_some_and(|node| self.load.rejects_pods(node))
     }
 
     fn start(&mut self, pod: Pod) -> AbortHandle {
@@ -198,6 +205,15 @@ impl Writer {
         let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status}));
         self.retry_write(&name, || api.patch_status(&name, &params, &patch))
             .await;
+    }
+
+    async fn reject(self, pod: Pod) {
+        let status = json!({
+            "phase": "Failed",
+            "reason": "UnexpectedAdmissionError",
+            "message": "Pod was rejected: the node is faulty",
+        });
+        self.set_status(&pod, status).await;
     }
 
     async fn finish_deletion(self, pod: Pod) {

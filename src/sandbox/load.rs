@@ -31,6 +31,7 @@ struct State {
     replay: Option<Replay>,
     frozen: Option<Snapshot>,
     hidden: BTreeSet<String>,
+    rejecting: BTreeSet<String>,
     backdating: Duration,
     postdating: Duration,
     api_faults: ApiFaults,
@@ -100,6 +101,20 @@ impl Load {
 
     pub fn show(&self, node: &str) {
         self.0.lock().hidden.remove(node);
+    }
+
+    /// While `rejects`, the node's kubelet fails every new pod at admission.
+    pub fn reject_pods(&self, node: &str, rejects: bool) {
+        let rejecting = &mut self.0.lock().rejecting;
+        if rejects {
+            rejecting.insert(node.into());
+        } else {
+            rejecting.remove(node);
+        }
+    }
+
+    pub(super) fn rejects_pods(&self, node: &str) -> bool {
+        self.0.lock().rejecting.contains(node)
     }
 
     /// Makes the metrics API's timestamps this much older. Zero undoes it.

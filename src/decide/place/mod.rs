@@ -1,21 +1,25 @@
 //! Where a new pod should go: the extender's filter and prioritize, without the HTTP.
 
+mod platforms;
+mod score;
 mod settings;
+mod uncertainty;
 
 pub use self::settings::{Fraction, Overload, Settings};
+use self::score::Scale;
+use self::uncertainty::UnknownPods;
 use super::locality::{self, LocalityCost};
 use super::pack::Spare;
 use super::preference::{self, PreferenceScore};
 use super::scorer::{ScoredBy, Scorer};
 use super::value::ClusterAverages;
-use crate::cluster::{Cluster, Expected, Node, NodeId, Place, Profile, Template, Timestamp, Usage};
+use super::shortlist::FilterStatus;
+use crate::cluster::{Cluster, Expected, Node, NodeId, Place, Platform, Profile, Template, Timestamp, Usage};
 
 /// The top of the extender protocol's scale.
 pub const MAX_SCORE: u8 = 10;
 /// At the shipped weight of 4 this is 80 points, against 200 for a preference that is fully met.
 const MAX_SCORE_WITH_POD_PREFERENCES: u8 = 2;
-/// A node this much fuller than the best one scores nothing.
-const ZERO_SCORE_GAP: f32 = 0.25;
 
 /// A pod, and the nodes that the scheduler offers for it.
 #[derive(Clone, Copy)]
@@ -32,15 +36,30 @@ pub struct SchedulingRequest<'a> {
 pub struct Candidate {
     pub node: NodeId,
     pub place: Place,
+    pub platform: Platform,
     pub score: u8,
     /// Minus the cost that the pod would add there. It is minus infinity for a node that was not scored.
     pub q: f32,
     pub cpu: f32,
     pub memory: f32,
+    /// The utilization that its pods of unknown use may add. It is zero unless this pod is one too.
+    pub uncertainty: f32,
     pub measured: bool,
     pub overloaded: bool,
+    /// Whether it is measured, raises no concern, and stays under the ceilings even with its uncertainty.
+    pub has_room: bool,
+    pub concern: Option<Concern>,
     /// Whether the pod's preferred node affinity and tolerations score it about as high as any other node.
     pub preferred: bool,
+}
+
+/// Why the pod may not start on a node, however cool it is. Such a node gets no points for its load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concern {
+    /// Pods have lately failed to start there.
+    Failing,
+    OtherSystem,
+    OtherArchitecture,
 }
 
 #[derive(Clone, Debug)]
@@ -51,32 +70,29 @@ pub struct Ranking {
     pub best: NodeId,
     pub expected: Expected,
     pub policy: ScoredBy,
+    /// Whether the nodes tie on purpose, so that the scheduler decides alone.
+    pub deferred: bool,
 }
 
 impl SchedulingRequest<'_> {
-    /// For each offered node, the reason to drop it, if any.
+    /// For each offered node, whether a rule drops it.
     ///
-    /// Nodes are dropped only in favour of one that is measured, has room, and is preferred by the
-    /// pod. So some always remain, and the pod's own preferences are never overruled.
-    pub fn overloads(&self) -> Vec<Option<Overload>> {
-        let keep_all = || vec![None; self.nodes.len()];
-        if self.pod.rules.prefers_by_pods() {
-            return keep_all();
-        }
-        let candidates = self.candidates(&self.cluster.expected_use(self.pod).profile);
-        let is_alternative = |it: &Candidate| it.measured && it.preferred && !it.overloaded;
-        if !candidates.iter().any(is_alternative) {
-            return keep_all();
-        }
-        let overload = |it: &Candidate| {
+    /// An overloaded node is dropped only in favour of one that has room and is preferred by the pod.
+    /// So some always remain, and load never overrules the pod's own preferences.
+    pub fn exclusions(&self) -> Vec<FilterStatus> {
+        let candidates = self.candidates(&self.cluster.expected_use(self.pod));
+        let has_alternative = !self.pod.rules.prefers_by_pods()
+            && candidates.iter().any(|it| it.has_room && it.preferred)
+            && !platforms::should_defer(&candidates);
+        let status = |it: &Candidate| {
             let (cpu, memory) = (it.cpu, it.memory);
-            if it.measured {
-                self.settings.past_ceiling(Usage { cpu, memory })
-            } else {
-                None
+            match self.settings.past_ceiling(Usage { cpu, memory }) {
+                _ if it.concern == Some(Concern::Failing) => FilterStatus::Failing,
+                Some(overload) if it.measured && has_alternative => FilterStatus::Overloaded(overload),
+                _ => FilterStatus::Passes,
             }
         };
-        candidates.iter().map(overload).collect()
+        candidates.iter().map(status).collect()
     }
 
     /// Scores the offered nodes. `None` if none has fresh metrics: the scheduler then decides alone.
@@ -101,12 +117,13 @@ impl SchedulingRequest<'_> {
             &scorer.weights(),
             self.settings,
         );
-        let mut candidates = self.candidates(&expected.profile);
+        let mut candidates = self.candidates(&expected);
         let less_other_costs =
             |q: f32, node| q - locality_cost.cost(node) - spare.penalty(node) * full_load;
         let slopes = locality::slopes(&expected.profile, &averages);
         let contenders = self.contenders(&candidates, |it| {
-            less_other_costs(-slopes.cpu * it.cpu - slopes.memory * it.memory, it.node)
+            let load = slopes.cpu * it.cpu + slopes.memory * it.memory + full_load * it.uncertainty;
+ less_other_costs(-load, it.node)
         });
         let nodes: Vec<_> = contenders.iter().map(|&index| self.nodes[index]).collect();
         let (costs, policy) =
@@ -115,17 +132,29 @@ impl SchedulingRequest<'_> {
             candidates[index].q = less_other_costs(without - with, self.nodes[index]);
         }
 
-        let best = self.score(&mut candidates, full_load)?;
+        let scale = Scale {
+            full_load,
+            locality: &locality_cost,
+        };
+        let best = self.score(&mut candidates, &scale)?;
+        let deferred = platforms::should_defer(&candidates);
+        if deferred {
+            for candidate in &mut candidates {
+                let may_start = matches!(candidate.concern, None | Some(Concern::OtherArchitecture));
+                candidate.score = if may_start { MAX_SCORE } else { 0 };
+            }
+        }
         Some(Ranking {
             candidates,
             best,
             expected,
             policy,
+            deferred,
         })
     }
 
     /// Returns the best of the pod's preferred nodes. The others get few points.
-    fn score(&self, candidates: &mut [Candidate], full_load: f32) -> Option<NodeId> {
+    fn score(&self, candidates: &mut [Candidate], scale: &Scale) -> Option<NodeId> {
         // Preferences about other pods are not evaluated here, so any node might be the preferred one.
         let top = if self.pod.rules.prefers_by_pods() {
             MAX_SCORE_WITH_POD_PREFERENCES
@@ -133,41 +162,74 @@ impl SchedulingRequest<'_> {
             MAX_SCORE
         };
         let stays = |candidate: &Candidate| !self.cluster.node(candidate.node).spec().is_leaving();
-        score_group(
-            candidates,
-            |candidate| !candidate.preferred && stays(candidate),
-            top / 5,
-            full_load,
-        );
-        score_group(candidates, |candidate| candidate.preferred, top, full_load)
+        scale.score_group(candidates, |it| !it.preferred && stays(it), top / 5);
+        scale.score_group(candidates, |it| it.preferred, top)
     }
 
     /// The candidates have no score yet. They are read in one pass, since each has to be fetched from memory.
-    fn candidates(&self, pod: &Profile) -> Vec<Candidate> {
+    fn candidates(&self, pod: &Expected) -> Vec<Candidate> {
+        let mut unknown = UnknownPods::default();
         let read = |&id| {
             let node = self.cluster.node(id);
-            let utilization = self.utilization(node, pod);
+            let utilization = self.utilization(node, &pod.profile);
             let candidate = Candidate {
                 node: id,
                 place: node.place(),
+                platform: node.platform(),
                 score: 0,
                 q: f32::NEG_INFINITY,
                 cpu: utilization.cpu,
                 memory: utilization.memory,
+                uncertainty: if pod.is_guess {
+                    unknown.add(node, utilization.cpu)
+                } else {
+                    0.0
+                },
                 measured: self.is_measured(node),
                 overloaded: self.settings.past_ceiling(utilization).is_some(),
+                has_room: false,
+                concern: None,
                 preferred: false,
             };
             (candidate, PreferenceScore::of(&self.pod.rules, node))
         };
-        let (mut candidates, scores): (Vec<_>, Vec<_>) = self.nodes.iter().map(read).unzip();
-        for (candidate, preferred) in candidates
-            .iter_mut()
-            .zip(preference::preferred_nodes(&scores))
-        {
-            candidate.preferred = preferred;
+        let (mut candidates, mut scores): (Vec<_>, Vec<_>) = self.nodes.iter().map(read).unzip();
+        self.mark_platforms(&mut candidates);
+        self.mark_failing(&mut candidates);
+
+        // A preference for a node where the pod may not start must not hold back the others.
+        let mut concerns = candidates.iter().map(|it| it.concern);
+        scores.retain(|_| concerns.next().flatten().is_none());
+        let cores_per_pod = unknown.cores_per_pod();
+        let mut preferred = preference::preferred_nodes(&scores);
+        for it in &mut candidates {
+            it.uncertainty *= cores_per_pod;
+            if it.concern.is_none() {
+                let worst_case = Usage {
+                    cpu: it.cpu + it.uncertainty,
+                    memory: it.memory + it.uncertainty,
+                };
+                it.has_room = it.measured && self.settings.past_ceiling(worst_case).is_none();
+                it.preferred = preferred.next() == Some(true);
+            }
         }
         candidates
+    }
+
+    /// If every node that the pod could run on is failing, none is marked: it has to try one.
+    fn mark_failing(&self, candidates: &mut [Candidate]) {
+        let failing = self.cluster.failing_nodes(self.pod, self.now);
+        let is_sound = |it: &Candidate| {
+            it.concern != Some(Concern::OtherSystem) && !failing.contains_key(&it.node)
+        };
+        if failing.is_empty() || !candidates.iter().any(is_sound) {
+            return;
+        }
+        for candidate in candidates {
+            if failing.contains_key(&candidate.node) {
+                candidate.concern = Some(Concern::Failing);
+            }
+        }
     }
 
     /// The node's utilization with the pod, found without adding up a whole profile.
@@ -188,37 +250,4 @@ impl SchedulingRequest<'_> {
     fn is_measured(&self, node: &Node) -> bool {
         self.cluster.is_measured(node, self.now)
     }
-}
-
-/// Scores a group from `top` down, by how far each is behind the group's best, which it returns.
-///
-/// The square root spends the few points on the close contenders, while true ties stay ties for the
-/// scheduler's own plugins to break. Overloaded nodes get nothing if another has room.
-fn score_group(
-    candidates: &mut [Candidate],
-    in_group: impl Fn(&Candidate) -> bool,
-    top: u8,
-    full_load: f32,
-) -> Option<NodeId> {
-    let has_room = candidates
-        .iter()
-        .any(|candidate| in_group(candidate) && candidate.measured && !candidate.overloaded);
-    let contends = |candidate: &Candidate| {
-        candidate.q != f32::NEG_INFINITY
-            && in_group(candidate)
-            && !(has_room && candidate.overloaded)
-    };
-    let best = *candidates
-        .iter()
-        .filter(|candidate| contends(candidate))
-        .max_by(|a, b| a.q.total_cmp(&b.q))?;
-    for candidate in candidates
-        .iter_mut()
-        .filter(|candidate| contends(candidate))
-    {
-        let gap = (best.q - candidate.q) / full_load;
-        let lost = (f32::from(top) * (gap / ZERO_SCORE_GAP).sqrt()).round();
-        candidate.score = top.saturating_sub(lost as u8);
-    }
-    Some(best.node)
 }

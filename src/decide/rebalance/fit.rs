@@ -1,20 +1,26 @@
-//! Whether kube-scheduler would let a running pod's replacement onto a node, and would score it no lower.
+//! Whether kube-scheduler would let a running pod's replacement onto a node, would score it no lower,
+//! and whether it could start there.
 //!
 //! Where the old pod's presence matters, the answer is the cautious one: it repels its replacement
 //! until it is gone, and it does not attract it.
+
+use std::collections::BTreeMap;
 
 use super::domains::Domains;
 use super::gate::Strategy;
 use super::refusal::Refusal;
 use super::soft_constraints::SoftConstraints;
 use crate::cluster::{
-    Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, Spread, Template,
+    Backoff, Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, Resources, Spread, Template,
 };
 
 pub struct Fit<'a> {
     cluster: &'a Cluster,
     pod: &'a PodSpec,
     source: NodeId,
+    /// What the replacement will request.
+    requests: Resources,
+    failing_nodes: BTreeMap<NodeId, Backoff>,
     /// For each volume, the nodes that reach it.
     volumes: Vec<&'a [NodeTerm]>,
     pod_affinity: Vec<Domains<'a>>,
@@ -90,10 +96,14 @@ impl<'a> Fit<'a> {
                     })
                 });
         let required = rules.spreads.iter().filter(|spread| spread.required);
+        let rollout = catalog.rollouts.get(&pod.template.workload);
+        let from_template = rollout.map(|it| it.requests).unwrap_or_default();
         Ok(Self {
             cluster,
             pod,
             source: running.node(),
+            requests: pod.template.requests.max(from_template),
+            failing_nodes: cluster.failing_nodes(&pod.template, cluster.last_tick()),
             volumes: volume_topology(cluster, running)?,
             pod_affinity: pod_affinity.collect(),
             pod_anti_affinity: own_anti_affinity.chain(others_anti_affinity).collect(),
@@ -104,6 +114,7 @@ impl<'a> Fit<'a> {
         })
     }
 
+    /// `Platform` and `NodeFailing` come last, so that they imply that the scheduler would allow the node.
     pub fn check(&self, id: NodeId) -> Result<(), Refusal> {
         let node = self.cluster.node(id);
         let (spec, rules) = (node.spec(), &self.pod.template.rules);
@@ -130,10 +141,19 @@ impl<'a> Fit<'a> {
             .at_least(spec, self.cluster.node(self.source).spec())
         {
             Refusal::Preference
+        } else if !self.runs_on(node) {
+            Refusal::Platform
+        } else if self.failing_nodes.contains_key(&id) {
+            Refusal::NodeFailing
         } else {
             return Ok(());
         };
         Err(refusal)
+    }
+
+    fn runs_on(&self, node: &Node) -> bool {
+        let home = self.cluster.node(self.source).platform();
+        self.cluster.runs_on(&self.pod.template, home, node)
     }
 
     fn neighbours(&self, node: &Node) -> impl Iterator<Item = &Template> {
@@ -173,7 +193,7 @@ impl<'a> Fit<'a> {
                 .map_or(0, |&(_, amount)| amount)
         };
         (node.pods().len() as u64) < spec.max_pods
-            && (node.requested() + own.requests).fits_in(spec.allocatable)
+            && (node.requested() + self.requests).fits_in(spec.allocatable)
             && own.rules.extended.iter().all(|(resource, _)| {
                 all()
                     .map(|template| amount(&template.rules.extended, resource))

@@ -62,6 +62,10 @@ pub enum Refusal {
     AlreadyThere,
     #[error("the node is cordoned, not Ready, unknown or on its way out")]
     NodeUnavailable,
+    #[error("pods have lately been rejected by the node or failed to start there")]
+    NodeFailing,
+    #[error("nothing shows that it runs on the node's operating system and architecture")]
+    Platform,
     #[error("its requests do not fit the node")]
     Requests,
     #[error("its node selector or affinity excludes the node")]

@@ -8,7 +8,7 @@ use crate::decide::value::NodeState;
 /// For each offered node, whether the replacement may go there.
 ///
 /// That is the target, if it is offered and still has room; else the nodes other than the source that
-/// the pod's soft constraints score no lower; else all of them.
+/// the pod's soft constraints score no lower; else any. Nodes where it may not start come last.
 pub fn narrow(
     request: &SchedulingRequest,
     pod: &PodSpec,
@@ -24,17 +24,24 @@ pub fn narrow(
             .is_none()
     };
     let soft_constraints = SoftConstraints::new(cluster, pod);
+    let failing = cluster.failing_nodes(request.pod, request.now);
+    let home = source.or(target).map(|id| cluster.node(id).platform());
+    let runs_on = |id| home.is_none_or(|home| cluster.runs_on(request.pod, home, cluster.node(id)));
+    let may_start = |id| !failing.contains_key(&id) && runs_on(id);
     let acceptable = |id: NodeId| {
         let node = cluster.node(id).spec();
         !node.is_leaving()
+            && may_start(id)
             && source.is_none_or(|source| {
                 id != source && soft_constraints.at_least(node, cluster.node(source).spec())
             })
     };
-    let choices: [&dyn Fn(NodeId) -> bool; 3] = [
-        &|id| Some(id) == target && has_room(id) && !cluster.node(id).spec().is_leaving(),
+    let choices: [&dyn Fn(NodeId) -> bool; 5] = [
+        &|id| Some(id) == target && may_start(id) && has_room(id) && !cluster.node(id).spec().is_leaving(),
         &|id| acceptable(id) && has_room(id),
         &acceptable,
+        &may_start,
+        &runs_on,
     ];
     choices
         .into_iter()

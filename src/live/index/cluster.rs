@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::changes::Changed;
 use super::convert::{self, LeanPod};
 use super::watch::{Awaited, Change, Watches};
-use crate::cluster::{self, Cluster, PendingPod, PodSpec, Sample};
+use crate::cluster::{self, Cluster, PendingPod, PodSpec, Sample, StartStatus};
 use crate::live::runtime::clock::now;
 use crate::live::runtime::object::text;
 use crate::live::runtime::readiness::Pending;
@@ -20,6 +20,8 @@ const NODES: &str = "nodes";
 const PODS: &str = "pods";
 /// A field selector. A pod that finishes leaves this selection, which a watch shows as a deletion.
 pub const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+/// That deletion does not say how the pod finished, so rejections need a watch of their own.
+const FAILED_PODS: &str = "status.phase=Failed";
 
 #[derive(Clone)]
 pub struct SharedCluster {
@@ -75,6 +77,17 @@ impl SharedCluster {
         );
         let cluster = self.clone();
         watches.follow(
+            "failed pods",
+            Api::all(client.clone()),
+            FAILED_PODS,
+            Awaited::UntilTried,
+            move |change| {
+                cluster.apply_failed_pod(change);
+                Ok(None)
+            },
+        );
+        let cluster = self.clone();
+        watches.follow(
             "namespaces",
             Api::all(client.clone()),
             "",
@@ -108,7 +121,14 @@ impl SharedCluster {
                 ..convert::pod(&pod)?
             };
             let workload = spec.template.workload.clone();
-            self.lock().apply_pod(spec, node, now());
+            let (uid, status) = (spec.uid.clone(), convert::start_status(&pod));
+            let (mut cluster, now) = (self.lock(), now());
+            let was_pending = cluster.catalog.pending.contains(&uid);
+            let id = cluster.apply_pod(spec, node, now);
+            if was_pending {
+                cluster.follow_start(id, now);
+            }
+            cluster.report_start(&uid, status, now);
             return Ok(Some(Changed::Workload(workload)));
         }
         let workload = convert::workload(&pod.metadata);
@@ -118,6 +138,14 @@ impl SharedCluster {
         };
         self.lock().catalog.pending.insert(change.uid, pending);
         Ok(Some(Changed::Workload(workload)))
+    }
+
+    fn apply_failed_pod(&self, change: Change<LeanPod>) {
+        let pod = change.object.map(Pod::from);
+        if let Some(failure) = pod.as_ref().and_then(convert::rejection) {
+            self.lock()
+                .report_start(&change.uid, StartStatus::Failed(failure), now());
+        }
     }
 
     fn apply_namespace(&self, change: Change<Namespace>) -> Result<Option<Changed>> {

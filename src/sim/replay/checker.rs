@@ -144,7 +144,7 @@ impl<'a> ConstraintChecker<'a> {
                 (node.requested() + template.requests).fits_in(node.spec().allocatable)
                     && matches!(
                         fit.check(self.nodes[index]),
-                        Ok(()) | Err(Refusal::Preference)
+                        Ok(()) | Err(Refusal::Preference | Refusal::Platform)
                     )
             };
             nodes.filter(takes).take(max_nodes).collect()

@@ -126,6 +126,7 @@ impl CatalogEntry {
                     settled: true,
                     pinned,
                     may_overlap,
+                    ..RolloutStatus::default()
                 };
                 catalog.rollouts.insert(WorkloadKey { kind, name }, rollout);
             }

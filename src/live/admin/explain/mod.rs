@@ -1,5 +1,6 @@
 //! Explanations of pods and nodes, as text with tab-separated columns.
 
+mod backoff;
 mod node;
 mod pod;
 mod ranking;

@@ -44,6 +44,7 @@ impl Explainer {
         if let Some(overload) = self.diagnostics.setup.placement.overload(&state) {
             writeln!(text, "New pods avoid it: {overload}.")?;
         }
+        self.node_backoffs(id, &mut text)?;
         writeln!(
             text,
             "\n\tCPU\tmemory\nrequested\t{}\t{}",

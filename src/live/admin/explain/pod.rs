@@ -69,6 +69,7 @@ impl Explainer {
         if let Some(id) = id {
             writeln!(self.text, "Migration: {}", self.move_outlook(id))?;
         }
+        self.pod_backoffs(template)?;
         self.moves(|migration| {
             migration.plan().map_or(
                 migration.spec.pod_name == spec.name.name()
@@ -81,7 +82,7 @@ impl Explainer {
 }
 
 /// For text that a pod's author wrote, which could otherwise fake rows or steer a terminal.
-fn one_line(text: &str) -> String {
+pub(super) fn one_line(text: &str) -> String {
     text.chars()
         .take(300)
         .map(|c| if c.is_control() { ' ' } else { c })

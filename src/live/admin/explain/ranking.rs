@@ -7,9 +7,10 @@ use anyhow::Result;
 use super::Explainer;
 use crate::cluster::{NodeId, PodId, PodSpec, Template};
 use crate::decide::locality::{self, LocalityCost};
-use crate::decide::place::{Candidate, SchedulingRequest, Settings};
+use crate::decide::place::{Candidate, Concern, SchedulingRequest, Settings};
 use crate::decide::rebalance::fit::{Fit, anti_affinity};
 use crate::decide::rebalance::gate::Strategy;
+use crate::decide::rebalance::refusal::Refusal;
 use crate::decide::scorer::Scorer;
 use crate::decide::value::ClusterAverages;
 use crate::live::admin::format::percent;
@@ -59,7 +60,7 @@ impl Explainer {
         });
         let open = cluster.nodes().filter(|&(id, node)| match &fit {
             _ if running.is_some_and(|pod| pod.node() == id) => true,
-            Some(fit) => fit.check(id).is_ok(),
+            Some(fit) => matches!(fit.check(id), Ok(()) | Err(Refusal::Platform | Refusal::NodeFailing)),
             None => {
                 node.spec().schedulable
                     && (node.requested() + template.requests).fits_in(node.spec().allocatable)
@@ -125,7 +126,13 @@ impl Explainer {
             is_home.then_some("here now"),
             (!candidate.measured).then_some("no metrics"),
             candidate.overloaded.then_some("past a ceiling"),
-            (!candidate.preferred).then_some("less preferred"),
+            (candidate.uncertainty > 0.0).then_some("has pods of unknown use"),
+            match candidate.concern {
+                Some(Concern::Failing) => Some("pods fail to start"),
+                Some(Concern::OtherSystem) => Some("another OS"),
+                Some(Concern::OtherArchitecture) => Some("another architecture"),
+                None => (!candidate.preferred).then_some("less preferred"),
+            },
         ];
         let notes: Vec<_> = notes.into_iter().flatten().collect();
         Ok(writeln!(self.text, "\t{}", notes.join(", "))?)

@@ -6,10 +6,11 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTem
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::entry;
+use super::{entry, resources};
+use super::requests::template_request;
 use super::selectors::{label_selector, node_term};
 use crate::cluster::{
-    NodeTerm, ObjectName, Operator, Pdb, Pvc, RolloutStatus, Selector, Timestamp, WorkloadKey,
+    NodeTerm, ObjectName, Operator, Pdb, Pvc, Resources, RolloutStatus, Selector, Timestamp, WorkloadKey,
 };
 use crate::live::api::names::TEMPLATE_HASH;
 use crate::live::runtime::clock::timestamp;
@@ -100,6 +101,17 @@ fn is_pinned(template: &PodTemplateSpec) -> bool {
         .is_some_and(|spec| !text(&spec.node_name).is_empty())
 }
 
+/// A request that cannot be read fits no node.
+fn requests(template: &PodTemplateSpec) -> Resources {
+    let Some(spec) = &template.spec else {
+        return Resources::default();
+    };
+    resources(|resource| template_request(spec, resource)).unwrap_or(Resources {
+        millicores: u64::MAX,
+        bytes: u64::MAX,
+    })
+}
+
 pub fn deployment_rollout(deployment: &Deployment) -> Option<RolloutStatus> {
     let spec = deployment.spec.as_ref()?;
     let status = deployment.status.as_ref()?;
@@ -116,6 +128,7 @@ pub fn deployment_rollout(deployment: &Deployment) -> Option<RolloutStatus> {
             .strategy
             .as_ref()
             .is_none_or(|strategy| text(&strategy.type_) != "Recreate"),
+        requests: requests(&spec.template),
     })
 }
 
@@ -131,6 +144,7 @@ pub fn replica_set_rollout(set: &ReplicaSet) -> Option<RolloutStatus> {
                 && all_at_desired(&counts, spec.replicas),
             pinned: spec.template.as_ref().is_some_and(is_pinned),
             may_overlap: false,
+            requests: spec.template.as_ref().map(requests).unwrap_or_default(),
         })
 }
 
@@ -153,6 +167,7 @@ pub fn stateful_set_rollout(set: &StatefulSet) -> Option<RolloutStatus> {
             && all_at_desired(&counts, spec.replicas),
         pinned: is_pinned(&spec.template),
         may_overlap: false,
+        requests: requests(&spec.template),
     })
 }
 

@@ -8,6 +8,7 @@ mod pod;
 mod requests;
 mod rules;
 pub mod selectors;
+mod start;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ pub use lean::LeanPod;
 pub use node::node;
 pub use pod::{pod, ready_at, workload};
 pub use requests::{limit, request};
+pub use start::{rejection, start_status};
 
 use crate::cluster::{Labels, Resources, parse_quantity};
 

@@ -50,9 +50,8 @@ pub fn pod(pod: &Pod) -> Result<PodSpec> {
         started,
         created,
         ready_after: ready_at(pod).map(|ready| {
-            ready
-                .since(started.unwrap_or(ready).max(created))
-                .min(MAX_START_UP)
+            let took = ready.since(started.unwrap_or(ready).max(created));
+            if took < MAX_START_UP { took } else { Duration::ZERO }
         }),
         terminating: pod.metadata.deletion_timestamp.is_some(),
         template: Arc::new(template),
