@@ -60,6 +60,9 @@ enum Command {
     Import(import::Args),
     #[command(alias = "models")]
     Model(model::Args),
+    /// Run one model for the trimtab that started this process
+    #[command(name = crate::model::WORKER_COMMAND, hide = true)]
+    ModelWorker,
 }
 
 /// Why a subcommand gave up, which decides the exit status.
@@ -100,6 +103,7 @@ pub fn run() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Import(args) => import::run(args),
         Command::Model(args) => model::run(args),
+        Command::ModelWorker => crate::model::serve_as_worker().map_err(Failure::Other),
     };
     let (error, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,

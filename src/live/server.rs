@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::admin::{self, Diagnostics};
 use super::config::Config;
-use super::extender::{Extender, Threads};
+use super::extender::{Extender, Threads, watched_routes};
 use super::index::Index;
 use super::models::Models;
 use super::rebalancer::Rebalancer;
@@ -81,9 +81,9 @@ impl Server {
         let mut listeners = JoinSet::new();
         let draining = CancellationToken::new();
         let threads = Threads::start()?;
+        let routes = watched_routes(extender.clone(), threads.handle())?;
         listeners.spawn_on(
-            self.extender
-                .serve(extender.clone().routes(), draining.clone()),
+            self.extender.serve(routes, draining.clone()),
             threads.handle(),
         );
         if let (Some(port), Some(scheduler)) = (self.webhook, &self.config.second_scheduler) {

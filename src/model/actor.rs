@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::file::{KIND_KEY, Signature, property};
-use super::{Engine, Layer, LoadError, Network};
+use super::{CallLimit, Engine, Layer, LoadError, Network, WorkerProcess, read_bounded};
 use crate::decide::objective::Weights;
 use crate::decide::scale::Actor;
 use crate::decide::scale::observation::{FEATURE_COUNT, Features, Leaning, SCHEMA_VERSION};
@@ -24,6 +24,23 @@ impl ScalingNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
         Network::load(SCALING, path, SHIPPED, engine).map(Self)
+    }
+
+    /// The bytes that `load` would load.
+    pub fn read(path: Option<&Path>) -> Result<Vec<u8>, LoadError> {
+        match path {
+            Some(path) => read_bounded(path).map_err(|cause| cause.in_file(path)),
+            None => Ok(SHIPPED.to_vec()),
+        }
+    }
+
+    pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
+        Network::from_onnx(SCALING, onnx, engine).map(Self)
+    }
+
+    /// Limits each later call, and returns the model's worker if it has one.
+    pub fn limit_calls(&mut self, limit: CallLimit) -> Option<WorkerProcess> {
+        self.0.limit_calls(limit)
     }
 
     /// The simulator's baseline, which was trained without messages.

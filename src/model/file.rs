@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::proto::{self, FLOAT};
-use super::{Layer, LoadError};
+use super::{Layer, LoadError, scan};
 use crate::decide::objective::Weights;
 
 const INPUT: &str = "features";
@@ -52,8 +52,7 @@ impl Signature {
     }
 
     pub fn check(&self, onnx: &[u8]) -> Result<(proto::Graph, Weights), LoadError> {
-        let model =
-            proto::Model::decode(onnx).map_err(|error| LoadError::Malformed(error.to_string()))?;
+        let model = decode(onnx)?;
         let graph = model
             .graph
             .ok_or_else(|| LoadError::Malformed("it has no graph".into()))?;
@@ -103,9 +102,14 @@ impl Signature {
     }
 }
 
+pub fn decode(onnx: &[u8]) -> Result<proto::Model, LoadError> {
+    scan::check(onnx)?;
+    Ok(proto::Model::decode(onnx)?)
+}
+
 /// A value of the file's metadata.
 pub fn property(onnx: &[u8], key: &str) -> Option<String> {
-    let properties = proto::Model::decode(onnx).ok()?.metadata_props;
+    let properties = decode(onnx).ok()?.metadata_props;
     let found = properties.into_iter().find(|property| property.key == key);
     found.map(|property| property.value)
 }

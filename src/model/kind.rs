@@ -8,13 +8,10 @@ use rand_pcg::Pcg64;
 use super::file::{self, Signature};
 use super::{
     Engine, Layer, LoadError, MIGRATION, Network, PLACEMENT, SHIPPED, SHIPPED_MIGRATION,
-    read_bounded,
+    TRIAL_SCALES, read_bounded,
 };
 use crate::decide::objective::Weights;
 
-/// Validation inputs are drawn at these scales, because features have either sign and are mostly
-/// small.
-const VALIDATION_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
 const VALIDATION_ROWS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -58,7 +55,7 @@ impl Kind {
         let signature = self.signature();
         let mut network = Network::from_onnx(signature, onnx, engine)?;
         let rng = &mut Pcg64::seed_from_u64(0);
-        for (scale, rows) in VALIDATION_SCALES
+        for (scale, rows) in TRIAL_SCALES
             .map(|it| (it, VALIDATION_ROWS))
             .into_iter()
             .chain([(1.0, 1)])

@@ -1,24 +1,32 @@
 //! Models as ONNX files: export, load, check and run.
 //!
 //! A model that loads has the right kind, schema and shape, and has answered probe rows with
-//! finite values.
+//! finite values. A small dense network runs in this process, since its cost is known. Any other
+//! model runs in a `worker`, within the `limits`.
 
 mod actor;
+mod backend;
 mod dense;
 mod file;
 mod kind;
+mod library;
+mod limits;
 mod promotion;
 mod proto;
 mod ranges;
 mod runtime;
+mod scan;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::features::{FEATURE_COUNT, Features, SCHEMA_VERSION};
@@ -26,17 +34,23 @@ use crate::decide::objective::Weights;
 use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
 use crate::decide::scorer::{ModelError, ValueModel};
 pub use actor::ScalingNetwork;
+use backend::Backend;
 pub use dense::{Dense, Layer};
 use file::Signature;
 pub use file::{add_property, property};
 pub use kind::Kind;
+pub use limits::CallLimit;
+use limits::MAX_BATCH_ROWS;
 pub use promotion::{PROMOTION_GATE_KEY, failed_promotion_gate};
 pub use ranges::Ranges;
-use runtime::Runtime;
+use worker::{CallError, Worker};
+pub use worker::{WORKER_COMMAND, WorkerProcess, serve as serve_as_worker};
 
 const SHIPPED: &[u8] = include_bytes!("../../onnx/placement.onnx");
 const SHIPPED_MIGRATION: &[u8] = include_bytes!("../../onnx/migration.onnx");
 pub const MAX_FILE_MIB: u64 = 16;
+/// Trial inputs are drawn at these scales, because features have either sign and are mostly small.
+const TRIAL_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
 const PLACEMENT: Signature = Signature {
     kind: "placement",
     schema: SCHEMA_VERSION,
@@ -80,6 +94,18 @@ pub enum LoadError {
     Unreadable(io::Error),
     #[error("the model is larger than {MAX_FILE_MIB} MiB")]
     TooLarge,
+    #[error(
+        "the model has more than {} fields, not counting its weights",
+        scan::MAX_FIELDS
+    )]
+    TooManyFields,
+    #[error("the model has external data; save it with its weights in the one file")]
+    ExternalData,
+    #[error("cannot start a process for the model: {0}")]
+    NoWorker(io::Error),
+    /// The text of a worker's own `LoadError`.
+    #[error("{0}")]
+    InWorker(String),
     #[error("not an ONNX model, or a damaged one: {0}")]
     Malformed(String),
     #[error("the model's {key} is {found}, but this version needs {expected}")]
@@ -118,15 +144,16 @@ pub struct QNetwork(Network);
 pub struct MigrationNetwork(Network);
 
 struct Network {
-    backend: Backend,
+    host: Host,
     inputs: usize,
     outputs: usize,
     reward: Weights,
 }
 
-enum Backend {
-    OnnxRuntime(Runtime),
-    BuiltIn(Dense),
+/// Where a network runs.
+enum Host {
+    InProcess(Backend),
+    Worker(Worker),
 }
 
 impl QNetwork {
@@ -147,7 +174,7 @@ impl QNetwork {
 
     pub fn from_dense(dense: Dense, reward: Weights) -> Self {
         Self(Network {
-            backend: Backend::BuiltIn(dense),
+            host: Host::InProcess(Backend::BuiltIn(dense)),
             inputs: PLACEMENT.inputs,
             outputs: PLACEMENT.outputs,
             reward,
@@ -156,10 +183,15 @@ impl QNetwork {
 
     /// The engine in use; never `Auto`.
     pub fn engine(&self) -> Engine {
-        match self.0.backend {
-            Backend::OnnxRuntime(_) => Engine::OnnxRuntime,
-            Backend::BuiltIn(_) => Engine::BuiltIn,
+        match &self.0.host {
+            Host::InProcess(backend) => backend.engine(),
+            Host::Worker(worker) => worker.engine(),
         }
+    }
+
+    /// Limits each later call, and returns the model's worker if it has one.
+    pub fn limit_calls(&mut self, limit: CallLimit) -> Option<WorkerProcess> {
+        self.0.limit_calls(limit)
     }
 }
 
@@ -179,11 +211,16 @@ impl MigrationNetwork {
 
     pub fn from_dense(dense: Dense) -> Self {
         Self(Network {
-            backend: Backend::BuiltIn(dense),
+            host: Host::InProcess(Backend::BuiltIn(dense)),
             inputs: MIGRATION.inputs,
             outputs: MIGRATION.outputs,
             reward: Weights::default(),
         })
+    }
+
+    /// Limits each later call, and returns the model's worker if it has one.
+    pub fn limit_calls(&mut self, limit: CallLimit) -> Option<WorkerProcess> {
+        self.0.limit_calls(limit)
     }
 
     /// The log odds that each proposal's pod should migrate.
@@ -241,31 +278,48 @@ impl Network {
         if !weights.all(|weight| weight.is_finite()) {
             return Err(LoadError::NotFinite);
         }
-        let built_in = || {
-            let dense = Dense::new(layers.as_ref().ok_or(LoadError::NotDense)?);
-            dense
-                .map(Backend::BuiltIn)
-                .map_err(|error| LoadError::Run(error.to_string()))
-        };
-        let backend = match engine {
-            Engine::BuiltIn => built_in()?,
-            Engine::OnnxRuntime => Backend::OnnxRuntime(Runtime::load(onnx)?),
-            Engine::Auto => match Runtime::load(onnx) {
-                Err(LoadError::NoRuntime(cause)) if layers.is_some() => {
-                    tracing::debug!(cause, "ONNX Runtime is not available");
-                    built_in()?
-                }
-                runtime => Backend::OnnxRuntime(runtime?),
-            },
+        let host = match layers {
+            Some(layers) if limits::is_small(&layers) => {
+                // The file may have parts that decoding skipped, so the engine gets only the layers.
+                let onnx = signature.export(&layers, reward, "");
+                Host::InProcess(Backend::load(&onnx, Some(&layers), engine)?)
+            }
+            None if engine == Engine::BuiltIn => return Err(LoadError::NotDense),
+            _ => Host::Worker(Worker::start(signature, onnx, engine)?),
         };
         let mut network = Self {
-            backend,
+            host,
             inputs: signature.inputs,
             outputs: signature.outputs,
             reward,
         };
         network.probe()?;
+        network.try_limits()?;
         Ok(network)
+    }
+
+    fn limit_calls(&mut self, limit: CallLimit) -> Option<WorkerProcess> {
+        match &mut self.host {
+            Host::InProcess(_) => None,
+            Host::Worker(worker) => Some(worker.limit_calls(limit)),
+        }
+    }
+
+    /// Runs the smallest and the largest batch at each scale. Only an overrun fails this trial.
+    fn try_limits(&mut self) -> Result<(), LoadError> {
+        let Host::Worker(worker) = &mut self.host else {
+            return Ok(());
+        };
+        let rng = &mut Pcg64::seed_from_u64(0);
+        for scale in TRIAL_SCALES {
+            for rows in [1, MAX_BATCH_ROWS] {
+                let values = (0..rows * self.inputs).map(|_| rng.random_range(-scale..scale));
+                if let Err(CallError::Stopped(overrun)) = worker.run(&values.collect::<Vec<_>>()) {
+                    return Err(LoadError::Run(overrun.to_string()));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn probe(&mut self) -> Result<(), LoadError> {
@@ -285,18 +339,15 @@ impl Network {
         if rows == 0 {
             return Ok(Vec::new());
         }
-        let outputs = match &mut self.backend {
-            Backend::OnnxRuntime(runtime) => runtime
-                .run(values, self.inputs)
-                .map_err(|error| error.to_string())?,
-            Backend::BuiltIn(dense) => dense
-                .run(values, self.inputs)
-                .map_err(|error| error.to_string())?,
-        };
-        if outputs.len() == rows * self.outputs {
-            Ok(outputs)
-        } else {
-            Err(format!("{} outputs for {rows} rows", outputs.len()))
+        match &mut self.host {
+            Host::InProcess(backend) => {
+                let mut outputs = Vec::with_capacity(rows * self.outputs);
+                for batch in values.chunks(MAX_BATCH_ROWS * self.inputs) {
+                    outputs.extend(backend.run(batch, self.inputs, self.outputs)?);
+                }
+                Ok(outputs)
+            }
+            Host::Worker(worker) => worker.run(values).map_err(|error| error.to_string()),
         }
     }
 }

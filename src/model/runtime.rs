@@ -1,7 +1,5 @@
-//! ONNX Runtime: finding its library, and running a graph in it.
+//! Running a graph in ONNX Runtime.
 
-use std::env::{self, consts};
-use std::path::{self, PathBuf};
 use std::sync::LazyLock;
 
 use ort::environment::Environment;
@@ -9,11 +7,11 @@ use ort::logging::LogLevel;
 use ort::session::Session;
 use ort::value::TensorRef;
 
-use super::LoadError;
+use super::{LoadError, library};
 
 /// ONNX Runtime allows only one environment per process.
 static ENVIRONMENT: LazyLock<Result<Environment, String>> = LazyLock::new(|| {
-    let builder = ort::init_from(library_path()).map_err(|error| error.to_string())?;
+    let builder = ort::init_from(library::find()?).map_err(|error| error.to_string())?;
     let environment = builder
         .with_telemetry(false)
         .build()
@@ -23,24 +21,14 @@ static ENVIRONMENT: LazyLock<Result<Environment, String>> = LazyLock::new(|| {
     Ok(environment)
 });
 
-fn library_path() -> PathBuf {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let file = format!("{}onnxruntime{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
-    variable("ORT_DYLIB_PATH")
-        .or_else(|| {
-            let tools = variable("TRIMTAB_TOOLS")
-                .into_iter()
-                .chain([".tools".into()]);
-            let found = tools
-                .map(|tools| tools.join("lib").join(&file))
-                .find(|path| path.is_file());
-            path::absolute(found?).ok()
-        })
-        .unwrap_or_else(|| file.into())
+/// Loads the library, if there is one, so that it does not count against a model's limits.
+pub fn preload() {
+    LazyLock::force(&ENVIRONMENT);
+}
+
+/// ONNX Runtime has no error code for this, so only the text can tell.
+pub fn is_out_of_memory(error: &str) -> bool {
+    error.contains("bad_alloc") || error.contains("Failed to allocate memory")
 }
 
 pub struct Runtime(Session);
@@ -54,6 +42,8 @@ impl Runtime {
             // Use one thread, because a batch takes less time than waking a second thread.
             Session::builder(environment)?
                 .with_intra_threads(1)?
+                // Its other format could hide in a file that was checked as ONNX.
+                .with_config_entry("session.load_model_format", "ONNX")?
                 .commit_from_memory(onnx)
         };
         session()

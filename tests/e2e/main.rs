@@ -19,3 +19,4 @@ mod scaling;
 mod setup;
 mod simulate;
 mod tls;
+mod watchdog;

@@ -48,8 +48,8 @@ impl Planner {
         }
     }
 
-    pub fn set_policy(&mut self, policy: impl MigrationPolicy + 'static) {
-        self.policy = Some(Box::new(policy));
+    pub fn set_policy(&mut self, policy: Option<Box<dyn MigrationPolicy>>) {
+        self.policy = policy;
     }
 
     /// After a break in planning, no move has been worthwhile all along.

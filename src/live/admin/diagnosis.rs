@@ -93,7 +93,7 @@ impl LocalCheck {
         sources.start(&mut tasks, client, &index);
         // The findings say what is still missing after that.
         _ = tokio::time::timeout(TIMEOUT, index.readiness.until_ready()).await;
-        let (_, model) = models::load_placement(&self.model);
+        let model = models::check_placement(&self.model);
         Ok(doctor::examine(&index, client, &self.setup, &model).await)
     }
 }

@@ -184,6 +184,10 @@ fn scalers(troubles: Result<Vec<String>>) -> Finding {
 
 fn model_in_use(model: &ModelStatus) -> Finding {
     match &model.error {
+        _ if !model.dropped.is_empty() => Check("model").fail(
+            model.dropped.join("; "),
+            "it is tried again later; run `trimtab model rollback`, or supply a sound model",
+        ),
         None if let Some(cause) = &model.refusal => Check("model").warn(
             format!(
                 "{} stays in use, since this was refused: {cause}",

@@ -7,6 +7,7 @@ mod http;
 mod protocol;
 mod settings;
 mod threads;
+mod watchdog;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -24,6 +25,7 @@ use self::http::RequestError;
 use self::protocol::Request;
 pub use self::settings::{Mode, Settings};
 pub use self::threads::Threads;
+pub use self::watchdog::watched_routes;
 use crate::cluster::{Cluster, NodeId, PodSpec, Timestamp, Uid};
 use crate::decide::place::{self, Ranking, SchedulingRequest};
 use crate::decide::rebalance::steer;

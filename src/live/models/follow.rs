@@ -1,14 +1,14 @@
 //! Polls the model store, and swaps in the version that it or the config's pin names.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use metrics::{counter, gauge};
 use tracing::{error, info};
 
-use super::{MigrationPolicy, ModelStatus, Models};
+use super::{MigrationPolicy, Models};
 use crate::live::runtime::polls::Polls;
 use crate::live::runtime::readiness::Readiness;
 use crate::model::Kind;
@@ -21,6 +21,14 @@ const FIRST_POLL_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_DEADLINE: Duration = Duration::from_secs(120);
 /// How far back a server that has just started looks for a version that it can run.
 const MAX_FALLBACKS: usize = 5;
+/// A trial can take seconds of CPU time, so a version that fails it is not tried at every poll.
+const RETRIAL_AFTER: Duration = Duration::from_secs(300);
+
+struct FailedTrial {
+    digest: Digest,
+    at: Instant,
+    refusal: String,
+}
 
 struct Follower {
     kind: Kind,
@@ -32,6 +40,7 @@ struct Follower {
     running: Option<Digest>,
     /// Why the last version was refused. It is kept so that each refusal is logged once.
     refusal: Option<String>,
+    failed_trials: Vec<FailedTrial>,
 }
 
 pub fn follow(
@@ -48,6 +57,7 @@ pub fn follow(
         s3: None,
         running: None,
         refusal: None,
+        failed_trials: Vec::new(),
     };
     let mut followers: Vec<_> = Kind::ALL
         .into_iter()
@@ -129,6 +139,11 @@ impl Follower {
         if wanted == self.running {
             return Ok(None);
         }
+        let trials = &mut self.failed_trials;
+        trials.retain(|trial| trial.at.elapsed() < RETRIAL_AFTER);
+        if let Some(trial) = trials.iter().find(|it| Some(&it.digest) == wanted.as_ref()) {
+            return Ok(Some(trial.refusal.clone()));
+        }
         let kind = self.kind;
         let settings = &self.models.settings;
         let name = wanted
@@ -150,19 +165,31 @@ impl Follower {
         };
         let models = self.models.clone();
         let label = name.clone();
-        let swap = move || models.swap(kind, &onnx?, label);
-        match tokio::task::spawn_blocking(swap).await? {
-            Ok(()) => info!(kind = kind.name(), model = name, "swapped the model"),
-            Err(cause) if wanted.is_some() => return Ok(Some(format!("{name}: {cause:#}"))),
-            Err(cause) => {
+        let was_fetched = onnx.is_ok();
+        let swap = move || models.swap(kind, onnx?, label);
+        match (tokio::task::spawn_blocking(swap).await?, &wanted) {
+            (Ok(()), _) => info!(kind = kind.name(), model = name, "swapped the model"),
+            (Err(cause), Some(digest)) => {
+                let refusal = format!("{name}: {cause:#}");
+                // A missing or damaged file can be mended, and is cheap to check again.
+                if was_fetched {
+                    self.failed_trials.push(FailedTrial {
+                        digest: digest.clone(),
+                        at: Instant::now(),
+                        refusal: refusal.clone(),
+                    });
+                }
+                return Ok(Some(refusal));
+            }
+            (Err(cause), None) => {
                 error!(
                     kind = kind.name(),
                     model = name,
                     cause = format!("{cause:#}"),
                     "rolled back to a model that cannot be used; doing without"
                 );
-                self.models
-                    .unload(kind, ModelStatus::unusable(name, &cause));
+                let models = self.models.clone();
+                tokio::task::spawn_blocking(move || models.unload(kind, &name, &cause)).await?;
             }
         }
         self.count("swapped");

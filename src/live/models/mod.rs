@@ -1,13 +1,17 @@
 //! The models in use, behind one handle that owns their swap. An unusable model gives way to the
 //! analytic policy.
 //!
-//! `follow` swaps in what the model store says, and `drift` watches the inputs.
+//! `follow` swaps in what the model store says, `supervisor` drops a model that overruns, and
+//! `drift` watches the inputs.
 
+mod actor;
 mod drift;
 mod follow;
 mod settings;
 mod status;
+mod supervisor;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,13 +21,25 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
+use self::actor::SharedActor;
 pub use self::settings::{MigrationPolicy, Settings};
 pub use self::status::ModelStatus;
+use self::supervisor::Supervisor;
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::scale;
 use crate::decide::scorer::Scorer;
 use crate::live::index::Index;
-use crate::model::{Kind, MigrationNetwork, QNetwork, ScalingNetwork};
+use crate::model::{CallLimit, Kind, MigrationNetwork, QNetwork, ScalingNetwork, WorkerProcess};
+
+/// The extender holds the cluster's lock during a call, and the scheduler gives up after a second.
+const EXTENDER_CALL: CallLimit = CallLimit {
+    cpu: Duration::from_millis(100),
+    timeout: Duration::from_millis(300),
+};
+const BACKGROUND_CALL: CallLimit = CallLimit {
+    cpu: Duration::from_secs(1),
+    timeout: Duration::from_secs(3),
+};
 
 pub type SharedScorer = Arc<Mutex<Scorer>>;
 pub type SharedPlanner = Arc<Mutex<Planner>>;
@@ -34,12 +50,45 @@ pub struct Models {
     pub for_rebalancer: SharedScorer,
     pub for_explain: SharedScorer,
     pub planner: SharedPlanner,
+    actor: SharedActor,
     settings: Settings,
     policy: MigrationPolicy,
+    /// This is held for the whole of a change of model, so only blocking threads may wait for it.
+    supervisor: Mutex<Supervisor>,
+    workers: Mutex<BTreeMap<Role, Vec<WorkerProcess>>>,
+    dropped: Mutex<BTreeMap<Role, String>>,
     status: Mutex<ModelStatus>,
 }
 
+/// What a model is used for. The store holds no scaling models, so `Kind` lacks that one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    Placement,
+    Migration,
+    Scaling,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Placement => Kind::Placement.name(),
+            Self::Migration => Kind::Migration.name(),
+            Self::Scaling => "scaling",
+        }
+    }
+}
+
+impl From<Kind> for Role {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Placement => Self::Placement,
+            Kind::Migration => Self::Migration,
+        }
+    }
+}
+
 /// A new copy of the placement model for each of its users.
+#[derive(Default)]
 struct Scorers {
     extender: Scorer,
     rebalancer: Scorer,
@@ -48,29 +97,47 @@ struct Scorers {
 
 impl Models {
     pub fn load(settings: Settings, policy: MigrationPolicy) -> Self {
-        let (scorer, status) = load_placement(&settings);
-        match &status.error {
-            Some(cause) => error!(
-                cause,
-                "cannot use the model; ranking by the analytic policy"
-            ),
-            None => info!(
-                model = status.name,
-                engine = status.engine,
-                "loaded the model"
-            ),
-        }
-        status.publish(true);
-        let copy = || Arc::new(Mutex::new(load_placement(&settings).0));
-        Self {
-            for_extender: Arc::new(Mutex::new(scorer)),
-            for_rebalancer: copy(),
-            for_explain: copy(),
-            planner: Arc::new(Mutex::new(load_planner(&settings, policy))),
+        let models = Self {
+            for_extender: Arc::default(),
+            for_rebalancer: Arc::default(),
+            for_explain: Arc::default(),
+            planner: Arc::default(),
+            actor: SharedActor::default(),
             settings,
             policy,
-            status: Mutex::new(status),
+            supervisor: Mutex::default(),
+            workers: Mutex::default(),
+            dropped: Mutex::default(),
+            status: Mutex::default(),
+        };
+        let name = models.settings.configured_name(Kind::Placement);
+        match models.use_configured(Kind::Placement) {
+            Ok(()) => info!(
+                model = name,
+                engine = models.status().engine,
+                "loaded the model"
+            ),
+            Err(cause) => {
+                error!(
+                    cause = format!("{cause:#}"),
+                    "cannot use the model; ranking by the analytic policy"
+                );
+                models.deactivate(Role::Placement, &name, &cause);
+            }
         }
+        if policy == MigrationPolicy::Dqn {
+            publish_policy("dqn", true);
+        } else if let Err(cause) = models.use_configured(Kind::Migration) {
+            error!(%cause, "cannot use the migration model; moving by Q alone");
+            publish_policy("dqn", true);
+        }
+        models
+    }
+
+    fn use_configured(&self, kind: Kind) -> Result<()> {
+        let name = self.settings.configured_name(kind);
+        let start = |onnx| self.supervisor.lock().start(self, kind.into(), name, onnx);
+        self.settings.load_configured(kind, start)
     }
 
     /// Follows the model store, if there is one, and measures drift at every `usage_interval`.
@@ -80,6 +147,7 @@ impl Models {
         index: &Index,
         usage_interval: Duration,
     ) {
+        tasks.spawn(supervisor::supervise(self.clone()));
         tasks.spawn(drift::watch(
             self.clone(),
             index.cluster.clone(),
@@ -96,76 +164,122 @@ impl Models {
     }
 
     pub fn status(&self) -> ModelStatus {
-        self.status.lock().clone()
+        let dropped = self.dropped.lock().values().cloned().collect();
+        ModelStatus {
+            dropped,
+            ..self.status.lock().clone()
+        }
     }
 
     pub fn load_scaling_policy(&self) -> scale::Policy {
         let path = self.settings.scaling_path.as_deref();
-        let (name, policy) = match ScalingNetwork::load(path, self.settings.engine) {
-            Ok(network) => ("agents", scale::Policy::Learned(Box::new(network))),
-            Err(cause) => {
-                error!(%cause, "cannot use the scaling model; scaling by the forecast");
-                ("forecast", scale::Policy::Forecast(Default::default()))
-            }
+        let name = path.map_or("embedded".into(), |path| path.display().to_string());
+        let start = || {
+            let onnx = ScalingNetwork::read(path)?;
+            self.supervisor
+                .lock()
+                .start(self, Role::Scaling, name.clone(), onnx)
         };
-        gauge!("trimtab_scaling_policy_info", "policy" => name).set(1);
-        policy
-    }
-
-    /// Loads and validates the model first, and holds its users' locks only to exchange it.
-    fn swap(&self, kind: Kind, onnx: &[u8], name: String) -> Result<()> {
-        let engine = self.settings.engine;
-        kind.validate(onnx, engine)?;
-        match kind {
-            Kind::Placement => {
-                let load = || QNetwork::from_onnx(onnx, engine);
-                let network = load()?;
-                let status = ModelStatus::new(name, &network, onnx);
-                let scorers = Scorers {
-                    extender: Scorer::learned(network),
-                    rebalancer: Scorer::learned(load()?),
-                    explain: Scorer::learned(load()?),
-                };
-                self.install(scorers, status);
-            }
-            Kind::Migration => {
-                let network = MigrationNetwork::from_onnx(onnx, engine)?;
-                self.planner.lock().set_policy(network);
-                publish_policy("dqn", false);
-                publish_policy("ppo", true);
+        match start() {
+            Ok(()) => scale::Policy::Learned(Box::new(self.actor.clone())),
+            Err(cause) => {
+                error!(model = name, %cause, "cannot use the scaling model; scaling by the forecast");
+                publish_scaling(false);
+                scale::Policy::Forecast(Default::default())
             }
         }
+    }
+
+    fn swap(&self, kind: Kind, onnx: Vec<u8>, name: String) -> Result<()> {
+        kind.validate(&onnx, self.settings.engine)?;
+        self.supervisor.lock().start(self, kind.into(), name, onnx)
+    }
+
+    /// Falls back for good to the policy that a server uses if its model is unusable at startup.
+    fn unload(&self, kind: Kind, name: &str, cause: &anyhow::Error) {
+        let mut supervisor = self.supervisor.lock();
+        supervisor.forget(kind.into());
+        self.dropped.lock().remove(&kind.into());
+        self.deactivate(kind.into(), name, cause);
+    }
+
+    /// Loads the model first, and holds its users' locks only to exchange it.
+    fn activate(&self, role: Role, name: &str, onnx: &[u8]) -> Result<()> {
+        let engine = self.settings.engine;
+        let mut workers = Vec::new();
+        match role {
+            Role::Placement => {
+                let mut load = |limit| -> Result<_> {
+                    let mut network = QNetwork::from_onnx(onnx, engine)?;
+                    workers.extend(network.limit_calls(limit));
+                    Ok(network)
+                };
+                let network = load(EXTENDER_CALL)?;
+                let status = ModelStatus::new(name.into(), &network, onnx);
+                let scorers = Scorers {
+                    extender: Scorer::learned(network),
+                    rebalancer: Scorer::learned(load(BACKGROUND_CALL)?),
+                    explain: Scorer::learned(load(BACKGROUND_CALL)?),
+                };
+                self.install(scorers, workers, status);
+            }
+            Role::Migration => {
+                let mut network = MigrationNetwork::from_onnx(onnx, engine)?;
+                workers.extend(network.limit_calls(BACKGROUND_CALL));
+                self.replace_workers(role, workers);
+                self.planner.lock().set_policy(Some(Box::new(network)));
+                publish_migration(true);
+            }
+            Role::Scaling => {
+                let mut network = ScalingNetwork::from_onnx(onnx, engine)?;
+                workers.extend(network.limit_calls(BACKGROUND_CALL));
+                self.replace_workers(role, workers);
+                self.actor.set(Some(network));
+                publish_scaling(true);
+            }
+        }
+        self.dropped.lock().remove(&role);
         Ok(())
     }
 
-    /// Falls back to the policy that a server uses if its model is unusable at startup.
-    fn unload(&self, kind: Kind, status: ModelStatus) {
-        match kind {
-            Kind::Placement => {
-                let scorers = Scorers {
-                    extender: Scorer::analytic(),
-                    rebalancer: Scorer::analytic(),
-                    explain: Scorer::analytic(),
-                };
-                self.install(scorers, status);
+    fn deactivate(&self, role: Role, name: &str, cause: &anyhow::Error) {
+        match role {
+            Role::Placement => {
+                let status = ModelStatus::unusable(name.into(), cause);
+                self.install(Scorers::default(), Vec::new(), status);
             }
-            Kind::Migration => {
-                *self.planner.lock() = Planner::default();
-                publish_policy("ppo", false);
-                publish_policy("dqn", true);
+            Role::Migration => {
+                self.replace_workers(role, Vec::new());
+                self.planner.lock().set_policy(None);
+                publish_migration(false);
+            }
+            Role::Scaling => {
+                self.replace_workers(role, Vec::new());
+                self.actor.set(None);
+                publish_scaling(false);
             }
         }
     }
 
-    fn install(&self, scorers: Scorers, mut status: ModelStatus) {
-        for (shared, scorer) in [
-            (&self.for_extender, scorers.extender),
-            (&self.for_rebalancer, scorers.rebalancer),
-            (&self.for_explain, scorers.explain),
-        ] {
+    fn workers(&self, role: Role) -> Vec<WorkerProcess> {
+        self.workers.lock().get(&role).cloned().unwrap_or_default()
+    }
+
+    /// Kills the old workers, so that a slow model cannot keep the lock that its successor needs.
+    fn replace_workers(&self, role: Role, workers: Vec<WorkerProcess>) {
+        let old = self.workers.lock().insert(role, workers);
+        old.iter().flatten().for_each(WorkerProcess::kill);
+    }
+
+    fn install(&self, scorers: Scorers, workers: Vec<WorkerProcess>, mut status: ModelStatus) {
+        let exchange = |shared: &SharedScorer, scorer| {
             // The old model is freed after the lock has been released.
             let _old = std::mem::replace(&mut *shared.lock(), scorer);
-        }
+        };
+        exchange(&self.for_extender, scorers.extender);
+        self.replace_workers(Role::Placement, workers);
+        exchange(&self.for_rebalancer, scorers.rebalancer);
+        exchange(&self.for_explain, scorers.explain);
         let mut current = self.status.lock();
         status.refusal = current.refusal.take();
         current.publish(false);
@@ -174,30 +288,25 @@ impl Models {
     }
 }
 
-/// The placement model that the config names, or else the analytic policy.
-pub fn load_placement(settings: &Settings) -> (Scorer, ModelStatus) {
+/// Whether a server could use the placement model that the config names.
+pub fn check_placement(settings: &Settings) -> ModelStatus {
     let name = settings.configured_name(Kind::Placement);
-    match settings.load_configured(Kind::Placement, QNetwork::from_onnx) {
-        Ok((network, onnx)) => {
-            let status = ModelStatus::new(name, &network, &onnx);
-            (Scorer::learned(network), status)
-        }
-        Err(cause) => (Scorer::analytic(), ModelStatus::unusable(name, &cause)),
-    }
+    let loaded = settings.load_configured(Kind::Placement, |onnx| {
+        let network = QNetwork::from_onnx(&onnx, settings.engine)?;
+        Ok(ModelStatus::new(name.clone(), &network, &onnx))
+    });
+    loaded.unwrap_or_else(|cause| ModelStatus::unusable(name, &cause))
 }
 
-fn load_planner(settings: &Settings, policy: MigrationPolicy) -> Planner {
-    if policy == MigrationPolicy::Ppo {
-        match settings.load_configured(Kind::Migration, MigrationNetwork::from_onnx) {
-            Ok((network, _)) => {
-                publish_policy("ppo", true);
-                return Planner::with_policy(network);
-            }
-            Err(cause) => error!(%cause, "cannot use the migration model; moving by Q alone"),
-        }
+fn publish_migration(has_model: bool) {
+    publish_policy("ppo", has_model);
+    publish_policy("dqn", !has_model);
+}
+
+fn publish_scaling(has_model: bool) {
+    for (policy, is_in_use) in [("agents", has_model), ("forecast", !has_model)] {
+        gauge!("trimtab_scaling_policy_info", "policy" => policy).set(u8::from(is_in_use));
     }
-    publish_policy("dqn", true);
-    Planner::default()
 }
 
 fn publish_policy(policy: &'static str, is_in_use: bool) {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
 use crate::live::runtime::setting;
-use crate::model::{Engine, Kind, LoadError};
+use crate::model::{Engine, Kind};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::Digest;
 
@@ -94,16 +94,15 @@ impl Settings {
         Ok(onnx)
     }
 
+    /// Gives the config's model to `load`, and names its file in an error.
     pub(super) fn load_configured<T>(
         &self,
         kind: Kind,
-        load: fn(&[u8], Engine) -> Result<T, LoadError>,
-    ) -> Result<(T, Vec<u8>)> {
-        let onnx = self.own(kind)?;
-        let network = load(&onnx, self.engine).map_err(|cause| match self.path(kind) {
-            Some(path) => cause.in_file(path),
+        load: impl FnOnce(Vec<u8>) -> Result<T>,
+    ) -> Result<T> {
+        load(self.own(kind)?).map_err(|cause| match self.path(kind) {
+            Some(path) => anyhow!("{}: {cause:#}", path.display()),
             None => cause,
-        })?;
-        Ok((network, onnx))
+        })
     }
 }

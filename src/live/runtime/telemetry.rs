@@ -98,7 +98,7 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
     );
     describe_counter!(
         "trimtab_model_swaps_total",
-        "Versions from the model store, by kind and outcome: swapped or refused."
+        "Changes of model, by kind and outcome: swapped, refused, or dropped for an overrun."
     );
     describe_gauge!(
         "trimtab_model_refused",

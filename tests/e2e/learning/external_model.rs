@@ -22,24 +22,24 @@ impl Default for ExternalModel {
     }
 }
 
-fn int(tag: u32, value: u64) -> Vec<u8> {
+pub fn int(tag: u32, value: u64) -> Vec<u8> {
     let mut out = Vec::new();
     encode_key(tag, WireType::Varint, &mut out);
     encode_varint(value, &mut out);
     out
 }
 
-fn field(tag: u32, content: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn field(tag: u32, content: impl AsRef<[u8]>) -> Vec<u8> {
     let mut out = Vec::new();
     prost::encoding::bytes::encode(tag, &content.as_ref().to_vec(), &mut out);
     out
 }
 
-fn message(tag: u32, fields: &[Vec<u8>]) -> Vec<u8> {
+pub fn message(tag: u32, fields: &[Vec<u8>]) -> Vec<u8> {
     field(tag, fields.concat())
 }
 
-fn tensor(name: &str, rows: u64, value: f32) -> [Vec<u8>; 5] {
+pub fn tensor(name: &str, rows: u64, value: f32) -> [Vec<u8>; 5] {
     let float_data = field(4, value.to_le_bytes().repeat(rows as usize));
     [
         int(1, rows),
@@ -50,7 +50,7 @@ fn tensor(name: &str, rows: u64, value: f32) -> [Vec<u8>; 5] {
     ]
 }
 
-fn node(operator: &str, inputs: &[&str], output: &str, attribute: Vec<u8>) -> Vec<u8> {
+pub fn node(operator: &str, inputs: &[&str], output: &str, attribute: Vec<u8>) -> Vec<u8> {
     let inputs = inputs.iter().flat_map(|input| field(1, input)).collect();
     message(
         1,
@@ -58,7 +58,7 @@ fn node(operator: &str, inputs: &[&str], output: &str, attribute: Vec<u8>) -> Ve
     )
 }
 
-fn batch(tag: u32, name: &str, width: u64) -> Vec<u8> {
+pub fn batch(tag: u32, name: &str, width: u64) -> Vec<u8> {
     let shape = message(2, &[field(1, field(2, "batch")), field(1, int(1, width))]);
     message(
         tag,

@@ -2,7 +2,9 @@
 
 mod cycle;
 mod external_model;
+mod hostile_model;
 mod import;
+mod limits;
 mod record;
 mod store;
 

@@ -8,7 +8,7 @@ use super::*;
 const REFUSALS: &str = r#"trimtab_model_swaps_total{outcome="refused"}"#;
 
 /// Promotes a file as docs/reference/models.md lays the store out, without the checks of `trimtab model`.
-fn write_version(user: &User, named_after: &[u8], content: &[u8]) -> Result<()> {
+pub fn write_version(user: &User, named_after: &[u8], content: &[u8]) -> Result<()> {
     let sum = sha2::Sha256::digest(named_after);
     let hex: String = sum.iter().map(|byte| format!("{byte:02x}")).collect();
     user.write(&format!("models/placement/versions/{hex}.onnx"), content)?;
