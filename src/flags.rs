@@ -1,4 +1,7 @@
-//! Parsing of flags that both the command line and the trainer's hyperparameters declare.
+//! Parsing of flags that both the command line and the trainer's hyperparameters declare, and
+//! of the durations that flags share with files.
+
+pub mod duration;
 
 use std::ops::RangeInclusive;
 

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 
-use crate::flags::within;
+use crate::flags::{duration, within};
 use crate::sim::scaling::generator;
 use crate::sim::scenario::DAY;
 
@@ -26,7 +26,7 @@ impl Services {
 
 pub fn between(min: Duration, max: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
     move |text| {
-        let duration = humantime::parse_duration(text)?;
+        let duration = duration::parse(text).map_err(Error::msg)?;
         let [from, to] = [min, max].map(|end| match end.as_secs() / DAY.as_secs() {
             0 => humantime::format_duration(end).to_string(),
             days => format!("{days}d"),
@@ -40,7 +40,7 @@ pub fn between(min: Duration, max: Duration) -> impl Fn(&str) -> Result<Duration
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text)?;
+    let duration = duration::parse(text).map_err(Error::msg)?;
     ensure!(!duration.is_zero(), "it must be above zero");
     Ok(duration)
 }

@@ -1,15 +1,17 @@
 //! `trimtab import`: a public trace, from its publisher's format to trimtab's.
 
 use std::fmt::Write as _;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flate2::{Compression, write::GzEncoder};
 
-use super::output::replace_file;
 use super::{Failure, progress};
-use crate::store::import::{self, Alibaba, Bitbrains, Borg, Format, ImportStats, Skipped};
+use crate::store::import::{
+    self, Alibaba, Bitbrains, Borg, Format, ImportStats, OutputFailed, Skipped,
+};
+use crate::store::output::AtomicFile;
 
 /// Convert a public trace from its publisher's raw format to a usage trace for --trace
 #[derive(clap::Args)]
@@ -54,7 +56,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Publisher::Alibaba { files, format } => files.convert(format),
         Publisher::Bitbrains(files) => files.convert(Bitbrains::default()),
     }
-    .map_err(Failure::input)
+    .map_err(|cause| {
+        if cause.is::<OutputFailed>() {
+            Failure::Other(cause)
+        } else {
+            Failure::Input(cause)
+        }
+    })
 }
 
 impl Files {
@@ -84,15 +92,19 @@ impl Files {
         };
         let stats = match out {
             None => write(&mut io::stdout().lock())?,
-            Some(path) if path.extension().is_some_and(|it| it == "gz") => {
-                replace_file(path, |file| {
-                    let mut packed = GzEncoder::new(BufWriter::new(file), Compression::fast());
+            Some(path) => {
+                let mut file = AtomicFile::create(path)?;
+                let stats = if path.extension().is_some_and(|it| it == "gz") {
+                    let mut packed = GzEncoder::new(&mut file, Compression::fast());
                     let stats = write(&mut packed)?;
-                    packed.finish()?.flush().context("cannot write the trace")?;
-                    Ok(stats)
-                })?
+                    packed.finish().context(OutputFailed)?;
+                    stats
+                } else {
+                    write(&mut file)?
+                };
+                file.commit().context(OutputFailed)?;
+                stats
             }
-            Some(path) => replace_file(path, |file| write(file))?,
         };
         let place = out.map_or("stdout".into(), |path| path.display().to_string());
         eprintln!("Wrote {} rows to {place}. {}", stats.written, skips(&stats));

@@ -1,5 +1,6 @@
 //! `trimtab record`
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::flags::between;
 use super::progress;
 use super::{Failure, block_on, load_config, stop_signal};
+use crate::flags::duration;
 use crate::live::config::Config;
 use crate::live::recorder::past::Pull;
 use crate::live::recorder::{Observer, Recorder};
@@ -15,7 +17,7 @@ use crate::live::runtime::{client, telemetry};
 use crate::live::sources::prometheus::BaseUrl;
 use crate::sim::scenario::DAY;
 use crate::store::bucket::{Bucket, Location};
-use crate::store::recording::{Frame, Limits, Size, Source, Writer, to_jiff};
+use crate::store::recording::{Frame, Limits, Size, Source, Tally, Writer, to_jiff};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -32,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = between(Duration::from_secs(1), 3650 * DAY))]
     since: Option<Duration>,
     /// Stop sampling after this long [default: at Ctrl-C or SIGTERM]
-    #[arg(long, value_name = "TIME", alias = "for", conflicts_with = "since", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", alias = "for", conflicts_with = "since", value_parser = duration::parse)]
     duration: Option<Duration>,
     /// Between records [default: 1m; with --since 5m, or less for a period below a day]
     #[arg(long, value_name = "TIME", alias = "step", value_parser = between(Duration::from_millis(10), DAY))]
@@ -61,16 +63,33 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     telemetry::start_logging(&telemetry::Settings::for_terminal());
     block_on(async {
-        let intervals = match args.since {
-            Some(since) => args.pull(&config, since).await?,
-            None => args.sample(config).await?,
-        };
-        println!("Recorded {intervals} intervals in {}.", args.out);
-        Ok(())
+        match args.since {
+            Some(since) => args.pull(&config, since).await,
+            None => args.sample(config).await,
+        }
     })
 }
 
 impl Args {
+    /// Says what is in the recording, even if the run failed.
+    fn report(&self, tally: Tally) -> io::Result<()> {
+        if tally.deleted > 0 {
+            eprintln!(
+                "warning: the first {} intervals were deleted again, to stay within --max-size",
+                tally.deleted
+            );
+        }
+        if tally.stored > 0 {
+            writeln!(
+                io::stdout(),
+                "Recorded {} intervals in {}.",
+                tally.stored,
+                self.out
+            )?;
+        }
+        Ok(())
+    }
+
     fn limits(&self, rotate_every: Duration) -> Limits {
         Limits {
             rotate_every: self.rotate_every.unwrap_or(rotate_every),
@@ -78,7 +97,7 @@ impl Args {
         }
     }
 
-    async fn sample(&self, mut config: Config) -> Result<usize, Failure> {
+    async fn sample(&self, mut config: Config) -> Result<(), Failure> {
         let interval = self.interval.unwrap_or(config.recording.interval);
         config.usage.interval = config.usage.interval.min(interval);
         config.usage.backfill = Duration::ZERO;
@@ -98,10 +117,12 @@ impl Args {
             humantime::format_duration(interval)
         );
         let recorder = Recorder::new(bucket, interval, self.limits(HOUR));
-        Ok(recorder.run_until(&observer, stop).await?)
+        let (tally, outcome) = recorder.run_until(&observer, stop).await;
+        self.report(tally)?;
+        Ok(outcome?)
     }
 
-    async fn pull(&self, config: &Config, since: Duration) -> Result<usize, Failure> {
+    async fn pull(&self, config: &Config, since: Duration) -> Result<(), Failure> {
         let step = self.interval.unwrap_or(Duration::from_secs(match since {
             long if long >= DAY => 300,
             long if long >= HOUR => 60,
@@ -129,8 +150,10 @@ impl Args {
         let bar = progress::bar(since.as_secs() as usize);
         let pulled = pull
             .run(&mut writer, |covered| bar.inc(covered.as_secs()))
-            .await?;
+            .await;
         drop(bar);
+        self.report(writer.tally())?;
+        let pulled = pulled?;
         for warning in &pulled.warnings {
             eprintln!("warning: {warning}");
         }
@@ -147,7 +170,7 @@ impl Args {
             "The first interval that Prometheus had is at {}.",
             to_jiff(first)
         );
-        Ok(pulled.intervals)
+        Ok(())
     }
 
     async fn present(&self, config: &Config) -> Result<Frame> {

@@ -3,21 +3,22 @@
 mod recorded;
 mod scenario;
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::flags::positive_duration;
-use super::output::{check_writable, print_json};
+use super::output::{all_written, check_writable, print_json};
 use super::{Failure, progress, replay};
 use crate::model::Engine;
 use crate::sim::compare::compare;
+use crate::sim::log::Log;
 use crate::sim::replay::evaluate::ReplayReport;
 use crate::sim::report::Report;
 use crate::sim::runner::{PolicyRunner, Tuning};
+use crate::store::output::write_file;
 pub use scenario::ScenarioArgs;
 
 #[derive(clap::Args)]
@@ -52,14 +53,18 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     check_writable(&args.report)?;
+    let log = args.log.as_deref().map(Log::create).transpose();
+    let log = log.map_err(Failure::input)?;
     match &args.source.recording {
         Some(location) => args.print(
-            &recorded::replay(&args, location)?,
+            &recorded::replay(&args, location, log.as_ref())?,
+            log,
             ReplayReport::text,
             ReplayReport::html,
         ),
         None => args.print(
-            &simulate(&args).map_err(Failure::input)?,
+            &simulate(&args, log.as_ref()).map_err(Failure::input)?,
+            log,
             Report::text,
             Report::html,
         ),
@@ -72,16 +77,20 @@ impl Args {
     fn print<T: serde::Serialize>(
         &self,
         report: &T,
+        log: Option<Log>,
         text: Render<T>,
         html: Render<T>,
     ) -> Result<(), Failure> {
+        let mut written = Vec::from_iter(log.map(Log::finish));
         if let Some(path) = &self.report {
-            fs::write(path, html(report)?).with_context(|| path.display().to_string())?;
+            written.push(write_file(path, html(report)?).map_err(Into::into));
         }
         if self.json {
-            return print_json(report);
+            print_json(report)?;
+        } else {
+            io::stdout().write_all(text(report)?.as_bytes())?;
         }
-        Ok(io::stdout().write_all(text(report)?.as_bytes())?)
+        Ok(all_written(written)?)
     }
 
     fn runner(&self, tuned: Tuning) -> PolicyRunner<'_> {
@@ -95,7 +104,7 @@ impl Args {
     }
 }
 
-fn simulate(args: &Args) -> Result<Report> {
+fn simulate(args: &Args, log: Option<&Log>) -> Result<Report> {
     let setting = &args.setting;
     let inputs = setting.read()?;
     let runner = args.runner(inputs.tuned);
@@ -106,7 +115,7 @@ fn simulate(args: &Args) -> Result<Report> {
         seeds,
         &inputs.policies,
         &runner,
-        args.log.as_deref(),
+        log,
         || bar.inc(1),
     )?;
     Ok(Report {

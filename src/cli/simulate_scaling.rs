@@ -1,13 +1,12 @@
 //! `trimtab simulate-scaling`: compares autoscalers.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::flags::{Services, describe};
-use super::output::{check_writable, print_columns, print_json, replace_file};
+use super::output::{check_writable, print_columns, print_json};
 use super::{Failure, progress};
 use crate::model::Engine;
 use crate::sim::scaling::STEP;
@@ -16,6 +15,7 @@ use crate::sim::scaling::generator::{self, Load};
 use crate::sim::scaling::report::Report;
 use crate::sim::scaling::world::{Variation, World};
 use crate::store::calls::Application;
+use crate::store::output::write_file;
 use crate::store::requests::Requests;
 
 /// Compare autoscalers on a request trace or on generated load
@@ -61,14 +61,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     check_writable(&args.report)?;
     let report = simulate(&args).map_err(Failure::input)?;
-    if let Some(path) = &args.report {
-        replace_file(path, |file| Ok(file.write_all(report.html().as_bytes())?))?;
-    }
+    let page = args
+        .report
+        .as_ref()
+        .map(|path| write_file(path, report.html()));
     if args.json {
-        print_json(&report)
+        print_json(&report)?;
     } else {
-        print_columns(&report.text())
+        print_columns(&report.text())?;
     }
+    Ok(page.unwrap_or(Ok(()))?)
 }
 
 fn simulate(args: &Args) -> Result<Report> {

@@ -5,11 +5,9 @@ mod fine_tune;
 mod results;
 mod scaling;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use super::output::check_writable;
 use crate::decide::objective::Weights;
 use crate::decide::scorer::ValueModel;
 use crate::model::{Engine, Kind, MigrationNetwork, QNetwork};
@@ -87,7 +85,6 @@ fn placement(
     mut settings: dqn::Hyperparameters,
     ranges: Option<&Path>,
 ) -> Result<(), Failure> {
-    check_writable(ranges)?;
     let setup = common.tuning.set_up(Kind::Placement, None)?;
     if let Some(start) = &setup.start {
         let hidden = start.layers.iter().skip(1);
@@ -100,18 +97,13 @@ fn placement(
         Job {
             kind: Kind::Placement,
             start: "greedy",
+            ranges,
             setup: &setup,
             settings: &settings,
             seed: settings.seed,
             steps: settings.steps,
         },
-        |curriculum, report| {
-            let trained = dqn::train(&settings, curriculum, setup.layers(), report)?;
-            if let Some(path) = ranges {
-                fs::write(path, serde_json::to_string(&trained.ranges)? + "\n")?;
-            }
-            Ok(trained)
-        },
+        |curriculum, report| Ok(dqn::train(&settings, curriculum, setup.layers(), report)?),
         |trained, provenance| QNetwork::export(&trained.layers, settings.reward(), provenance),
     )
 }
@@ -131,6 +123,7 @@ fn migration(
         Job {
             kind: Kind::Migration,
             start: "the Q-network",
+            ranges: None,
             setup: &setup,
             settings,
             seed: settings.seed,

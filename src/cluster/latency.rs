@@ -8,17 +8,18 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::{Cluster, Labels, NodeId, Peers};
+use crate::flags::duration;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Topology {
     pub zone_label: String,
     pub region_label: String,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub same_zone: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub same_region: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub across_regions: Duration,
 }
 

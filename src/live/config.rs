@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
@@ -10,7 +11,7 @@ use serde::Deserialize;
 
 use super::admin;
 use super::index::{self, second_scheduler};
-use super::runtime::setting::section;
+use super::runtime::setting::{Syntax, section};
 use super::runtime::{lease, telemetry};
 use super::sources::{Sources, network, prometheus, usage};
 use super::{extender, models, rebalancer, recorder, scaler, webhook};
@@ -20,6 +21,7 @@ use crate::decide::place;
 use crate::decide::rebalance::settings as rules;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -81,6 +83,8 @@ impl Config {
         })?;
         let mut config = config.unwrap_or_default();
         config.placement.objective = config.objective;
+        config.check_names()?;
+        config.check_topology()?;
         config.check()?;
         // Shadow mode tells the scheduler nothing, so it cannot steer a replacement.
         if config.extender.mode == extender::Mode::Shadow
@@ -89,6 +93,47 @@ impl Config {
             config.rebalancer.mode = rebalancer::Mode::DryRun;
         }
         Ok(config)
+    }
+
+    /// Label selectors are checked as they are parsed.
+    fn check_names(&self) -> Result<()> {
+        let rules = self.rebalancer.rules();
+        Syntax::Namespace.check_all("rebalancer.excludedNamespaces", &rules.excluded_namespaces)?;
+        Syntax::Namespace.check_all("rebalancer.allow.recreateIn", &rules.allow.recreate_in)?;
+        Syntax::DnsSubdomain.check_all(
+            "rebalancer.schedulerNames",
+            &self.rebalancer.scheduler_names,
+        )?;
+        if let Some(second) = &self.second_scheduler {
+            Syntax::DnsSubdomain.check("secondScheduler.name", &second.name)?;
+            Syntax::Namespace.check("secondScheduler.leaseNamespace", &second.lease_namespace)?;
+            Syntax::DnsSubdomain.check("secondScheduler.leaseName", &second.lease_name)?;
+        }
+        self.network.check_labels()
+    }
+
+    fn check_topology(&self) -> Result<()> {
+        let topology = &self.topology;
+        for (key, label) in [
+            ("topology.zoneLabel", &topology.zone_label),
+            ("topology.regionLabel", &topology.region_label),
+        ] {
+            // An empty label turns that level of the topology off.
+            if !label.is_empty() {
+                Syntax::LabelKey.check(key, label)?;
+            }
+        }
+        for (key, round_trip) in [
+            ("topology.sameZone", topology.same_zone),
+            ("topology.sameRegion", topology.same_region),
+            ("topology.acrossRegions", topology.across_regions),
+        ] {
+            ensure!(
+                round_trip <= MAX_ROUND_TRIP,
+                "{key}: a round trip must be at most {MAX_ROUND_TRIP:?}; write ms for milliseconds"
+            );
+        }
+        Ok(())
     }
 
     /// The rules that involve more than one key.
@@ -205,7 +250,7 @@ pub fn listed_defaults() -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -268,6 +313,104 @@ mod tests {
         assert_eq!(read(windows).unwrap(), clean);
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(Config::read(&utf16[..]).unwrap(), clean);
+    }
+
+    /// Reads a config that sets only the dotted `key`.
+    fn read_one(key: &str, value: Value) -> Result<Config> {
+        let config = key
+            .rsplit('.')
+            .fold(value, |inner, key| json!({key: inner}));
+        read(&config.to_string())
+    }
+
+    #[test]
+    fn no_duration_takes_a_capital_m_for_months() {
+        let sections: Value = serde_saphyr::from_str(listed_defaults()).unwrap();
+        let mut keys = vec!["usage.warmUp".to_owned()];
+        for (section, settings) in sections.as_object().unwrap() {
+            for (key, value) in settings.as_object().into_iter().flatten() {
+                if humantime::parse_duration(value.as_str().unwrap_or_default()).is_ok() {
+                    keys.push(format!("{section}.{key}"));
+                }
+            }
+        }
+        assert!(keys.contains(&"rebalancer.minPodAge".into()));
+        for key in keys {
+            let message = read_one(&key, json!("5M")).unwrap_err().to_string();
+            assert!(
+                message.starts_with(&key) && message.contains("m for minutes"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_value_that_could_never_match_is_refused_with_its_key() {
+        let expression = |key, operator, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+        for (key, value) in [
+            ("rebalancer.excludedNamespaces", json!("kube-system, prod")),
+            (
+                "rebalancer.excludedNamespaces",
+                json!(["kube-system, prod"]),
+            ),
+            ("rebalancer.excludedNamespaces", json!(["dev", "prod-*"])),
+            ("rebalancer.excludedNamespaces", json!(["Prod"])),
+            ("rebalancer.allow.recreateIn", json!(["*"])),
+            (
+                "rebalancer.schedulerNames",
+                json!(["default-scheduler trimtab"]),
+            ),
+            ("secondScheduler.leaseNamespace", json!("kube_system")),
+            ("secondScheduler.leaseName", json!("kube-system/trimtab")),
+            ("topology.zoneLabel", json!("zone=a")),
+            ("topology.acrossRegions", json!("150m")),
+            ("network.fromLabel", json!("node, instance")),
+            ("recording.path", json!("s3:/bucket")),
+            (
+                "extender.podSelector",
+                json!({"matchLabels": {"app": "web-*"}}),
+            ),
+            (
+                "extender.podSelector",
+                json!({"matchLabels": {"a/b/c": "web"}}),
+            ),
+            (
+                "rebalancer.podSelector",
+                expression("tier", "NotIn", &["db,cache"]),
+            ),
+            ("rebalancer.podSelector", expression("tier", "NotIn", &[])),
+            (
+                "rebalancer.podSelector",
+                expression("tier", "Exists", &["web"]),
+            ),
+            (
+                "rebalancer.namespaceSelector",
+                expression("kubernetes.io/metadata.name", "NotIn", &["Prod"]),
+            ),
+        ] {
+            let message = read_one(key, value).unwrap_err().to_string();
+            assert!(message.starts_with(key), "{message}");
+        }
+    }
+
+    #[test]
+    fn unusual_values_that_mean_what_they_say_are_accepted() {
+        read(
+            "
+rebalancer:
+  cooldown: 0
+  keepFor: 2months
+  minPodAge: 1h 30m
+  excludedNamespaces: [1st-team, '2024']
+  schedulerNames: [scheduler.example.com]
+  podSelector:
+    matchLabels: {app.kubernetes.io/Part_Of: Shop_v1.2, canary: ''}
+    matchExpressions: [{key: tier, operator: Exists}]
+topology: {regionLabel: ''}
+network: {fromLabel: k8s.node.name}
+",
+        )
+        .unwrap();
     }
 
     #[test]

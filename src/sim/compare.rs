@@ -1,12 +1,10 @@
 //! Runs named policies on the same worlds, seeds in parallel.
 
-use std::path::Path;
-
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::log;
+use super::log::Log;
 use super::metrics::RunMetrics;
 use super::runner::{PolicyName, PolicyRunner};
 use super::world::World;
@@ -31,14 +29,14 @@ pub fn compare<'a>(
     seeds: u64,
     policies: &[PolicyName],
     runner: &PolicyRunner,
-    log_to: Option<&Path>,
+    log_to: Option<&Log>,
     done: impl Fn() + Sync,
 ) -> Result<Vec<PolicyResult>> {
     let run_seed = |seed| {
         let world = draw(seed)?;
-        let folder = log_to
-            .map(|folder| log::write_world(folder, &world))
-            .transpose()?;
+        if let Some(log) = log_to {
+            log.world(&world);
+        }
         let learned = policies
             .contains(&PolicyName::Trimtab)
             .then(|| runner.run(PolicyName::Trimtab, &world, None))
@@ -48,8 +46,8 @@ pub fn compare<'a>(
                 Some(run) if policy == PolicyName::Trimtab => run.clone(),
                 _ => runner.run(policy, &world, learned.as_ref())?,
             };
-            if let Some(folder) = &folder {
-                log::write_placements(folder, policy, &run)?;
+            if let Some(log) = log_to {
+                log.placements(&world, policy, &run);
             }
             done();
             Ok((

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::STEP;
 use crate::decide::objective::Objective;
+use crate::flags::duration;
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 /// The limit on nodes × steps, which bounds a run's time and memory.
@@ -57,19 +58,19 @@ pub struct Scenario {
     /// The scheduler offers every node that fits, as with `percentageOfNodesToScore: 100`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub offer_all_nodes: bool,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub step: Duration,
     /// The time between rebalancing rounds. `None` is every step.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::option")]
     pub interval: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub history: Duration,
     /// How much of the history's end the policies see. `None` is all of it.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::option")]
     pub watched: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub scored: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub restart_every: Duration,
 }
 

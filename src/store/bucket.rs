@@ -29,6 +29,7 @@ impl FromStr for Location {
     fn from_str(text: &str) -> Result<Self> {
         ensure!(!text.is_empty(), "expected a folder or s3://BUCKET/PREFIX");
         match text.split_once("://") {
+            None if text.starts_with("s3:") => bail!("expected s3://BUCKET/PREFIX"),
             None => Ok(Self::Local(text.into())),
             Some(("file", path)) if path.starts_with('/') => Ok(Self::Local(path.into())),
             Some(("s3", rest)) => {
@@ -142,7 +143,7 @@ impl Bucket {
         };
         ensure!(
             object.meta.size <= max_mib << 20,
-            "{} is larger than {max_mib} MiB",
+            "{} is larger than the limit of {max_mib} MiB",
             self.describe(name)
         );
         self.with_error_context(object.bytes().await, "read", name)
@@ -159,7 +160,7 @@ impl Bucket {
     }
 
     /// Extends an object to `content`, of which the first `stored` bytes are already written. S3
-    /// cannot append, so there the whole object is replaced.
+    /// cannot append, so there the whole object is replaced. A failure leaves the object as it was.
     pub async fn extend(&self, name: &str, content: &[u8], stored: usize) -> Result<()> {
         let Location::Local(folder) = &self.location else {
             let whole = Bytes::copy_from_slice(content).into();
@@ -173,9 +174,20 @@ impl Bucket {
             // A write may have failed half-way, or someone may have removed the file.
             let intact = file.metadata().await?.len().min(stored as u64);
             file.set_len(intact).await?;
-            file.write_all(&content[intact as usize..]).await?;
-            file.flush().await?;
-            file.sync_data().await
+            let written = async {
+                file.write_all(&content[intact as usize..]).await?;
+                file.flush().await?;
+                file.sync_data().await
+            }
+            .await;
+            // There may be no further attempt, so no part of this one may stay behind.
+            if written.is_err() {
+                _ = match intact {
+                    0 => tokio::fs::remove_file(folder.join(name)).await,
+                    _ => file.set_len(intact).await,
+                };
+            }
+            written
         };
         append
             .await

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::io::BufRead;
 use std::path::Path;
 
+use super::input::{ExpansionBudget, decode};
 use super::trace::cells::{Notation, quoted};
+use super::trace::resample::MAX_NAME_BYTES;
 use super::trace::table::{Row, Table};
 use super::trace::{ParseError, TraceError, read_file};
 use crate::decide::scale::graph::{Call, CallGraph};
@@ -42,7 +44,8 @@ impl Application {
     }
 
     fn parse_all(input: impl BufRead) -> Result<Vec<Self>, ParseError> {
-        let mut table = Table::open(super::decode(input)?, COLUMNS)?;
+        let budget = ExpansionBudget::default();
+        let mut table = Table::open(decode(input, &budget)?, COLUMNS)?;
         let (mut notation, mut rows) = (Notation::default(), 0);
         let mut applications = BTreeMap::<Name, Edges>::new();
         while let Some(Row { line, cells }) = table.next_row()? {
@@ -50,12 +53,13 @@ impl Application {
             let refuse = |cause: String| Err(ParseError::Line { line, cause });
             rows += 1;
             if rows > MAX_ROWS {
-                return refuse(format!("more than {MAX_ROWS} rows"));
+                return refuse(format!("more than the limit of {MAX_ROWS} rows"));
             }
-            if [application, caller, callee].contains(&&b""[..]) {
-                return refuse(
-                    "the application, the caller and the callee each need a name".into(),
-                );
+            let is_name = |name: &[u8]| (1..=MAX_NAME_BYTES).contains(&name.len());
+            if ![application, caller, callee].into_iter().all(is_name) {
+                return refuse(format!(
+                    "the application, the caller and the callee each need a name of 1 to {MAX_NAME_BYTES} bytes"
+                ));
             }
             let text = String::from_utf8_lossy(calls);
             let calls = notation.quantity(&text, line).map(|calls| calls as f32);

@@ -3,10 +3,15 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
+use super::input::{ExpansionBudget, abridged, decode};
+
 const MAX_TEXT_MIB: u64 = 256;
+/// A scenario has no more nodes than this.
+const MAX_SITES: usize = 10_000;
+const MAX_EDGES: usize = 1_000_000;
 const MAX_ROUND_TRIP_MS: f32 = 60_000.0;
 const MAX_TRAFFIC: f32 = 1e15;
 
@@ -53,9 +58,19 @@ impl RoundTrips {
                     )
                 })
             };
-            rows.push(cells.map(millis).collect::<Result<Vec<_>>>()?);
+            let row: Box<[_]> = cells
+                .take(MAX_SITES + 1)
+                .map(millis)
+                .collect::<Result<_>>()?;
+            ensure!(
+                row.len() <= MAX_SITES && (row.is_empty() || rows.len() < MAX_SITES),
+                "row {}: more than the limit of {MAX_SITES} sites",
+                index + 1
+            );
+            if !row.is_empty() {
+                rows.push(row.into_vec());
+            }
         }
-        rows.retain(|row| !row.is_empty());
         ensure!(!rows.is_empty(), "there are no round trips");
         if let Some(index) = rows.iter().position(|row| row.len() != rows.len()) {
             bail!(
@@ -86,7 +101,12 @@ impl Traffic {
             traffic: f32,
         }
         let graph: Graph = serde_json::from_str(text)
+            .map_err(|cause| anyhow!(abridged(cause)))
             .context(r#"expected JSON such as {"TrafficList": [{"Traffic": 0.5}]}"#)?;
+        ensure!(
+            graph.traffic_list.len() <= MAX_EDGES,
+            "TrafficList has more than the limit of {MAX_EDGES} edges"
+        );
         let weights: Vec<_> = graph.traffic_list.iter().map(|edge| edge.traffic).collect();
         ensure!(
             weights
@@ -106,10 +126,12 @@ fn parse_file<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {
     let read = || {
         let (mut text, limit) = (String::new(), MAX_TEXT_MIB << 20);
         let file = std::io::BufReader::new(std::fs::File::open(path)?);
-        super::decode(file)?.take(limit).read_to_string(&mut text)?;
+        decode(file, &ExpansionBudget::default())?
+            .take(limit)
+            .read_to_string(&mut text)?;
         ensure!(
             (text.len() as u64) < limit,
-            "it is larger than {MAX_TEXT_MIB} MiB"
+            "it is larger than the limit of {MAX_TEXT_MIB} MiB"
         );
         parse(&text)
     };
@@ -139,6 +161,8 @@ mod tests {
             ("0 1\n1", "row 2 has 1"),
             ("0 -1\n1 0", "\"-1\""),
             ("NaN", "\"NaN\""),
+            (&"0\n".repeat(MAX_SITES + 1), "limit of 10000 sites"),
+            (&"0 ".repeat(MAX_SITES + 1), "limit of 10000 sites"),
         ] {
             assert!(
                 RoundTrips::parse(text)

@@ -4,6 +4,7 @@ use std::io::BufRead;
 use std::path::Path;
 use std::time::Duration;
 
+use super::input::{ExpansionBudget, decode};
 use super::trace::cells::{Notation, quoted};
 use super::trace::resample::{Sample, Samples, Value, mean_of};
 use super::trace::table::{Row, Table};
@@ -36,7 +37,8 @@ impl Requests {
     }
 
     fn parse(input: impl BufRead, step: Duration) -> Result<Self, ParseError> {
-        let mut table = Table::open(super::decode(input)?, COLUMNS)?;
+        let budget = ExpansionBudget::default();
+        let mut table = Table::open(decode(input, &budget)?, COLUMNS)?;
         let (mut notation, mut samples) = (Notation::default(), Samples::default());
         while let Some(Row { line, cells }) = table.next_row()? {
             let [timestamp, service, rate] = cells;

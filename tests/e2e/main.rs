@@ -6,6 +6,7 @@ mod bad_input;
 mod degraded;
 mod demo;
 mod faults;
+mod files;
 mod harness;
 mod install;
 mod layers;

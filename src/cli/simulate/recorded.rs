@@ -3,6 +3,7 @@
 use super::Args;
 use crate::cli::{Failure, progress};
 use crate::decide::objective::Objective;
+use crate::sim::log::Log;
 use crate::sim::replay::evaluate::{ReplayInputs, ReplayReport, evaluate};
 use crate::sim::runner::PolicyName;
 use crate::sim::scenario::Base;
@@ -19,7 +20,11 @@ const REPLAYED: [PolicyName; 7] = [
     PolicyName::TrimtabPpo,
 ];
 
-pub fn replay(args: &Args, location: &Location) -> Result<ReplayReport, Failure> {
+pub fn replay(
+    args: &Args,
+    location: &Location,
+    log: Option<&Log>,
+) -> Result<ReplayReport, Failure> {
     let setting = &args.setting;
     let mut terms = args.source.terms()?;
     let moves = &mut terms.rules.limits.in_flight;
@@ -36,7 +41,7 @@ pub fn replay(args: &Args, location: &Location) -> Result<ReplayReport, Failure>
         },
         seeds: setting.seeds.unwrap_or(1),
         runner: args.runner(setting.tuning(base).map_err(Failure::input)?),
-        log_to: args.log.as_deref(),
+        log_to: log,
     };
     let recording = args.source.read(location, setting.step, terms)?;
     let bar = progress::bar(inputs.seeds as usize * inputs.policies.len());

@@ -1,6 +1,7 @@
 //! The flags that say what `simulate` and `tune` play on, and the reading of the files that they name.
 
-use std::fs;
+use std::fs::File;
+use std::io::BufReader;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -71,7 +72,7 @@ impl ScenarioArgs {
         let Some(path) = &self.tuned else {
             return Ok(Tuning::stored(base)?);
         };
-        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+        let read = || anyhow::Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?);
         read().with_context(|| path.display().to_string())
     }
 

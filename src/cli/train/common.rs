@@ -1,14 +1,14 @@
 //! The steps that training a placement and a migration model have in common, from the data to the gate.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::Serialize;
 
 use super::fine_tune::{self, Setup};
-use super::results::{watch_progress, write_curve, write_model};
+use super::results::{watch_progress, write_curve, write_model, write_ranges};
 use crate::cli::Failure;
-use crate::cli::output::check_writable;
+use crate::cli::output::{all_written, check_writable};
 use crate::model::Kind;
 use crate::sim::STEP;
 use crate::store::trace::Trace;
@@ -37,6 +37,8 @@ pub struct Job<'a, S> {
     pub kind: Kind,
     /// The policy that training starts from, unless it is given a model.
     pub start: &'static str,
+    /// Where to write the ranges of the features.
+    pub ranges: Option<&'a Path>,
     pub setup: &'a Setup,
     pub settings: &'a S,
     pub seed: u64,
@@ -83,6 +85,7 @@ impl CommonArgs {
             .then(|| format!("{}.onnx", kind.name()).into());
         let out = self.out.clone().or(by_default);
         check_writable(self.curve.iter().chain(&out))?;
+        check_writable(job.ranges)?;
         let (curriculum, data) = self.curriculum(job.seed)?;
 
         let trained = train(&curriculum, &mut watch_progress(steps, start))?;
@@ -104,12 +107,16 @@ impl CommonArgs {
         let evaluate = |periods| self.tuning.evaluate(kind, setup, periods, &mut onnx);
         let validation = curriculum.recording.as_ref().map(evaluate).transpose()?;
 
-        write_curve(self.curve.as_deref(), &trained)?;
-        if let Some(out) = out.filter(|out| fine_tune::may_write(&onnx, out)) {
-            write_model(&out, &onnx, &trained, start)?;
-        }
-        validation.map_or(Ok(()), |validation| {
+        let out = out.filter(|out| fine_tune::may_write(&onnx, out));
+        let written = all_written([
+            out.map_or(Ok(()), |out| write_model(&out, &onnx, &trained, start)),
+            write_curve(self.curve.as_deref(), &trained),
+            write_ranges(job.ranges, &trained),
+        ]);
+        let stored = validation.map_or(Ok(()), |validation| {
             self.tuning.report_and_store(kind, setup, &validation, onnx)
-        })
+        });
+        let stored = stored.map_err(|(Failure::Input(cause) | Failure::Other(cause))| cause);
+        Ok(all_written([written, stored])?)
     }
 }

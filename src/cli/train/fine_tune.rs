@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::cli::{Failure, block_on, load_config, replay};
 use crate::decide::objective::{Objective, Weights};
-use crate::flags::within;
+use crate::flags::{duration, within};
 use crate::model::{Engine, Kind, Layer, failed_promotion_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, Entry, ModelRegistry};
@@ -28,7 +28,7 @@ pub struct Flags {
     #[arg(long, value_name = "SHARE", default_value_t = 0.25, requires = "recording", value_parser = within(0.05..=0.75))]
     hold_back: f64,
     /// No candidate passes on less held-back time than this
-    #[arg(long, value_name = "TIME", default_value = "6h", requires = "recording", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "6h", requires = "recording", value_parser = duration::parse)]
     min_held_back: Duration,
     /// By what part of their cost it must beat the current model and the analytic policy there
     #[arg(long, value_name = "SHARE", default_value_t = 0.01, requires = "recording", value_parser = within(0.0..=0.9))]

@@ -1,12 +1,12 @@
 //! What every learner shows and writes: its progress, its learning curve and its model.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
 
-use crate::cli::output::replace_file;
 use crate::cli::progress;
+use crate::store::output::{is_stdout, write_file};
 use crate::train::{Progress, Trained};
 
 /// `start` names the policy that training starts from.
@@ -25,21 +25,41 @@ pub fn watch_progress(steps: usize, start: &str) -> impl FnMut(Progress) {
 
 pub fn write_curve(path: Option<&Path>, trained: &Trained) -> Result<()> {
     let Some(path) = path else { return Ok(()) };
-    let mut curve = csv::Writer::from_path(path)?;
+    let mut curve = csv::Writer::from_writer(Vec::new());
     trained
         .curve
         .iter()
         .try_for_each(|score| curve.serialize(score))?;
-    Ok(curve.flush()?)
+    Ok(write_file(path, curve.into_inner()?)?)
 }
 
+pub fn write_ranges(path: Option<&Path>, trained: &Trained) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    Ok(write_file(
+        path,
+        serde_json::to_string(&trained.ranges)? + "\n",
+    )?)
+}
+
+/// Prints the training's result even if the model cannot be written.
 pub fn write_model(out: &Path, onnx: &[u8], trained: &Trained, start: &str) -> Result<()> {
-    replace_file(out, |file| Ok(file.write_all(onnx)?))?;
-    println!(
-        "Wrote {}: step {}, with a held-back cost {:.3} of {start}'s.",
+    let written = write_file(out, onnx);
+    let summary = format!(
+        "{} {}: step {}, with a held-back cost {:.3} of {start}'s.",
+        if written.is_ok() {
+            "Wrote"
+        } else {
+            "Could not write"
+        },
         out.display(),
         trained.best.step,
         trained.best.relative_cost
     );
-    Ok(())
+    // Text after the model would corrupt it.
+    if is_stdout(out) {
+        eprintln!("{summary}");
+    } else {
+        writeln!(io::stdout(), "{summary}")?;
+    }
+    Ok(written?)
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::results::{watch_progress, write_curve, write_model};
 use crate::cli::Failure;
 use crate::cli::flags::Services;
-use crate::cli::output::check_writable;
+use crate::cli::output::{all_written, check_writable};
 use crate::flags::within;
 use crate::model::ScalingNetwork;
 use crate::sim::scaling::STEP;
@@ -63,6 +63,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     });
     let onnx = ScalingNetwork::export(&trained.layers, &provenance.to_string());
 
-    write_curve(args.curve.as_deref(), &trained)?;
-    Ok(write_model(&args.out, &onnx, &trained, START)?)
+    Ok(all_written([
+        write_model(&args.out, &onnx, &trained, START),
+        write_curve(args.curve.as_deref(), &trained),
+    ])?)
 }

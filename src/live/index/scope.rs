@@ -2,21 +2,31 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::convert::selectors;
 use crate::cluster::{Catalog, Name, Operator, PodSpec, Selector};
 use crate::live::api::names::PLACE;
+use crate::live::runtime::setting::Syntax;
+
+/// Every namespace has its own name under this label.
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+/// A selector that the API server would accept.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(try_from = "Unchecked")]
+pub struct LabelSelector(Selector);
 
 /// Kubernetes' own type ignores unknown keys, so a typo would select everything.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct LabelSelector {
+struct Unchecked {
     match_labels: Option<BTreeMap<String, String>>,
     match_expressions: Vec<Expression>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Expression {
     key: Name,
@@ -25,7 +35,7 @@ struct Expression {
     values: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Debug, Deserialize)]
 enum SelectorOperator {
     In,
     NotIn,
@@ -33,19 +43,42 @@ enum SelectorOperator {
     DoesNotExist,
 }
 
+impl TryFrom<Unchecked> for LabelSelector {
+    type Error = anyhow::Error;
+
+    fn try_from(written: Unchecked) -> Result<Self> {
+        let mut selector = selectors::equalities(&written.match_labels);
+        for Expression {
+            key,
+            operator,
+            values,
+        } in written.match_expressions
+        {
+            let takes_values = matches!(operator, SelectorOperator::In | SelectorOperator::NotIn);
+            ensure!(
+                takes_values != values.is_empty(),
+                "{key}: In and NotIn need values, and Exists and DoesNotExist take none"
+            );
+            let operator = selectors::operator(&format!("{operator:?}"), &values);
+            selector.0.push((key, operator));
+        }
+        for (key, operator) in &selector.0 {
+            Syntax::LabelKey.check("key", key)?;
+            if let Operator::In(values) | Operator::NotIn(values) = operator {
+                let syntax = match &**key {
+                    NAMESPACE_NAME => Syntax::Namespace,
+                    _ => Syntax::LabelValue,
+                };
+                syntax.check_all(key, values)?;
+            }
+        }
+        Ok(Self(selector))
+    }
+}
+
 impl LabelSelector {
     pub fn selector(&self) -> Selector {
-        let mut selector = selectors::equalities(&self.match_labels);
-        let requirement = |each: &Expression| {
-            (
-                each.key.clone(),
-                selectors::operator(&format!("{:?}", each.operator), &each.values),
-            )
-        };
-        selector
-            .0
-            .extend(self.match_expressions.iter().map(requirement));
-        selector
+        self.0.clone()
     }
 }
 

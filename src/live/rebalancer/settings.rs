@@ -9,6 +9,7 @@ use super::window::Window;
 use crate::cluster::Name;
 use crate::decide::rebalance::migration::Timing;
 use crate::decide::rebalance::settings::{self as rules, Allow, Limits};
+use crate::flags::duration;
 use crate::live::index::scope::LabelSelector;
 use crate::live::models::MigrationPolicy;
 use crate::live::runtime::setting::{period, section};
@@ -29,13 +30,13 @@ pub struct Settings {
     pub scheduler_names: Vec<Name>,
     #[serde(deserialize_with = "period")]
     pub interval: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     sustain: Duration,
     #[serde(deserialize_with = "period")]
     payback: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     min_pod_age: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     cooldown: Duration,
     #[serde(deserialize_with = "period")]
     notice: Duration,
@@ -43,7 +44,7 @@ pub struct Settings {
     timeout: Duration,
     #[serde(deserialize_with = "period")]
     pub review_after: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub keep_for: Duration,
     #[serde(deserialize_with = "section")]
     limits: Limits,

@@ -24,7 +24,7 @@ use crate::live::runtime::lease::Election;
 use crate::live::runtime::log::RateLimitedLog;
 use crate::live::runtime::setting;
 use crate::store::bucket::{Bucket, Location};
-use crate::store::recording::{BoundPod, CatalogEntry, Frame, Limits, Size, Source, Writer};
+use crate::store::recording::{BoundPod, CatalogEntry, Frame, Limits, Size, Source, Tally, Writer};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -64,9 +64,7 @@ impl Settings {
 pub struct Recorder {
     /// The writer is shared with the thread that encodes.
     writer: Arc<tokio::sync::Mutex<Writer>>,
-    bucket: Bucket,
     interval: Duration,
-    limits: Limits,
     /// The start of the last interval.
     last: Option<Timestamp>,
     /// This replica has skipped an interval since it last wrote, so another may have recorded.
@@ -75,12 +73,10 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(bucket: Bucket, interval: Duration, limits: Limits) -> Self {
-        let writer = Writer::new(bucket.clone(), Source::Live, interval, limits);
+        let writer = Writer::new(bucket, Source::Live, interval, limits);
         Self {
             writer: Arc::new(writer.into()),
-            bucket,
             interval,
-            limits,
             last: None,
             was_standby: false,
         }
@@ -99,37 +95,52 @@ impl Recorder {
             let outcome = if written.is_ok() { "ok" } else { "failed" };
             counter!("trimtab_recording_writes_total", "outcome" => outcome).increment(1);
             if let Err(cause) = written {
+                let lost = self.writer.lock().await.tally().lost;
+                counter!("trimtab_recording_lost_intervals_total").absolute(lost as u64);
                 log.warn(format!("cannot record: {cause:#}"));
             }
         }
     }
 
-    /// Records until `stop` resolves, and returns the number of intervals. Only a failure to write
-    /// the first interval is fatal.
+    /// Records until `stop` resolves, or until the first interval fails. The result is an error if
+    /// any interval was lost.
     pub async fn run_until(
         mut self,
         observer: &Observer,
         stop: impl Future<Output = ()>,
-    ) -> Result<usize> {
+    ) -> (Tally, Result<()>) {
         let mut stop = std::pin::pin!(stop);
-        let mut count = 0;
-        let index = &observer.index;
+        let mut has_begun = false;
+        let mut last_failure = Ok(());
         let mut log = RateLimitedLog::default();
         loop {
             let at = tokio::select! {
                 biased;
-                () = &mut stop, if count > 0 => break,
+                () = &mut stop, if has_begun => break,
                 at = self.next_interval() => at,
             };
-            match self.record(index, at, observer.stale_after).await {
-                Err(cause) if count == 0 => return Err(cause),
-                Err(cause) => log.warn(format!("will try again: {cause:#}")),
-                Ok(()) => {}
+            match self.record(&observer.index, at, observer.stale_after).await {
+                Err(cause) if !has_begun => return (self.writer.lock().await.tally(), Err(cause)),
+                Err(cause) => {
+                    log.warn(format!("will try again: {cause:#}"));
+                    last_failure = Err(cause);
+                }
+                Ok(()) => has_begun = true,
             }
-            count += 1;
         }
-        self.writer.lock().await.flush().await?;
-        Ok(count)
+        let mut writer = self.writer.lock().await;
+        let closed = writer.close().await;
+        let tally = writer.tally();
+        match tally.lost {
+            0 => (tally, closed),
+            lost => {
+                let failure = closed.and(last_failure);
+                (
+                    tally,
+                    failure.context(format!("{lost} intervals were lost")),
+                )
+            }
+        }
     }
 
     /// Intervals are aligned to the clock, so that each falls within one step of a replay.
@@ -149,14 +160,7 @@ impl Recorder {
         let index = index.clone();
         let rotated = if std::mem::take(&mut self.was_standby) {
             // The other replica's segments must sort between ours, even if our last is unfinished.
-            let fresh = Writer::new(
-                self.bucket.clone(),
-                Source::Live,
-                self.interval,
-                self.limits,
-            );
-            let mut former = std::mem::replace(&mut *writer, fresh);
-            former.flush().await
+            writer.close().await
         } else {
             writer.rotate_for(at).await
         };

@@ -30,7 +30,6 @@ pub struct Pull<'a> {
 
 #[derive(Default)]
 pub struct PullSummary {
-    pub intervals: usize,
     pub first: Option<Timestamp>,
     /// Intervals that were left out, because they have nodes but no pod.
     pub without_pods: usize,
@@ -66,7 +65,6 @@ impl Pull<'_> {
                 writer.rotate_for(frame.at).await?;
                 writer.push(&frame)?;
                 summary.first.get_or_insert(frame.at);
-                summary.intervals += 1;
             }
             writer.flush().await?;
             progress(covered);

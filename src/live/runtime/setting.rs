@@ -1,8 +1,13 @@
 //! Deserializers that the sections of the config file share.
 
+mod names;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
+
+use crate::flags::duration;
+pub use names::Syntax;
 
 /// A section whose keys are all commented out is null in YAML.
 pub fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -13,7 +18,7 @@ pub fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 
 /// Reads the period of a timer, or a timeout.
 pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let duration: Duration = humantime_serde::deserialize(deserializer)?;
+    let duration = duration::deserialize(deserializer)?;
     if (Duration::from_millis(10)..=Duration::from_secs(24 * 3600)).contains(&duration) {
         Ok(duration)
     } else {

@@ -9,7 +9,7 @@ use super::prometheus::{NodeFinder, Prometheus, Series, When};
 use crate::cluster::{Flow, ObjectName, Peer, RoundTrip};
 use crate::live::index::Index;
 use crate::live::index::cluster::is_synced;
-use crate::live::runtime::setting;
+use crate::live::runtime::setting::{self, Syntax};
 
 /// This divides the sum by the count and ignores the buckets, since goldpinger's lowest bucket is 5 ms.
 const GOLDPINGER: &str = r#"sum by (goldpinger_instance, host_ip) (rate(goldpinger_peers_response_time_s_sum{call_type!="check"}[5m])) / sum by (goldpinger_instance, host_ip) (rate(goldpinger_peers_response_time_s_count{call_type!="check"}[5m]))"#;
@@ -39,6 +39,16 @@ impl Default for Settings {
             to_label: "host_ip".into(),
             traffic_query: ISTIO.into(),
         }
+    }
+}
+
+impl Settings {
+    pub fn check_labels(&self) -> Result<()> {
+        if self.latency_query.is_empty() {
+            return Ok(());
+        }
+        Syntax::PrometheusLabel.check("network.fromLabel", &self.from_label)?;
+        Syntax::PrometheusLabel.check("network.toLabel", &self.to_label)
     }
 }
 

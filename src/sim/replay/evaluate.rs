@@ -2,7 +2,6 @@
 //! runs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -11,7 +10,7 @@ use serde::Serialize;
 use super::removable::{RemovableNodes, find_removable_nodes};
 use super::{Recording, Replay};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::sim::log;
+use crate::sim::log::Log;
 use crate::sim::metrics::{HOT_ABOVE, RunMetrics};
 use crate::sim::runner::{PolicyName, PolicyRunner};
 use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
@@ -85,7 +84,7 @@ pub struct ReplayInputs<'a> {
     pub policies: Vec<PolicyName>,
     pub seeds: u64,
     pub runner: PolicyRunner<'a>,
-    pub log_to: Option<&'a Path>,
+    pub log_to: Option<&'a Log>,
 }
 
 /// `done` is called after each run.
@@ -99,8 +98,8 @@ pub fn evaluate(
     let run_policy = |policy, seed| {
         let world = recording.world(0, whole.clone(), seed);
         let run = inputs.runner.run(policy, &world, None)?;
-        if let (Some(folder), Some(window), 0) = (inputs.log_to, &world.recorded, seed) {
-            log::write_replayed(folder, policy, window, &run)?;
+        if let (Some(log), Some(window), 0) = (inputs.log_to, &world.recorded, seed) {
+            log.replayed(policy, window, &run);
         }
         anyhow::Ok(run)
     };

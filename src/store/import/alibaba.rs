@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, SkipReason, find, positive, table_of,
+    BAD_NAME, Cells, Format, Input, NO_CPU, NO_MEMORY, NO_TIME, Row, SkipReason, find,
+    is_workload_name, positive, table_of,
 };
 
 const USAGE: &str = "container_usage";
@@ -25,6 +26,8 @@ const TABLES: [&str; 6] = [
 const MACHINE_CORES: f64 = 96.0;
 /// The trace's usual container has 4 cores and 1.56% of a machine's memory.
 const MEMORY_SHARE_PER_CORE: f64 = 1.0 / 256.0;
+/// The whole trace has fewer than a tenth of these.
+const MAX_CONTAINERS: usize = 1_000_000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -72,6 +75,14 @@ impl Format for Alibaba {
         Ok([meta, usage].concat())
     }
 
+    fn check_size(&self) -> Result<()> {
+        ensure!(
+            self.requests.len() <= MAX_CONTAINERS,
+            "more than the limit of {MAX_CONTAINERS} containers"
+        );
+        Ok(())
+    }
+
     fn begin(&mut self, file: &Path) {
         self.table = table_of(file, &TABLES).unwrap_or(USAGE);
     }
@@ -87,6 +98,9 @@ impl Format for Alibaba {
             return Err(missing);
         }
         if self.table == META {
+            if !is_workload_name(id.as_bytes()) {
+                return Err(BAD_NAME);
+            }
             let percent = |column| cells.amount(column, "the request is missing or not a number");
             let request = (
                 percent(5)? / 100.0,

@@ -19,6 +19,8 @@ const TABLES: [&str; 6] = [
     "machine_events",
     "machine_attributes",
 ];
+/// The whole trace has 25 million.
+const MAX_TASKS: usize = 28_000_000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -51,6 +53,14 @@ impl Format for Borg {
             "found no {USAGE} file, which holds the usage"
         );
         Ok([events, usage].concat())
+    }
+
+    fn check_size(&self) -> Result<()> {
+        ensure!(
+            self.requests.len() <= MAX_TASKS,
+            "more than the limit of {MAX_TASKS} tasks"
+        );
+        Ok(())
     }
 
     fn begin(&mut self, file: &Path) {

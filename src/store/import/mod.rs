@@ -17,8 +17,9 @@ pub use alibaba::Alibaba;
 pub use bitbrains::Bitbrains;
 pub use borg::Borg;
 
+use super::escape_formula;
+use super::input::{ExpansionBudget, decode};
 use super::trace::{MAX_BYTES, MAX_CORES, MAX_EPOCH_SECONDS, is_workload_name};
-use super::{decode, escape_formula};
 
 const HEADER: &str = "timestamp,workload,cpu,memory,cpu_request,memory_request,node";
 /// Far more than any row of these formats, so that a file of another kind cannot fill memory.
@@ -38,7 +39,17 @@ pub trait Format {
 
     /// Returns `None` for a valid row that is not a sample, such as metadata.
     fn convert(&mut self, cells: Cells) -> Result<Option<Row>, SkipReason>;
+
+    /// Fails once the metadata that is kept between rows has passed its limit.
+    fn check_size(&self) -> Result<()> {
+        Ok(())
+    }
 }
+
+/// The output is at fault, and not the input.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot finish the trace")]
+pub struct OutputFailed;
 
 pub struct Input {
     path: PathBuf,
@@ -86,6 +97,7 @@ impl<'a> Cells<'a> {
     }
 }
 
+const BAD_NAME: SkipReason = "the name is too long or has control characters";
 const NO_TIME: SkipReason = "the time is missing or not a number";
 const NO_CPU: SkipReason = "CPU use is missing, negative or not a number";
 const NO_MEMORY: SkipReason = "memory use is missing, negative or not a number";
@@ -150,7 +162,8 @@ pub fn import<F: Format>(
     progress: &ProgressBar,
 ) -> Result<ImportStats> {
     let mut out = csv::Writer::from_writer(out);
-    out.write_record(HEADER.split(','))?;
+    out.write_record(HEADER.split(',')).context(OutputFailed)?;
+    let budget = ExpansionBudget::default();
     let (mut stats, mut record) = (ImportStats::default(), ByteRecord::new());
     let mut previous = (f64::NAN, String::new());
     for file in files {
@@ -163,26 +176,30 @@ pub fn import<F: Format>(
             .quoting(false)
             .delimiter(F::SEPARATOR)
             .from_reader(
-                decode(BufReader::new(bytes))
+                decode(BufReader::new(bytes), &budget)
                     .with_context(name)?
                     .take(MAX_ROW_BYTES),
             );
         format.begin(file);
-        while rows.read_byte_record(&mut record).with_context(name)? {
+        loop {
+            let found = rows.read_byte_record(&mut record).with_context(name)?;
             ensure!(
                 rows.get_ref().limit() > 0,
-                "{}: a row is longer than 1 MiB",
+                "{}: a row, with the empty lines before it, is longer than the limit of 1 MiB",
                 name()
             );
+            if !found {
+                break;
+            }
             rows.get_mut().set_limit(MAX_ROW_BYTES);
             if record.as_slice().trim_ascii().is_empty() {
                 continue;
             }
             let row = format.convert(Cells(&record));
             match row.and_then(|row| row.map(|row| row.validated(&previous)).transpose()) {
-                Ok(None) => {}
+                Ok(None) => format.check_size().with_context(name)?,
                 Ok(Some(row)) => {
-                    row.write(&mut out).context("cannot write the trace")?;
+                    row.write(&mut out).context(OutputFailed)?;
                     previous = (row.timestamp, row.workload);
                     stats.written += 1;
                 }
@@ -196,7 +213,7 @@ pub fn import<F: Format>(
             }
         }
     }
-    out.flush().context("cannot write the trace")?;
+    out.flush().context(OutputFailed)?;
     Ok(stats)
 }
 
@@ -204,7 +221,7 @@ impl Row {
     /// Rejects rows that the trace reader would not accept.
     fn validated(self, (time, workload): &(f64, String)) -> Result<Self, SkipReason> {
         if !is_workload_name(escape_formula(&self.workload).as_bytes()) {
-            Err("the name is too long or has control characters")
+            Err(BAD_NAME)
         } else if self.timestamp >= MAX_EPOCH_SECONDS {
             Err("the time is out of range")
         } else if self.cpu > MAX_CORES || self.memory > MAX_BYTES {

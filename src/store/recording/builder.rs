@@ -4,15 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
+use super::limits::{MAX_OBJECTS, MAX_STEPS, MAX_VALUES, VALUE_COST};
 use super::timeline::{NodeStep, PodHistory, Step, Timeline};
 use super::{BoundPod, Frame};
 use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, RolloutStatus, Timestamp, Usage};
+use crate::store::input::ExpansionBudget;
 
-/// Bounds memory, at 8 bytes for a pod in a step and three times that for a node.
-const MAX_VALUES: usize = 200_000_000;
+const HOW_TO_SHRINK: &str = "give a longer --step, or only its end with --last";
+/// What a step takes apart from its nodes and pods, in values.
+const STEP_OVERHEAD: usize = 16;
 
 #[derive(Default)]
 struct Mean {
@@ -56,6 +59,7 @@ pub struct Builder {
     /// The index of each pod history that was running in the last closed step.
     running_pods: FxHashMap<PodKey, usize>,
     values: usize,
+    catalog_entries: usize,
     repeated: usize,
 }
 
@@ -76,6 +80,7 @@ impl Builder {
             node_indices: FxHashMap::default(),
             running_pods: FxHashMap::default(),
             values: 0,
+            catalog_entries: 0,
             repeated: 0,
         }
     }
@@ -85,10 +90,16 @@ impl Builder {
     }
 
     /// A frame stands for the whole of its interval, which may span several steps.
-    pub fn add(&mut self, mut frame: Frame, interval: Duration) -> Result<()> {
+    pub fn add(
+        &mut self,
+        mut frame: Frame,
+        interval: Duration,
+        budget: &ExpansionBudget,
+    ) -> Result<()> {
         for entry in frame.facts.drain(..) {
-            entry.insert_into(&mut self.timeline.catalog);
+            self.catalog_entries += usize::from(entry.insert_into(&mut self.timeline.catalog));
         }
+        self.check_size()?;
         if self.from.is_some_and(|from| frame.at < from) {
             return Ok(());
         }
@@ -111,6 +122,12 @@ impl Builder {
             .as_ref()
             .map_or(first, |open| first.max(open.number));
         for number in first..=last.max(first) {
+            // A step has a place for every node so far, and a long interval fills many steps.
+            let nodes =
+                self.timeline.nodes.len().max(frame.nodes.len()) + frame.guessed_nodes.len();
+            budget
+                .spend(VALUE_COST * (STEP_OVERHEAD + 3 * nodes + frame.pods.len()))
+                .map_err(|cause| anyhow!("{cause}; {HOW_TO_SHRINK}"))?;
             if let Some(done) = self.open.take_if(|open| open.number < number) {
                 self.close(done)?;
             }
@@ -142,12 +159,23 @@ impl Builder {
         timeline.guessed_nodes.extend(guessed);
 
         self.values += self.running_pods.len() + 3 * nodes.len();
-        ensure!(
-            self.values <= MAX_VALUES,
-            "the recording is too large to replay; give a longer --step, or only its end with --last"
-        );
         let at = Timestamp::from_millis(open.number * timeline.step.as_millis() as i64);
         timeline.steps.push(Step { at, nodes });
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<()> {
+        let objects = self.timeline.pod_histories.len() + self.catalog_entries;
+        for (count, limit, what) in [
+            (self.values, MAX_VALUES, "values"),
+            (self.timeline.steps.len(), MAX_STEPS, "steps"),
+            (objects, MAX_OBJECTS, "pods and other objects"),
+        ] {
+            ensure!(
+                count <= limit,
+                "the recording is too large to replay, with more than the limit of {limit} {what}; {HOW_TO_SHRINK}"
+            );
+        }
         Ok(())
     }
 
@@ -271,7 +299,11 @@ impl PodHistory {
 impl Timeline {
     pub fn of(frames: impl Iterator<Item = Frame>, step: Duration) -> Self {
         let mut builder = Builder::new(step, None);
-        frames.for_each(|frame| builder.add(frame, step).unwrap());
+        frames.for_each(|frame| {
+            builder
+                .add(frame, step, &ExpansionBudget::default())
+                .unwrap()
+        });
         builder.finish().unwrap()
     }
 }

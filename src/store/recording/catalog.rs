@@ -91,10 +91,10 @@ impl CatalogEntry {
     }
 
     /// A replay has one catalog for all its steps, so a PDB keeps the highest `disruptions_allowed`
-    /// that it ever had.
-    pub(super) fn insert_into(self, catalog: &mut Catalog) {
+    /// that it ever had. Returns whether the object is new.
+    pub(super) fn insert_into(self, catalog: &mut Catalog) -> bool {
         match self {
-            Self::Namespace { name, labels } => _ = catalog.namespaces.insert(name, labels),
+            Self::Namespace { name, labels } => catalog.namespaces.insert(name, labels).is_none(),
             Self::Pdb {
                 name,
                 pods,
@@ -108,14 +108,17 @@ impl CatalogEntry {
                     disruptions_allowed: disruptions_allowed.max(before),
                     forbids_all,
                 };
-                pdbs.insert(name.name().into(), pdb);
+                pdbs.insert(name.name().into(), pdb).is_none()
             }
             Self::Pvc {
                 name,
                 volume,
                 exclusive,
-            } => _ = catalog.pvcs.insert(name, Pvc { volume, exclusive }),
-            Self::Volume { name, nodes } => _ = catalog.volumes.insert(name, nodes),
+            } => catalog
+                .pvcs
+                .insert(name, Pvc { volume, exclusive })
+                .is_none(),
+            Self::Volume { name, nodes } => catalog.volumes.insert(name, nodes).is_none(),
             Self::Workload {
                 kind,
                 name,
@@ -127,7 +130,10 @@ impl CatalogEntry {
                     pinned,
                     may_overlap,
                 };
-                catalog.rollouts.insert(WorkloadKey { kind, name }, rollout);
+                catalog
+                    .rollouts
+                    .insert(WorkloadKey { kind, name }, rollout)
+                    .is_none()
             }
         }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
+use super::limits::MAX_IDS_PER_SEGMENT;
 use super::wire::{self, Id, Record, Use};
 use super::{BoundPod, CatalogEntry, Frame, to_jiff};
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage, WorkloadKey};
@@ -147,6 +148,10 @@ impl Decoder {
             };
             self.pods.insert(pod.id, placed);
         }
+        ensure!(
+            self.nodes.len() + self.templates.len() + self.pods.len() <= MAX_IDS_PER_SEGMENT,
+            "more than the limit of {MAX_IDS_PER_SEGMENT} nodes, templates and pods in one file"
+        );
         Ok(Frame {
             at: Timestamp::from_millis(record.at.as_millisecond()),
             nodes: decode_usage(&self.nodes, "node", record.node_use)?,

@@ -8,6 +8,7 @@ mod builder;
 mod catalog;
 mod codec;
 mod gzip;
+mod limits;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,7 @@ pub use catalog::CatalogEntry;
 pub use reader::{Selection, read};
 pub use timeline::{NodeStep, PodHistory, Timeline};
 pub use wire::{Source, Unknown};
-pub use writer::{Limits, Size, Writer};
+pub use writer::{Limits, Size, Tally, Writer};
 
 /// The cluster at one moment. Use is `None` where it was not measured, and CPU is in the node's
 /// own cores.

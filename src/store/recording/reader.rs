@@ -11,15 +11,16 @@ use serde_json::Value;
 use super::builder::Builder;
 use super::codec::Decoder;
 use super::gzip::{Tail, valid_prefix};
+use super::limits::{MAX_HEADER_KIB, MAX_LINE_MIB, MAX_SEGMENT_MIB, VALUE_COST, admit_line};
 use super::wire::{FORMAT, Header, VERSION};
 use super::{Frame, Timeline};
 use crate::cluster::Timestamp;
-use crate::store::bucket::{Bucket, Location};
-use crate::store::{GZIP_MAGIC, decode};
+use crate::store::bucket::{Bucket, Entry, Location};
+use crate::store::input::{ExpansionBudget, GZIP_MAGIC, abridged, decode};
 
-const MAX_SEGMENT_MIB: u64 = 1024;
-const MAX_LINE_BYTES: u64 = 256 << 20;
 const READ_AHEAD: usize = 4;
+/// Larger segments are fetched one at a time, to bound memory.
+const MAX_READ_AHEAD_BYTES: u64 = 64 << 20;
 /// Candidate steps in seconds. The models were trained on the longest, and a short recording gets a
 /// finer one.
 const STEPS: [u64; 5] = [300, 60, 15, 5, 1];
@@ -42,16 +43,21 @@ struct TimeRange {
 
 /// `location` is a recording, or one segment of it.
 pub async fn read(location: &Location, selection: Selection) -> Result<Timeline> {
-    let (bucket, names) = segments(location).await?;
+    let (bucket, entries) = segments(location).await?;
+    let are_small = entries.iter().all(|it| it.bytes <= MAX_READ_AHEAD_BYTES);
+    let names: Vec<_> = entries.into_iter().map(|entry| entry.name).collect();
     let fetch = async |name: &String| {
         // A recorder may have deleted it since it was listed.
         let content = bucket.get(name, MAX_SEGMENT_MIB).await?;
         anyhow::Ok((bucket.describe(name), content))
     };
     let time_range = async |names: &mut dyn Iterator<Item = &String>| {
+        let budget = ExpansionBudget::default();
         for name in names {
             let (file, content) = fetch(name).await?;
-            if let Some(time_range) = time_range_of(&content.unwrap_or_default()).context(file)? {
+            if let Some(time_range) =
+                time_range_of(&content.unwrap_or_default(), &budget).context(file)?
+            {
                 return Ok(time_range);
             }
         }
@@ -68,15 +74,18 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
     let step = selection
         .step
         .unwrap_or_else(|| step_for(span, oldest.interval));
+    let budget = ExpansionBudget::default();
     let mut builder = Builder::new(step, from);
     let mut contents = futures::stream::iter(&names)
         .map(&fetch)
-        .buffered(READ_AHEAD);
+        .buffered(if are_small { READ_AHEAD } else { 1 });
     while let Some(fetched) = contents.next().await {
         let (file, Some(content)) = fetched? else {
             continue;
         };
-        let truncated = frames(&content, |frame, interval| builder.add(frame, interval));
+        let truncated = frames(&content, &budget, |frame, interval| {
+            builder.add(frame, interval, &budget)
+        });
         if let Some(line) = truncated.with_context(|| file.clone())? {
             builder.warn(format!(
                 "{file} is truncated at line {line}; the lines before it are used"
@@ -86,9 +95,9 @@ pub async fn read(location: &Location, selection: Selection) -> Result<Timeline>
     builder.finish().with_context(|| location.to_string())
 }
 
-fn time_range_of(segment: &[u8]) -> Result<Option<TimeRange>> {
+fn time_range_of(segment: &[u8], budget: &ExpansionBudget) -> Result<Option<TimeRange>> {
     let mut time_range: Option<TimeRange> = None;
-    frames(segment, |frame, interval| {
+    frames(segment, budget, |frame, interval| {
         time_range = Some(TimeRange {
             first: time_range.map_or(frame.at, |it| it.first),
             last: frame.at,
@@ -106,41 +115,44 @@ fn step_for(span: Duration, interval: Duration) -> Duration {
     step.unwrap_or_default().max(finest)
 }
 
-async fn segments(location: &Location) -> Result<(Bucket, Vec<String>)> {
+async fn segments(location: &Location) -> Result<(Bucket, Vec<Entry>)> {
     if let Location::Local(path) = location
         && path.is_file()
     {
         let path = path.canonicalize()?;
         let folder = Location::Local(path.parent().unwrap_or(Path::new("/")).into());
         let name = path.file_name().unwrap_or_default().display().to_string();
-        return Ok((Bucket::open(&folder)?, vec![name]));
+        let bytes = path.metadata()?.len();
+        return Ok((Bucket::open(&folder)?, vec![Entry { name, bytes }]));
     }
     let bucket = Bucket::open(location)?;
-    let entries = bucket.list("").await?.into_iter();
+    let mut entries = bucket.list("").await?;
     let is_segment =
-        |name: &String| !name.starts_with('.') && name.trim_end_matches(".gz").ends_with(".jsonl");
-    let names: Vec<_> = entries.map(|entry| entry.name).filter(is_segment).collect();
+        |name: &str| !name.starts_with('.') && name.trim_end_matches(".gz").ends_with(".jsonl");
+    entries.retain(|entry| is_segment(&entry.name));
     ensure!(
-        !names.is_empty(),
+        !entries.is_empty(),
         "{location} holds no recording: no file there ends in .jsonl.gz or .jsonl"
     );
-    Ok((bucket, names))
+    Ok((bucket, entries))
 }
 
 /// Calls `each` with every frame and its interval. Returns the line at which the segment is
 /// truncated, if it is.
 pub(super) fn frames(
     segment: &[u8],
+    budget: &ExpansionBudget,
     mut each: impl FnMut(Frame, Duration) -> Result<()>,
 ) -> Result<Option<u64>> {
-    let (valid, rest) = valid_prefix(segment);
-    let mut text = BufReader::new(decode(valid)?);
+    // Validation decompresses the same bytes, so it gets a copy of the budget.
+    let (valid, rest) = valid_prefix(segment, budget.clone())?;
+    let mut text = BufReader::new(decode(valid, budget)?);
     let (mut decoder, mut interval, mut line) = (Decoder::default(), None, Vec::new());
     for number in 1.. {
         line.clear();
         match text
             .by_ref()
-            .take(MAX_LINE_BYTES)
+            .take(MAX_LINE_MIB << 20)
             .read_until(b'\n', &mut line)
         {
             Ok(0) => match rest {
@@ -148,18 +160,24 @@ pub(super) fn frames(
                 Tail::Truncated => return Ok(Some(number)),
                 Tail::Corrupt(cause) => bail!("line {number} cannot be decompressed: {cause}"),
             },
-            Ok(length) if length as u64 == MAX_LINE_BYTES => {
-                bail!("line {number} is longer than {} MiB", MAX_LINE_BYTES >> 20)
+            Ok(length) if length as u64 == MAX_LINE_MIB << 20 => {
+                bail!("line {number} is longer than the limit of {MAX_LINE_MIB} MiB")
             }
             Ok(_) if line.trim_ascii().is_empty() => continue,
             Ok(_) => {}
             Err(cause) => bail!("line {number}: {cause}"),
         }
+        admit_line(&line, budget).map_err(|cause| anyhow!("line {number}: {cause}"))?;
         let read = match interval {
             None => header(&line).map(|header| interval = Some(header.interval)),
             Some(interval) => serde_json::from_slice(line.trim_ascii_end())
                 .map_err(anyhow::Error::from)
-                .and_then(|record| each(decoder.decode(record)?, interval)),
+                .and_then(|record| {
+                    let frame = decoder.decode(record)?;
+                    // Every frame repeats these, whatever its line holds.
+                    budget.spend(VALUE_COST * frame.guessed_nodes.len())?;
+                    each(frame, interval)
+                }),
         };
         if let Err(cause) = read {
             let is_last =
@@ -172,7 +190,7 @@ pub(super) fn frames(
                 return Ok(Some(number));
             }
             // serde_json counts lines within the one that it was given.
-            let cause = cause.to_string().replace(" at line 1 column", " at column");
+            let cause = abridged(cause).replace(" at line 1 column", " at column");
             return Err(anyhow!("line {number}: {cause}"));
         }
     }
@@ -180,6 +198,10 @@ pub(super) fn frames(
 }
 
 fn header(line: &[u8]) -> Result<Header> {
+    ensure!(
+        line.len() <= MAX_HEADER_KIB << 10,
+        "not a recording: its header is longer than the limit of {MAX_HEADER_KIB} KiB"
+    );
     let keys: Value = serde_json::from_slice(line).unwrap_or_default();
     ensure!(
         keys["format"] == FORMAT,

@@ -2,11 +2,13 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use super::builder::Builder;
 use super::codec::Encoder;
 use super::reader::frames;
 use super::*;
 use crate::cluster::{Resources, WorkloadKey};
 use crate::store::bucket::{Bucket, Location};
+use crate::store::input::{ExpansionBudget, gzip};
 
 /// Written when version 1 was released. It must stay readable, so never change it.
 const VERSION_1: &str = include_str!("version-1.jsonl");
@@ -14,7 +16,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn frames_of(segment: &[u8]) -> anyhow::Result<(Vec<Frame>, Option<u64>)> {
     let mut all = Vec::new();
-    let truncated = frames(segment, |frame, _| {
+    let truncated = frames(segment, &ExpansionBudget::default(), |frame, _| {
         all.push(frame);
         Ok(())
     })?;
@@ -57,7 +59,7 @@ async fn write(
     minutes: impl IntoIterator<Item = u32>,
     rotate: u32,
     cap: Option<u64>,
-) {
+) -> Tally {
     let limits = Limits {
         rotate_every: rotate * MINUTE,
         max_size: cap.map(Size),
@@ -71,6 +73,7 @@ async fn write(
         let size: usize = files(folder).iter().map(Vec::len).sum();
         assert!(cap.is_none_or(|cap| size as u64 <= cap), "{size} bytes");
     }
+    writer.tally()
 }
 
 fn files(folder: &Path) -> Vec<Vec<u8>> {
@@ -186,9 +189,10 @@ async fn segments_rotate_and_only_the_oldest_of_them_yield_to_the_cap() {
 
     let mine = folder.path().join("0-mine.jsonl.gz");
     fs::write(&mine, "").unwrap();
-    write(folder.path(), 10..60, 60, Some(4096)).await;
+    let tally = write(folder.path(), 10..60, 60, Some(4096)).await;
     let kept = cores(&timeline(folder.path(), 1, None).await);
     assert!((10..40).contains(&kept.len()) && mine.exists(), "{kept:?}");
+    assert_eq!((tally.stored, tally.deleted), (kept.len(), 50 - kept.len()));
     assert!(
         kept.iter()
             .rev()
@@ -248,4 +252,75 @@ async fn a_leader_that_returns_leaves_room_for_the_one_between() {
     write(folder.path(), [2, 3], 60, None).await;
     let whole = timeline(folder.path(), 1, None).await;
     assert_eq!(cores(&whole), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
+}
+
+#[test]
+fn a_small_segment_that_would_take_much_memory_is_refused() {
+    let header = |interval: &str| {
+        format!(
+            r#"{{"format":"{}","version":1,"interval":"{interval}"}}"#,
+            wire::FORMAT
+        )
+    };
+    let line = |second: u32, more: &str| {
+        let at = jiff::Timestamp::from_second(second.into()).unwrap();
+        let node = format!(r#"{{"id":0,"name":"n{second}","millicores":1,"bytes":1}}"#);
+        format!(
+            "\n{{\"at\":\"{at}\",\"nodes\":[{node}],{more}\"nodeUse\":[[0,1,1]],\"podUse\":[]}}"
+        )
+    };
+    let read = |text: String| {
+        let budget = ExpansionBudget::of_kib(256);
+        let mut builder = Builder::new(Duration::from_secs(1), None);
+        frames(&gzip(text), &budget, |frame, interval| {
+            builder.add(frame, interval, &budget)
+        })
+    };
+    let template = |spreads: usize| {
+        let rules = format!(r#"{{"spreads":[{}{{}}]}}"#, "{},".repeat(spreads));
+        format!(
+            r#""templates":[{{"id":0,"kind":"Job","workload":"a/b","millicores":1,"bytes":1,"rules":{rules}}}],"#
+        )
+    };
+    assert_eq!(read(header("1s") + &line(0, &template(9))).unwrap(), None);
+
+    let ever_new_nodes: String = (0..1000).map(|second| line(second, "")).collect();
+    for (case, text) in [
+        ("blank lines", header("1s") + &"\n".repeat(1 << 20)),
+        ("repeated lines", header("1s") + &line(0, "").repeat(9000)),
+        ("empty objects", header("1s") + &line(0, &template(30_000))),
+        ("a long interval", header("24h") + &line(0, "")),
+        ("ever new nodes", header("1s") + &ever_new_nodes),
+        ("a long header", format!("[{}0]", "0,".repeat(40_000))),
+    ] {
+        let refusal = read(text).expect_err(case).to_string();
+        assert!(refusal.contains("the limit of"), "{case}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn frames_are_lost_only_if_their_segment_ends_while_the_store_fails() {
+    let home = tempfile::tempdir().unwrap();
+    let [folder, away] = ["recording", "away"].map(|name| home.path().join(name));
+    let bucket = Bucket::create(&Location::Local(folder.clone())).unwrap();
+    let limits = Limits {
+        rotate_every: 4 * MINUTE,
+        max_size: None,
+    };
+    let mut writer = Writer::new(bucket, Source::Live, MINUTE, limits);
+    for minute in 0..7 {
+        match minute {
+            2 => fs::rename(&folder, &away).unwrap(),
+            6 => fs::rename(&away, &folder).unwrap(),
+            _ => {}
+        }
+        _ = writer.rotate_for(frame(minute).at).await;
+        writer.push(&frame(minute)).unwrap();
+        _ = writer.flush().await;
+    }
+    assert_eq!(
+        cores(&timeline(&folder, 1, None).await),
+        [0.0, 1.0, 4.0, 5.0, 6.0]
+    );
+    assert_eq!((writer.tally().stored, writer.tally().lost), (5, 2));
 }

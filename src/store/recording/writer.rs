@@ -1,5 +1,6 @@
 //! Writes frames into segments, starts new ones, and deletes the oldest.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 use std::str::FromStr;
@@ -62,6 +63,16 @@ pub struct Limits {
     pub max_size: Option<Size>,
 }
 
+/// What became of the frames that a writer was given. Those that wait for a retry are in no count.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub stored: usize,
+    /// Their segment was closed before they could be written.
+    pub lost: usize,
+    /// They were stored, and then deleted to keep within the size limit.
+    pub deleted: usize,
+}
+
 pub struct Writer {
     bucket: Bucket,
     header: String,
@@ -70,6 +81,9 @@ pub struct Writer {
     segment: Option<Segment>,
     /// The recording's other segments and their sizes, oldest first. Listed once a segment.
     others: Option<Vec<(String, u64)>>,
+    /// The frames stored in each of this writer's segments that the size limit may yet delete.
+    frames_by_segment: BTreeMap<String, usize>,
+    tally: Tally,
 }
 
 struct Segment {
@@ -78,7 +92,9 @@ struct Segment {
     last: Timestamp,
     encoder: Encoder,
     content: Vec<u8>,
+    /// How many bytes of `content` are written.
     stored: usize,
+    pending_frames: usize,
 }
 
 impl Segment {
@@ -106,11 +122,16 @@ impl Writer {
             limits,
             segment: None,
             others: None,
+            frames_by_segment: BTreeMap::new(),
+            tally: Tally::default(),
         }
     }
 
-    /// Flushes and closes the current segment if `next` belongs in a new one. If the flush fails,
-    /// the unwritten frames are dropped.
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// Closes the current segment if `next` belongs in a new one.
     pub async fn rotate_for(&mut self, next: Timestamp) -> Result<()> {
         let cap = self.limits.max_size.map_or(u64::MAX, |size| size.0);
         let full = self.segment.as_ref().is_some_and(|segment| {
@@ -122,11 +143,14 @@ impl Writer {
                 || next.since(segment.begun) >= self.limits.rotate_every
                 || segment.content.len() as u64 >= MAX_SEGMENT_BYTES.min(cap / MIN_SEGMENTS)
         });
-        if !full {
-            return Ok(());
-        }
+        if full { self.close().await } else { Ok(()) }
+    }
+
+    /// Flushes and ends the current segment. If the flush fails, the unwritten frames are lost.
+    pub async fn close(&mut self) -> Result<()> {
         let flushed = self.flush().await;
-        (self.segment, self.others) = (None, None);
+        self.tally.lost += self.segment.take().map_or(0, |it| it.pending_frames);
+        self.others = None;
         flushed
     }
 
@@ -146,12 +170,14 @@ impl Writer {
                     encoder: Encoder::default(),
                     content: Vec::new(),
                     stored: 0,
+                    pending_frames: 0,
                 });
                 segment.push(self.header.as_bytes())?;
                 segment
             }
         };
         segment.last = frame.at;
+        segment.pending_frames += 1;
         let record = segment.encoder.encode(frame);
         segment.push(&serde_json::to_vec(&record)?)
     }
@@ -167,6 +193,14 @@ impl Writer {
             let Segment { name, content, .. } = &*segment;
             self.bucket.extend(name, content, segment.stored).await?;
             segment.stored = content.len();
+            let frames = std::mem::take(&mut segment.pending_frames);
+            self.tally.stored += frames;
+            if self.limits.max_size.is_some() {
+                *self
+                    .frames_by_segment
+                    .entry(segment.name.clone())
+                    .or_default() += frames;
+            }
         }
         trimmed
     }
@@ -190,6 +224,9 @@ impl Writer {
             && own + others.iter().map(|(_, bytes)| bytes).sum::<u64>() > cap
         {
             self.bucket.delete(oldest).await?;
+            let frames = self.frames_by_segment.remove(oldest).unwrap_or(0);
+            self.tally.stored -= frames;
+            self.tally.deleted += frames;
             others.remove(0);
         }
         Ok(())

@@ -13,6 +13,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::input::{ExpansionBudget, decode};
 use crate::cluster::Usage;
 use cells::Notation;
 pub(super) use cells::{MAX_BYTES, MAX_CORES, MAX_EPOCH_SECONDS};
@@ -72,7 +73,8 @@ impl Trace {
     }
 
     fn parse(input: impl BufRead, step: Duration) -> Result<Self, ParseError> {
-        let mut table = Table::open(super::decode(input)?, COLUMNS)?;
+        let budget = ExpansionBudget::default();
+        let mut table = Table::open(decode(input, &budget)?, COLUMNS)?;
         let mut notation = Notation::default();
         let mut samples = Samples::default();
         while let Some(Row { line, cells }) = table.next_row()? {

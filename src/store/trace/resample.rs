@@ -13,7 +13,11 @@ const MAX_GAP: Duration = Duration::from_secs(24 * 3600);
 /// Bounds memory, for the rows of a file and for the values after gaps are filled.
 const MAX_VALUES: usize = 50_000_000;
 const MAX_WORKLOADS: usize = 1_000_000;
-const MAX_NAME_BYTES: usize = 512;
+/// One workload's rows are copied as they grow and as they are sorted, which doubles their memory.
+const MAX_ROWS_PER_WORKLOAD: usize = 16_000_000;
+/// Each series has its own copy of the name.
+const MAX_SERIES: usize = 2 * MAX_WORKLOADS;
+pub const MAX_NAME_BYTES: usize = 512;
 
 /// What a trace holds for each name and time.
 pub trait Value: Copy + Default + PartialEq {
@@ -41,9 +45,15 @@ impl<V: Value> Samples<V> {
     pub fn add(&mut self, workload: &[u8], sample: Sample<V>) -> Result<(), String> {
         self.count += 1;
         if self.count > MAX_VALUES {
-            return Err(format!("more than {MAX_VALUES} rows"));
+            return Err(format!("more than the limit of {MAX_VALUES} rows"));
         }
         if let Some(samples) = self.by_workload.get_mut(workload) {
+            if samples.len() == MAX_ROWS_PER_WORKLOAD {
+                return Err(format!(
+                    "more than the limit of {MAX_ROWS_PER_WORKLOAD} rows for one {}",
+                    V::SUBJECT
+                ));
+            }
             samples.push(sample);
         } else if !is_workload_name(workload) {
             return Err(format!(
@@ -51,7 +61,10 @@ impl<V: Value> Samples<V> {
                 V::SUBJECT
             ));
         } else if self.by_workload.len() == MAX_WORKLOADS {
-            return Err(format!("more than {MAX_WORKLOADS} {}s", V::SUBJECT));
+            return Err(format!(
+                "more than the limit of {MAX_WORKLOADS} {}s",
+                V::SUBJECT
+            ));
         } else {
             self.by_workload.insert(workload.into(), vec![sample]);
         }
@@ -75,13 +88,20 @@ impl<V: Value> Samples<V> {
         let mut workloads: Vec<_> = self.by_workload.into_iter().collect();
         workloads.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut values = 0;
+        let mut runs = 0;
         for (name, samples) in &mut workloads {
             sort_and_dedup(name, samples)?;
             let span = |run: &[Sample<V>]| step_of(&run[run.len() - 1]) - step_of(&run[0]) + 1;
             values += samples.chunk_by(unbroken).map(span).sum::<i64>();
+            runs += samples.chunk_by(unbroken).count();
+            if runs > MAX_SERIES {
+                return Err(ParseError::File(format!(
+                    "more than the limit of {MAX_SERIES} series; a gap of over a day starts a new one"
+                )));
+            }
             if values > MAX_VALUES as i64 {
                 return Err(ParseError::File(format!(
-                    "more than {MAX_VALUES} values at a step of {step:?}; use a shorter period or fewer {}s",
+                    "more than the limit of {MAX_VALUES} values at a step of {step:?}; use a shorter period or fewer {}s",
                     V::SUBJECT
                 )));
             }

@@ -180,7 +180,7 @@ impl<R: Read> Records<R> {
         if self.reader.get_ref().limit() == 0 {
             return Err(ParseError::Line {
                 line: self.line + 1,
-                cause: "the row is longer than 1 MiB; is a quote left open?".into(),
+                cause: "the row, with the empty lines before it, is longer than the limit of 1 MiB; is a quote left open?".into(),
             });
         }
         let position = self.reader.position();

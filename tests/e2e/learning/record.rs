@@ -1,8 +1,11 @@
 //! Recording a real control plane: live, from inside the server, and from Prometheus.
 
 use std::io::Read;
+use std::process::Stdio;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use trimtab::sandbox::{PrometheusSpec, Workload};
 
 use super::*;
@@ -253,6 +256,50 @@ async fn the_past_comes_from_prometheus_in_pages_that_it_allows() -> Result<()> 
     assert!(
         log.contains("from Prometheus") && files(&user.path("none")).is_empty(),
         "{log}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn intervals_lost_across_a_rotation_are_not_counted_and_fail_the_command() -> Result<()> {
+    let sandbox = cluster(&[("only", 1.0)]).await?;
+    let user = User::of(&sandbox).await?;
+    let (folder, away) = (user.path("live"), user.path("away"));
+    let mut recorder = user
+        .command("record --out live --interval 100ms --rotate-every 300ms")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut log = BufReader::new(recorder.stderr.take().unwrap()).lines();
+    let intervals = || {
+        lines(&folder)
+            .iter()
+            .filter(|line| line["at"].is_string())
+            .count()
+    };
+    wait_until("two intervals are on disk", TIMEOUT, async || {
+        Ok(intervals() >= 2)
+    })
+    .await?;
+
+    fs::rename(&folder, &away)?;
+    // Each file is warned of once, so by the third warning the second file has been given up.
+    let mut warnings = 0;
+    while warnings < 3 {
+        let line = tokio::time::timeout(TIMEOUT, log.next_line()).await??;
+        warnings += usize::from(line.unwrap().contains("cannot write"));
+    }
+    fs::rename(&away, &folder)?;
+    kill_process(
+        Pid::from_raw(recorder.id().unwrap() as i32).unwrap(),
+        Signal::TERM,
+    )?;
+
+    let output = recorder.wait_with_output().await?;
+    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(
+        String::from_utf8(output.stdout)?,
+        format!("Recorded {} intervals in live.\n", intervals())
     );
     Ok(())
 }

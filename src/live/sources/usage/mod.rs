@@ -16,6 +16,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::prometheus::Prometheus;
 use crate::cluster::{self, Cluster, Sample, Timestamp};
+use crate::flags::duration;
 use crate::live::index::Index;
 use crate::live::index::cluster::is_synced;
 use crate::live::runtime::clock::now;
@@ -31,9 +32,9 @@ pub struct Settings {
     pub interval: Duration,
     #[serde(deserialize_with = "setting::period")]
     pub stale_after: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::option")]
     warm_up: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     pub backfill: Duration,
     #[serde(deserialize_with = "setting::section")]
     pub queries: queries::Queries,
@@ -79,24 +80,14 @@ pub fn poll(source: Source, settings: Settings, index: Index) -> impl Future<Out
         index.readiness.until(is_synced).await;
         let mut ticks = tokio::time::interval(settings.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut sampled = false;
+        let mut poller = prometheus::Poller::new(&settings);
         loop {
             ticks.tick().await;
             let sample = match &source {
                 Source::MetricsApi(client) => metrics_api::sample(client, &index).await,
-                Source::Prometheus(client) => {
-                    // Histories only grow forwards, so a backfill is possible only before the first live sample.
-                    if !sampled && !settings.backfill.is_zero() {
-                        index.polls.note(
-                            "backfill",
-                            prometheus::backfill(client, &settings, &index).await,
-                        );
-                    }
-                    prometheus::sample(client, &settings.queries, &index).await
-                }
+                Source::Prometheus(client) => poller.poll(client, &index).await,
             };
             if let Some(sample) = index.polls.note("usage", sample) {
-                sampled = true;
                 let _long_work = index.cluster.long_work.lock().await;
                 observe(&index, &sample, now());
                 index.cluster.latest_sample.store(Some(Arc::new(sample)));

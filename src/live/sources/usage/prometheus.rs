@@ -21,7 +21,33 @@ const MAX_BACKFILL: Duration = Duration::from_secs(48 * 3600);
 /// Until the backfill ends, pods are placed without metrics.
 const BACKFILL_DEADLINE: Duration = Duration::from_secs(120);
 
-pub async fn sample(prometheus: &Prometheus, queries: &Queries, index: &Index) -> Result<Sample> {
+pub struct Poller<'a> {
+    settings: &'a Settings,
+    backfill_due: bool,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        Self {
+            settings,
+            backfill_due: !settings.backfill.is_zero(),
+        }
+    }
+
+    /// Histories only grow forwards, so the backfill comes before the first live sample. It is
+    /// costly and gets one attempt, which waits until Prometheus answers at all.
+    pub async fn poll(&mut self, prometheus: &Prometheus, index: &Index) -> Result<Sample> {
+        if self.backfill_due {
+            prometheus.clock().await?;
+            self.backfill_due = false;
+            let backfilled = backfill(prometheus, self.settings, index).await;
+            index.polls.note("backfill", backfilled);
+        }
+        sample(prometheus, &self.settings.queries, index).await
+    }
+}
+
+async fn sample(prometheus: &Prometheus, queries: &Queries, index: &Index) -> Result<Sample> {
     let at = prometheus.clock().await?;
     let nodes = NodeFinder::new(&index.cluster.snapshot());
     let series = UsageSeries::query(prometheus, queries, index, &nodes, When::At(at)).await?;
@@ -63,7 +89,7 @@ pub async fn sample(prometheus: &Prometheus, queries: &Queries, index: &Index) -
     })
 }
 
-pub async fn backfill(prometheus: &Prometheus, settings: &Settings, index: &Index) -> Result<()> {
+async fn backfill(prometheus: &Prometheus, settings: &Settings, index: &Index) -> Result<()> {
     let nodes = NodeFinder::new(&index.cluster.snapshot());
     // The last step is left to the live samples, whose times lie a little in the past.
     let last = now() - BACKFILL_STEP;
@@ -112,5 +138,55 @@ fn past_sample(mut past: UsageAt, index: &Index) -> Sample {
             .into_iter()
             .map(|(node, usage)| (node, Reading { at, usage }))
             .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use axum::http::{StatusCode, Uri};
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_backfill_waits_for_prometheus_and_runs_once_whichever_query_fails() -> Result<()> {
+        crate::live::runtime::tls::install_crypto();
+        for key in ["nodeSampleTime", "nodeCpu"] {
+            let [requests, backfills] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
+            let counted = backfills.clone();
+            let answer = async move |uri: Uri, form: String| {
+                if requests.fetch_add(1, Relaxed) == 0 {
+                    return (StatusCode::SERVICE_UNAVAILABLE, "starting");
+                }
+                if uri.path().ends_with("query_range") && form.contains("counted") {
+                    counted.fetch_add(1, Relaxed);
+                }
+                if form.contains("broken") {
+                    return (StatusCode::BAD_REQUEST, r#"{"error": "parse error"}"#);
+                }
+                (
+                    StatusCode::OK,
+                    r#"{"data": {"result": [{"metric": {}, "value": [1, "1"]}]}}"#,
+                )
+            };
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+            let url = format!("http://{}", listener.local_addr()?);
+            tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+
+            let prometheus = Prometheus::new(&from_value(json!({"url": url}))?)?;
+            let mut queries = json!({"nodeCpu": "counted"});
+            queries[key] = json!("counted broken");
+            // An hour is a single page.
+            let settings = from_value(json!({"backfill": "1h", "queries": queries}))?;
+            let (mut poller, index) = (Poller::new(&settings), Index::default());
+            for expected in [0, 1, 1, 1] {
+                assert!(poller.poll(&prometheus, &index).await.is_err());
+                assert_eq!(backfills.load(Relaxed), expected, "{key}");
+            }
+        }
+        Ok(())
     }
 }
