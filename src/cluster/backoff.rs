@@ -78,7 +78,8 @@ impl RevisionFailures {
     /// The stuck pods of a broken revision would pile up on the nodes that it has not tried. Rejected pods cannot.
     fn active(&self, now: Timestamp) -> impl Iterator<Item = (NodeId, Backoff)> {
         let backoffs = self.nodes.iter().map(|(&node, it)| (node, it.backoff));
-        backoffs.filter(move |(_, it)| now < it.until && (it.cause.is_rejection() || !self.is_broken))
+        backoffs
+            .filter(move |(_, it)| now < it.until && (it.cause.is_rejection() || !self.is_broken))
     }
 }
 
@@ -106,7 +107,9 @@ impl<'a> Evidence<'a> {
                 && (is_rejected || backoff.cause == StartFailure::RuntimeError);
         }
         if (is_rejected || is_ready_elsewhere)
-            && self.latest.is_none_or(|it| it.failed_at < backoff.failed_at)
+            && self
+                .latest
+                .is_none_or(|it| it.failed_at < backoff.failed_at)
         {
             self.latest = Some(backoff);
         }
@@ -124,7 +127,10 @@ impl Cluster {
         let shared = self.backoffs.for_all_pods.iter();
         let mut failing: BTreeMap<_, _> = own.into_iter().flat_map(|it| it.active(now)).collect();
         for (&node, &backoff) in shared.filter(|(_, backoff)| now < backoff.until) {
-            if failing.get(&node).is_none_or(|own| own.until < backoff.until) {
+            if failing
+                .get(&node)
+                .is_none_or(|own| own.until < backoff.until)
+            {
                 failing.insert(node, backoff);
             }
         }

@@ -67,7 +67,8 @@ impl Totals {
 /// A workload that was idle and has since more than doubled is probably about to work, so its past is no guide.
 fn is_guess(workload: &Workload) -> bool {
     workload.typical.as_ref().is_none_or(|typical| {
-        typical.profile().peak < DEFAULT_USE.cpu && workload.replicas > 2 * workload.measured_replicas
+        typical.profile().peak < DEFAULT_USE.cpu
+            && workload.replicas > 2 * workload.measured_replicas
     })
 }
 

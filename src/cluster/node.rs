@@ -8,7 +8,8 @@ use rustc_hash::FxHasher;
 
 use super::latency::Place;
 use super::{
-    Expected, History, Labels, Name, Platform, PodId, Profile, Resources, Taint, Template, Timestamp, Uid, Usage,
+    Expected, History, Labels, Name, Platform, PodId, Profile, Resources, Taint, Template,
+    Timestamp, Uid, Usage,
 };
 
 slotmap::new_key_type! { pub struct NodeId; }

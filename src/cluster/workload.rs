@@ -207,7 +207,9 @@ impl Workloads {
             return Peers::default();
         }
         peers.by_node.values_mut().for_each(|part| *part /= traffic);
-        let replicas = self.get(&template.workload).map_or(1, |it| it.replicas.max(1));
+        let replicas = self
+            .get(&template.workload)
+            .map_or(1, |it| it.replicas.max(1));
         let all_traffic = ((self.declared_traffic + self.flows.traffic) as f32).max(traffic);
         peers.cluster_share = traffic / replicas as f32 / all_traffic;
         peers

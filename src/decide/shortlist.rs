@@ -127,7 +127,8 @@ impl SchedulingRequest<'_> {
                 let grades = [candidate.preferred.into(), candidate.score, assumed.into()];
                 Rank::new(index, grades, candidate.q)
             });
-        let mut listed = best_overall_and_by_zone(&ranking.candidates, self.settings.shortlist, ranks);
+        let mut listed =
+            best_overall_and_by_zone(&ranking.candidates, self.settings.shortlist, ranks);
         for index in self.spreading_choices(ranking, open) {
             listed[index] = true;
         }

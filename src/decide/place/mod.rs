@@ -5,16 +5,18 @@ mod score;
 mod settings;
 mod uncertainty;
 
-pub use self::settings::{Fraction, Overload, Settings};
 use self::score::Scale;
+pub use self::settings::{Fraction, Overload, Settings};
 use self::uncertainty::UnknownPods;
 use super::locality::{self, LocalityCost};
 use super::pack::Spare;
 use super::preference::{self, PreferenceScore};
 use super::scorer::{ScoredBy, Scorer};
-use super::value::ClusterAverages;
 use super::shortlist::FilterStatus;
-use crate::cluster::{Cluster, Expected, Node, NodeId, Place, Platform, Profile, Template, Timestamp, Usage};
+use super::value::ClusterAverages;
+use crate::cluster::{
+    Cluster, Expected, Node, NodeId, Place, Platform, Profile, Template, Timestamp, Usage,
+};
 
 /// The top of the extender protocol's scale.
 pub const MAX_SCORE: u8 = 10;
@@ -88,7 +90,9 @@ impl SchedulingRequest<'_> {
             let (cpu, memory) = (it.cpu, it.memory);
             match self.settings.past_ceiling(Usage { cpu, memory }) {
                 _ if it.concern == Some(Concern::Failing) => FilterStatus::Failing,
-                Some(overload) if it.measured && has_alternative => FilterStatus::Overloaded(overload),
+                Some(overload) if it.measured && has_alternative => {
+                    FilterStatus::Overloaded(overload)
+                }
                 _ => FilterStatus::Passes,
             }
         };
@@ -123,7 +127,7 @@ impl SchedulingRequest<'_> {
         let slopes = locality::slopes(&expected.profile, &averages);
         let contenders = self.contenders(&candidates, |it| {
             let load = slopes.cpu * it.cpu + slopes.memory * it.memory + full_load * it.uncertainty;
- less_other_costs(-load, it.node)
+            less_other_costs(-load, it.node)
         });
         let nodes: Vec<_> = contenders.iter().map(|&index| self.nodes[index]).collect();
         let (costs, policy) =
@@ -140,7 +144,8 @@ impl SchedulingRequest<'_> {
         let deferred = platforms::should_defer(&candidates);
         if deferred {
             for candidate in &mut candidates {
-                let may_start = matches!(candidate.concern, None | Some(Concern::OtherArchitecture));
+                let may_start =
+                    matches!(candidate.concern, None | Some(Concern::OtherArchitecture));
                 candidate.score = if may_start { MAX_SCORE } else { 0 };
             }
         }

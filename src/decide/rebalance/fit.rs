@@ -11,7 +11,8 @@ use super::gate::Strategy;
 use super::refusal::Refusal;
 use super::soft_constraints::SoftConstraints;
 use crate::cluster::{
-    Backoff, Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, Resources, Spread, Template,
+    Backoff, Cluster, Name, Node, NodeId, NodeSpec, NodeTerm, Pod, PodId, PodSpec, Resources,
+    Spread, Template,
 };
 
 pub struct Fit<'a> {

@@ -37,7 +37,12 @@ pub fn narrow(
             })
     };
     let choices: [&dyn Fn(NodeId) -> bool; 5] = [
-        &|id| Some(id) == target && may_start(id) && has_room(id) && !cluster.node(id).spec().is_leaving(),
+        &|id| {
+            Some(id) == target
+                && may_start(id)
+                && has_room(id)
+                && !cluster.node(id).spec().is_leaving()
+        },
         &|id| acceptable(id) && has_room(id),
         &acceptable,
         &may_start,

@@ -87,7 +87,7 @@ fn add_workloads(cluster: &mut Cluster, world: &World) -> Vec<Arc<Template>> {
             settled: true,
             pinned: false,
             may_overlap: true,
-..RolloutStatus::default()
+            ..RolloutStatus::default()
         };
         cluster.catalog.rollouts.insert(workload.clone(), rollout);
         let mut template = Template::new(workload, pod.request);

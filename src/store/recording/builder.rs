@@ -269,7 +269,7 @@ impl Builder {
             settled: true,
             pinned: false,
             may_overlap: true,
-..RolloutStatus::default()
+            ..RolloutStatus::default()
         };
         for history in &timeline.pod_histories {
             let workload = history.template.workload.clone();

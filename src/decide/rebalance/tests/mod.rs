@@ -37,7 +37,7 @@ fn deploy(f: &mut Fixture, template: &Template, nodes: &[&str]) -> Vec<PodId> {
         settled: true,
         pinned: false,
         may_overlap: true,
-..RolloutStatus::default()
+        ..RolloutStatus::default()
     };
     f.cluster
         .catalog

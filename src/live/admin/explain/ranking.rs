@@ -60,7 +60,10 @@ impl Explainer {
         });
         let open = cluster.nodes().filter(|&(id, node)| match &fit {
             _ if running.is_some_and(|pod| pod.node() == id) => true,
-            Some(fit) => matches!(fit.check(id), Ok(()) | Err(Refusal::Platform | Refusal::NodeFailing)),
+            Some(fit) => matches!(
+                fit.check(id),
+                Ok(()) | Err(Refusal::Platform | Refusal::NodeFailing)
+            ),
             None => {
                 node.spec().schedulable
                     && (node.requested() + template.requests).fits_in(node.spec().allocatable)

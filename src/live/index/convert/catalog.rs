@@ -6,11 +6,12 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTem
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{entry, resources};
 use super::requests::template_request;
 use super::selectors::{label_selector, node_term};
+use super::{entry, resources};
 use crate::cluster::{
-    NodeTerm, ObjectName, Operator, Pdb, Pvc, Resources, RolloutStatus, Selector, Timestamp, WorkloadKey,
+    NodeTerm, ObjectName, Operator, Pdb, Pvc, Resources, RolloutStatus, Selector, Timestamp,
+    WorkloadKey,
 };
 use crate::live::api::names::TEMPLATE_HASH;
 use crate::live::runtime::clock::timestamp;

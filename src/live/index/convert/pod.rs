@@ -51,7 +51,11 @@ pub fn pod(pod: &Pod) -> Result<PodSpec> {
         created,
         ready_after: ready_at(pod).map(|ready| {
             let took = ready.since(started.unwrap_or(ready).max(created));
-            if took < MAX_START_UP { took } else { Duration::ZERO }
+            if took < MAX_START_UP {
+                took
+            } else {
+                Duration::ZERO
+            }
         }),
         terminating: pod.metadata.deletion_timestamp.is_some(),
         template: Arc::new(template),

@@ -15,7 +15,11 @@ pub fn request(spec: &PodSpec, status: Option<&PodStatus>, resource: &str) -> Re
 /// What a pod made from this template will request. Only a pod's requests default to its limits.
 pub fn template_request(template: &PodSpec, resource: &str) -> Result<f64> {
     let mut spec = template.clone();
-    let containers = spec.init_containers.iter_mut().flatten().chain(&mut spec.containers);
+    let containers = spec
+        .init_containers
+        .iter_mut()
+        .flatten()
+        .chain(&mut spec.containers);
     for resources in containers.filter_map(|container| container.resources.as_mut()) {
         if let Some(limit) = resources.limits.as_ref().and_then(|it| it.get(resource)) {
             let requests = resources.requests.get_or_insert_default();

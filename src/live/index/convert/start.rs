@@ -49,7 +49,8 @@ pub fn rejection(pod: &Pod) -> Option<StartFailure> {
         return None;
     }
     let resources = pod.spec.iter().flat_map(containers);
-    let mut limits = resources.filter_map(|container| container.resources.as_ref()?.limits.as_ref());
+    let mut limits =
+        resources.filter_map(|container| container.resources.as_ref()?.limits.as_ref());
     let needs_device = limits.any(|limits| limits.keys().any(|resource| resource.contains('/')));
     Some(if needs_device || POD_SPECIFIC_REASONS.contains(&reason) {
         StartFailure::Unsupported
@@ -71,7 +72,10 @@ fn has_run(container: &ContainerStatus) -> bool {
 fn waiting_failure(container: &ContainerStatus) -> Option<StartFailure> {
     match text(&container.state.as_ref()?.waiting.as_ref()?.reason) {
         "CreateContainerError" | "RunContainerError" => Some(StartFailure::RuntimeError),
-        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "ImageInspectError"
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "ErrImageNeverPull"
+        | "ImageInspectError"
         | "RegistryUnavailable" => Some(StartFailure::ImagePull),
         "CrashLoopBackOff" => Some(StartFailure::CrashLoop),
         _ => None,
