@@ -307,3 +307,17 @@ proptest! {
         prop_assert!(format!("{snapshot:?}") == as_it_was, "a clone changed");
     }
 }
+
+#[test]
+fn a_pod_whose_readiness_flaps_keeps_its_first_start_up_time() {
+    let mut f = Fixture::measured(&[("a", 1.0)]);
+    let seen = [Some(5), None, Some(400)].map(|seconds| {
+        let pod = PodSpec {
+            ready_after: seconds.map(Duration::from_secs),
+            ..pod("flapping", &template("web", 100))
+        };
+        let id = f.run(pod, "a");
+        f.cluster.pod(id).spec().ready_after.map(|it| it.as_secs())
+    });
+    assert_eq!(seen, [Some(5), None, Some(5)]);
+}

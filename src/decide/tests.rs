@@ -188,3 +188,100 @@ fn a_failing_model_gives_way_to_the_analytic_policy() {
         assert_eq!(ranking.candidates, rank(&f, &web).unwrap().candidates);
     }
 }
+
+/// Binds a new pod to a node, where it comes to `status`.
+fn start(f: &mut Fixture, template: &Template, node: &str, status: StartStatus) {
+    let name = format!("new-{}", f.cluster.pods().count());
+    let pod = PodSpec {
+        ready_after: (status == StartStatus::Ready).then_some(Default::default()),
+        ..pod(&name, template)
+    };
+    let id = f.run(pod, node);
+    f.cluster.follow_start(id, f.now);
+    f.cluster.report_start(&Uid(name.into()), status, f.now);
+    if status == REJECTED {
+        let uid = f.cluster.pod(id).spec().uid.clone();
+        f.cluster.remove_pod(&uid, f.now);
+    }
+}
+
+const REJECTED: StartStatus = StartStatus::Failed(StartFailure::Rejected);
+
+#[test]
+fn a_node_that_rejects_pods_is_avoided_for_a_time_that_doubles() {
+    let mut f = Fixture::measured(&[("a", 0.5), ("b", 4.5)]);
+    let web = template("web", 100);
+    let seconds_avoided = [(); 3].map(|()| {
+        start(&mut f, &web, "a", REJECTED);
+        let mut seconds = 0;
+        while dropped(&f, &web) == [true, false] {
+            assert_eq!(scores(&f, &web), [0, 10]);
+            f.sample(&[("a", 0.5), ("b", 4.5)]);
+            seconds += 15;
+        }
+        seconds
+    });
+    assert_eq!(seconds_avoided, [30, 60, 120]);
+
+    // With every node failing, the pod has to try one.
+    for node in ["a", "b"] {
+        start(&mut f, &web, node, REJECTED);
+    }
+    assert_eq!(dropped(&f, &web), [false, false]);
+}
+
+#[test]
+fn only_evidence_against_the_node_closes_it_to_other_workloads() {
+    let is_closed = |starts: &[(&str, &str, StartStatus)]| {
+        let mut f = Fixture::measured(&[("a", 0.5), ("b", 4.5), ("c", 4.5)]);
+        for &(workload, node, status) in starts {
+            start(&mut f, &template(workload, 10), node, status);
+        }
+        f.wait(1);
+        dropped(&f, &template("other", 100))[0]
+    };
+    let bad_image = StartStatus::Failed(StartFailure::ImagePull);
+    let ready = StartStatus::Ready;
+    assert!(is_closed(&[("x", "a", REJECTED), ("y", "a", REJECTED)]));
+    assert!(is_closed(&[("x", "b", ready), ("x", "a", REJECTED)]));
+    assert!(!is_closed(&[("x", "a", REJECTED)]));
+    assert!(!is_closed(&[("x", "a", bad_image), ("y", "a", bad_image)]));
+    assert!(!is_closed(&[("x", "b", ready), ("x", "a", bad_image)]));
+}
+
+#[test]
+fn a_node_where_a_pod_never_starts_is_avoided_by_its_replicas() {
+    let mut f = Fixture::measured(&[("a", 0.5), ("b", 4.5)]);
+    let web = template("web", 100);
+    start(&mut f, &web, "a", StartStatus::Creating);
+    let is_avoided = [119, 2].map(|seconds| {
+        f.wait(seconds);
+        dropped(&f, &web)[0]
+    });
+    assert_eq!(is_avoided, [false, true]);
+}
+
+#[test]
+fn an_idle_node_of_another_platform_is_not_favoured_without_evidence() {
+    let scores_with = |label, arrange: fn(&mut Fixture, &Template)| {
+        let mut f = Fixture::measured(&[("a", 5.0), ("b", 6.0), ("odd", 0.0)]);
+        f.cluster.apply_node(NodeSpec {
+            labels: [label].into_iter().collect(),
+            ..node("odd")
+        });
+        let web = template("web", 100);
+        arrange(&mut f, &web);
+        scores(&f, &web)
+    };
+    let (windows, arm) = (
+        ("kubernetes.io/os", "windows"),
+        ("kubernetes.io/arch", "arm64"),
+    );
+    assert_eq!(scores_with(windows, |_, _| {}), [10, 4, 0]);
+    // The scheduler decides alone, since many images run on both.
+    assert_eq!(scores_with(arm, |_, _| {}), [10, 10, 10]);
+    assert_eq!(
+        scores_with(arm, |f, web| _ = f.run(pod("first", web), "odd"))[2],
+        10
+    );
+}

@@ -4,6 +4,8 @@
 
 mod autoscaler;
 mod baselines;
+#[cfg(test)]
+mod bursts;
 pub mod compare;
 pub mod controller;
 pub mod generator;

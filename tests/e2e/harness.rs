@@ -112,6 +112,17 @@ pub async fn post(
     Ok((response.status().as_u16(), response.json().await?))
 }
 
+/// One of the findings of the server's doctor.
+pub async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
+    let url = format!("http://{}/doctor", trimtab.admin_addr());
+    let report: Value = http_client()?.get(url).send().await?.json().await?;
+    let mut findings = report["findings"].as_array().into_iter().flatten();
+    findings
+        .find(|finding| finding["check"] == check)
+        .cloned()
+        .with_context(|| report.to_string())
+}
+
 /// Asks prioritize directly, as the scheduler would.
 pub async fn scores(trimtab: &Trimtab, workload: &Workload, nodes: &[&str]) -> Result<Vec<u64>> {
     let body = json!({"Pod": workload.pod()?, "Nodes": null, "NodeNames": nodes});

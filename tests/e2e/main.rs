@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic fails the test")]
 
 mod bad_input;
+mod bursts;
 mod degraded;
 mod demo;
 mod faults;

@@ -45,8 +45,8 @@ impl Move {
     }
 }
 
-/// The node that each workload was lately moved from, and when.
-pub(super) type Departures = FxHashMap<WorkloadKey, (NodeId, Timestamp)>;
+/// The node that each workload was lately moved from.
+pub(super) type Departures = FxHashMap<WorkloadKey, NodeId>;
 
 /// Prices moves against one state of the cluster.
 pub struct Evaluator<'a> {
@@ -199,10 +199,7 @@ impl<'a> Evaluator<'a> {
         let targets: Vec<_> = match named {
             Some(target) => accepts(self, target).map(|()| vec![target])?,
             None => {
-                let left = self
-                    .departures
-                    .get(&template.workload)
-                    .map(|&(node, _)| node);
+                let left = self.departures.get(&template.workload).copied();
                 let has_room = |&target: &NodeId| {
                     let node = cluster.node(target);
                     (node.requested() + template.requests).fits_in(node.spec().allocatable)

@@ -69,9 +69,7 @@ impl Planner {
         };
         for (workload, node) in gate.history.departures(gate.settings.cooldown, gate.now) {
             if let Some(node) = cluster.node_id(node) {
-                evaluator
-                    .departures
-                    .insert(workload.clone(), (node, gate.now));
+                evaluator.departures.insert(workload.clone(), node);
             }
         }
         let (best, mut overloaded_nodes) = best_moves(cluster, gate, &mut evaluator);

@@ -13,6 +13,7 @@ use super::convert::{self, LeanPod};
 use super::watch::{Awaited, Change, Watches};
 use crate::cluster::{self, Cluster, PendingPod, PodSpec, Sample, StartStatus};
 use crate::live::runtime::clock::now;
+use crate::live::runtime::lean::Metadata;
 use crate::live::runtime::object::text;
 use crate::live::runtime::readiness::Pending;
 
@@ -148,7 +149,7 @@ impl SharedCluster {
         }
     }
 
-    fn apply_namespace(&self, change: Change<Namespace>) -> Result<Option<Changed>> {
+    fn apply_namespace(&self, change: Change<Metadata<Namespace>>) -> Result<Option<Changed>> {
         let labels = change
             .object
             .map(|namespace| convert::labels(&namespace.metadata.labels));

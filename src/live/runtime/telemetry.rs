@@ -124,6 +124,10 @@ pub fn start_metrics() -> Result<PrometheusHandle> {
         "trimtab_recording_writes_total",
         "Intervals that the leader has recorded, by outcome."
     );
+    describe_counter!(
+        "trimtab_recording_lost_intervals_total",
+        "Intervals that could not be written before their file was closed."
+    );
     describe_gauge!(
         "trimtab_migration_policy_info",
         "1 for the policy that decides moves: dqn or ppo."

@@ -27,9 +27,7 @@ async fn a_namespace_that_refuses_podmigrations_holds_up_no_other() -> Result<()
     // With one move at a time, the best pod's move is the whole plan.
     let harness = one_node(&settings(json!({"limits": {"inFlight": 1}}))).await?;
     let sandbox = &harness.sandbox;
-    sandbox
-        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "open"}}))
-        .await?;
+    add_namespace(sandbox, "open").await?;
     admit_only(
         sandbox,
         on_migrations("CREATE", "podmigrations"),
@@ -76,9 +74,7 @@ async fn a_namespace_that_refuses_podmigrations_holds_up_no_other() -> Result<()
 async fn a_namespace_that_refuses_updates_to_podmigrations_uses_up_no_cap() -> Result<()> {
     let harness = one_node(&settings(json!({"limits": {"inFlight": 1, "perHour": 1}}))).await?;
     let sandbox = &harness.sandbox;
-    sandbox
-        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "open"}}))
-        .await?;
+    add_namespace(sandbox, "open").await?;
     harness.request("trial", json!({"podName": "none"})).await?;
     let rule = on_migrations("UPDATE", "podmigrations");
     admit_only(sandbox, rule, "request.namespace != 'default'").await?;

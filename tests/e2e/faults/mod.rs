@@ -52,18 +52,6 @@ async fn delete_node(sandbox: &Sandbox, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// One of the findings of the server's doctor.
-async fn finding(trimtab: &Trimtab, check: &str) -> Result<Value> {
-    let http = http_client()?;
-    let url = format!("http://{}/doctor", trimtab.admin_addr());
-    let report: Value = http.get(url).send().await?.json().await?;
-    let mut findings = report["findings"].as_array().into_iter().flatten();
-    findings
-        .find(|finding| finding["check"] == check)
-        .cloned()
-        .with_context(|| report.to_string())
-}
-
 impl Harness {
     /// Takes a lone replica's move to where the old pod is detached and the new one is not Ready
     /// until readiness is released. Returns the old pod.

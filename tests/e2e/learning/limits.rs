@@ -52,13 +52,6 @@ async fn wait_until_the_model_ranks(trimtab: &Trimtab) -> Result<()> {
     .await
 }
 
-async fn model_finding(trimtab: &Trimtab) -> Result<Value> {
-    let url = format!("http://{}/doctor", trimtab.admin_addr());
-    let report: Value = http_client()?.get(url).send().await?.json().await?;
-    let mut findings = report["findings"].as_array().unwrap().iter();
-    Ok(findings.find(|it| it["check"] == "model").unwrap().clone())
-}
-
 #[tokio::test]
 async fn check_refuses_a_model_that_overruns_and_accepts_the_same_operators_within_the_limits()
 -> Result<()> {
@@ -137,9 +130,9 @@ async fn a_model_that_overruns_in_use_is_dropped_and_the_store_still_takes_effec
         wait_for_value(&trimtab, DROPS, drops).await?;
         wait_for_value(&trimtab, r#"trimtab_model_info{engine="none"}"#, 1.0).await?;
         assert_ranks(&trimtab).await?;
-        let finding = model_finding(&trimtab).await?;
-        assert_eq!(finding["verdict"], "fail");
-        assert!(finding["detail"].to_string().contains(cause), "{finding}");
+        let found = finding(&trimtab, "model").await?;
+        assert_eq!(found["verdict"], "fail");
+        assert!(found["detail"].to_string().contains(cause), "{found}");
     }
     assert_eq!(trimtab.metric(BY_MODEL).await?, 0.0);
 
@@ -150,7 +143,7 @@ async fn a_model_that_overruns_in_use_is_dropped_and_the_store_still_takes_effec
     user.run("model rollback --store models").await?;
     wait_for_model(&trimtab, "embedded").await?;
     wait_until_the_model_ranks(&trimtab).await?;
-    assert_eq!(model_finding(&trimtab).await?["verdict"], "ok");
+    assert_eq!(finding(&trimtab, "model").await?["verdict"], "ok");
 
     let unchecked = hostile("placement", ENDLESS, When::Always);
     write_version(&user, &unchecked, &unchecked)?;
@@ -163,8 +156,8 @@ async fn a_model_that_overruns_in_use_is_dropped_and_the_store_still_takes_effec
     let configured = user
         .serve(&sandbox, &json!({"model": {"path": path}}))
         .await?;
-    let finding = model_finding(&configured).await?;
-    assert!(finding["detail"].to_string().contains(TIME), "{finding}");
+    let found = finding(&configured, "model").await?;
+    assert!(found["detail"].to_string().contains(TIME), "{found}");
     Ok(())
 }
 

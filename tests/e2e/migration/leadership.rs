@@ -10,7 +10,7 @@ use super::*;
 
 impl Harness {
     /// Runs a subcommand of trimtab against the sandbox, and returns what it printed.
-    pub(super) async fn command(&self, arguments: &str) -> Result<String> {
+    pub async fn command(&self, arguments: &str) -> Result<String> {
         self.run(binary(), arguments).await
     }
 

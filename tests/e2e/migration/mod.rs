@@ -5,9 +5,12 @@ mod hot_node;
 mod leadership;
 mod min_available;
 mod owners;
+mod replacement;
 mod safety;
 mod steering;
 mod surge;
+mod tampering;
+mod tenants;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -55,7 +58,22 @@ pub async fn one_node(settings: &str) -> Result<Harness> {
 }
 
 pub fn migrations(sandbox: &Sandbox) -> Api<DynamicObject> {
-    Api::default_namespaced_with(sandbox.client(), &migration_kind())
+    migrations_in(sandbox, "default")
+}
+
+pub fn migrations_in(sandbox: &Sandbox, namespace: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(sandbox.client(), namespace, &migration_kind())
+}
+
+/// Splits a PodMigration's `NAMESPACE/NAME`. A plain name is in `default`.
+fn split_name(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or(("default", name))
+}
+
+pub async fn add_namespace(sandbox: &Sandbox, name: &str) -> Result<()> {
+    sandbox
+        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+        .await
 }
 
 fn migration_kind() -> ApiResource {
@@ -91,7 +109,8 @@ impl Harness {
     }
 
     pub async fn request(&self, name: &str, spec: Value) -> Result<()> {
-        self.sandbox.apply(json!({"apiVersion": "trimtab.dev/v1alpha1", "kind": "PodMigration", "metadata": {"name": name}, "spec": spec})).await
+        let (namespace, name) = split_name(name);
+        self.sandbox.apply(json!({"apiVersion": "trimtab.dev/v1alpha1", "kind": "PodMigration", "metadata": {"name": name, "namespace": namespace}, "spec": spec})).await
     }
 
     /// Asks for a workload's first pod to be moved, with `spec` beside the pod's name.
@@ -104,8 +123,10 @@ impl Harness {
     pub async fn status_when(&self, name: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut status = Value::Null;
         let description = format!("PodMigration {name} gets there");
+        let (namespace, name) = split_name(name);
+        let api = migrations_in(&self.sandbox, namespace);
         let waited = wait_until(&description, TIMEOUT, async || {
-            status = migrations(&self.sandbox).get(name).await?.data["status"].take();
+            status = api.get(name).await?.data["status"].take();
             ensure!(
                 wanted(&status) || is_final(&status),
                 "its status is {status}"
@@ -133,6 +154,12 @@ impl Harness {
     pub async fn try_move(&self, name: &str, app: &str, spec: Value) -> Result<String> {
         self.request_for(name, app, spec).await?;
         self.outcome(name).await
+    }
+
+    /// The message with which a move is blocked.
+    pub async fn refusal(&self, name: &str, app: &str) -> Result<String> {
+        self.request_for(name, app, json!({})).await?;
+        Ok(self.phase(name, "Blocked").await?["message"].to_string())
     }
 
     /// The status of every PodMigration, in any namespace.

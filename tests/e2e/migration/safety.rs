@@ -28,8 +28,7 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
     };
     sandbox.apply(budget(2)).await?;
 
-    let unwelcome =
-        "!request.name.startsWith('denied-') && !object.metadata.name.startsWith('trimtab-trial')";
+    let unwelcome = "!(request.kind.kind == 'Eviction' && request.name.startsWith('denied-')) && !object.metadata.name.startsWith('trimtab-trial')";
     deny(sandbox, unwelcome, "trimtab-trial").await?;
 
     let shunning = json!({"labelSelector": {"matchLabels": {"app": "picky"}}, "topologyKey": "kubernetes.io/hostname"});
@@ -87,10 +86,6 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
             .is_err_and(|error| format!("{error:#}").contains("immutable"))
     );
 
-    let refusal = async |name: &str, app: &str| {
-        harness.request_for(name, app, json!({})).await?;
-        anyhow::Ok(harness.phase(name, "Blocked").await?["message"].to_string())
-    };
     let hash = harness.first_pod("lone").await?.labels()["pod-template-hash"].clone();
     sandbox
         .apply(object(
@@ -101,7 +96,8 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
         ))
         .await?;
     assert!(
-        refusal("by-hash", "lone")
+        harness
+            .refusal("by-hash", "lone")
             .await?
             .contains("Service canary selects on pod-template-hash")
     );
@@ -112,7 +108,8 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "bare", "uid": harness.first_pod("bare").await?.uid()});
     sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "lock", "ownerReferences": [owner]}})).await?;
     assert!(
-        refusal("owner", "bare")
+        harness
+            .refusal("owner", "bare")
             .await?
             .contains("the pod owns ConfigMap lock")
     );
@@ -138,7 +135,8 @@ async fn a_requested_move_that_would_do_harm_is_blocked_with_its_reason() -> Res
         .patch_status("full", &Default::default(), &kube::api::Patch::Merge(used))
         .await?;
     assert!(
-        refusal("over-quota", "lone")
+        harness
+            .refusal("over-quota", "lone")
             .await?
             .contains("ResourceQuota full has no pods left")
     );

@@ -301,3 +301,38 @@ fn a_replacement_goes_to_its_target_or_else_anywhere_but_its_source_and_is_never
     f.sample(&[("a2", 9.5)]);
     assert_eq!(steered(&f, Rules::default(), &NODES), ["b1", "b2"]);
 }
+
+#[test]
+fn a_target_needs_room_for_the_template_the_same_platform_and_pods_that_start() {
+    let verdicts = decisions(Rules::default(), |f| {
+        let web = app("web", Rules::default());
+        let mut rollout = f
+            .cluster
+            .catalog
+            .rollouts
+            .get(&web.workload)
+            .unwrap()
+            .clone();
+        rollout.requests.millicores = 6000;
+        f.cluster
+            .catalog
+            .rollouts
+            .insert(web.workload.clone(), rollout);
+        f.run(pod("large", &template("large", 5000)), "a2");
+
+        f.cluster.apply_node(NodeSpec {
+            labels: [("kubernetes.io/arch", "arm64")].into_iter().collect(),
+            ..node("b1")
+        });
+
+        let rejected = f.run(pod("rejected", &web), "b2");
+        f.cluster.follow_start(rejected, f.now);
+        let failure = StartStatus::Failed(StartFailure::Rejected);
+        f.cluster
+            .report_start(&Uid("rejected".into()), failure, f.now);
+    });
+    assert_eq!(
+        verdicts,
+        [Err(Requests), Err(Refusal::Platform), Err(NodeFailing)]
+    );
+}

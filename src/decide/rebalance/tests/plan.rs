@@ -9,6 +9,7 @@ use super::{deploy, movable, open_gate};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
 use crate::decide::rebalance::gate::Gate;
+use crate::decide::rebalance::history::AdmittedMove;
 use crate::decide::rebalance::plan::{Planner, RebalancePlan};
 use crate::decide::scorer::Scorer;
 use crate::model::{Engine, MigrationNetwork, QNetwork};
@@ -148,6 +149,24 @@ fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {
             "planning leaves the cluster as it was"
         );
     });
+}
+
+#[test]
+fn a_new_leader_does_not_send_a_workload_back_to_the_node_that_it_left() {
+    let mut scene = Scene::new(&[("hot", 6.0), ("cool", 0.0)], policy(0));
+    let web = movable("web", 100);
+    scene.deploy(&web, 1.5, &["hot", "hot"]);
+    scene.sample();
+    let moves = [45, 61].map(|minutes_ago| {
+        let mut gate = open_gate(&scene.f);
+        gate.settings.sustain = Duration::ZERO;
+        let left = AdmittedMove::of(&pod("earlier", &web), "cool".into());
+        let at = gate.now - Duration::from_secs(60 * minutes_ago);
+        gate.history.add_finished(left, gate.settings.cooldown, at);
+        gate.history = serde_json::from_value(serde_json::json!(gate.history)).unwrap();
+        scene.plan(&gate).moves.len()
+    });
+    assert_eq!(moves, [0, 1]);
 }
 
 #[test]
