@@ -62,6 +62,7 @@ spec:
                 type: string
               podUID:
                 description: If given, no other pod of that name is moved.
+                maxLength: 128
                 nullable: true
                 type: string
               strategy:
@@ -75,6 +76,7 @@ spec:
                 type: string
               targetNode:
                 description: The best node if absent.
+                maxLength: 253
                 nullable: true
                 type: string
             required:
@@ -206,7 +208,9 @@ spec:
                 nullable: true
                 type: boolean
               savedPod:
-                description: For Recreate, the pod as JSON, until it has been created again.
+                description: >-
+                  For Recreate, the pod as JSON, if the move ended and it could not be created
+                  again. trimtab never creates a pod from this.
                 nullable: true
                 type: string
             required:

@@ -64,6 +64,7 @@ spec:
                 type: string
               podUID:
                 description: If given, no other pod of that name is moved.
+                maxLength: 128
                 nullable: true
                 type: string
               strategy:
@@ -77,6 +78,7 @@ spec:
                 type: string
               targetNode:
                 description: The best node if absent.
+                maxLength: 253
                 nullable: true
                 type: string
             required:
@@ -208,7 +210,9 @@ spec:
                 nullable: true
                 type: boolean
               savedPod:
-                description: For Recreate, the pod as JSON, until it has been created again.
+                description: >-
+                  For Recreate, the pod as JSON, if the move ended and it could not be created
+                  again. trimtab never creates a pod from this.
                 nullable: true
                 type: string
             required:
@@ -399,6 +403,10 @@ rules:
     resources: ["configmaps"]
     resourceNames: ["trimtab-pause"]
     verbs: ["patch"]
+  - apiGroups: [""]
+    resources: ["configmaps"]
+    resourceNames: ["trimtab-moves"]
+    verbs: ["get","patch"]
   - apiGroups: ["coordination.k8s.io"]
     resources: ["leases"]
     verbs: ["create"]
