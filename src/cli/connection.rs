@@ -1,21 +1,10 @@
 //! The flags by which a subcommand finds the running trimtab.
 
-use super::Failure;
-use crate::live::runtime::client::{self, Client};
-
 #[derive(clap::Args)]
 pub struct NamespaceArg {
     /// The namespace that trimtab runs in [default: that of the kubeconfig's context]
-    #[arg(long, short, global = true)]
-    namespace: Option<String>,
-}
-
-impl NamespaceArg {
-    pub async fn connect(self) -> Result<Client, Failure> {
-        client::connect(self.namespace)
-            .await
-            .map_err(Failure::input)
-    }
+    #[arg(long = "namespace", short, global = true, value_name = "NAMESPACE")]
+    pub name: Option<String>,
 }
 
 #[derive(clap::Args)]

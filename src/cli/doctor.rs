@@ -6,6 +6,7 @@ use super::connection::AdminPort;
 use super::output::{print_columns, print_json};
 use super::{Failure, block_on, load_config};
 use crate::live::admin::{self, Severity};
+use crate::live::runtime::client;
 
 /// Check everything that trimtab depends on, and say how to fix what is wrong
 #[derive(clap::Args)]
@@ -24,7 +25,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let config = load_config(args.config.as_deref())?;
     block_on(async {
         let findings = admin::diagnose(
-            args.admin.namespace.connect().await?,
+            client::connect(args.admin.namespace.name)
+                .await
+                .map_err(Failure::input)?,
             args.admin.url.as_ref(),
             config.local_check(),
         )

@@ -6,6 +6,7 @@ use super::connection::AdminPort;
 use super::output::print_columns;
 use super::{Failure, block_on};
 use crate::live::admin;
+use crate::live::runtime::client;
 use crate::live::runtime::object::is_object_name;
 
 /// Say why a pod is where it is, or what makes a node as it is
@@ -39,7 +40,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         )));
     }
     block_on(async {
-        let client = args.admin.namespace.connect().await?;
+        let client = client::connect(args.admin.namespace.name)
+            .await
+            .map_err(Failure::input)?;
         let answer = admin::client::ask(
             &client,
             args.admin.url.as_ref(),

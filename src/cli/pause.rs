@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::connection::NamespaceArg;
 use super::{Failure, block_on};
+use crate::flags::duration;
 use crate::live::index::control::StateConfigMaps;
 use crate::live::rebalancer;
-use crate::live::runtime::client::Client;
 use crate::live::runtime::{lease, telemetry, within_deadline};
 
 #[derive(clap::Args)]
@@ -23,32 +23,15 @@ pub struct DrainArgs {
     #[command(flatten)]
     namespace: NamespaceArg,
     /// How long to wait for the moves to end
-    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "5m", value_parser = duration::parse)]
     timeout: Duration,
-}
-
-async fn connect(namespace: NamespaceArg) -> Result<(Client, String), Failure> {
-    let client = namespace.connect().await?;
-    let namespace = client.default_namespace().to_owned();
-    // A pause in the wrong namespace would otherwise seem to have worked.
-    if let Ok(false) = within_deadline(lease::has_run(client.clone())).await {
-        if let Some(home) = within_deadline(lease::homes(client.clone()))
-            .await
-            .unwrap_or_default()
-            .first()
-        {
-            return Err(Failure::input(anyhow::anyhow!(
-                "no trimtab has run in namespace {namespace}; pass --namespace {home}"
-            )));
-        }
-        eprintln!("warning: no trimtab has run in namespace {namespace}");
-    }
-    Ok((client, namespace))
 }
 
 pub fn pause(args: Args) -> Result<(), Failure> {
     block_on(async {
-        let (client, namespace) = connect(args.namespace).await?;
+        let (client, namespace) = lease::connect_to_home(args.namespace.name)
+            .await
+            .map_err(Failure::input)?;
         within_deadline(StateConfigMaps::new(client).pause(&args.reason)).await?;
         println!("Paused trimtab in namespace {namespace}.");
         Ok(())
@@ -57,7 +40,9 @@ pub fn pause(args: Args) -> Result<(), Failure> {
 
 pub fn resume(namespace: NamespaceArg) -> Result<(), Failure> {
     block_on(async {
-        let (client, namespace) = connect(namespace).await?;
+        let (client, namespace) = lease::connect_to_home(namespace.name)
+            .await
+            .map_err(Failure::input)?;
         let before = within_deadline(StateConfigMaps::new(client).resume()).await?;
         let trips = before.trips();
         for trip in &trips {
@@ -76,7 +61,9 @@ pub fn resume(namespace: NamespaceArg) -> Result<(), Failure> {
 pub fn drain(args: DrainArgs) -> Result<(), Failure> {
     telemetry::start_logging(&telemetry::Settings::for_terminal());
     block_on(async {
-        let (client, namespace) = connect(args.namespace).await?;
+        let (client, namespace) = lease::connect_to_home(args.namespace.name)
+            .await
+            .map_err(Failure::input)?;
         rebalancer::drain(client, args.timeout).await?;
         println!(
             "No move is under way. trimtab in namespace {namespace} is paused, and safe to remove."

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::starts::{Start, StartFailure};
-use super::{Cluster, NodeId, Template, Timestamp, Uid, WorkloadKey};
+use super::{Cluster, Name, NodeId, Template, Timestamp, Uid, WorkloadKey};
 
 const MIN_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_BACKOFF: Duration = Duration::from_secs(600);
@@ -18,7 +18,7 @@ const RETENTION: Duration = Duration::from_secs(900);
 /// Bounds what a stream of failing one-off pods can make us hold.
 const MAX_REVISIONS_PER_NAMESPACE: usize = 256;
 /// A revision that fails on this many nodes and is Ready on none is itself at fault.
-const BROKEN_AFTER_NODES: usize = 3;
+const BROKEN_AFTER_NODES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Backoff {
@@ -45,11 +45,15 @@ impl Backoff {
     }
 }
 
-/// The pods of one controller. A rollout that fixes a workload starts with a clean record.
-type Revision = (WorkloadKey, Option<Uid>);
+/// The pods of one template. A rollout that fixes a workload starts with a clean record.
+type Revision = (WorkloadKey, (Option<Uid>, Option<Name>));
 
 fn revision(pod: &Template) -> Revision {
-    (pod.workload.clone(), pod.mobility.controller.clone())
+    let (controller, hash) = pod.revision();
+    (
+        pod.workload.clone(),
+        (controller.cloned(), hash.map(Name::from)),
+    )
 }
 
 #[derive(Clone, Debug, Default)]
@@ -86,7 +90,7 @@ impl RevisionFailures {
 /// What speaks against one node.
 #[derive(Default)]
 struct Evidence<'a> {
-    /// A pod failed in a way that is a node's fault, on this node alone, while its replicas are Ready.
+    /// A pod was rejected by this node alone, while its replicas are Ready.
     is_singled_out: bool,
     rejected_workloads: BTreeSet<&'a WorkloadKey>,
     /// The namespaces of pods that failed while their replicas are Ready.
@@ -103,8 +107,7 @@ impl<'a> Evidence<'a> {
         }
         if is_ready_elsewhere {
             self.namespaces.insert(workload.name.namespace());
-            self.is_singled_out |= failures.nodes.len() == 1
-                && (is_rejected || backoff.cause == StartFailure::RuntimeError);
+            self.is_singled_out |= is_rejected && failures.nodes.len() == 1;
         }
         if (is_rejected || is_ready_elsewhere)
             && self

@@ -47,11 +47,11 @@ impl Cluster {
             .any(|replica| self.node(replica.node()).platform() == platform)
     }
 
-    /// Another revision may have another image, so only pods of the same controller count.
+    /// Another revision may have another image, so it does not count.
     pub(super) fn ready_replicas<'a>(&'a self, pod: &'a Template) -> impl Iterator<Item = &'a Pod> {
         self.pods_of(&pod.workload).filter(|other| {
             let other = other.spec();
-            other.is_serving() && other.template.mobility.controller == pod.mobility.controller
+            other.is_serving() && other.template.revision() == pod.revision()
         })
     }
 }

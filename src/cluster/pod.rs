@@ -85,6 +85,14 @@ pub struct Peer {
 }
 
 impl Template {
+    /// What tells one of a workload's templates from the next. A StatefulSet's all have one controller.
+    pub(super) fn revision(&self) -> (Option<&Uid>, Option<&str>) {
+        (
+            self.mobility.controller.as_ref(),
+            self.labels.get("controller-revision-hash"),
+        )
+    }
+
     pub fn new(workload: WorkloadKey, requests: Resources) -> Self {
         Self {
             workload,

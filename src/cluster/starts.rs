@@ -37,7 +37,7 @@ pub enum StartFailure {
 }
 
 impl StartFailure {
-    pub(super) fn is_rejection(self) -> bool {
+    pub fn is_rejection(self) -> bool {
         matches!(self, Self::Rejected | Self::Unsupported)
     }
 }

@@ -247,6 +247,24 @@ fn only_evidence_against_the_node_closes_it_to_other_workloads() {
     assert!(!is_closed(&[("x", "a", REJECTED)]));
     assert!(!is_closed(&[("x", "a", bad_image), ("y", "a", bad_image)]));
     assert!(!is_closed(&[("x", "b", ready), ("x", "a", bad_image)]));
+    let bad_command = StartStatus::Failed(StartFailure::RuntimeError);
+    assert!(!is_closed(&[("x", "b", ready), ("x", "a", bad_command)]));
+}
+
+#[test]
+fn a_workload_that_crashes_everywhere_does_not_pile_up_on_the_last_node() {
+    let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0), ("c", 1.0)]);
+    let web = template("web", 100);
+    for node in ["a", "b"] {
+        start(
+            &mut f,
+            &web,
+            node,
+            StartStatus::Failed(StartFailure::CrashLoop),
+        );
+    }
+    f.wait(1);
+    assert_eq!(dropped(&f, &web), [false; 3]);
 }
 
 #[test]

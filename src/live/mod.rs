@@ -27,5 +27,6 @@ pub mod runtime;
 
 #[cfg(test)]
 mod properties;
-#[cfg(all(test, feature = "sandbox", target_os = "linux"))]
+#[cfg(test)]
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
 mod tests;

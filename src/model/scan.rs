@@ -87,10 +87,10 @@ fn walk(
             return Err(LoadError::TooManyFields);
         }
         match (message, tag, wire_type) {
-            (Message::Tensor, TENSOR_DATA_LOCATION, WireType::Varint) => {
-                if decode_varint(&mut value)? != 0 {
-                    return Err(LoadError::ExternalData);
-                }
+            (Message::Tensor, TENSOR_DATA_LOCATION, WireType::Varint)
+                if decode_varint(&mut value)? != 0 =>
+            {
+                return Err(LoadError::ExternalData);
             }
             (_, _, WireType::LengthDelimited) if let Some(child) = message.child(tag) => {
                 // This skips the length.

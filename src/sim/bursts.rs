@@ -143,7 +143,8 @@ impl<'a> Run<'a> {
         let mut f = Fixture::measured(&[]);
         let add = |(index, node): (usize, &BurstNode)| {
             let name = format!("n{index}");
-            f.cluster.apply_node(NodeSpec::new(&*name, node.allocatable));
+            f.cluster
+                .apply_node(NodeSpec::new(&*name, node.allocatable));
             f.id(&name)
         };
         let ids = burst.nodes.iter().enumerate().map(add).collect();

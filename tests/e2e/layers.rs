@@ -218,6 +218,7 @@ fn modules(module: &str, path: &Path) -> Vec<(String, String)> {
     }
     let children = fs::read_dir(path).unwrap().map(|it| it.unwrap().path());
     children
+        .filter(|child| child.extension().is_none_or(|it| it == "rs"))
         .flat_map(|child| match child.file_stem().unwrap().to_str().unwrap() {
             "tests" | "properties" | "lib" | "main" => Vec::new(),
             "mod" if module == "live" => Vec::new(),

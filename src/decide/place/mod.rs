@@ -221,7 +221,8 @@ impl SchedulingRequest<'_> {
         candidates
     }
 
-    /// If every node that the pod could run on is failing, none is marked: it has to try one.
+    /// If every node that the pod could run on is failing, none is marked: it has to try one. Only a
+    /// rejection, which leaves nothing running, is reason to overload another node.
     fn mark_failing(&self, candidates: &mut [Candidate]) {
         let failing = self.cluster.failing_nodes(self.pod, self.now);
         let is_sound = |it: &Candidate| {
@@ -230,8 +231,10 @@ impl SchedulingRequest<'_> {
         if failing.is_empty() || !candidates.iter().any(is_sound) {
             return;
         }
+        let has_room = candidates.iter().any(|it| is_sound(it) && !it.overloaded);
         for candidate in candidates {
-            if failing.contains_key(&candidate.node) {
+            let backoff = failing.get(&candidate.node);
+            if backoff.is_some_and(|it| has_room || it.cause.is_rejection()) {
                 candidate.concern = Some(Concern::Failing);
             }
         }

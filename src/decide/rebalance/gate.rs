@@ -23,7 +23,7 @@ pub struct InFlight {
     pub workload: WorkloadKey,
     pub source: Name,
     pub target: Name,
-    /// It only waits for its workload before it can be undone, so it holds up only its namespace.
+    /// It is overdue and waits for something in its namespace, so it holds up no other.
     pub is_parked: bool,
 }
 
@@ -131,13 +131,11 @@ impl Gate {
     fn is_within_share(&self, cluster: &Cluster, namespace: &str) -> bool {
         let moved = self.history.in_last_hour(self.now);
         let own = moved.filter(|workload| workload.name.namespace() == namespace);
-        let competes = |pod: &PodSpec| {
-            pod.name.namespace() != namespace
-                && !pod.template.mobility.system_pod
-                && self.selects(cluster, pod)
+        let competes = |(id, eligible): (PodId, Result<Strategy, Refusal>)| {
+            eligible.is_ok() && cluster.pod(id).spec().name.namespace() != namespace
         };
         own.count() < self.settings.limits.per_hour.div_ceil(2)
-            || !cluster.pods().any(|(_, pod)| competes(pod.spec()))
+            || !self.eligibility(cluster).any(competes)
     }
 
     fn selects(&self, cluster: &Cluster, pod: &PodSpec) -> bool {

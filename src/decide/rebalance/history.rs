@@ -185,6 +185,13 @@ impl MoveHistory {
         entry.is_some_and(|it| it.admitted.planned && it.admitted.workload == *workload)
     }
 
+    /// The move no longer counts as planned, so that a review that is repeated cannot halt the cluster again.
+    pub fn disown(&mut self, id: &MoveId) {
+        if let Some(entry) = self.moves.iter_mut().rfind(|entry| entry.is_of(id)) {
+            entry.admitted.planned = false;
+        }
+    }
+
     pub fn namespace_misses(&self, namespace: &str) -> u32 {
         self.namespace_misses.get(namespace).copied().unwrap_or(0)
     }

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::decide::shortlist::{self, FilterStatus};
-use crate::live::index::convert::LeanPod;
 
 /// Ten times the largest cluster that Kubernetes supports.
 pub const MAX_NODES: usize = 50_000;
@@ -17,7 +16,7 @@ pub const MAX_NODES: usize = 50_000;
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Arguments<'a> {
-    pod: Option<LeanPod>,
+    pod: Option<Pod>,
     #[serde(borrow)]
     nodes: Option<NodeList<'a>>,
     #[serde(borrow)]
@@ -51,7 +50,7 @@ impl<'a> Request<'a> {
             nodes,
             node_names,
         } = serde_json::from_str(body).context("malformed request")?;
-        let pod = pod.context("the request has no Pod")?.into();
+        let pod = pod.context("the request has no Pod")?;
         let (names, whole_nodes) = match (node_names, nodes) {
             (Some(names), _) => (names, None),
             (None, Some(NodeList { items })) => {

@@ -14,8 +14,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::decide::rebalance::migration::OldPod;
-use crate::live::api::names::{DETACHED_FROM, SAVED_HASH};
-use crate::live::api::names::{MIGRATION_LABEL, TEMPLATE_HASH};
+use crate::live::api::names::{DETACHED_FROM, MIGRATION_LABEL, SAVED_HASH, TEMPLATE_HASH};
 use crate::live::runtime::lean::Metadata;
 use crate::live::runtime::lease::Election;
 use crate::live::runtime::object::text;

@@ -40,9 +40,10 @@ impl Gates {
                 workload: migration.workload(plan),
                 source: plan.source.as_str().into(),
                 target: plan.target.as_str().into(),
-                is_parked: migration.phase() == Phase::RollingBack
-                    && plan.strategy == Strategy::Surge
-                    && migration.time_in_phase(now()) > self.timeout,
+                is_parked: matches!(
+                    (plan.strategy, migration.phase()),
+                    (Strategy::Surge, Phase::RollingBack) | (Strategy::Recreate, Phase::Replacing)
+                ) && migration.time_in_phase(now()) > self.timeout,
             })
         });
         let steerable = self.index.steering.schedulers().iter().filter(|&name| {

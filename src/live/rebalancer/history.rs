@@ -128,7 +128,10 @@ impl HistoryWriter<'_> {
                     .config_maps
                     .set_calling(&plan.scheduler, false)
                     .await?;
-                vec![trip_for(&moves, migration, plan, cause)]
+                // A tenant can bring this about, and nothing moves anyway until the scheduler calls again.
+                let is_widespread =
+                    moves.cluster_misses() > 0 && was_planned(&moves, migration, plan);
+                vec![trip(migration, is_widespread, cause)]
             }
             _ if outcome.result() == MoveResult::Missed => {
                 self.trips_by_misses(&moves, migration.namespace_name(), &cause)
@@ -144,8 +147,9 @@ impl HistoryWriter<'_> {
         plan: &Plan,
         reason: String,
     ) -> Result<()> {
-        let moves = self.history.get();
-        let trip = trip_for(&moves, migration, plan, reason);
+        let mut moves = self.history.get();
+        let trip = trip(migration, was_planned(&moves, migration, plan), reason);
+        moves.disown(&migration.move_id());
         self.store(moves, vec![trip]).await
     }
 
@@ -191,8 +195,11 @@ impl HistoryWriter<'_> {
 }
 
 /// Only the planner's own moves can halt the whole cluster.
-fn trip_for(moves: &MoveHistory, migration: &PodMigration, plan: &Plan, reason: String) -> Trip {
-    let is_planned = moves.was_planned(&migration.move_id(), &migration.workload(plan));
-    let namespace = (!is_planned).then(|| migration.namespace_name().into());
+fn was_planned(moves: &MoveHistory, migration: &PodMigration, plan: &Plan) -> bool {
+    moves.was_planned(&migration.move_id(), &migration.workload(plan))
+}
+
+fn trip(migration: &PodMigration, halts_cluster: bool, reason: String) -> Trip {
+    let namespace = (!halts_cluster).then(|| migration.namespace_name().into());
     Trip { namespace, reason }
 }

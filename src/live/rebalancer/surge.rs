@@ -12,10 +12,9 @@ use serde::Deserialize;
 
 use super::actuator::Answer;
 use super::{pods, serving};
-use crate::cluster::Selector;
+use crate::cluster::{Operator, Selector};
 use crate::decide::rebalance::migration::Detached;
-use crate::live::api::names::DETACHED_FROM;
-use crate::live::api::names::{MIGRATION_LABEL, TEMPLATE_HASH};
+use crate::live::api::names::{DETACHED_FROM, MIGRATION_LABEL, TEMPLATE_HASH};
 use crate::live::index::cluster::SharedCluster;
 use crate::live::index::convert;
 use crate::live::index::convert::selectors::{equalities, label_selector};
@@ -54,9 +53,16 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
             .map(label_selector)
             .any(by_hash)
     });
+    // Otherwise one policy could block every Surge in the cluster.
+    let names_a_hash = |selector: &Selector| {
+        let mut terms = selector.0.iter();
+        terms.any(|(key, operator)| **key == *TEMPLATE_HASH && matches!(operator, Operator::In(_)))
+    };
     let policies = policies.iter().filter(|policy| {
-        pod_selectors(policy, namespace)
+        let is_local = text(&policy.metadata.namespace) == namespace;
+        pod_selectors(policy, is_local)
             .map(label_selector)
+            .filter(|selector| is_local || names_a_hash(selector))
             .any(by_hash)
     });
     let dependants = services.map(|service| ("Service", service.name_any()));
@@ -72,13 +78,12 @@ pub async fn preflight(client: &Client, pod: &Pod) -> Result<Answer<()>> {
     Ok(Answer::Done(()))
 }
 
-/// The selectors of a policy that can match a pod of `namespace`: those of the pods that it governs,
+/// The selectors of a policy that can match the pod: those of the pods that it governs,
 /// and of those that it lets in or out.
-fn pod_selectors<'a>(
-    policy: &'a Lean<NetworkPolicy, NetworkPolicySpec>,
-    namespace: &str,
-) -> impl Iterator<Item = &'a LabelSelector> {
-    let is_local = text(&policy.metadata.namespace) == namespace;
+fn pod_selectors(
+    policy: &Lean<NetworkPolicy, NetworkPolicySpec>,
+    is_local: bool,
+) -> impl Iterator<Item = &LabelSelector> {
     policy.spec.iter().flat_map(move |spec| {
         let sources = list(&spec.ingress).iter().flat_map(|rule| list(&rule.from));
         let destinations = list(&spec.egress).iter().flat_map(|rule| list(&rule.to));

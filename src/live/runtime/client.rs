@@ -3,7 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use kube::Client;
+use axum::body::HttpBody;
+use axum::http::Response;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use kube::Client;
+use kube::client::ClientBuilder;
+use tower::util::MapResponseLayer;
 
 use super::object::is_object_name;
 
@@ -23,7 +29,21 @@ pub async fn connect(namespace: Option<String>) -> Result<Client> {
     config.default_retry = false;
     config.read_timeout = Some(super::reconnect::READ_TIMEOUT);
     config.reset_reader_on_write = true;
-    Ok(Client::try_from(config)?)
+    let lossy = MapResponseLayer::new(|reply: Response<_>| reply.map(as_utf8));
+    Ok(ClientBuilder::try_from(config)?.with_layer(&lossy).build())
+}
+
+/// Replaces invalid UTF-8, which the API server keeps in raw fields and which would fail a whole list.
+fn as_utf8<B: HttpBody<Data = Bytes>>(body: B) -> impl HttpBody<Data = Bytes, Error = B::Error> {
+    let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+    body.map_frame(move |frame| {
+        frame.map_data(|bytes| {
+            let capacity = decoder.max_utf8_buffer_length(bytes.len());
+            let mut text = String::with_capacity(capacity.unwrap_or_default());
+            _ = decoder.decode_to_string(&bytes, &mut text, false);
+            Bytes::from(text)
+        })
+    })
 }
 
 /// Bounds a few calls to the API server, whose client would wait for minutes.

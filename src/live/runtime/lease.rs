@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::address::AdminAddress;
+use super::client;
 use super::lean::Metadata;
 use super::log::RateLimitedLog;
 use super::setting;
@@ -60,8 +61,22 @@ struct Sighting {
     lasts: Duration,
 }
 
+/// A client, and its namespace, unless trimtab runs in another. A pause there would seem to have worked.
+pub async fn connect_to_home(namespace: Option<String>) -> Result<(Client, String)> {
+    let client = client::connect(namespace).await?;
+    let namespace = client.default_namespace().to_owned();
+    if let Ok(false) = client::within_deadline(has_run(client.clone())).await {
+        let homes = client::within_deadline(homes(client.clone())).await;
+        if let Some(home) = homes.unwrap_or_default().first() {
+            anyhow::bail!("no trimtab has run in namespace {namespace}; pass --namespace {home}");
+        }
+        eprintln!("warning: no trimtab has run in namespace {namespace}");
+    }
+    Ok((client, namespace))
+}
+
 /// Whether any trimtab has ever led in the client's namespace.
-pub async fn has_run(client: Client) -> Result<bool> {
+async fn has_run(client: Client) -> Result<bool> {
     Ok(Api::<Lease>::default_namespaced(client)
         .get_opt(NAME)
         .await?
@@ -69,7 +84,7 @@ pub async fn has_run(client: Client) -> Result<bool> {
 }
 
 /// The namespaces in which any trimtab has led.
-pub async fn homes(client: Client) -> Result<Vec<String>> {
+async fn homes(client: Client) -> Result<Vec<String>> {
     let leases = Api::<Metadata<Lease>>::all(client)
         .list(&ListParams::default().fields(&format!("metadata.name={NAME}")))
         .await?;

@@ -224,6 +224,7 @@ fn assert_one_actor(writes: &[Write]) {
         "podmigrations/status",
         "pods",
         "pods/eviction",
+        "selfsubjectaccessreviews",
     ];
     assert_eq!(checked, expected.into());
 }

@@ -82,7 +82,7 @@ async fn every_alert_has_a_runbook_and_every_query_names_declared_metrics() -> R
     let links = alerts(&object).map(|alert| text(&alert["annotations"]["runbook_url"]).to_owned());
     assert_eq!(links.collect::<BTreeSet<_>>(), headings);
 
-    let telemetry = fs::read_to_string(repository("src/live/telemetry.rs"))?;
+    let telemetry = fs::read_to_string(repository("src/live/runtime/telemetry.rs"))?;
     let declared: BTreeSet<_> = telemetry
         .split("describe_")
         .skip(1)

@@ -30,7 +30,7 @@ impl Harness {
 #[tokio::test]
 async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
     let mut harness = one_node(&manual_settings(
-        json!({"cooldown": "1h", "limits": {"perHour": 2}}),
+        json!({"cooldown": "1h", "limits": {"perHour": 3}}),
     ))
     .await?;
     for app in ["first", "second", "third"] {
@@ -40,7 +40,7 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
     let nodes = ["source", "target"];
     let kubectl = find_program("kubectl")?;
 
-    // A pause undoes a Surge that is under way.
+    // A pause undoes a Surge that is under way. It has started a pod, so it counts against the cap.
     harness.sandbox.hold_readiness(true);
     let old = harness
         .request_for("halted", "third", json!({"strategy": "Surge"}))

@@ -93,6 +93,15 @@ async fn a_replacement_has_to_fit_as_its_template_asks_and_to_start_on_the_targe
         .deploy(service("resized", "100m").requests("4", "64Mi"), 2)
         .await?;
     for pod in harness.pods("resized").await? {
+        // A kubelet that can resize reports each container's resources.
+        let mut status = json!(pod.status);
+        status["containerStatuses"][0]["resources"] = json!({});
+        pods.patch_status(
+            &pod.name_any(),
+            &Default::default(),
+            &Patch::Merge(json!({"status": status})),
+        )
+        .await?;
         let container = json!({"name": "main", "resources": {"requests": {"cpu": "100m"}}});
         let patch = Patch::Strategic(json!({"spec": {"containers": [container]}}));
         pods.patch_subresource("resize", &pod.name_any(), &Default::default(), &patch)
@@ -135,6 +144,39 @@ async fn a_replacement_has_to_fit_as_its_template_asks_and_to_start_on_the_targe
         harness.phase("anywhere", "Succeeded").await?["plan"]["target"],
         "target"
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_moves_do_not_count_on_the_last_place_in_a_quota() -> Result<()> {
+    let harness = one_node(&manual_settings(json!({"notice": "2s"}))).await?;
+    harness.deploy(opted_in("first"), 1).await?;
+    harness.deploy(service("second", "100m"), 2).await?;
+    harness.grow(&[("target", 0.0)]).await?;
+    limit_pods(&harness.sandbox, "default", "4").await?;
+    harness.request_for("first", "first", json!({})).await?;
+    harness.phase("first", "Planned").await?;
+    let message = harness.refusal("second", "second").await?;
+    assert!(message.contains("no pods left"), "{message}");
+    assert_eq!(harness.outcome("first").await?, "Landed");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bare_pod_that_the_target_rejects_is_created_again() -> Result<()> {
+    let harness = one_node(&manual_settings(
+        json!({"allow": {"recreateIn": ["default"]}}),
+    ))
+    .await?;
+    harness.sandbox.create(&opted_in("bare").pod()?).await?;
+    harness.sandbox.wait_for_ready("app=bare", 1).await?;
+    harness.grow(&[("faulty", 0.0)]).await?;
+    harness.sandbox.load().reject_pods("faulty", true);
+    assert_eq!(
+        harness.try_move("bare", "bare", json!({})).await?,
+        "Returned"
+    );
+    assert_eq!(node_of(&harness.sole_pod("bare").await?), "source");
     Ok(())
 }
 

@@ -48,6 +48,17 @@ async fn objects_that_cannot_be_read_are_skipped_reported_and_never_logged() -> 
         .await?;
     spoil(&deployments, "odd", "apps/v1").await;
 
+    let mut binary = json!(small("binary").replicas(0).deployment()?);
+    binary["spec"]["template"]["metadata"]["managedFields"] = json!([{"fieldsV1": {"f:~": {}}}]);
+    let bytes = binary.to_string().into_bytes().into_iter();
+    let bytes = bytes.map(|byte| if byte == b'~' { 0xff } else { byte });
+    let create = kube::core::Request::new("/apis/apps/v1/namespaces/default/deployments");
+    let reply = sandbox
+        .client()
+        .request_text(create.create(&Default::default(), bytes.collect())?)
+        .await;
+    assert!(matches!(reply, Err(kube::Error::FromUtf8(_))), "{reply:?}");
+
     // The first round meets them in a watch, and the second in a list.
     for (round, target) in ["target", "source"].into_iter().enumerate() {
         wait_for_metric(&harness.trimtab, "trimtab_unreadable_objects", |count| {

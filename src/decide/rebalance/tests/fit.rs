@@ -306,13 +306,7 @@ fn a_replacement_goes_to_its_target_or_else_anywhere_but_its_source_and_is_never
 fn a_target_needs_room_for_the_template_the_same_platform_and_pods_that_start() {
     let verdicts = decisions(Rules::default(), |f| {
         let web = app("web", Rules::default());
-        let mut rollout = f
-            .cluster
-            .catalog
-            .rollouts
-            .get(&web.workload)
-            .unwrap()
-            .clone();
+        let mut rollout = *f.cluster.catalog.rollouts.get(&web.workload).unwrap();
         rollout.requests.millicores = 6000;
         f.cluster
             .catalog

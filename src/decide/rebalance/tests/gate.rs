@@ -89,9 +89,22 @@ fn each_rule_refuses_on_its_own() {
             gate.settings.limits.per_hour = 2;
             gate.history
                 .begin(admitted(&template("other", 1)), MINUTE, f.now);
-            let mut neighbour = pod("neighbour", &movable("neighbour", 1));
-            neighbour.name = ObjectName::new("far", "neighbour");
-            f.run(neighbour, "b");
+            let mut neighbour = movable("neighbour", 1);
+            neighbour.workload.name = ObjectName::new("far", "neighbour");
+            for id in deploy(f, &neighbour, &["b", "b"]) {
+                let mut spec = f.cluster.pod(id).spec().clone();
+                spec.name = ObjectName::new("far", spec.name.name());
+                f.run(spec, "b");
+                let reading = Reading {
+                    at: f.now,
+                    usage: Usage::default(),
+                };
+                let sample = Sample {
+                    nodes: Vec::new(),
+                    pods: vec![(id, reading)],
+                };
+                f.cluster.observe(&sample, f.now);
+            }
         }),
         (BreakerTripped, |_, gate, _| {
             _ = gate.tripped.insert("ns".into())

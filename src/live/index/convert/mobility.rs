@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PodSpec, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::entry;
-use super::pod::controller;
+use super::pod::{bounded, controller};
 use super::rules::containers;
 use crate::cluster::{DisruptionPolicy, Mobility, Tier, Uid};
 use crate::live::api::names::{MIGRATE, SLA};
@@ -33,7 +33,7 @@ pub fn mobility(meta: &ObjectMeta, spec: &PodSpec) -> Mobility {
             .as_deref()
             .unwrap_or("default-scheduler")
             .into(),
-        controller: owner.map(|owner| Uid(owner.uid.as_str().into())),
+        controller: owner.map(|owner| Uid(bounded(&owner.uid).into())),
         tier: tier(meta, priority),
         disruption: disruption(meta),
         system_pod: owner.is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))

@@ -20,6 +20,7 @@ use crate::live::runtime::object::{object_name, uid};
 const MAX_PEERS: usize = 64;
 /// Readiness that comes later than this is a recovery, and says nothing about starting.
 const MAX_START_UP: Duration = Duration::from_secs(600);
+const MAX_NAME_BYTES: usize = 253;
 
 pub fn pod(pod: &Pod) -> Result<PodSpec> {
     let name = object_name(&pod.metadata);
@@ -103,9 +104,14 @@ pub fn workload(meta: &ObjectMeta) -> WorkloadKey {
         Some(owner) => owner,
     };
     WorkloadKey {
-        kind: kind.into(),
-        name: ObjectName::new(text(&meta.namespace), name),
+        kind: bounded(kind).into(),
+        name: ObjectName::new(text(&meta.namespace), bounded(name)),
     }
+}
+
+/// The API server does not limit the text in an owner reference, and moves are stored with it.
+pub(super) fn bounded(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
 /// A CronJob names each Job by its scheduled time in minutes since 1970.

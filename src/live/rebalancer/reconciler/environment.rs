@@ -77,7 +77,7 @@ pub struct Observation<Pod> {
     /// Whether the pod watch will report its deletion. A pod leaves that watch once its containers have ended.
     pub is_old_watched: bool,
     pub replacement: Option<NewPod>,
-    /// The pod that has the old one's name is the copy that this move made.
+    /// The pod that has the old one's name is this move's copy, and will not have to be made again.
     pub is_restored: bool,
     /// Whether this replica's own watch shows the plan, without which it could not steer the replacement.
     pub is_published: bool,

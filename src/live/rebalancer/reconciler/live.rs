@@ -12,12 +12,12 @@ use super::store::MoveStore;
 use super::{not_ready, recreate};
 use crate::cluster::Timestamp;
 use crate::decide::rebalance::gate::Strategy;
-use crate::decide::rebalance::migration::Outcome;
+use crate::decide::rebalance::migration::{OldPod, Outcome};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::{Plan, PodMigration, Status};
 use crate::live::rebalancer::actuator::{Actuator, Answer};
 use crate::live::rebalancer::history::Effect;
-use crate::live::rebalancer::{successor, surge};
+use crate::live::rebalancer::{pods, successor, surge};
 use crate::live::runtime::clock::now;
 use crate::live::runtime::object::text;
 
@@ -60,6 +60,26 @@ impl LiveEnvironment {
         })
     }
 
+    /// The pods of the namespace's earlier moves, whose replacements its quotas do not count yet.
+    async fn pods_ahead(&self, migration: &PodMigration, plan: &Plan) -> Result<Vec<Pod>> {
+        let namespace = migration.namespace_name();
+        let mut ahead = self.observer.admission.in_flight.all();
+        ahead.retain(|other| {
+            other.namespace_name() == namespace
+                && other.replacement().is_none()
+                && other
+                    .plan()
+                    .is_some_and(|its| (&its.made, &its.pod_uid) < (&plan.made, &plan.pod_uid))
+        });
+        let get = |other: &Arc<PodMigration>| {
+            let name = other.spec.pod_name.clone();
+            async move { pods::get(&self.observer.client, namespace, &name).await }
+        };
+        let gets: Vec<_> = ahead.iter().map(get).collect();
+        let found = futures::future::try_join_all(gets).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
     async fn create_copy(&self, migration: &PodMigration, saved_pod: &str) -> Result<Answer<()>> {
         let second_scheduler = &self.observer.index.second_scheduler;
         let name = second_scheduler
@@ -70,9 +90,16 @@ impl LiveEnvironment {
         // A cancelled move may be part of an uninstall, and the only copy must not wait for a scheduler that is going.
         let is_going = migration.is_cancelled() || second_scheduler.is_down(&name);
         let copy = recreate::restore(saved_pod, is_going.then_some(&name))?;
-        self.actuator
-            .create(migration.namespace_name(), &copy)
-            .await
+        let namespace = migration.namespace_name();
+        let namesake =
+            pods::get(&self.observer.client, namespace, &migration.spec.pod_name).await?;
+        if let Some(rejected) = namesake.filter(|pod| recreate::is_rejected_copy(pod, migration))
+            && let refused @ Answer::Refused(_) =
+                self.actuator.evict(&rejected, OldPod::Terminating).await?
+        {
+            return Ok(refused);
+        }
+        self.actuator.create(namespace, &copy).await
     }
 }
 
@@ -143,7 +170,9 @@ impl Environment for LiveEnvironment {
             Answer::Done(saved_pod) => saved_pod,
             refused => return Ok(refused),
         };
-        let successor = match successor::preflight(&self.observer.client, pod, plan).await? {
+        let ahead = self.pods_ahead(migration, plan).await?;
+        let successor = match successor::preflight(&self.observer.client, pod, plan, &ahead).await?
+        {
             Answer::Done(successor) => successor,
             Answer::Refused(why) => return Ok(Answer::Refused(why)),
         };

@@ -37,6 +37,8 @@ impl Observer {
             Some(pod) if pod.metadata.uid.as_ref() == Some(&plan.pod_uid) => (Some(pod), None),
             other => (None, other),
         };
+        // A copy that its kubelet has rejected has to be made again.
+        let namesake = namesake.filter(|pod| !recreate::is_rejected_copy(pod, migration));
         let old = match &pod {
             None => OldPod::Gone,
             Some(pod) if pod.metadata.deletion_timestamp.is_some() => OldPod::Terminating,
@@ -66,7 +68,7 @@ impl Observer {
             old,
             is_old_watched: self.index.cluster.lock().pod_id(&plan.pod()).is_some(),
             replacement,
-            is_restored: namesake.is_some_and(|pod| recreate::is_copy_by(&pod, migration)),
+            is_restored: namesake.is_some_and(|pod| recreate::is_restored(&pod, migration)),
             is_published: watched.is_some_and(|watched| {
                 watched.metadata.uid == migration.metadata.uid && watched.phase().is_in_flight()
             }),

@@ -9,16 +9,27 @@ use kube::api::{DynamicObject, ListParams, ObjectMeta, TypeMeta};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::live::api::names::DECISION;
-use crate::live::api::names::RECREATED_BY;
+use crate::live::api::names::{DECISION, RECREATED_BY};
 use crate::live::api::pod_migration::PodMigration;
+use crate::live::index::convert;
 use crate::live::rebalancer::actuator::Answer;
 use crate::live::rebalancer::successor;
 use crate::live::runtime::lean::{Lean, Metadata};
 use crate::live::runtime::object::text;
 
-pub fn is_copy_by(pod: &Pod, migration: &PodMigration) -> bool {
+fn is_copy_by(pod: &Pod, migration: &PodMigration) -> bool {
     pod.annotations().get(RECREATED_BY) == migration.metadata.uid.as_ref()
+}
+
+pub fn is_rejected_copy(pod: &Pod, migration: &PodMigration) -> bool {
+    is_copy_by(pod, migration) && convert::rejection(pod).is_some()
+}
+
+/// Whether a kubelet has accepted the copy. A cancelled move does not wait for that, so that a drain can end.
+pub fn is_restored(pod: &Pod, migration: &PodMigration) -> bool {
+    let is_accepted = pod.metadata.deletion_timestamp.is_none()
+        && pod.status.iter().any(|status| status.start_time.is_some());
+    is_copy_by(pod, migration) && (is_accepted || migration.is_cancelled())
 }
 
 pub async fn is_namespace_terminating(client: &Client, namespace: &str) -> Result<bool> {

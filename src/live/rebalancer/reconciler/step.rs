@@ -428,8 +428,9 @@ impl<E: Environment> Reconciler<E> {
             Some(detail) => format!("{outcome}: {detail}"),
             None => outcome.to_string(),
         };
-        let pod_is_still_there =
-            !matches!(self.migration.phase(), Phase::Pending | Phase::Replacing);
+        // A Recreate times out only while its copy exists.
+        let pod_is_still_there = outcome == Outcome::TimedOut
+            || !matches!(self.migration.phase(), Phase::Pending | Phase::Replacing);
         self.set_status(outcome.phase(), outcome.name(), message, |status| {
             if pod_is_still_there {
                 status.saved_pod = None;

@@ -1,10 +1,7 @@
 //! What the LimitRanger admission plugin would do to a pod.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem, LimitRangeSpec, Pod, PodSpec};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -78,7 +75,7 @@ pub fn violation(ranges: &[Range], pod: &Pod) -> Result<Option<String>> {
 fn broken_bound(item: &LimitRangeItem, spec: &PodSpec) -> Result<Option<String>> {
     /// Takes the request, the limit and the bound. An amount that is not set is 0.
     type Holds = fn(f64, f64, f64) -> bool;
-    let bounds: [(&str, &Option<BTreeMap<String, Quantity>>, Holds); 4] = [
+    let bounds: [(_, _, Holds); 4] = [
         ("minimum", &item.min, |request, _, min| {
             request + ROUNDING >= min
         }),

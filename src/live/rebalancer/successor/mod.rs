@@ -9,7 +9,8 @@ mod manifest;
 mod pod_security;
 mod quota;
 mod references;
-#[cfg(all(test, feature = "sandbox", target_os = "linux"))]
+#[cfg(test)]
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
 mod tests;
 
 use std::fmt::Debug;
@@ -32,7 +33,7 @@ use crate::decide::rebalance::gate::Strategy;
 use crate::live::api::pod_migration::Plan;
 use crate::live::index::convert;
 use crate::live::runtime::lean::{self, Lean, Metadata};
-use crate::live::runtime::object::{is_object_name, text};
+use crate::live::runtime::object::{is_object_name, list, text};
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -55,18 +56,21 @@ fn refuse_if(cause: Option<String>) -> Checked {
     cause.map_or(Ok(()), |cause| Err(Failure::Refused(cause)))
 }
 
-/// Gives what the successor will ask of the scheduler.
-pub async fn preflight(client: &Client, pod: &Pod, plan: &Plan) -> Result<Answer<Template>> {
-    let namespace = text(&pod.metadata.namespace);
-    match (Preflight {
+/// Gives what the successor will ask of the scheduler. The pods `ahead` will be replaced before it.
+pub async fn preflight(
+    client: &Client,
+    pod: &Pod,
+    plan: &Plan,
+    ahead: &[Pod],
+) -> Result<Answer<Template>> {
+    let preflight = Preflight {
         client,
-        namespace,
+        namespace: text(&pod.metadata.namespace),
         pod,
         plan,
-    })
-    .run()
-    .await
-    {
+        ahead,
+    };
+    match preflight.run().await {
         Ok(successor) => Ok(Answer::Done(Template::clone(
             &convert::pod(&successor)?.template,
         ))),
@@ -80,6 +84,7 @@ struct Preflight<'a> {
     namespace: &'a str,
     pod: &'a Pod,
     plan: &'a Plan,
+    ahead: &'a [Pod],
 }
 
 impl Preflight<'_> {
@@ -102,7 +107,7 @@ impl Preflight<'_> {
         let estimate = manifest::estimate(&live, template.as_ref(), &limit_ranges);
         let mut successor = typed(&estimate)?;
         // The old pod counts against a quota until it is gone, which is after its successor is due.
-        refuse_if(quota::violation(&quotas, &successor)?)?;
+        refuse_if(quota::violation(&quotas, &successor, self.ahead)?)?;
         if may_create {
             successor = self
                 .dry_run(manifest::as_submitted(&live, template.as_ref()))
@@ -114,6 +119,7 @@ impl Preflight<'_> {
                 self.check_admission_references(&successor)
             )?;
         }
+        refuse_if(why_not_steerable(&successor))?;
         tokio::try_join!(
             self.check_config_maps(&successor),
             self.check_images(&successor)
@@ -218,6 +224,18 @@ impl Preflight<'_> {
                 .and_then(|it| pod_security::violation(it.labels(), self.pod.annotations(), spec)),
         )
     }
+}
+
+fn why_not_steerable(successor: &Pod) -> Option<String> {
+    let spec = successor.spec.as_ref()?;
+    if spec.node_name.is_some() {
+        return Some("its template names a node".into());
+    }
+    let gate = list(&spec.scheduling_gates).first()?;
+    Some(format!(
+        "its replacement would wait for the scheduling gate {}",
+        gate.name
+    ))
 }
 
 fn unless_forbidden<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {

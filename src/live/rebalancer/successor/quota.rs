@@ -16,19 +16,22 @@ pub const ROUNDING: f64 = 1e-6;
 
 pub type Quota = Lean<ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus>;
 
-pub fn violation(quotas: &[Quota], pod: &Pod) -> Result<Option<String>> {
+/// Each of the pods `ahead` is about to count twice.
+pub fn violation(quotas: &[Quota], pod: &Pod, ahead: &[Pod]) -> Result<Option<String>> {
     let Some(spec) = &pod.spec else {
         return Ok(None);
     };
     for quota in quotas.iter().filter(|quota| covers(quota, spec)) {
-        if let Some(cause) = shortfall(quota, spec)? {
+        let ahead = ahead.iter().flat_map(|other| &other.spec);
+        let ahead: Vec<_> = ahead.filter(|other| covers(quota, other)).collect();
+        if let Some(cause) = shortfall(quota, spec, &ahead)? {
             return Ok(Some(format!("ResourceQuota {} {cause}", quota.name_any())));
         }
     }
     Ok(None)
 }
 
-fn shortfall(quota: &Quota, spec: &PodSpec) -> Result<Option<String>> {
+fn shortfall(quota: &Quota, spec: &PodSpec, ahead: &[&PodSpec]) -> Result<Option<String>> {
     let status = quota.status.clone().unwrap_or_default();
     // The spec is ahead of the status for a moment after a change.
     let wanted = quota
@@ -38,11 +41,13 @@ fn shortfall(quota: &Quota, spec: &PodSpec) -> Result<Option<String>> {
     for (name, hard) in status.hard.iter().flatten().chain(wanted) {
         let limited = name.strip_prefix("limits.");
         let resource = limited.unwrap_or(name.trim_start_matches("requests."));
-        let needed = match (name.as_str(), limited) {
-            ("pods" | "count/pods", _) => 1.0,
-            (_, Some(_)) => convert::limit(spec, resource)?,
-            (_, None) => convert::request(spec, None, resource)?,
+        let charge = |spec| match (name.as_str(), limited) {
+            ("pods" | "count/pods", _) => Ok(1.0),
+            (_, Some(_)) => convert::limit(spec, resource),
+            (_, None) => convert::request(spec, None, resource),
         };
+        let needed = charge(spec)?;
+        let promised: f64 = ahead.iter().flat_map(|other| charge(other)).sum();
         let states_it = |container: &Container| {
             let resources = container.resources.clone().unwrap_or_default();
             let side = if limited.is_some() {
@@ -59,7 +64,7 @@ fn shortfall(quota: &Quota, spec: &PodSpec) -> Result<Option<String>> {
             return Ok(Some(format!("needs {name} on every container")));
         }
         let used = status.used.as_ref().and_then(|used| used.get(name));
-        let used = used.map_or(0.0, |used| parse_quantity(&used.0).unwrap_or(f64::MAX));
+        let used = promised + used.map_or(0.0, |used| parse_quantity(&used.0).unwrap_or(f64::MAX));
         if needed > 0.0 && parse_quantity(&hard.0).is_ok_and(|hard| used + needed > hard + ROUNDING)
         {
             return Ok(Some(format!("has no {name} left for a second pod")));

@@ -168,7 +168,7 @@ async fn quotas_and_limit_ranges_are_judged_as_the_api_server_does() -> Result<(
                     .await?
                     .items;
                 let estimate = typed(&manifest::estimate(&live, Some(&pod), &ranges))?;
-                let ours = quota::violation(&quotas, &estimate)?
+                let ours = quota::violation(&quotas, &estimate, &[])?
                     .or(limit_range::violation(&ranges, &estimate)?);
                 let theirs = refusal(&sandbox, &namespace, &pod).await?;
                 anyhow::ensure!(
