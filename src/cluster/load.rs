@@ -64,9 +64,12 @@ impl Totals {
     }
 }
 
-/// A workload that has more than doubled since it was measured may be about to work much harder.
+/// A workload that was idle and has since more than doubled is probably about to work, so its past is no guide.
 fn is_guess(workload: &Workload) -> bool {
-    workload.typical.is_none() || workload.replicas > 2 * workload.measured_replicas
+    workload.typical.as_ref().is_none_or(|typical| {
+        typical.profile().peak < DEFAULT_USE.cpu
+            && workload.replicas > 2 * workload.measured_replicas
+    })
 }
 
 impl Cluster {

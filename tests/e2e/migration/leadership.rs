@@ -33,7 +33,7 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
         json!({"cooldown": "1h", "limits": {"perHour": 3}}),
     ))
     .await?;
-    for app in ["first", "second", "third"] {
+    for app in ["first", "second", "third", "fourth"] {
         harness.deploy(service(app, "1"), 2).await?;
     }
     harness.grow(&[("target", 0.0)]).await?;
@@ -116,7 +116,7 @@ async fn pause_cooldown_and_the_hourly_cap_survive_a_failover() -> Result<()> {
 
     harness.trimtab.restart().await?;
     assert_eq!(
-        harness.try_move("three", "third", json!({})).await?,
+        harness.try_move("three", "fourth", json!({})).await?,
         "HourlyCap"
     );
     Ok(())
