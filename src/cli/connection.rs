@@ -3,7 +3,7 @@
 #[derive(clap::Args)]
 pub struct NamespaceArg {
     /// The namespace that trimtab runs in [default: that of the kubeconfig's context]
-    #[arg(long = "namespace", short, global = true, value_name = "NAMESPACE")]
+    #[arg(id = "namespace", long, short, global = true, value_name = "NAMESPACE")]
     pub name: Option<String>,
 }
 
