@@ -231,6 +231,11 @@ async fn answer(
         uri.path(),
         uri.path().rsplit('/').next().unwrap_or_default(),
     );
+    // No pod of the generated world fails, so that selection is served as an empty, silent resource.
+    let resource = match parameters.field_selector.as_str() {
+        "status.phase=Failed" => "failed pods",
+        _ => resource,
+    };
     if path.contains("/leases") {
         let mut lease = api.lease.lock();
         if method != Method::GET {
