@@ -1,55 +1,40 @@
 //! A pod without its managed fields, which are half of its JSON and more of the work of parsing it.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
-    ManagedFieldsEntry, ObjectMeta, OwnerReference, Time,
-};
-use serde::Deserialize;
 
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
-#[resource(inherit = Pod)]
-pub struct LeanPod {
-    #[serde(default, with = "LeanMeta")]
-    metadata: ObjectMeta,
-    spec: Option<PodSpec>,
-    status: Option<PodStatus>,
-}
+use crate::live::runtime::lean::Lean;
 
-#[derive(Deserialize)]
-#[serde(remote = "ObjectMeta", rename_all = "camelCase")]
-struct LeanMeta {
-    annotations: Option<BTreeMap<String, String>>,
-    creation_timestamp: Option<Time>,
-    deletion_grace_period_seconds: Option<i64>,
-    deletion_timestamp: Option<Time>,
-    finalizers: Option<Vec<String>>,
-    generate_name: Option<String>,
-    generation: Option<i64>,
-    labels: Option<BTreeMap<String, String>>,
-    #[serde(skip)]
-    managed_fields: Option<Vec<ManagedFieldsEntry>>,
-    name: Option<String>,
-    namespace: Option<String>,
-    owner_references: Option<Vec<OwnerReference>>,
-    resource_version: Option<String>,
-    self_link: Option<String>,
-    uid: Option<String>,
-}
+pub type LeanPod = Lean<Pod, PodSpec, PodStatus>;
 
 impl From<LeanPod> for Pod {
-    fn from(
-        LeanPod {
-            metadata,
-            spec,
-            status,
-        }: LeanPod,
-    ) -> Self {
+    fn from(lean: LeanPod) -> Self {
         Self {
-            metadata,
-            spec,
-            status,
+            metadata: lean.metadata,
+            spec: lean.spec,
+            status: lean.status,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::live::index::convert;
+
+    #[test]
+    fn a_pod_with_a_huge_grace_period_is_terminating_and_keeps_its_requests() {
+        let read = |deleted: &str| {
+            let lean: LeanPod = serde_json::from_value(json!({
+                "metadata": {"name": "slow", "deletionTimestamp": deleted},
+                "spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "2"}}}]},
+            }))
+            .unwrap();
+            convert::pod(&lean.into()).unwrap()
+        };
+        let (huge, usual) = (read("9999-12-31T23:59:59Z"), read("2030-01-01T00:00:00Z"));
+        assert!(huge.terminating);
+        assert_eq!(huge.template.requests, usual.template.requests);
     }
 }
