@@ -7,7 +7,7 @@ use super::*;
 
 /// When to kill: on seeing a phase stored, or on seeing the pod touched while in it.
 #[derive(Clone, Copy, Debug)]
-pub enum CrashTrigger {
+enum CrashTrigger {
     Entering(&'static str),
     Touching(&'static str),
 }
@@ -15,12 +15,7 @@ use CrashTrigger::{Entering, Touching};
 
 impl Harness {
     /// Returns the phase that was stored when trimtab died.
-    pub(super) async fn kill_during(
-        &mut self,
-        name: &str,
-        app: &str,
-        trigger: CrashTrigger,
-    ) -> Result<Value> {
+    async fn kill_during(&mut self, name: &str, app: &str, trigger: CrashTrigger) -> Result<Value> {
         let pod = self.first_pod(app).await?;
         let named = |name: &str| WatchParams::default().fields(&format!("metadata.name={name}"));
         let version = Api::<Pod>::all(self.sandbox.client())

@@ -1,5 +1,6 @@
 //! Owners other than Deployments, and workloads that change in the middle of a move.
 
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::api::Patch;
 
@@ -151,17 +152,22 @@ async fn a_surge_is_undone_when_it_is_cancelled_opted_out_scaled_away_or_drained
 
     // Uninstalled with one pod detached and another evicted, but not yet created again.
     let old = surge(&harness, "drained").await?;
-    harness
-        .kill_during(
-            "bare",
-            "bare",
-            super::crash::CrashTrigger::Touching("Evicting"),
-        )
-        .await?;
-    wait_until("the bare pod is gone", TIMEOUT, async || {
-        Ok(harness.pods("bare").await?.is_empty())
-    })
+    // The policy holds the move there, however late a busy machine is with the kill.
+    deny(
+        &harness.sandbox,
+        "request.kind.kind == 'Eviction' || (request.dryRun && object.metadata.name != 'trial')",
+        "trial",
+    )
     .await?;
+    harness.request_for("bare", "bare", json!({})).await?;
+    harness
+        .status_when("bare", |status| status["reason"] == "CreateRefused")
+        .await?;
+    harness.trimtab.kill();
+    Api::<ValidatingAdmissionPolicyBinding>::all(harness.sandbox.client())
+        .delete("p", &Default::default())
+        .await?;
+    assert!(harness.pods("bare").await?.is_empty());
     assert!(harness.command("drain").await?.contains("safe to remove"));
     assert_eq!(harness.sole_pod("drained").await?.uid(), old.uid());
     assert_eq!(harness.pods("bare").await?.len(), 1);
