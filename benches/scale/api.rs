@@ -148,7 +148,7 @@ impl Api {
             page(workloads.len(), &|index| item(workloads[index]))
         };
         match resource {
-            "nodes" => page(world.nodes, &objects::node),
+            "nodes" => page(world.nodes, &|index| objects::node(index, world.pools)),
             "pods" => page(world.pods.len(), &|slot| {
                 world.pods[slot].json(PodStage::Running)
             }),

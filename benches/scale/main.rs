@@ -37,6 +37,9 @@ struct Args {
     /// The sizes to run, each with 30 pods a node
     #[arg(long, value_delimiter = ',', default_value = "100,500,5000")]
     nodes: Vec<usize>,
+    /// How many node pools there are. With several, each workload selects one
+    #[arg(long, default_value_t = 1)]
+    pools: usize,
     /// The calls to time, on the last size
     #[arg(long, value_delimiter = ',', default_value = "prioritize,filter")]
     verbs: Vec<Verb>,
@@ -109,7 +112,7 @@ async fn main() -> Result<()> {
 
 impl Run {
     async fn start(nodes: usize, args: &Args) -> Result<Self> {
-        let world = World::generate(nodes)?;
+        let world = World::generate(nodes, args.pools)?;
         let pods = world.pods.len();
         println!(
             "{nodes} nodes, {pods} pods, {} workloads",

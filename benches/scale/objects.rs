@@ -34,7 +34,8 @@ fn uid(kind: u8, number: usize, generation: u32) -> String {
     format!("{generation:08x}-{kind:04x}-4000-8000-{number:012x}")
 }
 
-pub fn node(index: usize) -> String {
+pub fn node(index: usize, pools: usize) -> String {
+    let pool = index % pools;
     let (name, uid, zone) = (node_name(index), uid(0, index, 0), index % 3);
     let image = |image| {
         format!(
@@ -44,7 +45,7 @@ pub fn node(index: usize) -> String {
     let images = (0..30).map(image).collect::<Vec<_>>().join(",");
     let room = r#"{"cpu":"32","memory":"128Gi","pods":"110","ephemeral-storage":"100Gi","hugepages-2Mi":"0"}"#;
     format!(
-        r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"1","labels":{{"kubernetes.io/hostname":"{name}","kubernetes.io/os":"linux","kubernetes.io/arch":"amd64","beta.kubernetes.io/os":"linux","beta.kubernetes.io/arch":"amd64","node.kubernetes.io/instance-type":"m6a.8xlarge","pool":"general","topology.kubernetes.io/region":"eu-west-1","topology.kubernetes.io/zone":"eu-west-1-{zone}"}}}},"spec":{{}},"status":{{"capacity":{room},"allocatable":{room},"addresses":[{{"type":"Hostname","address":"{name}"}}],"conditions":[{{"type":"Ready","status":"True"}}],"images":[{images}]}}}}"#
+        r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"1","labels":{{"kubernetes.io/hostname":"{name}","kubernetes.io/os":"linux","kubernetes.io/arch":"amd64","beta.kubernetes.io/os":"linux","beta.kubernetes.io/arch":"amd64","node.kubernetes.io/instance-type":"m6a.8xlarge","eks.amazonaws.com/nodegroup":"pool-{pool}","topology.kubernetes.io/region":"eu-west-1","topology.kubernetes.io/zone":"eu-west-1-{zone}"}}}},"spec":{{}},"status":{{"capacity":{room},"allocatable":{room},"addresses":[{{"type":"Hostname","address":"{name}"}}],"conditions":[{{"type":"Ready","status":"True"}}],"images":[{images}]}}}}"#
     )
 }
 
@@ -85,8 +86,11 @@ impl Workload {
         } else {
             String::new()
         };
+        let pool = self.pool.map_or_else(String::new, |pool| {
+            format!(r#""nodeSelector":{{"eks.amazonaws.com/nodegroup":"pool-{pool}"}},"#)
+        });
         format!(
-            r#""spec":{{{more}{rules}"containers":[{{{CONTAINER},"resources":{{"limits":{{"memory":"{mebibytes}Mi"}},"requests":{{"cpu":"{millicores}m","memory":"{mebibytes}Mi"}}}}}}],{POD_DEFAULTS}}}"#
+            r#""spec":{{{more}{pool}{rules}"containers":[{{{CONTAINER},"resources":{{"limits":{{"memory":"{mebibytes}Mi"}},"requests":{{"cpu":"{millicores}m","memory":"{mebibytes}Mi"}}}}}}],{POD_DEFAULTS}}}"#
         )
     }
 

@@ -23,6 +23,8 @@ pub struct Workload {
     pub index: usize,
     pub kind: Kind,
     pub replicas: usize,
+    /// The pool that it selects, if there are several.
+    pub pool: Option<usize>,
     /// What a pod usually uses.
     pub cores: f32,
     pub mebibytes: u32,
@@ -83,16 +85,20 @@ impl Pod {
 
 pub struct World {
     pub nodes: usize,
+    /// Nodes are dealt to the pools in turn.
+    pub pools: usize,
     pub workloads: Vec<Workload>,
     pub pods: Vec<Pod>,
     victims: usize,
 }
 
 impl World {
-    pub fn generate(nodes: usize) -> anyhow::Result<Self> {
+    pub fn generate(nodes: usize, pools: usize) -> anyhow::Result<Self> {
         let mut rng = Pcg64Mcg::seed_from_u64(1);
         let (size, all) = (LogNormal::new(-0.5_f32, 1.0)?, nodes * PODS_PER_NODE);
         let (mut workloads, mut pods) = (Vec::new(), Vec::new());
+        anyhow::ensure!(nodes.is_multiple_of(pools), "--pools must divide --nodes");
+        let mut pods_in = vec![0; pools];
         while pods.len() < all {
             let index = workloads.len();
             let usual = (
@@ -106,7 +112,9 @@ impl World {
                 _ if index % 20 == 10 => (Kind::Job, usual),
                 _ => (Kind::Deployment, usual),
             };
+            let emptiest = (0..pools).min_by_key(|&pool| pods_in[pool]);
             let workload = Workload {
+                pool: emptiest.filter(|_| pools > 1 && kind != Kind::DaemonSet),
                 index,
                 kind,
                 replicas: replicas.min(all - pods.len()),
@@ -114,7 +122,10 @@ impl World {
                 mebibytes: rng.random_range(512..5120),
             };
             for slot in pods.len()..pods.len() + workload.replicas {
-                let node = slot % nodes;
+                let node = workload.pool.map_or(slot, |pool| {
+                    pods_in[pool] += 1;
+                    pool + pools * pods_in[pool]
+                }) % nodes;
                 pods.push(Pod {
                     slot,
                     generation: 0,
@@ -126,6 +137,7 @@ impl World {
         }
         Ok(Self {
             nodes,
+            pools,
             workloads,
             pods,
             victims: 0,

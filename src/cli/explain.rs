@@ -9,7 +9,7 @@ use crate::live::admin;
 use crate::live::runtime::client;
 use crate::live::runtime::object::is_object_name;
 
-/// Say why a pod is where it is, or what makes a node as it is
+/// Say why a pod is where it is, whether a workload can move, or what makes a node as it is
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -25,6 +25,12 @@ enum Subject {
         #[arg(value_name = "NAMESPACE/NAME")]
         name: String,
     },
+    /// The nodes that it can use, whether its pods can move, and the setting that would let them
+    Workload {
+        /// A Deployment, StatefulSet, CronJob or other top owner
+        #[arg(value_name = "NAMESPACE/NAME")]
+        name: String,
+    },
     /// Its use beside its requests, its forecast, and whether each of its pods would move
     Node { name: String },
 }
@@ -32,6 +38,7 @@ enum Subject {
 pub fn run(args: Args) -> Result<(), Failure> {
     let (kind, name, form) = match &args.subject {
         Subject::Pod { name } => ("pod", name, "NAMESPACE/NAME"),
+        Subject::Workload { name } => ("workload", name, "NAMESPACE/NAME"),
         Subject::Node { name } => ("node", name, "NAME"),
     };
     if name.split('/').count() != form.split('/').count() || !name.split('/').all(is_object_name) {

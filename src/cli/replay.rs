@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::flags::between;
 use super::{Failure, block_on, load_config};
-use crate::sim::replay::{Recording, ReplayConfig};
+use crate::sim::replay::Recording;
 use crate::sim::scenario::DAY;
+use crate::sim::world::Config;
 use crate::store::bucket::Location;
 use crate::store::recording::{self, Selection};
 
@@ -27,10 +28,10 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn terms(&self) -> Result<ReplayConfig, Failure> {
+    pub fn terms(&self) -> Result<Config, Failure> {
         let config = load_config(self.config.as_deref())?;
         let scope = config.extender.scope();
-        Ok(ReplayConfig {
+        Ok(Config {
             namespaces: scope.namespaces,
             pods: scope.pods,
             rules: config.rules(),
@@ -43,7 +44,7 @@ impl Source {
         &self,
         location: &Location,
         step: Option<Duration>,
-        terms: ReplayConfig,
+        terms: Config,
     ) -> Result<Recording, Failure> {
         let read = async {
             let whole = |step: Duration| step.subsec_nanos() == 0 && step <= DAY;

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Labels, Map, Name, NodeTerm, ObjectName, PodSpec, PodTerm, Resources, Selector, Timestamp, Uid,
-    WorkloadKey,
+    Labels, Map, Name, NodePoolBudgets, NodeTerm, ObjectName, PodSpec, PodTerm, Resources,
+    Selector, Timestamp, Uid, WorkloadKey,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,7 @@ pub struct Catalog {
     /// When its HorizontalPodAutoscaler last scaled a workload; far in the future if it wants to now.
     pub scalings: Map<WorkloadKey, Timestamp>,
     pub pending: PendingPods,
+    pub node_pool_budgets: NodePoolBudgets,
 }
 
 /// Pods that wait for a node.

@@ -32,7 +32,7 @@ impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Operator {
     In(Vec<Name>),
     NotIn(Vec<Name>),
@@ -65,7 +65,7 @@ impl Operator {
 }
 
 /// Requirements by label key, all of which must hold. The empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Selector(pub Vec<(Name, Operator)>);
 
 impl Selector {

@@ -36,7 +36,7 @@ pub enum Basis {
     Default,
 }
 
-/// The sum over the nodes that have fresh metrics.
+/// A sum over nodes that have fresh metrics.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
     pub load: Profile,
@@ -45,6 +45,12 @@ pub struct Totals {
 }
 
 impl Totals {
+    pub(super) fn add(&mut self, node: &Node) {
+        self.load += node.load();
+        self.capacity += node.capacity();
+        self.nodes += 1;
+    }
+
     /// CPU use over capacity.
     pub fn utilization(&self) -> f32 {
         if self.nodes == 0 {
@@ -70,6 +76,18 @@ fn is_guess(workload: &Workload) -> bool {
         typical.profile().peak < DEFAULT_USE.cpu
             && workload.replicas > 2 * workload.measured_replicas
     })
+}
+
+impl Node {
+    /// The load to assume without fresh metrics, among nodes at `mean` utilization: missing is not idle.
+    #[cold]
+    pub fn assumed_load(&self, mean: f32) -> Profile {
+        let capacity = self.capacity();
+        self.load().raised_to(Usage {
+            cpu: capacity.cpu * mean.max(UNMEASURED_LOAD),
+            memory: capacity.memory * UNMEASURED_LOAD,
+        })
+    }
 }
 
 impl Cluster {
@@ -141,14 +159,10 @@ impl Cluster {
         node.sampled_at().map(|at| now.since(at))
     }
 
-    /// The load to assume for a node without fresh metrics: missing is not idle.
-    #[cold]
-    pub fn assumed_load(&self, node: &Node) -> Profile {
-        let capacity = node.capacity();
-        node.load().raised_to(Usage {
-            cpu: capacity.cpu * self.totals.utilization().max(UNMEASURED_LOAD),
-            memory: capacity.memory * UNMEASURED_LOAD,
-        })
+    /// Whether the node's sample is late enough to hold nothing of the last pod that was stopped there.
+    pub fn is_sampled_since_last_termination(&self, node: &Node) -> bool {
+        node.sampled_at()
+            .is_some_and(|at| at >= node.last_termination + self.settings.warm_up)
     }
 
     /// As of the last `tick`.
@@ -172,9 +186,7 @@ impl Cluster {
     pub(super) fn sum_totals(&mut self, now: Timestamp) {
         let mut totals = Totals::default();
         for (_, node) in self.nodes().filter(|(_, node)| self.is_measured(node, now)) {
-            totals.load += node.load();
-            totals.capacity += node.capacity();
-            totals.nodes += 1;
+            totals.add(node);
         }
         self.totals = totals;
     }

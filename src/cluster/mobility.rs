@@ -14,6 +14,8 @@ pub struct Mobility {
     /// It belongs to its node or to the system: a DaemonSet's, static or system-critical pod.
     pub system_pod: bool,
     pub local_storage: bool,
+    /// It has local storage, and all of it is known to be `emptyDir`.
+    pub empty_dir_only: bool,
     /// cluster-autoscaler would evict it in spite of its local storage.
     pub safe_to_evict: bool,
     /// The drivers of its inline CSI volumes.

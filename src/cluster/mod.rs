@@ -5,6 +5,7 @@
 
 mod assumed;
 mod backoff;
+mod budgets;
 mod catalog;
 mod directory;
 #[cfg(test)]
@@ -20,6 +21,7 @@ mod node;
 mod observe;
 mod platform;
 mod pod;
+mod pools;
 mod rules;
 mod shared;
 mod starts;
@@ -33,8 +35,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
 
 pub use backoff::Backoff;
+pub use budgets::{Allowance, NODE_POOL_LABEL, NodePoolBudgets};
 pub use catalog::{Catalog, Pdb, PendingPod, Pvc, RolloutStatus};
 pub use history::{History, Moments, Profile, Reading};
 pub use labels::{Labels, Operator, Selector};
@@ -45,6 +49,7 @@ pub use node::{Fingerprint, Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use platform::Platform;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
+pub use pools::{Pool, PoolId};
 pub use rules::{Effect, HostPort, NodeTerm, PodTerm, Rules, Spread, Taint, Toleration};
 use shared::{Map, Slab};
 pub use starts::{StartFailure, StartStatus};
@@ -83,6 +88,9 @@ pub struct Cluster {
     assumed: FxHashMap<Uid, assumed::AssumedPod>,
     round_trips: RoundTrips,
     totals: Totals,
+    pools: pools::Pools,
+    /// The nodes that are to be emptied, each with its rank.
+    spare: Arc<SecondaryMap<NodeId, f32>>,
     starts: starts::Starts,
     backoffs: Arc<backoff::Backoffs>,
     last_tick: Timestamp,
@@ -103,6 +111,9 @@ impl Cluster {
     pub fn apply_node(&mut self, spec: NodeSpec) -> NodeId {
         let id = self.node_entry(&spec.name);
         let place = self.settings.topology.place(&spec.labels);
+        if !self.nodes[id].listed || *self.nodes[id].spec() != spec {
+            self.pools = pools::Pools::default();
+        }
         self.node_ids.list(&spec.name);
         self.nodes[id].list(spec, place);
         id
@@ -110,6 +121,7 @@ impl Cluster {
 
     pub fn remove_node(&mut self, name: &str) {
         if let Some(id) = self.node_id(name) {
+            self.pools = pools::Pools::default();
             self.node_ids.unlist(name);
             self.nodes[id].unlist();
             self.recompute_node(id);
@@ -175,6 +187,9 @@ impl Cluster {
         }
         let node = &mut self.nodes[pod.node];
         node.pods.retain(|&other| other != id);
+        if pod.spec.terminating {
+            node.last_termination = now;
+        }
         node.departures
             .retain(|departure| now.since(departure.at) <= self.settings.stale_after);
         node.departures
@@ -203,6 +218,7 @@ impl Cluster {
         self.check_starts(now);
         self.review_backoffs(now);
         self.sum_totals(now);
+        self.pools.forget_totals();
         self.last_tick = now;
     }
 

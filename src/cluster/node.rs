@@ -7,8 +7,8 @@ use rustc_hash::FxHasher;
 
 use super::latency::Place;
 use super::{
-    Expected, History, Labels, Name, Platform, PodId, Profile, Resources, Taint, Template,
-    Timestamp, Uid, Usage,
+    Expected, History, Labels, NODE_POOL_LABEL, Name, Platform, PodId, Profile, Resources, Taint,
+    Template, Timestamp, Uid, Usage,
 };
 
 slotmap::new_key_type! { pub struct NodeId; }
@@ -25,6 +25,28 @@ const LEAVING_TAINTS: [&str; 3] = [
     "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
 ];
+
+/// The first of these that a node has names its pool, for people and for settings.
+const POOL_LABELS: [&str; 7] = [
+    "trimtab.dev/pool",
+    NODE_POOL_LABEL,
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "doks.digitalocean.com/node-pool",
+];
+
+const SPOT_LABELS: [(&str, &str); 6] = [
+    ("karpenter.sh/capacity-type", "spot"),
+    ("eks.amazonaws.com/capacityType", "SPOT"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("cloud.google.com/gke-preemptible", "true"),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+    ("node.kubernetes.io/lifecycle", "spot"),
+];
+
+const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeSpec {
@@ -72,6 +94,15 @@ impl NodeSpec {
         self.taints.iter().any(Taint::marks_leaving)
     }
 
+    pub fn pool_name(&self) -> Option<&str> {
+        POOL_LABELS.iter().find_map(|key| self.labels.get(key))
+    }
+
+    fn is_spot(&self) -> bool {
+        let mut labels = SPOT_LABELS.iter();
+        labels.any(|&(key, value)| self.labels.get(key) == Some(value))
+    }
+
     /// The part of the whole node's use that counts against allocatable, given its pods' share of it.
     /// Daemons and their page cache take nothing from pods until they outgrow what is reserved for them.
     /// CPU is in reference cores.
@@ -96,6 +127,7 @@ pub struct Node {
     pub(super) listed: bool,
     place: Place,
     summary: NodeSummary,
+    pool_name: Option<Name>,
     pub(super) pods: Vec<PodId>,
     pub(super) occupancy: Occupancy,
     /// The pods that are assumed on this node, with their expected use.
@@ -106,6 +138,8 @@ pub struct Node {
     pub(super) last_sample: Option<SampleTime>,
     /// Pods that are gone, but may still show in a sample taken before they went.
     pub(super) departures: Vec<Departure>,
+    /// When a terminating pod last went.
+    pub(super) last_termination: Timestamp,
     load: Profile,
     fingerprint: Fingerprint,
 }
@@ -119,6 +153,7 @@ struct NodeSummary {
     platform: Platform,
     tainted: bool,
     open: bool,
+    spot: bool,
     blocks_scale_down: bool,
 }
 
@@ -135,7 +170,10 @@ impl NodeSummary {
             platform: Platform::of(&spec.labels),
             tainted: !spec.taints.is_empty(),
             open: spec.schedulable && !spec.is_leaving(),
-            blocks_scale_down: spec.do_not_disrupt || spec.scale_down_disabled,
+            spot: spec.is_spot(),
+            blocks_scale_down: spec.do_not_disrupt
+                || spec.scale_down_disabled
+                || spec.labels.get(CONTROL_PLANE_LABEL).is_some(),
         }
     }
 }
@@ -148,19 +186,15 @@ pub struct Fingerprint(u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Occupancy {
     requested: Resources,
-    has_workload_pods: bool,
-    has_undisruptable_pods: bool,
+    workload_pods: u32,
     has_anti_affinity_pods: bool,
 }
 
 impl Occupancy {
     pub fn with(self, pod: &Template) -> Self {
-        let (mobility, is_workload_pod) = (&pod.mobility, !pod.mobility.system_pod);
         Self {
             requested: self.requested + pod.requests,
-            has_workload_pods: self.has_workload_pods || is_workload_pod,
-            has_undisruptable_pods: self.has_undisruptable_pods
-                || (is_workload_pod && mobility.disruption.is_opted_out()),
+            workload_pods: self.workload_pods + u32::from(!pod.is_node_bound()),
             has_anti_affinity_pods: self.has_anti_affinity_pods
                 || !pod.rules.pod_anti_affinity.is_empty(),
         }
@@ -187,6 +221,7 @@ impl Node {
         Self {
             summary: NodeSummary::of(&spec),
             spec: Arc::new(spec),
+            pool_name: None,
             listed: false,
             pods: Vec::new(),
             place: Place::default(),
@@ -196,6 +231,7 @@ impl Node {
             unexplained: None,
             last_sample: None,
             departures: Vec::new(),
+            last_termination: Timestamp::default(),
             load: Profile::default(),
             fingerprint: Fingerprint::default(),
         }
@@ -203,6 +239,7 @@ impl Node {
 
     pub(super) fn list(&mut self, spec: NodeSpec, place: Place) {
         (self.listed, self.place, self.summary) = (true, place, NodeSummary::of(&spec));
+        self.pool_name = spec.pool_name().map(Name::from);
         self.spec = Arc::new(spec);
         self.set_load(self.load);
     }
@@ -238,14 +275,35 @@ impl Node {
         self.occupancy.requested
     }
 
-    /// Whether it has a pod that keeps a node autoscaler from removing it.
-    pub fn has_workload_pods(&self) -> bool {
-        self.occupancy.has_workload_pods
+    /// Whether a pod of these requests fits beside its pods.
+    pub fn has_room_for(&self, requests: Resources) -> bool {
+        (self.requested() + requests).fits_in(self.allocatable())
     }
 
-    /// Whether a node autoscaler must keep it, because it or one of those pods has opted out for good.
+    /// The requested part of CPU or of memory, whichever is more, once these requests are added.
+    pub fn requested_share_with(&self, requests: Resources) -> f32 {
+        let requested = Usage::from(self.requested() + requests);
+        let allocatable = Usage::from(self.allocatable());
+        (requested.cpu / allocatable.cpu).max(requested.memory / allocatable.memory)
+    }
+
+    /// How many of its pods would need another node if it were removed.
+    pub fn workload_pods(&self) -> u32 {
+        self.occupancy.workload_pods
+    }
+
+    /// Whether a node autoscaler must keep it, whatever its pods are.
     pub fn blocks_scale_down(&self) -> bool {
-        self.summary.blocks_scale_down || self.occupancy.has_undisruptable_pods
+        self.summary.blocks_scale_down
+    }
+
+    pub fn pool_name(&self) -> Option<&Name> {
+        self.pool_name.as_ref()
+    }
+
+    /// Whether its cloud may take it back at short notice.
+    pub fn is_spot(&self) -> bool {
+        self.summary.spot
     }
 
     /// Whether one of its pods has required anti-affinity.

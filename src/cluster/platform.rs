@@ -4,7 +4,7 @@
 
 use super::{Cluster, Labels, Node, NodeSpec, Operator, Pod, Rules, Selector, Template};
 
-const OS_LABEL: &str = "kubernetes.io/os";
+pub(super) const OS_LABEL: &str = "kubernetes.io/os";
 const ARCH_LABEL: &str = "kubernetes.io/arch";
 const SYSTEMS: [&str; 2] = ["linux", "windows"];
 const ARCHITECTURES: [&str; 8] = [

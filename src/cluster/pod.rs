@@ -71,6 +71,13 @@ pub struct WorkloadKey {
     pub name: ObjectName,
 }
 
+impl WorkloadKey {
+    /// A kind of another API group that has the name of a built-in one is written `Kind.group`.
+    pub fn kind_without_group(&self) -> &str {
+        self.kind.split('.').next().unwrap_or_default()
+    }
+}
+
 impl fmt::Display for WorkloadKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.name)
@@ -102,6 +109,11 @@ impl Template {
             rules: Rules::default(),
             mobility: Mobility::default(),
         }
+    }
+
+    /// Whether this is a DaemonSet's pod or a static one, which comes and goes with its node.
+    pub fn is_node_bound(&self) -> bool {
+        self.mobility.system_pod && matches!(&*self.workload.kind, "DaemonSet" | "Pod")
     }
 
     /// The names by which peers may refer to the workload: its own, and its application's.

@@ -73,7 +73,7 @@ impl HostPort {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub labels: Selector,
@@ -91,7 +91,7 @@ impl NodeTerm {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
@@ -106,7 +106,7 @@ pub struct Taint {
 }
 
 /// A field that is `None` matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     pub key: Option<Name>,
@@ -122,10 +122,25 @@ impl Rules {
 
     /// Whether it picks nodes by name, as a DaemonSet's pod does.
     pub fn names_nodes(&self) -> bool {
-        const HOSTNAME: &str = "kubernetes.io/hostname";
         let mut terms = self.required_nodes.iter().flatten();
-        self.node_selector.has_key(HOSTNAME)
-            || terms.any(|term| !term.name.is_empty() || term.labels.has_key(HOSTNAME))
+        self.tests_label("kubernetes.io/hostname") || terms.any(|term| !term.name.is_empty())
+    }
+
+    /// Whether its node selector or required affinity looks at a label.
+    pub(super) fn tests_label(&self, key: &str) -> bool {
+        let mut terms = self.required_nodes.iter().flatten();
+        self.node_selector.has_key(key) || terms.any(|term| term.labels.has_key(key))
+    }
+
+    /// Whether the pod could run on the node if no other pod were there.
+    pub fn admits(&self, node: &NodeSpec) -> bool {
+        let is_offered = |(resource, wanted): &(Name, u64)| {
+            let mut offered = node.extended.iter();
+            *wanted == 0 || offered.any(|(name, amount)| name == resource && amount >= wanted)
+        };
+        self.selects(node)
+            && self.may_run_despite_taints(node)
+            && self.extended.iter().all(is_offered)
     }
 
     pub fn selects(&self, node: &NodeSpec) -> bool {

@@ -3,7 +3,7 @@
 //! From one pod to the next only a node or two change, and the pods of a burst are alike. An entry
 //! is found by all that its cost depends on, so nothing has to tell the cache of a change.
 
-use super::value::ClusterAverages;
+use super::value::Averages;
 use crate::cluster::{Cluster, Fingerprint, NodeId, Profile, Usage};
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl CostCache {
         pod: &Profile,
         cluster: &Cluster,
         nodes: &[NodeId],
-        averages: &ClusterAverages,
+        averages: &Averages,
     ) -> Vec<Missing> {
         let around = (averages.per_core, averages.mean_capacity);
         self.epochs[0] += u64::from(around != self.cluster);

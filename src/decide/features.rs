@@ -5,7 +5,7 @@
 //! units of cost, which keeps Q smooth for small pods.
 
 use super::objective::IMBALANCE_COST;
-use super::value::{ClusterAverages, NodeState};
+use super::value::{Averages, NodeState};
 use crate::cluster::{Moments, Profile};
 
 pub const SCHEMA_VERSION: u32 = 2;
@@ -21,15 +21,11 @@ const TURBULENT_JITTER: f32 = 0.001;
 /// A gap about this wide is closed by a move, so its cost stops growing as a square.
 const MOVABLE_GAP: f32 = 0.15;
 
-pub fn encode(node: &NodeState, averages: &ClusterAverages) -> Features {
+pub fn encode(node: &NodeState, averages: &Averages) -> Features {
     encode_with(node, node.load.moments(), averages)
 }
 
-pub(super) fn encode_with(
-    node: &NodeState,
-    moments: Moments,
-    averages: &ClusterAverages,
-) -> Features {
+pub(super) fn encode_with(node: &NodeState, moments: Moments, averages: &Averages) -> Features {
     let (load, cluster) = (&node.load, &averages.per_core);
     let per_core = 1.0 / node.capacity.cpu;
     let above_cluster = |part: fn(&Profile) -> f32| part(load) * per_core - part(cluster);
@@ -79,7 +75,7 @@ pub(super) fn encode_with(
 }
 
 /// From 0 where no node's load changes to 1 where it changes all the time.
-pub fn turbulence(averages: &ClusterAverages) -> f32 {
+pub fn turbulence(averages: &Averages) -> f32 {
     let jitter = averages.per_core.jitter / averages.mean_capacity.cpu;
     jitter.powi(2) / (jitter.powi(2) + TURBULENT_JITTER.powi(2))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::objective::{IMBALANCE_COST, Weights};
 use super::place::Settings;
-use super::value::{ClusterAverages, MEMORY_COST};
+use super::value::{Averages, MEMORY_COST};
 use crate::cluster::{Cluster, Distances, NodeId, Peers, Profile, Template};
 
 /// The round trip at which half of `Settings::locality` is lost.
@@ -15,7 +15,7 @@ const DISTANCE_OUTLASTS_LOAD: f32 = 12.0;
 /// What it costs to put this pod on a node that is fuller by its whole capacity.
 ///
 /// A cost divided by this reads as a gap in utilization, whatever the size of the pod.
-pub fn cost_of_full_load(pod: &Profile, averages: &ClusterAverages) -> f32 {
+pub fn cost_of_full_load(pod: &Profile, averages: &Averages) -> f32 {
     let slopes = slopes(pod, averages);
     (slopes.cpu + slopes.memory).max(f32::EPSILON)
 }
@@ -26,7 +26,7 @@ pub struct Slopes {
     pub memory: f32,
 }
 
-pub fn slopes(pod: &Profile, averages: &ClusterAverages) -> Slopes {
+pub fn slopes(pod: &Profile, averages: &Averages) -> Slopes {
     let cores = pod.latest.max(pod.mean_1h).max(pod.mean_1d());
     let mean = averages.mean_capacity;
     Slopes {
@@ -47,15 +47,16 @@ impl<'a> LocalityCost<'a> {
         cluster: &'a Cluster,
         template: &Template,
         peers: &'a Peers,
-        full_load: f32,
+        (load, averages): (&Profile, &Averages),
         weights: &Weights,
         settings: &Settings,
     ) -> Self {
         let replicas = cluster.replicas(&template.workload);
+        let full_load = cost_of_full_load(load, averages);
         Self {
             distances: cluster.distances(peers),
             replicas,
-            locality: PeerDistanceCost::new(cluster, peers, full_load, weights, settings),
+            locality: PeerDistanceCost::new(peers, (load, averages), weights, settings),
             cost_per_replica: settings.replica_spread.get() * full_load
                 / replicas.values().sum::<u32>().max(1) as f32,
         }
@@ -89,9 +90,8 @@ pub struct PeerDistanceCost {
 
 impl PeerDistanceCost {
     pub fn new(
-        cluster: &Cluster,
         peers: &Peers,
-        full_load: f32,
+        (load, averages): (&Profile, &Averages),
         weights: &Weights,
         settings: &Settings,
     ) -> Self {
@@ -99,8 +99,8 @@ impl PeerDistanceCost {
             cost_per_ms: DISTANCE_OUTLASTS_LOAD
                 * weights.round_trip_cost(1.0)
                 * peers.cluster_share
-                * cluster.totals().nodes as f32,
-            max_distance_cost: settings.locality.get() * full_load,
+                * averages.nodes as f32,
+            max_distance_cost: settings.locality.get() * cost_of_full_load(load, averages),
         }
     }
 

@@ -1,10 +1,11 @@
 //! Decisions, as pure functions of a `Cluster`. The server and the simulator both run this code.
 
 mod cache;
+pub mod drain;
 pub mod features;
 pub mod locality;
 pub mod objective;
-mod pack;
+pub mod pack;
 pub mod place;
 pub mod preference;
 pub mod rebalance;

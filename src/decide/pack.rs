@@ -1,13 +1,17 @@
-//! `objective: pack`: which nodes the cluster can do without. The rest are balanced as usual.
+//! `objective: pack`: which nodes a pool can do without. The rest are balanced as usual.
 //!
-//! The emptiest nodes are chosen, and then only get emptier, so the choice holds without being stored.
+//! The emptiest nodes are chosen, and then only get emptier, so the choice holds from one time to the next.
 
-use slotmap::SecondaryMap;
+use std::cmp::Reverse;
+use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::drain::{Drains, Evictor, Relocation, pods_to_move};
 use super::objective::Objective;
-use super::place::Settings;
-use super::value::ClusterAverages;
-use crate::cluster::{Cluster, Node, NodeId, Resources, Timestamp, Usage};
+use super::place::{NodeSettings, Settings};
+use super::rebalance::gate::Gate;
+use crate::cluster::{Cluster, Node, NodeId, Pool, Profile, Resources, Timestamp, Usage};
 
 /// Pods do not pack perfectly, and a move needs room for its replacement.
 const MAX_REQUESTED: f32 = 0.85;
@@ -17,83 +21,179 @@ const MAX_MEMORY: f32 = 0.8;
 const HYSTERESIS: f32 = 1.1;
 /// What a pod's leaving is worth in each step, over the pods on its node. Less than easing a hot node.
 const EMPTY_NODE_GAIN: f32 = 0.1;
+/// Finding every pod a place is costly, so this many nodes with pods are tried at a time. The pools
+/// share them by their size, and each gets at least a few.
+const MAX_DRAINS: usize = 48;
+const MIN_DRAINS_PER_POOL: usize = 4;
 
-#[derive(Debug, Default)]
-pub struct Spare {
-    /// From 1 for the next to be wanted back, up to 2.
-    nodes: SecondaryMap<NodeId, f32>,
-    /// Their part of the cluster's CPU.
-    share: f32,
+/// The nodes to empty, for `Cluster::set_spare`.
+pub fn spare_nodes(cluster: &Cluster, gate: &Gate, placement: &Settings) -> Vec<NodeId> {
+    if !placement.packs_anywhere() {
+        return Vec::new();
+    }
+    let evictor = Evictor::Rebalancer(gate, placement);
+    let mut nodes: Vec<_> = (cluster.nodes())
+        .filter(|(_, node)| placement.on(node).objective == Objective::Pack)
+        .filter(|(_, node)| cluster.is_measured(node, gate.now))
+        .collect();
+    nodes.sort_by_key(|&(id, node)| (node.workload_pods(), id));
+
+    let mut supplies = supplies(cluster, gate.now);
+    let mut drains = Drains::new(cluster, evictor);
+    let mut spare = Vec::new();
+    for (id, node) in nodes {
+        let Some(main) = main_pool(&supplies, id) else {
+            continue;
+        };
+        let has_pods = node.workload_pods() > 0;
+        let slack = if has_pods { 1.0 } else { HYSTERESIS };
+        let suffices = |supply: &Supply, cluster: &Cluster, relocations: &[Relocation]| {
+            let left = supply.without(cluster, id, relocations);
+            left.suffices(&placement.on(node), slack)
+        };
+        // The cheapest checks come first.
+        let is_worth_trying = (!has_pods || supplies[main].drains_left > 0)
+            && suffices(&supplies[main], drains.cluster(), &[])
+            && evictor.may_empty(cluster, node)
+            && dependants(&supplies, drains.cluster(), id, main)
+                .all(|supply| suffices(supply, drains.cluster(), &[]));
+        if !is_worth_trying {
+            continue;
+        }
+        supplies[main].drains_left -= usize::from(has_pods);
+        let is_drained = drains.drain(id, |cluster, relocations| {
+            let hosts = relocations.iter();
+            let mut receivers = hosts.filter_map(|&(_, host)| main_pool(&supplies, host));
+            let is_accepted = receivers.all(|at| suffices(&supplies[at], cluster, relocations));
+            if is_accepted {
+                for supply in &mut supplies {
+                    supply.amounts = supply.without(cluster, id, relocations);
+                }
+            }
+            is_accepted
+        });
+        spare.extend(is_drained.then_some(id));
+    }
+    spare
 }
 
-impl Spare {
-    pub fn of(cluster: &Cluster, settings: &Settings, now: Timestamp) -> Self {
-        if settings.objective == Objective::Balance {
-            return Self::default();
-        }
-        let usable = |node: &Node| node.is_open() && cluster.is_measured(node, now);
-        let mut nodes: Vec<_> = cluster.nodes().filter(|(_, node)| usable(node)).collect();
-        nodes.sort_by_cached_key(|&(id, node)| (node.pods().len(), id));
+/// The profit in moving one pod off a spare node: the most for the node that is nearest to empty.
+pub fn gain_of_leaving(node: &Node) -> f32 {
+    EMPTY_NODE_GAIN / node.pods().len().max(1) as f32
+}
 
-        let (mut capacity, mut allocatable) = (Usage::default(), Resources::default());
-        for (_, node) in &nodes {
-            capacity += node.capacity();
-            allocatable = allocatable + node.allocatable();
-        }
-        let requests = cluster.nodes().map(|(_, node)| node.requested());
-        let requested = Usage::from(requests.fold(Resources::default(), |sum, each| sum + each));
-        let load = &cluster.totals().load;
-        let busiest = load.hourly.into_iter().fold(load.mean_10m, f32::max);
-        let all_cores = capacity.cpu;
+/// A pool, without the nodes that have been found spare so far.
+struct Supply {
+    pool: Arc<Pool>,
+    amounts: Amounts,
+    drains_left: usize,
+}
 
-        let mut chosen = Vec::new();
-        for (id, node) in nodes {
-            let (left, room) = (
-                capacity.saturating_sub(node.capacity()),
-                allocatable - node.allocatable(),
-            );
-            let slack = if node.has_workload_pods() {
-                1.0
-            } else {
-                HYSTERESIS
-            };
-            let suffices = busiest < slack * settings.pack_to.get() * left.cpu
-                && load.memory < slack * MAX_MEMORY * settings.memory_ceiling.get() * left.memory
-                && requested.cpu < slack * MAX_REQUESTED * Usage::from(room).cpu
-                && requested.memory < slack * MAX_REQUESTED * Usage::from(room).memory;
-            if suffices && !node.blocks_scale_down() {
-                (capacity, allocatable) = (left, room);
-                chosen.push(id);
+#[derive(Clone, Copy, Default)]
+struct Amounts {
+    load: Profile,
+    capacity: Usage,
+    requested: Resources,
+    allocatable: Resources,
+}
+
+/// The pools of the running pods, the one with most pods first. That of a pod with no constraints comes last.
+fn supplies(cluster: &Cluster, now: Timestamp) -> Vec<Supply> {
+    let pods = cluster.pods_by_workload().map(|(_, pod)| pod);
+    let pods = Vec::from_iter(pods.filter(|pod| !pod.spec().template.is_node_bound()));
+    let (mut pools, mut positions) = (Vec::new(), FxHashMap::default());
+    for replicas in pods.chunk_by(|a, b| a.shares_template_with(b)) {
+        let pool = cluster.pool_of(&replicas[0].spec().template);
+        let at = *positions.entry(pool.id()).or_insert_with(|| {
+            pools.push((pool, 0));
+            pools.len() - 1
+        });
+        pools[at].1 += replicas.len();
+    }
+    pools.sort_by_key(|&(_, pods)| Reverse(pods));
+    let in_use = pools.into_iter().map(|(pool, _)| pool);
+
+    let nodes = cluster.totals().nodes.max(1);
+    let supply = |pool: Arc<Pool>| {
+        let mut amounts = Amounts::default();
+        for node in pool.nodes().iter().map(|&id| cluster.node(id)) {
+            amounts.requested = amounts.requested + node.requested();
+            if cluster.is_measured(node, now) {
+                amounts.load += node.load();
+                amounts.capacity += node.capacity();
+                amounts.allocatable = amounts.allocatable + node.allocatable();
             }
         }
-        let rank = |(index, &id)| (id, 2.0 - index as f32 / chosen.len() as f32);
-        Self {
-            nodes: chosen.iter().enumerate().map(rank).collect(),
-            share: 1.0 - capacity.cpu / all_cores.max(f32::EPSILON),
+        Supply {
+            drains_left: (MAX_DRAINS * pool.nodes().len() / nodes).max(MIN_DRAINS_PER_POOL),
+            pool,
+            amounts,
         }
-    }
+    };
+    let all = in_use.chain([cluster.default_pool()]);
+    all.map(supply).collect()
+}
 
-    pub fn contains(&self, node: NodeId) -> bool {
-        self.nodes.contains_key(node)
-    }
+/// The position of the pool that the node mostly serves.
+fn main_pool(supplies: &[Supply], node: NodeId) -> Option<usize> {
+    supplies.iter().position(|it| it.pool.contains(node))
+}
 
-    /// How much fuller than it is a node should seem to a new pod, in whole nodes.
-    pub fn penalty(&self, node: NodeId) -> f32 {
-        self.nodes.get(node).map_or(0.0, |rank| 4.0 * rank)
-    }
+/// The pools that must do without the node. One that is wider than its main pool has other nodes to
+/// draw on, whose load is not this node's concern, so it counts only if a pod here belongs to it.
+fn dependants<'a>(
+    supplies: &'a [Supply],
+    cluster: &Cluster,
+    node: NodeId,
+    main: usize,
+) -> impl Iterator<Item = &'a Supply> + use<'a> {
+    let pods = pods_to_move(cluster, cluster.node(node));
+    let own: Vec<_> = pods
+        .map(|id| cluster.pool_of(&cluster.pod(id).spec().template).id())
+        .collect();
+    let widest = supplies[main].pool.nodes().len();
+    supplies.iter().filter(move |Supply { pool, .. }| {
+        pool.contains(node) && (pool.nodes().len() <= widest || own.contains(&pool.id()))
+    })
+}
 
-    /// Compares nodes with what the load will be once the spare ones are empty.
-    pub fn set_aside(&self, mut averages: ClusterAverages) -> ClusterAverages {
-        if !self.nodes.is_empty() {
-            let mut per_core = averages.per_core;
-            per_core.add_scaled(&averages.per_core, self.share / (1.0 - self.share));
-            averages = ClusterAverages::new(per_core, averages.mean_capacity, averages.now);
+impl Supply {
+    /// What is left once the node has gone, and its pods have entered or left the pool.
+    fn without(&self, cluster: &Cluster, id: NodeId, relocations: &[Relocation]) -> Amounts {
+        let (mut left, node) = (self.amounts, cluster.node(id));
+        let is_member = self.pool.contains(id);
+        if is_member {
+            let templates = node
+                .pods()
+                .iter()
+                .map(|&it| &cluster.pod(it).spec().template);
+            for daemon in templates.filter(|it| it.is_node_bound()) {
+                left.requested = left.requested - daemon.requests;
+            }
+            left.capacity = left.capacity.saturating_sub(node.capacity());
+            left.allocatable = left.allocatable - node.allocatable();
         }
-        averages
+        for &(pod, host) in relocations {
+            let pod = cluster.pod(pod);
+            let (load, requests) = (cluster.load_of(pod), pod.spec().template.requests);
+            (left.load, left.requested) = match (is_member, self.pool.contains(host)) {
+                (false, true) => (left.load + &load, left.requested + requests),
+                (true, false) => (left.load - &load, left.requested - requests),
+                _ => continue,
+            };
+        }
+        left
     }
+}
 
-    /// The profit in moving one pod off a spare node: the most for the node that is nearest to empty.
-    pub fn gain_of_leaving(node: &Node) -> f32 {
-        EMPTY_NODE_GAIN / node.pods().len().max(1) as f32
+impl Amounts {
+    fn suffices(&self, settings: &NodeSettings, slack: f32) -> bool {
+        let Self { load, capacity, .. } = self;
+        let (requested, room) = (Usage::from(self.requested), Usage::from(self.allocatable));
+        let busiest = load.hourly.into_iter().fold(load.mean_10m, f32::max);
+        busiest < slack * settings.pack_to.get() * capacity.cpu
+            && load.memory < slack * MAX_MEMORY * settings.memory_ceiling.get() * capacity.memory
+            && requested.cpu < slack * MAX_REQUESTED * room.cpu
+            && requested.memory < slack * MAX_REQUESTED * room.memory
     }
 }

@@ -3,7 +3,7 @@
 use super::cache::CostCache;
 use super::features::{self, Features};
 use super::objective::Weights;
-use super::value::{ClusterAverages, NodeState, Outlook};
+use super::value::{Averages, NodeState, Outlook};
 use crate::cluster::{Cluster, NodeId, Profile};
 
 /// Scores node states, one row each, in one call.
@@ -70,9 +70,10 @@ impl Scorer {
         pod: &Profile,
         cluster: &Cluster,
         nodes: &[NodeId],
-        averages: &ClusterAverages,
+        averages: &Averages,
     ) -> (Vec<[f32; 2]>, ScoredBy) {
-        let state = |node| NodeState::of(cluster, cluster.node(node), averages.now);
+        let mean = averages.per_core.latest;
+        let state = |node| NodeState::among(cluster, cluster.node(node), mean, averages.now);
         let mut cache = std::mem::take(&mut self.cache);
         let missing = cache.missing(pod, cluster, nodes, averages);
         let mut batch = self.batch(missing.len(), averages);
@@ -101,7 +102,7 @@ impl Scorer {
     pub fn costs(
         &mut self,
         states: impl IntoIterator<Item = NodeState>,
-        averages: &ClusterAverages,
+        averages: &Averages,
     ) -> (Vec<f32>, ScoredBy) {
         let states = states.into_iter();
         let mut batch = self.batch(states.size_hint().0, averages);
@@ -109,7 +110,7 @@ impl Scorer {
         self.corrected(batch)
     }
 
-    fn batch<'a>(&self, count: usize, averages: &'a ClusterAverages) -> Batch<'a> {
+    fn batch<'a>(&self, count: usize, averages: &'a Averages) -> Batch<'a> {
         Batch {
             outlook: self.outlook,
             weights: self.weights(),
@@ -151,7 +152,7 @@ impl Scorer {
 struct Batch<'a> {
     outlook: Outlook,
     weights: Weights,
-    averages: &'a ClusterAverages,
+    averages: &'a Averages,
     /// The analytic cost of each state.
     costs: Vec<f32>,
     /// Each node's cores, over the average node's.

@@ -1,7 +1,7 @@
 //! A node's state, and its analytic cost.
 
 use super::objective::Weights;
-use crate::cluster::{Cluster, Moments, Node, Profile, Timestamp, Usage};
+use crate::cluster::{Cluster, Moments, Node, Pool, Profile, Timestamp, Totals, Usage};
 
 /// A node as it is, or as it would be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,12 +12,19 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    /// A node without fresh metrics is taken to be as full as the cluster.
     #[inline]
     pub fn of(cluster: &Cluster, node: &Node, now: Timestamp) -> Self {
+        Self::among(cluster, node, cluster.totals().utilization(), now)
+    }
+
+    /// A node without fresh metrics is taken to be at `mean` utilization.
+    #[inline]
+    pub fn among(cluster: &Cluster, node: &Node, mean: f32, now: Timestamp) -> Self {
         let load = if cluster.is_measured(node, now) {
             *node.load()
         } else {
-            cluster.assumed_load(node)
+            node.assumed_load(mean)
         };
         Self {
             load,
@@ -42,34 +49,44 @@ impl NodeState {
     }
 }
 
-/// What a node is compared with.
+/// What a node is compared with: the nodes of a pod's pool, or all of them.
 #[derive(Clone, Copy, Debug)]
-pub struct ClusterAverages {
-    /// The cluster's load on one core.
+pub struct Averages {
+    /// Their load on one core.
     pub per_core: Profile,
     /// Its mean over a day.
     pub(super) per_core_1d: f32,
     pub mean_capacity: Usage,
+    pub nodes: usize,
     pub now: Timestamp,
 }
 
-impl ClusterAverages {
-    pub(super) fn new(per_core: Profile, mean_capacity: Usage, now: Timestamp) -> Self {
-        Self {
-            per_core_1d: per_core.mean_1d(),
-            per_core,
-            mean_capacity,
-            now,
-        }
+impl Averages {
+    /// `None` while no node has fresh metrics.
+    pub fn of_cluster(cluster: &Cluster, now: Timestamp) -> Option<Self> {
+        Self::spread_over(cluster.totals(), cluster.totals().capacity.cpu, now)
     }
 
-    /// `None` while no node has fresh metrics.
-    pub fn of(cluster: &Cluster, now: Timestamp) -> Option<Self> {
-        let totals = cluster.totals();
+    /// As they will be once the pool's spare nodes are empty. The cluster stands in for a pool of
+    /// which nothing is measured, since the scheduler may know of a node that we do not.
+    pub fn of_pool(cluster: &Cluster, pool: &Pool, now: Timestamp) -> Option<Self> {
+        let all = pool.totals.capacity.cpu;
+        let kept = all - pool.spare_cores;
+        Self::spread_over(&pool.totals, if kept > 0.0 { kept } else { all }, now)
+            .or_else(|| Self::of_cluster(cluster, now))
+    }
+
+    fn spread_over(totals: &Totals, cores: f32, now: Timestamp) -> Option<Self> {
         (totals.nodes > 0).then(|| {
             let mut per_core = Profile::default();
-            per_core.add_scaled(&totals.load, 1.0 / totals.capacity.cpu);
-            Self::new(per_core, totals.mean_capacity(), now)
+            per_core.add_scaled(&totals.load, 1.0 / cores);
+            Self {
+                per_core_1d: per_core.mean_1d(),
+                per_core,
+                mean_capacity: totals.mean_capacity(),
+                nodes: totals.nodes,
+                now,
+            }
         })
     }
 }
@@ -99,17 +116,12 @@ impl Default for Outlook {
 
 impl Outlook {
     /// The cost of the node's CPU and memory, weighted by its size, so that costs add across nodes.
-    pub fn weighted_cost(
-        self,
-        node: &NodeState,
-        averages: &ClusterAverages,
-        weights: &Weights,
-    ) -> f32 {
+    pub fn weighted_cost(self, node: &NodeState, averages: &Averages, weights: &Weights) -> f32 {
         self.weighted_cost_with(node, node.load.moments(), averages, weights)
     }
 
     /// The objective's expected value for one core of the node.
-    pub fn cost(self, node: &NodeState, averages: &ClusterAverages, weights: &Weights) -> f32 {
+    pub fn cost(self, node: &NodeState, averages: &Averages, weights: &Weights) -> f32 {
         self.cost_with(node, node.load.moments(), averages, weights)
     }
 
@@ -117,7 +129,7 @@ impl Outlook {
         self,
         node: &NodeState,
         moments: Moments,
-        averages: &ClusterAverages,
+        averages: &Averages,
         weights: &Weights,
     ) -> f32 {
         let (load, mean) = (&node.load, averages.mean_capacity);
@@ -137,7 +149,7 @@ impl Outlook {
         self,
         node: &NodeState,
         moments: Moments,
-        averages: &ClusterAverages,
+        averages: &Averages,
         weights: &Weights,
     ) -> f32 {
         let (load, cluster) = (&node.load, &averages.per_core);

@@ -28,6 +28,8 @@ const MAX_ROUND_TRIP: Duration = Duration::from_secs(30);
 pub struct Config {
     objective: Objective,
     #[serde(deserialize_with = "section")]
+    pools: place::PoolOverrides,
+    #[serde(deserialize_with = "section")]
     pub extender: extender::Settings,
     #[serde(deserialize_with = "section")]
     pub admin: admin::Settings,
@@ -83,6 +85,7 @@ impl Config {
         })?;
         let mut config = config.unwrap_or_default();
         config.placement.objective = config.objective;
+        config.placement.pools = config.pools.clone();
         config.check_names()?;
         config.check_topology()?;
         config.check()?;
@@ -112,6 +115,9 @@ impl Config {
             Syntax::DnsSubdomain.check("secondScheduler.name", &second.name)?;
             Syntax::Namespace.check("secondScheduler.leaseNamespace", &second.lease_namespace)?;
             Syntax::DnsSubdomain.check("secondScheduler.leaseName", &second.lease_name)?;
+        }
+        for name in self.pools.keys() {
+            Syntax::LabelValue.check("pools", name)?;
         }
         self.network.check_labels()
     }
@@ -431,6 +437,17 @@ network: {fromLabel: k8s.node.name}
     #[test]
     fn a_mistake_is_reported_with_its_key_and_cause() {
         for (text, key, cause) in [
+            (
+                "pools: {gpu: {cpuCeiling: 70}}",
+                "pools.gpu.cpuCeiling",
+                "write 80% as 0.8",
+            ),
+            (
+                "pools: {gpu: {locality: 0.1}}",
+                "pools.gpu.locality",
+                "unknown field",
+            ),
+            ("pools: {gpu-*: {objective: pack}}", "pools", "gpu-*"),
             ("usage: {intervall: 5s}", "usage.intervall", "unknown field"),
             ("usage: {interval: soon}", "usage.interval", "a duration"),
             (

@@ -78,6 +78,8 @@ impl Server {
             metrics.clone(),
         ));
 
+        tasks.spawn(extender.clone().share_shadow_tally());
+
         info!(extender = %self.extender.address()?, admin = %self.admin.address()?, modes = parts.setup.modes(), "serving");
         let mut listeners = JoinSet::new();
         let draining = CancellationToken::new();

@@ -27,7 +27,7 @@ use crate::sim::controller::Controller;
 use crate::sim::generator::Generator;
 use crate::sim::policy::{Measurement, Policy};
 use crate::sim::scenario::Scenario;
-use crate::sim::world::{World, resources};
+use crate::sim::world::World;
 use crate::sim::{STEP, STEPS_PER_DAY};
 
 const NODES: [usize; 5] = [0, 1, 2, 3, 4];
@@ -35,7 +35,7 @@ const RESTARTS: usize = 12;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn workload(world: &World, pod: usize) -> Workload {
-    let request = world.pods[pod].request;
+    let request = world.pods[pod].requests();
     Workload::new(format!("pod-{pod}")).requests(
         &format!("{}m", request.millicores),
         &request.bytes.to_string(),
@@ -97,10 +97,10 @@ async fn restart_pods(model: impl Fn() -> QNetwork) -> Result<Vec<usize>> {
     };
     let world = scenario.draw(&trace, 1)?;
     let sandbox = Sandbox::start().await?;
-    for (node, &capacity) in world.nodes.iter().enumerate() {
-        let spec = NodeSpec::new(node_name(node), capacity.cpu as u32, 0);
+    for (node, room) in world.nodes.iter().map(|it| it.allocatable).enumerate() {
+        let spec = NodeSpec::new(node_name(node), (room.millicores / 1000) as u32, 0);
         sandbox
-            .add_node(spec.resource("memory", &resources(capacity).bytes.to_string()))
+            .add_node(spec.resource("memory", &room.bytes.to_string()))
             .await?;
     }
     for pod in 0..world.pods.len() {

@@ -1,46 +1,42 @@
-//! A node autoscaler that consolidates by requests, as Karpenter does: it removes a node whose pods
-//! fit on the others, and adds one for a pod that fits nowhere.
+//! A node autoscaler that consolidates by requests, as Karpenter does: it removes a pool's emptiest node
+//! if that can go, and adds one for a pod that fits nowhere.
 
-use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use super::scheduler::Node;
+use super::scheduler::Scheduler;
 use super::world::World;
 use crate::cluster::Resources;
+use crate::decide::drain::{Drains, Evictor};
 
-/// The remaining nodes keep some headroom, because the scheduler will not pack as tightly as this
-/// check does.
-const MAX_REQUESTED: f64 = 0.95;
-
-/// The emptiest node, if the others have room for its pods.
-pub fn removable_node(world: &World, nodes: &[Node], pod_nodes: &[usize]) -> Option<usize> {
-    let requested_share = |node: usize| nodes[node].requested_share_with(Resources::default());
-    let present = (0..nodes.len()).filter(|&node| nodes[node].present);
-    let emptiest = present.min_by(|&a, &b| requested_share(a).total_cmp(&requested_share(b)))?;
-    let mut others = nodes.to_vec();
-    others[emptiest].present = false;
-    for pod in pods_on(world, pod_nodes, emptiest) {
-        let request = world.pods[pod].request;
-        let host = others
-            .iter_mut()
-            .find(|node| node.present && node.requested_share_with(request) <= MAX_REQUESTED)?;
-        host.requested = host.requested + request;
+/// At most one node of each pool.
+pub fn nodes_to_remove(scheduler: &Scheduler) -> Vec<usize> {
+    let cluster = scheduler.cluster();
+    let share = |node: usize| (scheduler.node(node)).requested_share_with(Resources::default());
+    let mut nodes: Vec<_> = scheduler.present_nodes().collect();
+    nodes.sort_by(|&a, &b| share(a).total_cmp(&share(b)));
+    let mut emptiest = BTreeMap::new();
+    for index in nodes {
+        let node = scheduler.node(index);
+        if !emptiest.contains_key(&node.pool_name()) && Evictor::Autoscaler.may_empty(cluster, node)
+        {
+            emptiest.insert(node.pool_name(), index);
+        }
     }
-    Some(emptiest)
+    let mut drains = Drains::new(cluster, Evictor::Autoscaler);
+    let can_go = |&node: &usize| drains.drain(scheduler.node_id(node), |_, _| true);
+    emptiest.into_values().filter(can_go).collect()
 }
 
-/// The pods on a node, largest CPU request first.
-pub fn pods_on(world: &World, pod_nodes: &[usize], node: usize) -> Vec<usize> {
-    let mut pods: Vec<_> = (0..pod_nodes.len())
-        .filter(|&pod| pod_nodes[pod] == node)
-        .collect();
-    pods.sort_by_key(|&pod| Reverse(world.pods[pod].request.millicores));
-    pods
-}
-
-/// A node to add, if none has room for the request.
-pub fn node_to_add(nodes: &[Node], request: Resources) -> Option<usize> {
-    if nodes.iter().any(|node| node.has_room(request)) {
-        return None;
-    }
-    nodes.iter().position(|node| !node.present)
+/// The first absent node that a pending pod could use. Its spread constraints may rule out a zone.
+pub fn node_to_add(world: &World, scheduler: &mut Scheduler, pod: usize) -> Option<usize> {
+    let rules = &world.pods[pod].template.rules;
+    (0..world.nodes.len()).find(|&node| {
+        if scheduler.has_node(node) || !rules.admits(&world.nodes[node]) {
+            return false;
+        }
+        scheduler.set_node(node, Some(&world.nodes[node]));
+        let fits = scheduler.feasible(pod).is_ok();
+        scheduler.set_node(node, None);
+        fits
+    })
 }

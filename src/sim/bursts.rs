@@ -7,7 +7,8 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::scheduler::{plugin_score, select_node};
+use super::policy::ResourceScoring;
+use super::scheduler::select_node;
 use crate::cluster::fixture::{Fixture, GIB, template};
 use crate::cluster::*;
 use crate::decide::place::{SchedulingRequest, Settings};
@@ -263,7 +264,9 @@ impl<'a> Run<'a> {
             let own = &self.burst.nodes[node];
             let requested =
                 on(node).fold(own.requested + counted(pod), |sum, it| sum + counted(it));
-            plugin_score(requested, own.allocatable).floor()
+            ResourceScoring::LeastAllocated
+                .score(requested, own.allocatable)
+                .floor()
                 + 2.0 * (100.0 * (most + least - skew) / most).floor()
         };
         nodes.iter().zip(skews).map(score).collect()

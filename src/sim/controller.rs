@@ -1,7 +1,5 @@
 //! trimtab as a simulated policy: the server's `Cluster` and `decide`, fed from virtual time.
 
-mod initial_state;
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,18 +10,17 @@ use super::STEP;
 use super::policy::{Measurement, Policy};
 use super::world::World;
 use crate::cluster::{
-    Cluster, NodeId, NodeSpec, PodId, PodSpec, Profile, Reading, Sample, Template, Timestamp, Uid,
-    Usage,
+    Cluster, Flow, NodeId, NodeSpec, ObjectName, Peer, PodId, PodSpec, Profile, Reading, RoundTrip,
+    Sample, Template, Timestamp, Uid, Usage,
 };
 use crate::decide::place::{self, SchedulingRequest};
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::history::AdmittedMove;
-use crate::decide::rebalance::plan::Planner;
+use crate::decide::rebalance::plan::{Horizon, Planner};
 use crate::decide::rebalance::steer;
 use crate::decide::scorer::{self, Scorer};
-use crate::decide::shortlist;
-use crate::decide::value::{ClusterAverages, NodeState};
-use initial_state::InitialState;
+use crate::decide::value::{Averages, NodeState};
+use crate::decide::{pack, shortlist};
 
 /// The shipped extender weight is 4, and kube-scheduler multiplies extender scores by 10 to match
 /// the plugins' scale.
@@ -37,6 +34,7 @@ pub struct Controller {
     /// `gate.now` also serves as the controller's clock.
     gate: Gate,
     step: Duration,
+    moves_per_step: usize,
     nodes: Vec<NodeId>,
     pods: Vec<TrackedPod>,
     indices: SecondaryMap<PodId, usize>,
@@ -46,29 +44,30 @@ pub struct Controller {
 }
 
 struct TrackedPod {
+    name: ObjectName,
     template: Arc<Template>,
     running: Option<PodId>,
 }
 
 impl Controller {
     pub fn new(world: &World, scorer: Scorer) -> Self {
-        let initial_state = match &world.recorded {
-            Some(window) => InitialState::recorded(window),
-            None => InitialState::synthetic(world),
-        };
-        let not_started = |template| TrackedPod {
-            template,
+        let (mut cluster, nodes) = world.empty_cluster();
+        connect(&mut cluster, &nodes, world);
+        let pods = world.pods.iter().map(|pod| TrackedPod {
+            name: pod.name.clone(),
+            template: pod.template.clone(),
             running: None,
-        };
+        });
         Self {
-            cluster: initial_state.cluster,
-            placement: initial_state.placement,
+            cluster,
+            placement: world.config.placement.clone(),
             scorer,
             planner: Planner::default(),
-            gate: initial_state.gate,
+            gate: world.gate(),
             step: world.scenario.step,
-            nodes: initial_state.nodes,
-            pods: initial_state.pods.into_iter().map(not_started).collect(),
+            moves_per_step: world.scenario.moves_per_step,
+            nodes,
+            pods: pods.collect(),
             indices: SecondaryMap::new(),
             steering: FxHashMap::default(),
             fallbacks: 0,
@@ -89,8 +88,8 @@ impl Controller {
         self.fallbacks
     }
 
-    pub fn averages(&self) -> Option<ClusterAverages> {
-        ClusterAverages::of(&self.cluster, self.gate.now)
+    pub fn averages(&self) -> Option<Averages> {
+        Averages::of_cluster(&self.cluster, self.gate.now)
     }
 
     pub fn node_state(&self, node: usize) -> NodeState {
@@ -99,6 +98,10 @@ impl Controller {
             self.cluster.node(self.nodes[node]),
             self.gate.now,
         )
+    }
+
+    pub fn is_spare(&self, node: usize) -> bool {
+        self.cluster.is_spare(self.nodes[node])
     }
 
     /// The world's index of each running pod.
@@ -153,7 +156,7 @@ impl Controller {
     fn new_spec(&self, pod: usize) -> PodSpec {
         let (template, now) = (self.pods[pod].template.clone(), self.gate.now);
         let uid = Uid(format!("{pod}@{}", now.millis()).into());
-        PodSpec::running(uid, template.workload.name.clone(), now, template)
+        PodSpec::running(uid, self.pods[pod].name.clone(), now, template)
     }
 
     fn with_request<T>(
@@ -174,6 +177,24 @@ impl Controller {
     }
 }
 
+fn connect(cluster: &mut Cluster, nodes: &[NodeId], world: &World) {
+    let workload = |pod: usize| world.pods[pod].template.workload.name.clone();
+    let flows = world.network.links.iter().map(|link| Flow {
+        from: workload(link.pods[0]),
+        to: Peer {
+            name: workload(link.pods[1]),
+            traffic: link.traffic,
+        },
+    });
+    cluster.set_flows(flows.collect());
+    let rows = nodes.iter().zip(&world.network.round_trips);
+    let round_trips = rows.flat_map(|(&from, row)| {
+        let cells = nodes.iter().zip(row);
+        cells.map(move |(&to, &millis)| RoundTrip { from, to, millis })
+    });
+    cluster.set_round_trips(round_trips.collect());
+}
+
 impl Policy for Controller {
     fn pod_started(&mut self, pod: usize, node: usize) {
         let node = self.cluster.node(self.nodes[node]).spec().name.clone();
@@ -192,14 +213,6 @@ impl Policy for Controller {
         }
     }
 
-    fn node_changed(&mut self, node: usize, present: bool) {
-        let spec = self.cluster.node(self.nodes[node]).spec().clone();
-        self.cluster.apply_node(NodeSpec {
-            schedulable: present,
-            ..spec
-        });
-    }
-
     fn node_updated(&mut self, spec: &NodeSpec) {
         self.cluster.apply_node(spec.clone());
     }
@@ -210,6 +223,7 @@ impl Policy for Controller {
             &self.gate,
             &mut self.scorer,
             &self.placement,
+            Horizon::InTurn(self.moves_per_step),
         );
         self.fallbacks += usize::from(plan.fallback.is_some());
         let Gate {
@@ -260,6 +274,8 @@ impl Policy for Controller {
                 .collect(),
         };
         self.cluster.observe(&sample, at);
+        let spare = pack::spare_nodes(&self.cluster, &self.gate, &self.placement);
+        self.cluster.set_spare(&spare);
     }
 
     fn filter(&mut self, pod: usize, nodes: &[usize]) -> Vec<usize> {

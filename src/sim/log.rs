@@ -8,14 +8,15 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::replay::Window;
 use super::runner::PolicyName;
+use super::scenario::Base;
 use super::simulation::Run;
 use super::world::World;
+use crate::cluster::Usage;
 use crate::decide::objective::tier_factor;
 use crate::store::escape_formula;
 use crate::store::output::{AtomicFile, check_writable, write_file};
-use crate::store::recording::to_jiff;
+use crate::store::recording::{Timeline, to_jiff};
 
 /// The first write that fails ends the log, and the simulation goes on to its results.
 pub struct Log {
@@ -38,11 +39,11 @@ impl Log {
     }
 
     pub fn placements(&self, world: &World, policy: PolicyName, run: &Run) {
-        self.attempt(|| write_placements(&self.folder_of(world), policy, run));
+        self.attempt(|| write_placements(&self.folder_of(world), policy, world, run));
     }
 
-    pub fn replayed(&self, policy: PolicyName, window: &Window, run: &Run) {
-        self.attempt(|| write_replayed(&self.root, policy, window, run));
+    pub fn replayed(&self, policy: PolicyName, world: &World, timeline: &Timeline, run: &Run) {
+        self.attempt(|| write_replayed(&self.root, policy, world, timeline, run));
     }
 
     pub fn finish(self) -> Result<()> {
@@ -75,20 +76,22 @@ fn write_world(folder: &Path, world: &World) -> Result<()> {
         serde_json::to_string_pretty(&world.scenario)?,
     )?;
 
-    let nodes = world.nodes.iter().zip(&world.speeds).enumerate();
-    let nodes = nodes.map(|(index, (node, speed))| (index, node.cpu, speed, node.memory as u64));
+    let nodes = world.nodes.iter().enumerate().map(|(index, node)| {
+        let cores = Usage::from(node.allocatable).cpu;
+        (index, cores, node.speed, node.allocatable.bytes)
+    });
     write(folder, "nodes", "node,cores,speed,memory", nodes)?;
     let pods = world.pods.iter().enumerate().map(|(index, pod)| {
-        let request = (pod.request.millicores as f64 / 1000.0, pod.request.bytes);
-        let cap = (world.scenario.max_pod_cores, pod.limit.memory as u64);
+        let (load, requests) = (&pod.load, pod.requests());
+        let cpu_cap = Some(load.limit.cpu).filter(|cores| cores.is_finite());
         (
             index,
-            escape_formula(pod.workload),
-            pod.offset * step,
-            pod.factor,
-            request,
-            cap,
-            tier_factor(pod.tier),
+            escape_formula(load.series),
+            load.offset * step,
+            load.factor,
+            (requests.millicores as f64 / 1000.0, requests.bytes),
+            (cpu_cap, load.limit.memory as u64),
+            tier_factor(pod.tier()),
         )
     });
     write(
@@ -98,6 +101,22 @@ fn write_world(folder: &Path, world: &World) -> Result<()> {
         pods,
     )?;
 
+    if world.scenario.base == Base::Fleet {
+        let lives = world.pods.iter().enumerate().map(|(index, pod)| {
+            let (life, floor) = (&pod.life, pod.load.floor);
+            let owner = pod.template.workload.to_string();
+            (
+                index,
+                owner,
+                life.start,
+                life.end,
+                floor.cpu,
+                floor.memory as u64,
+            )
+        });
+        let header = "pod,owner,first_step,end_step,cpu_floor,memory_floor";
+        write(folder, "lives", header, lives)?;
+    }
     if world.scenario.traffic {
         let links = world
             .network
@@ -116,7 +135,11 @@ fn write_world(folder: &Path, world: &World) -> Result<()> {
     Ok(())
 }
 
-fn write_placements(folder: &Path, policy: PolicyName, run: &Run) -> Result<()> {
+fn write_placements(folder: &Path, policy: PolicyName, world: &World, run: &Run) -> Result<()> {
+    if world.scenario.autoscaler {
+        let name = format!("nodes-{policy}");
+        write(folder, &name, "step,node,present", run.node_changes.iter())?;
+    }
     write(
         folder,
         &format!("placements-{policy}"),
@@ -126,12 +149,17 @@ fn write_placements(folder: &Path, policy: PolicyName, run: &Run) -> Result<()> 
 }
 
 /// Writes only the placements, because a recording already names its pods and nodes.
-fn write_replayed(folder: &Path, policy: PolicyName, window: &Window, run: &Run) -> Result<()> {
-    let timeline = &window.recording.timeline;
+fn write_replayed(
+    folder: &Path,
+    policy: PolicyName,
+    world: &World,
+    timeline: &Timeline,
+    run: &Run,
+) -> Result<()> {
     let rows = run.placements.iter().map(|placement| {
         (
             to_jiff(timeline.steps[placement.step].at),
-            escape_formula(&window.pod_histories[placement.pod].name.to_string()).into_owned(),
+            escape_formula(&world.pods[placement.pod].name.to_string()).into_owned(),
             escape_formula(&timeline.nodes[placement.node].name),
             placement.cause,
         )

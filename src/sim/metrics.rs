@@ -33,6 +33,12 @@ pub struct RunMetrics {
     pub round_trip_ms: f64,
     /// Moves in a run that took a pod back to the node that it left less than an hour before.
     pub reversals: f64,
+    /// The share of CPU that is requested.
+    pub requested: f64,
+    /// These three are sums over a run.
+    pub hot_node_hours: f64,
+    pub node_hours: f64,
+    pub moves: f64,
 }
 
 impl RunMetrics {
@@ -82,7 +88,7 @@ impl RunMetrics {
                 .filter(|placement| placement.cause == Cause::Move)
         };
         let weighted_moves: f64 = moves()
-            .map(|placement| f64::from(tier_factor(world.pods[placement.pod].tier)))
+            .map(|placement| f64::from(tier_factor(world.pods[placement.pod].tier())))
             .sum();
         let mean = Self::mean(scored);
         let objective = match world.scenario.objective {
@@ -95,6 +101,7 @@ impl RunMetrics {
         };
         Self {
             objective,
+            moves: moves().count() as f64,
             moves_per_pod_day: moves().count() as f64 / pods / days,
             ..mean
         }
@@ -123,14 +130,12 @@ impl RunMetrics {
             unfit_pods: over(|one| one.unfit_pods),
             round_trip_ms: over(|one| one.round_trip_ms),
             reversals: over(|one| one.reversals),
+            requested: over(|one| one.requested),
+            hot_node_hours: over(|one| one.hot_node_hours),
+            node_hours: over(|one| one.node_hours),
+            moves: over(|one| one.moves),
         }
     }
-}
-
-/// Each node's CPU utilization.
-pub(super) fn loads(capacity: &[Usage], used: &[Usage]) -> Vec<f32> {
-    let nodes = capacity.iter().zip(used);
-    nodes.map(|(node, used)| used.cpu / node.cpu).collect()
 }
 
 /// Half the width of the mean's 95% confidence interval, for two values or more.

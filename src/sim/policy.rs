@@ -15,10 +15,7 @@ pub trait Policy {
 
     fn pod_stopped(&mut self, _pod: usize) {}
 
-    /// A node autoscaler has added the node, or has begun to remove it.
-    fn node_changed(&mut self, _node: usize, _present: bool) {}
-
-    /// A recorded node was added, updated or removed. A removed node is reported as unschedulable.
+    /// A node was added, updated or removed. A removed node is reported as unschedulable.
     fn node_updated(&mut self, _spec: &NodeSpec) {}
 
     /// The pods to move now, highest priority first. Each is stopped and scheduled again.
@@ -37,9 +34,30 @@ pub trait Policy {
     fn scores(&mut self, _pod: usize, nodes: &[usize]) -> Vec<f32> {
         vec![0.0; nodes.len()]
     }
+
+    fn resource_scoring(&self) -> ResourceScoring {
+        ResourceScoring::LeastAllocated
+    }
+}
+
+/// How the scheduler's own plugins score a node's requests.
+#[derive(Clone, Copy)]
+pub enum ResourceScoring {
+    LeastAllocated,
+    MostAllocated,
+    Off,
 }
 
 /// kube-scheduler with no extender.
 pub struct DefaultScheduler;
 
 impl Policy for DefaultScheduler {}
+
+/// kube-scheduler with NodeResourcesFit set to MostAllocated.
+pub struct MostAllocated;
+
+impl Policy for MostAllocated {
+    fn resource_scoring(&self) -> ResourceScoring {
+        ResourceScoring::MostAllocated
+    }
+}

@@ -7,9 +7,10 @@ use serde::Serialize;
 use super::compare::PolicyResult;
 use super::metrics::RunMetrics;
 use super::page::{BASELINES_NOTE, css_class, escape, heat_maps, page_with_table};
-use super::scenario::Scenario;
+use super::scenario::{Base, Scenario};
 use super::table::{self, Column, aligned};
 use crate::decide::objective::Objective;
+use crate::decide::rebalance::settings::Limits;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -30,6 +31,9 @@ impl Report {
             .as_ref()
             .map_or_else(String::new, |network| format!(", with {network}"));
         let aim = match self.settings.objective {
+            Objective::Balance if self.settings.base == Base::Fleet => {
+                "Fewer hot node-hours, node-hours and moves are better"
+            }
             Objective::Balance => "A lower objective is better",
             Objective::Pack => {
                 "The objective is nodes in use; for default, it is the smallest fixed-size cluster that fits the load"
@@ -41,8 +45,35 @@ impl Report {
             ""
         };
         format!(
-            "Scenario {} on {}{network}, seeds: {}. {aim}{margins}.",
-            self.scenario, self.load, self.seeds
+            "Scenario {} on {}{network}, seeds: {}. {aim}{margins}.\n{}",
+            self.scenario,
+            self.load,
+            self.seeds,
+            self.rules()
+        )
+    }
+
+    /// Names every way in which the run is freer than a default install.
+    fn rules(&self) -> String {
+        let (scenario, shipped) = (&self.settings, Limits::default().per_hour);
+        if scenario.moves_per_step == 0 {
+            return "No policy moves pods.".into();
+        }
+        let allow = if scenario.lone_pods_move() {
+            " and allow.surge, so every pod may move"
+        } else {
+            ""
+        };
+        let hourly = match scenario.moves_per_hour {
+            Some(cap) => {
+                format!("and {cap} an hour, where the shipped limits.perHour is {shipped}")
+            }
+            None => format!("and trimtab {shipped} an hour"),
+        };
+        format!(
+            "The rules are as shipped, with mode: active{allow}. A policy may make {} moves a step, {hourly}. \
+             A move takes no time, and one sample satisfies sustain.",
+            scenario.moves_per_step
         )
     }
 
@@ -58,6 +89,16 @@ impl Report {
             column("moves/pod/day", 3, |all| all.moves_per_pod_day),
             column("memory full %", 2, |all| 100.0 * all.memory_pressure_share),
         ];
+        if scenario.base == Base::Fleet {
+            columns = vec![
+                column("hot node-hours", 1, |all| all.hot_node_hours),
+                column("node-hours", 0, |all| all.node_hours),
+                column("moves", 0, |all| all.moves),
+                column("objective", 3, |all| all.objective),
+                column("CPU %", 1, |all| 100.0 * all.utilization),
+                column("requested %", 1, |all| 100.0 * all.requested),
+            ];
+        }
         if scenario.traffic {
             columns.push(column("round trip ms", 1, |all| all.round_trip_ms));
         }
@@ -67,10 +108,22 @@ impl Report {
         if scenario.autoscaler {
             columns.push(column("reversals", 1, |all| all.reversals));
         }
-        if self.results.iter().any(|it| it.metrics.unfit_pods > 0.0) {
+        if self.has_unfit_pods() {
             columns.push(column("unfit pods", 1, |all| all.unfit_pods));
         }
         columns
+    }
+
+    fn has_unfit_pods(&self) -> bool {
+        self.results.iter().any(|it| it.metrics.unfit_pods > 0.0)
+    }
+
+    fn unfit_note(&self) -> &'static str {
+        if self.has_unfit_pods() {
+            "Unfit pods found no node with room for their requests, so they ran where they overcommit least.\n"
+        } else {
+            ""
+        }
     }
 
     fn cells(&self) -> Vec<Vec<String>> {
@@ -81,7 +134,11 @@ impl Report {
 
     pub fn text(&self) -> Result<String, fmt::Error> {
         let table = aligned(&self.cells())?;
-        Ok(format!("{}\n\n{table}\n{BASELINES_NOTE}\n", self.summary()))
+        Ok(format!(
+            "{}\n\n{table}\n{}{BASELINES_NOTE}\n",
+            self.summary(),
+            self.unfit_note()
+        ))
     }
 
     pub fn html(&self) -> Result<String, fmt::Error> {

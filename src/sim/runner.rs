@@ -8,14 +8,14 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::baselines::descheduler::{self, Descheduler};
+use super::baselines::descheduler_trimaran::{self, DeschedulerTrimaran};
 use super::baselines::koordinator::{self, Koordinator};
 use super::baselines::random::Random;
 use super::baselines::trimaran::{self, Trimaran};
 use super::controller::Controller;
-use super::policy::DefaultScheduler;
-use super::replay::Replay;
+use super::policy::{DefaultScheduler, MostAllocated};
 use super::scenario::{Base, Scenario};
-use super::simulation::{Episode, Run, begin, run};
+use super::simulation::{Run, Simulation, run};
 use super::world::World;
 use crate::decide::objective::Objective;
 use crate::decide::rebalance::plan::Planner;
@@ -33,11 +33,14 @@ const FORESIGHT: Duration = Duration::from_secs(3600);
 #[serde(rename_all = "kebab-case")]
 pub enum PolicyName {
     Default,
+    MostAllocated,
     Random,
     Descheduler,
     DeschedulerTuned,
     Trimaran,
     TrimaranTuned,
+    DeschedulerTrimaran,
+    DeschedulerTrimaranTuned,
     Koordinator,
     KoordinatorTuned,
     NetworkAware,
@@ -62,6 +65,7 @@ impl PolicyName {
     pub fn all_for(scenario: &Scenario) -> Vec<Self> {
         let applies = |policy: &Self| match policy {
             Self::NetworkAware | Self::NetworkAwareTuned => scenario.traffic,
+            Self::MostAllocated => scenario.objective == Objective::Pack || scenario.autoscaler,
             Self::Recorded => false,
             _ => true,
         };
@@ -86,6 +90,7 @@ pub struct Greedy {
 pub struct Tuning {
     descheduler: descheduler::Settings,
     trimaran: trimaran::Settings,
+    descheduler_trimaran: descheduler_trimaran::Settings,
     koordinator: koordinator::Settings,
     network_aware: koordinator::Settings,
     /// `None` uses the default settings.
@@ -97,6 +102,7 @@ impl Default for Tuning {
         Self {
             descheduler: Default::default(),
             trimaran: Default::default(),
+            descheduler_trimaran: Default::default(),
             koordinator: Default::default(),
             network_aware: koordinator::Settings::network_aware(),
             greedy: None,
@@ -111,6 +117,7 @@ impl Tuning {
             Base::Bursty | Base::Large | Base::Autoscaled => include_str!("tuned/bursty.json"),
             Base::Dense => include_str!("tuned/dense.json"),
             Base::Edge => include_str!("tuned/edge.json"),
+            Base::Fleet => include_str!("tuned/fleet.json"),
             Base::Pack => include_str!("tuned/pack.json"),
         })
     }
@@ -138,6 +145,15 @@ pub enum RunError {
 }
 
 impl PolicyRunner<'_> {
+    pub fn trimtab(&self, world: &World) -> Result<Controller, LoadError> {
+        let scorer = Scorer::learned(QNetwork::load(self.model, self.engine)?);
+        let controller = Controller::new(world, scorer);
+        Ok(match self.payback {
+            Some(payback) => controller.with_payback(payback),
+            None => controller,
+        })
+    }
+
     /// `learned` is this world's run under `trimtab`, if there was one. `random` copies its move
     /// rate.
     pub fn run(
@@ -148,24 +164,18 @@ impl PolicyRunner<'_> {
     ) -> Result<Run, RunError> {
         use PolicyName as P;
         let settings = match policy {
-            P::Descheduler | P::Trimaran | P::Koordinator | P::NetworkAware | P::Greedy => {
-                Tuning::default()
-            }
+            P::Descheduler
+            | P::Trimaran
+            | P::DeschedulerTrimaran
+            | P::Koordinator
+            | P::NetworkAware
+            | P::Greedy => Tuning::default(),
             _ => self.tuned,
         };
-        let trimtab = || -> Result<_, LoadError> {
-            let scorer = Scorer::learned(QNetwork::load(self.model, self.engine)?);
-            let controller = Controller::new(world, scorer);
-            Ok(match self.payback {
-                Some(payback) => controller.with_payback(payback),
-                None => controller,
-            })
-        };
+        let trimtab = || self.trimtab(world);
         Ok(match policy {
-            P::Recorded => {
-                let window = world.recorded.as_ref().ok_or(RunError::NotRecorded)?;
-                Box::new(Replay::as_recorded(world, window)).run_to_end(&mut DefaultScheduler)
-            }
+            P::Recorded if world.recorded.is_none() => return Err(RunError::NotRecorded),
+            P::Recorded => Simulation::as_recorded(world).run_to_end(&mut DefaultScheduler),
             P::Default
                 if world.scenario.objective == Objective::Pack
                     && !world.scenario.autoscaler
@@ -174,6 +184,7 @@ impl PolicyRunner<'_> {
                 smallest_fixed_cluster(world)
             }
             P::Default => run(world, &mut DefaultScheduler),
+            P::MostAllocated => run(world, &mut MostAllocated),
             P::Random => {
                 let metrics = match learned {
                     Some(learned) => learned.metrics,
@@ -187,6 +198,10 @@ impl PolicyRunner<'_> {
             P::Trimaran | P::TrimaranTuned => {
                 run(world, &mut Trimaran::new(world, settings.trimaran))
             }
+            P::DeschedulerTrimaran | P::DeschedulerTrimaranTuned => run(
+                world,
+                &mut DeschedulerTrimaran::new(world, settings.descheduler_trimaran),
+            ),
             P::Koordinator | P::KoordinatorTuned => {
                 run(world, &mut Koordinator::new(world, settings.koordinator))
             }
@@ -234,7 +249,7 @@ fn greedy(world: &World, settings: Option<Greedy>) -> Controller {
 fn clairvoyant(world: &World) -> Run {
     let mut controller =
         Controller::new(world, Scorer::with_outlook(Outlook::Foreseen)).with_payback(FORESIGHT);
-    let mut simulation = begin(world, &mut controller);
+    let mut simulation = Simulation::new(world, &mut controller);
     while simulation.advance(&mut controller) {
         if simulation.step() >= world.scenario.history_steps() {
             controller.foresee(world, simulation.step());

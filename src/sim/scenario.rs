@@ -25,6 +25,7 @@ pub enum Base {
     Pack,
     Large,
     Autoscaled,
+    Fleet,
 }
 
 /// docs/reference/simulation.md describes each key.
@@ -52,6 +53,9 @@ pub struct Scenario {
     pub tiers: bool,
     pub autoscaler: bool,
     pub moves_per_step: usize,
+    /// A cap for every policy. `None` leaves trimtab its shipped `limits.perHour`, and the others none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moves_per_hour: Option<usize>,
     /// trimtab's `placement.shortlist`. `None` is the shipped one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortlist: Option<usize>,
@@ -96,6 +100,7 @@ impl Scenario {
             tiers: false,
             autoscaler: false,
             moves_per_step: 4,
+            moves_per_hour: None,
             shortlist: None,
             offer_all_nodes: false,
             step: STEP,
@@ -147,6 +152,15 @@ impl Scenario {
                 autoscaler: true,
                 ..roomy
             },
+            Base::Fleet => Self {
+                nodes: 60,
+                node_cores: vec![8.0, 8.0, 16.0],
+                cpu_use: 0.3,
+                memory_use: 0.35,
+                requested: 0.85,
+                autoscaler: true,
+                ..bursty
+            },
         }
     }
 
@@ -157,7 +171,7 @@ impl Scenario {
         }
         let file = fs::File::open(Path::new(name)).map_err(|cause| {
             ScenarioError(format!(
-                "{name} is not bursty, dense, edge, pack, large or autoscaled, nor a file: {cause}"
+                "{name} is not bursty, dense, edge, pack, large, autoscaled or fleet, nor a file: {cause}"
             ))
         })?;
         let keys: Result<Option<_>, _> = serde_saphyr::from_reader(file);
@@ -220,6 +234,11 @@ impl Scenario {
             (0.0..=3.0).contains(&self.request_error),
             "requestError must be from 0 to 3",
         )?;
+        let fleet = Self::built_in(Base::Fleet);
+        require(
+            self.base != Base::Fleet || self.shape() == fleet.shape(),
+            "fleet has nodes and pods of its own, so nodeCores, speedSpread, maxPodCores, requestError, traffic and tiers cannot be set",
+        )?;
         require(
             self.moves_per_step <= 10_000,
             "movesPerStep must be at most 10000",
@@ -242,6 +261,22 @@ impl Scenario {
             self.steps() * self.nodes.max(100) <= MAX_NODE_STEPS,
             "the run is too long: at most 200000 steps, and 20 million steps times nodes",
         )
+    }
+
+    fn shape(&self) -> impl PartialEq + '_ {
+        let nodes = (&self.node_cores, self.speed_spread);
+        (
+            nodes,
+            self.max_pod_cores,
+            self.request_error,
+            self.traffic,
+            self.tiers,
+        )
+    }
+
+    /// Where each pod is a workload of its own, nothing could move without `allow.surge`.
+    pub fn lone_pods_move(&self) -> bool {
+        self.base != Base::Fleet
     }
 
     pub fn steps_in(&self, span: Duration) -> usize {

@@ -1,68 +1,210 @@
-//! A model of kube-scheduler with its default plugins and one policy.
-//!
-//! Soft spreading is left out: each pod is a workload of its own, so it scores all nodes alike.
+//! A model of kube-scheduler with its default plugins and one policy. It checks constraints with the
+//! rebalancer's own `Fit`, on a cluster of its own that gets no metrics.
+
+use std::collections::BTreeSet;
 
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64Mcg;
 
-use super::policy::Policy;
-use super::world::{World, resources};
-use crate::cluster::Resources;
+use super::policy::{Policy, ResourceScoring};
+use super::world::World;
+use crate::cluster::{Cluster, Node, NodeId, NodeSpec, PodId, PodSpec, Resources, Timestamp, Uid};
+use crate::decide::preference;
+use crate::decide::rebalance::fit::Fit;
+use crate::decide::rebalance::gate::Strategy;
 
-pub struct Scheduler {
-    pub nodes: Vec<Node>,
-    requests: Vec<Resources>,
+/// `Fit` only checks bound pods, so a pending pod is bound to this placeholder node, which has no
+/// labels.
+const PLACEHOLDER_NODE: &str = "";
+
+pub struct Scheduler<'a> {
+    world: &'a World<'a>,
+    cluster: Cluster,
+    nodes: Vec<NodeId>,
+    present: Vec<bool>,
+    running: Vec<Option<PodId>>,
+    anti_affinity: BTreeSet<PodId>,
     /// Each search for feasible nodes carries on where the last one stopped.
     next_node: usize,
-    /// The search stops after finding this many feasible nodes.
-    max_nodes: usize,
     tie_breaks: Pcg64Mcg,
-    unfit_pods: usize,
 }
 
-#[derive(Clone)]
-pub struct Node {
-    pub allocatable: Resources,
-    pub requested: Resources,
-    pub pods: usize,
-    /// False once a node autoscaler has removed it.
-    pub present: bool,
+/// Why a pod got no node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unplaced {
+    /// It is tied to its node, or has needs that cannot be checked.
+    Pinned,
+    NoFit,
 }
 
-impl Node {
-    /// The requested shares of CPU and memory once `request` is added.
-    fn shares_with(&self, request: Resources) -> (f64, f64) {
-        shares(self.requested + request, self.allocatable)
+impl<'a> Scheduler<'a> {
+    /// No node is present yet.
+    pub fn new(world: &'a World<'a>) -> Self {
+        let (cluster, nodes) = world.empty_cluster();
+        Self {
+            world,
+            cluster,
+            present: vec![false; nodes.len()],
+            nodes,
+            running: vec![None; world.pods.len()],
+            anti_affinity: BTreeSet::new(),
+            next_node: 0,
+            tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
+        }
     }
 
-    pub fn has_room(&self, request: Resources) -> bool {
-        self.present && (self.requested + request).fits_in(self.allocatable)
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
     }
 
-    pub fn requested_share_with(&self, request: Resources) -> f64 {
-        let (cpu, memory) = self.shares_with(request);
-        cpu.max(memory)
+    pub fn node_id(&self, node: usize) -> NodeId {
+        self.nodes[node]
     }
 
-    fn plugin_score(&self, request: Resources) -> f64 {
-        plugin_score(self.requested + request, self.allocatable)
+    pub fn node(&self, node: usize) -> &Node {
+        self.cluster.node(self.nodes[node])
+    }
+
+    pub fn has_node(&self, node: usize) -> bool {
+        self.present[node]
+    }
+
+    pub fn present_nodes(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&node| self.present[node])
+    }
+
+    /// `None` removes the node.
+    pub fn set_node(&mut self, node: usize, spec: Option<&NodeSpec>) {
+        self.present[node] = spec.is_some();
+        let spec = spec.map_or_else(|| self.world.absent(node), NodeSpec::clone);
+        self.cluster.apply_node(spec);
+    }
+
+    /// `None` unless it is running.
+    pub fn pod_id(&self, pod: usize) -> Option<PodId> {
+        self.running[pod]
+    }
+
+    pub fn start(&mut self, pod: usize, node: usize, now: Timestamp) {
+        let name = self.node(node).spec().name.clone();
+        let id = self.cluster.apply_pod(self.spec(pod, now), &name, now);
+        self.running[pod] = Some(id);
+        if !self.world.pods[pod]
+            .template
+            .rules
+            .pod_anti_affinity
+            .is_empty()
+        {
+            self.anti_affinity.insert(id);
+        }
+    }
+
+    pub fn stop(&mut self, pod: usize, now: Timestamp) {
+        if let Some(id) = self.running[pod].take() {
+            self.anti_affinity.remove(&id);
+            self.cluster.remove_pod(&uid(pod), now);
+        }
+    }
+
+    /// The node for a pod that is not running. A filter that rejects every node is skipped.
+    pub fn choose(&mut self, pod: usize, policy: &mut dyn Policy) -> Result<usize, Unplaced> {
+        let feasible = self.feasible(pod)?;
+        let kept = policy.filter(pod, &feasible);
+        let nodes = if kept.is_empty() { feasible } else { kept };
+        if let [only] = nodes[..] {
+            return Ok(only);
+        }
+        let plugins = self.plugin_scores(pod, &nodes, policy.resource_scoring());
+        let scores = policy.scores(pod, &nodes);
+        select_node(&nodes, plugins.into_iter(), &scores, &mut self.tie_breaks)
+            .ok_or(Unplaced::NoFit)
+    }
+
+    /// As many feasible nodes as kube-scheduler would look for, and at least one.
+    pub fn feasible(&mut self, pod: usize) -> Result<Vec<usize>, Unplaced> {
+        let template = &self.world.pods[pod].template;
+        let rollout = self.cluster.catalog.rollouts.get(&template.workload);
+        if template.is_node_bound() || rollout.is_some_and(|rollout| rollout.pinned) {
+            return Err(Unplaced::Pinned);
+        }
+        let (count, first, now) = (self.nodes.len(), self.next_node, Timestamp::default());
+        let wanted = if self.world.scenario.offer_all_nodes {
+            count
+        } else {
+            feasible_nodes_to_find(self.present_nodes().count())
+        };
+        let id = (self.cluster).apply_pod(self.spec(pod, now), PLACEHOLDER_NODE, now);
+        let (cluster, repellers) = (
+            &self.cluster,
+            Vec::from_iter(self.anti_affinity.iter().copied()),
+        );
+        let feasible = Fit::new(cluster, cluster.pod(id), Strategy::Evict, &repellers).map(|fit| {
+            let takes = |&node: &usize| {
+                self.node(node).has_room_for(template.requests)
+                    && fit.passes_filters(self.nodes[node]).is_ok()
+            };
+            Vec::from_iter((first..count).chain(0..first).filter(takes).take(wanted))
+        });
+        self.cluster.remove_pod(&uid(pod), now);
+        let feasible = feasible.map_err(|_| Unplaced::Pinned)?;
+        let last = feasible.last().ok_or(Unplaced::NoFit)?;
+        if feasible.len() == wanted {
+            self.next_node = (last + 1) % count;
+        }
+        Ok(feasible)
+    }
+
+    /// The score that the default plugins give each node: for resources, plus preferred node affinity,
+    /// soft taints and host spreading at their default weights.
+    fn plugin_scores(&self, pod: usize, nodes: &[usize], scoring: ResourceScoring) -> Vec<f64> {
+        let template = &self.world.pods[pod].template;
+        let replicas = self.cluster.replicas(&template.workload);
+        let per_replica = (nodes.len() as f32 + 2.0).ln();
+        let raw_scores = |&index: &usize| {
+            let (spec, here) = (self.node(index).spec(), replicas.get(&self.nodes[index]));
+            [
+                preference::affinity(&template.rules, spec),
+                preference::untolerated_soft_taints(&template.rules, spec),
+                // This is PodTopologySpread's formula with the default constraint's maxSkew of 3.
+                here.map_or(0.0, |&count| count as f32) * per_replica + 2.0,
+            ]
+        };
+        let raw_scores: Vec<_> = nodes.iter().map(raw_scores).collect();
+        let max_scores = [0, 1, 2].map(|at| raw_scores.iter().map(|it| it[at]).fold(1.0, f32::max));
+        let scores = |(&index, [affinity, soft_taints, crowding]): (&usize, [f32; 3])| {
+            let node = self.node(index);
+            let requested = node.requested() + template.requests;
+            let soft_constraints = 2.0 * affinity / max_scores[0]
+                - 3.0 * soft_taints / max_scores[1]
+                - 2.0 * crowding / max_scores[2];
+            scoring.score(requested, node.allocatable()) + 100.0 * f64::from(soft_constraints)
+        };
+        nodes.iter().zip(raw_scores).map(scores).collect()
+    }
+
+    fn spec(&self, pod: usize, now: Timestamp) -> PodSpec {
+        let own = &self.world.pods[pod];
+        PodSpec::running(uid(pod), own.name.clone(), now, own.template.clone())
     }
 }
 
-fn shares(requested: Resources, allocatable: Resources) -> (f64, f64) {
-    (
-        requested.millicores as f64 / allocatable.millicores as f64,
-        requested.bytes as f64 / allocatable.bytes as f64,
-    )
+fn uid(pod: usize) -> Uid {
+    Uid(pod.to_string().into())
 }
 
-/// `requested` includes the new pod.
-pub fn plugin_score(requested: Resources, allocatable: Resources) -> f64 {
-    let (cpu, memory) = shares(requested, allocatable);
-    let least_allocated = 100.0 * (1.0 - (cpu + memory) / 2.0);
-    let balanced_allocation = 100.0 * (1.0 - (cpu - memory).abs() / 2.0);
-    least_allocated + balanced_allocation
+impl ResourceScoring {
+    /// NodeResourcesFit and NodeResourcesBalancedAllocation together. `requested` includes the new pod.
+    pub fn score(self, requested: Resources, allocatable: Resources) -> f64 {
+        let cpu = requested.millicores as f64 / allocatable.millicores as f64;
+        let memory = requested.bytes as f64 / allocatable.bytes as f64;
+        let (allocated, balanced) = ((cpu + memory) / 2.0, 1.0 - (cpu - memory).abs() / 2.0);
+        match self {
+            Self::LeastAllocated => 100.0 * (1.0 - allocated + balanced),
+            Self::MostAllocated => 100.0 * (allocated + balanced),
+            Self::Off => 0.0,
+        }
+    }
 }
 
 /// The node with the highest total score from the plugins and the policy. Ties are broken at
@@ -81,95 +223,7 @@ pub fn select_node(
 }
 
 /// How many feasible nodes to find before the search stops, as in kube-scheduler.
-pub fn feasible_nodes_to_find(nodes: usize) -> usize {
+fn feasible_nodes_to_find(nodes: usize) -> usize {
     let percent = 50_usize.saturating_sub(nodes / 125).max(5);
     (nodes * percent / 100).max(100)
-}
-
-impl Scheduler {
-    pub fn new(world: &World) -> Self {
-        let node = |&capacity| Node {
-            allocatable: resources(capacity),
-            requested: Resources::default(),
-            pods: 0,
-            present: true,
-        };
-        Self {
-            nodes: world.nodes.iter().map(node).collect(),
-            requests: world.pods.iter().map(|pod| pod.request).collect(),
-            next_node: 0,
-            max_nodes: if world.scenario.offer_all_nodes {
-                world.nodes.len()
-            } else {
-                feasible_nodes_to_find(world.nodes.len())
-            },
-            tie_breaks: Pcg64Mcg::seed_from_u64(world.seed),
-            unfit_pods: 0,
-        }
-    }
-
-    /// A pod that fits nowhere is counted, and runs on the node that it overcommits least.
-    /// Leaving it Pending would lighten the load, and so reward the policy that caused it.
-    pub fn place(&mut self, pod: usize, policy: &mut dyn Policy) -> usize {
-        let request = self.requests[pod];
-        let chosen = self.choose(pod, policy).unwrap_or_else(|| {
-            self.unfit_pods += 1;
-            let requested_share = |&node: &usize| self.nodes[node].requested_share_with(request);
-            (0..self.nodes.len())
-                .filter(|&node| self.nodes[node].present)
-                .min_by(|a, b| requested_share(a).total_cmp(&requested_share(b)))
-                .unwrap_or(0)
-        });
-        let node = &mut self.nodes[chosen];
-        node.requested = node.requested + request;
-        node.pods += 1;
-        chosen
-    }
-
-    pub fn release(&mut self, pod: usize, node: usize) {
-        let (node, request) = (&mut self.nodes[node], self.requests[pod]);
-        node.requested = node.requested - request;
-        node.pods -= 1;
-    }
-
-    pub fn nodes_in_use(&self) -> usize {
-        self.nodes.iter().filter(|node| node.pods > 0).count()
-    }
-
-    pub fn unfit_pods(&self) -> usize {
-        self.unfit_pods
-    }
-
-    fn choose(&mut self, pod: usize, policy: &mut dyn Policy) -> Option<usize> {
-        let request = self.requests[pod];
-        let feasible = self.sample_feasible(request);
-        if feasible.is_empty() {
-            return None;
-        }
-        let kept = policy.filter(pod, &feasible);
-        let nodes = if kept.is_empty() { feasible } else { kept };
-        if let [only] = nodes[..] {
-            return Some(only);
-        }
-        let plugins = nodes
-            .iter()
-            .map(|&node| self.nodes[node].plugin_score(request));
-        let scores = policy.scores(pod, &nodes);
-        select_node(&nodes, plugins, &scores, &mut self.tie_breaks)
-    }
-
-    fn sample_feasible(&mut self, request: Resources) -> Vec<usize> {
-        let count = self.nodes.len();
-        let mut feasible = Vec::new();
-        for _ in 0..count {
-            if self.nodes[self.next_node].has_room(request) {
-                feasible.push(self.next_node);
-            }
-            self.next_node = (self.next_node + 1) % count;
-            if feasible.len() == self.max_nodes {
-                break;
-            }
-        }
-        feasible
-    }
 }

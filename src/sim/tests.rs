@@ -1,9 +1,10 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::generator::Generator;
 use super::metrics::RunMetrics;
 use super::network::NetworkData;
-use super::policy::{DefaultScheduler, Measurement, Policy};
+use super::policy::{DefaultScheduler, Measurement, MostAllocated, Policy};
 use super::runner::{PolicyName, PolicyRunner, Tuning};
 use super::scenario::{Base, Scenario};
 use super::scheduler::Scheduler;
@@ -88,23 +89,29 @@ impl Policy for Scripted {
 }
 
 /// Nodes of the given cores, and pods that request the given cores. A core comes with 1,000 bytes.
-fn scheduler(nodes: &[f32], requests: &[u64]) -> Scheduler {
-    let trace = generated();
-    let mut world = small().draw(&trace, 0).unwrap();
-    world.nodes = nodes
-        .iter()
-        .map(|&cpu| Usage {
-            cpu,
-            memory: cpu * 1000.0,
-        })
-        .collect();
-    for (pod, cores) in world.pods.iter_mut().zip(requests) {
-        pod.request = Resources {
-            millicores: cores * 1000,
-            bytes: cores * 1000,
-        };
+fn sized<'a>(trace: &'a Trace, nodes: &[u64], requests: &[u64]) -> World<'a> {
+    let cores = |cores: u64| Resources {
+        millicores: cores * 1000,
+        bytes: cores * 1000,
+    };
+    let mut world = small().draw(trace, 0).unwrap().resized(nodes.len());
+    for (node, &size) in world.nodes.iter_mut().zip(nodes) {
+        Arc::make_mut(node).allocatable = cores(size);
     }
-    Scheduler::new(&world)
+    world.pods.truncate(requests.len());
+    for (pod, &size) in world.pods.iter_mut().zip(requests) {
+        Arc::make_mut(&mut pod.template).requests = cores(size);
+    }
+    world.restarts.clear();
+    world
+}
+
+fn scheduler<'a>(world: &'a World) -> Scheduler<'a> {
+    let mut scheduler = Scheduler::new(world);
+    for (index, node) in world.nodes.iter().enumerate() {
+        scheduler.set_node(index, Some(node));
+    }
+    scheduler
 }
 
 #[test]
@@ -133,17 +140,20 @@ fn metrics_match_a_hand_calculation() {
 #[test]
 fn a_policys_points_are_added_to_the_plugins() {
     // LeastAllocated gives 90 and 40.
+    let trace = generated();
+    let world = sized(&trace, &[60, 10], &[6]);
     let placed = |preferred| {
         let mut policy = Scripted {
             preferred,
             ..Scripted::default()
         };
-        scheduler(&[60.0, 10.0], &[6]).place(0, &mut policy)
+        scheduler(&world).choose(0, &mut policy).unwrap()
     };
     assert_eq!(
         [None, Some((1, 40.0)), Some((1, 80.0))].map(placed),
         [0, 0, 1]
     );
+    assert_eq!(scheduler(&world).choose(0, &mut MostAllocated), Ok(1));
 }
 
 #[test]
@@ -152,54 +162,37 @@ fn a_filter_that_rejects_every_node_is_skipped() {
         rejects_all: true,
         ..Scripted::default()
     };
-    let mut scheduler = scheduler(&[2.0, 8.0, 16.0], &[4]);
-    assert_eq!(scheduler.place(0, &mut policy), 2);
-    assert_eq!(
-        (policy.offers, scheduler.unfit_pods()),
-        (vec![vec![1, 2]], 0)
-    );
+    let trace = generated();
+    let world = sized(&trace, &[2, 8, 16], &[4]);
+    assert_eq!(scheduler(&world).choose(0, &mut policy), Ok(2));
+    assert_eq!(policy.offers, [[1, 2]]);
 }
 
 #[test]
 fn a_pod_that_fits_nowhere_is_counted_and_overcommits_least() {
-    let mut scheduler = scheduler(&[4.0, 8.0], &[8, 5]);
+    let trace = generated();
+    let run = run(&sized(&trace, &[4, 8], &[8, 5]), &mut DefaultScheduler);
     assert_eq!(
-        [0, 1].map(|pod| scheduler.place(pod, &mut DefaultScheduler)),
+        Vec::from_iter(run.placements.iter().map(|it| it.node)),
         [1, 0]
     );
-    assert_eq!(scheduler.unfit_pods(), 1);
+    assert_eq!(run.metrics.unfit_pods, 1.0);
 }
 
 #[test]
-fn a_large_cluster_is_offered_in_rotating_samples() {
-    let (mut scheduler, mut policy) = (scheduler(&[8.0; 500], &[1, 1]), Scripted::default());
-    scheduler.place(0, &mut policy);
-    scheduler.place(1, &mut policy);
-    assert_eq!(
-        policy.offers,
-        [Vec::from_iter(0..230), Vec::from_iter(230..460)]
-    );
-}
-
-#[test]
-fn a_scenario_can_have_every_node_offered() {
-    struct Counts(usize);
-    impl Policy for Counts {
-        fn filter(&mut self, _: usize, nodes: &[usize]) -> Vec<usize> {
-            self.0 = nodes.len();
-            nodes.to_vec()
-        }
-    }
-    let offered = [false, true].map(|offer_all_nodes| {
-        let trace = generated();
-        let mut world = small().draw(&trace, 0).unwrap();
-        world.nodes = vec![world.nodes[0]; 300];
+fn a_large_cluster_is_offered_in_rotating_samples_unless_the_scenario_offers_all() {
+    let trace = generated();
+    let offers = |offer_all_nodes| {
+        let mut world = sized(&trace, &[8; 500], &[1, 1]);
         world.scenario.offer_all_nodes = offer_all_nodes;
-        let mut counts = Counts(0);
-        Scheduler::new(&world).place(0, &mut counts);
-        counts.0
-    });
-    assert_eq!(offered, [144, 300]);
+        let (mut scheduler, mut policy) = (scheduler(&world), Scripted::default());
+        for pod in [0, 1] {
+            scheduler.choose(pod, &mut policy).unwrap();
+        }
+        policy.offers
+    };
+    assert_eq!(offers(false), [0..230, 230..460].map(Vec::from_iter));
+    assert_eq!(offers(true), [0..500, 0..500].map(Vec::from_iter));
 }
 
 #[test]
@@ -234,11 +227,15 @@ fn a_policy_that_asks_for_everything_is_held_to_the_cap_and_the_cooldown() {
             .count()
     };
     assert_eq!(moves(&run(&world, &mut AlwaysMoves(50))), 4 * 144);
+    let mut capped = world.clone();
+    capped.scenario.moves_per_hour = Some(6);
+    capped.config.rules.limits.per_hour = 6;
+    assert_eq!(moves(&run(&capped, &mut AlwaysMoves(50))), 6 * 12);
 
     // One pod, every half hour. On a cluster of one node, only the price of its tier changes the objective.
     let mut world = world.resized(1);
     world.pods.truncate(1);
-    world.pods[0].tier = crate::cluster::Tier::Critical;
+    Arc::make_mut(&mut world.pods[0].template).mobility.tier = crate::cluster::Tier::Critical;
     let (moved, still) = (
         run(&world, &mut AlwaysMoves(1)),
         run(&world, &mut DefaultScheduler),
@@ -296,6 +293,43 @@ fn packing_empties_nodes_without_overloading_the_rest() {
         packed.nodes_in_use < 6.5 && packed.hot_share <= 0.01,
         "{packed:?}"
     );
+}
+
+#[test]
+fn target_load_packing_packs_once_the_default_plugins_are_off() {
+    let trace = generated();
+    let scenario = Scenario {
+        cpu_use: 0.1,
+        requested: 0.2,
+        restart_every: HOUR,
+        ..brief(Base::Pack)
+    };
+    let packed = play(PolicyName::Trimaran, &scenario.draw(&trace, 0).unwrap()).metrics;
+    assert!(packed.nodes_in_use < 5.0, "{packed:?}");
+}
+
+#[test]
+fn on_the_fleet_trimtab_moves_only_what_the_shipped_rules_allow() {
+    let trace = generated();
+    let scenario = Scenario {
+        nodes: 24,
+        ..brief(Base::Fleet)
+    };
+    let world = scenario.draw(&trace, 0).unwrap();
+    let run = play(PolicyName::Trimtab, &world);
+    assert!(
+        run.metrics.moves > 0.0 && run.metrics.unfit_pods == 0.0,
+        "{:?}",
+        run.metrics
+    );
+    for placement in run.placements.iter().filter(|it| it.cause == Cause::Move) {
+        let pod = &world.pods[placement.pod].template;
+        assert!(
+            &*pod.workload.kind == "Deployment"
+                && !pod.mobility.local_storage
+                && pod.rules.admits(&world.nodes[placement.node])
+        );
+    }
 }
 
 #[test]

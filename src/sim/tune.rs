@@ -9,6 +9,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
+use super::baselines::Thresholds;
 use super::runner::{PACKED_HOT_SHARE, PolicyName, PolicyRunner, Tuning};
 use super::world::World;
 use crate::decide::objective::Objective;
@@ -49,6 +50,13 @@ const THRESHOLDS: [Axis; 4] = [
     axis("hotMemory", &[0.8, 1.0], UTILIZATIONS),
     axis("coldMemory", &[0.55, 0.8], UTILIZATIONS),
 ];
+const DEVIATIONS: &[f64] = &[0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 1.0];
+const DEVIATION_THRESHOLDS: [Axis; 4] = [
+    axis("hotCpu", &[0.1, 0.2, 0.3], DEVIATIONS),
+    axis("coldCpu", &[0.02, 0.15], DEVIATIONS),
+    axis("hotMemory", &[0.2, 1.0], DEVIATIONS),
+    axis("coldMemory", &[0.0], DEVIATIONS),
+];
 const LOAD_AWARE: [Axis; 4] = [
     axis("weight", &[1.0, 30.0], WEIGHTS),
     axis("cpuWeight", &[0.8], &[0.5, 0.67, 0.8, 0.9, 1.0]),
@@ -65,6 +73,13 @@ const TRIMARAN: [Axis; 4] = [
     ),
     axis("margin", &[0.0, 1.0, 2.0], &[0.0, 0.5, 1.0, 2.0, 3.0]),
     axis("packingTarget", &[0.4], UTILIZATIONS),
+];
+/// The same axes, with a coarse grid that is small enough to multiply by the descheduler's.
+const TRIMARAN_BESIDE_DESCHEDULER: [Axis; 4] = [
+    axis("weight", &[2.0, 30.0], WEIGHTS),
+    axis("windowMinutes", &[15.0], TRIMARAN[1].values),
+    axis("margin", &[0.5], TRIMARAN[2].values),
+    TRIMARAN[3],
 ];
 const GREEDY: [Axis; 2] = [
     axis(
@@ -91,27 +106,43 @@ pub fn tune(
 ) -> Result<Tuning> {
     let mut tuned = json!(start);
     for &policy in policies {
-        let (key, axes) = match policy {
-            PolicyName::DeschedulerTuned => ("descheduler", THRESHOLDS.to_vec()),
+        let (key, other_axes) = match policy {
+            PolicyName::DeschedulerTuned => ("descheduler", Vec::new()),
             PolicyName::TrimaranTuned => ("trimaran", TRIMARAN.to_vec()),
-            PolicyName::KoordinatorTuned => ("koordinator", [THRESHOLDS, LOAD_AWARE].concat()),
-            PolicyName::NetworkAwareTuned => (
-                "network-aware",
-                [&THRESHOLDS[..], &LOAD_AWARE, &NETWORK].concat(),
-            ),
+            PolicyName::DeschedulerTrimaranTuned => {
+                ("descheduler-trimaran", TRIMARAN_BESIDE_DESCHEDULER.to_vec())
+            }
+            PolicyName::KoordinatorTuned => ("koordinator", LOAD_AWARE.to_vec()),
+            PolicyName::NetworkAwareTuned => {
+                ("network-aware", [&LOAD_AWARE[..], &NETWORK].concat())
+            }
             PolicyName::GreedyTuned => ("greedy", GREEDY.to_vec()),
             _ => continue,
         };
-        let mut search = Search {
-            worlds,
-            policy,
-            key,
-            axes,
-            scores: HashMap::new(),
+        let kinds: &[(_, &[Axis])] = match policy {
+            PolicyName::TrimaranTuned | PolicyName::GreedyTuned => &[(Thresholds::Absolute, &[])],
+            _ => &[
+                (Thresholds::Absolute, &THRESHOLDS),
+                (Thresholds::Deviation, &DEVIATION_THRESHOLDS),
+            ],
         };
-        let (best, score) = search.best()?;
-        tuned[key] = search.settings(&best)[key].take();
-        found(policy, score);
+        let mut least = f64::INFINITY;
+        for &(thresholds, axes) in kinds {
+            let mut search = Search {
+                worlds,
+                policy,
+                key,
+                thresholds,
+                axes: [axes, &other_axes].concat(),
+                scores: HashMap::new(),
+            };
+            let (best, score) = search.best()?;
+            if score < least {
+                least = score;
+                tuned[key] = search.settings(&best)[key].take();
+            }
+        }
+        found(policy, least);
     }
     Ok(serde_json::from_value(tuned)?)
 }
@@ -123,6 +154,7 @@ struct Search<'a> {
     worlds: &'a [World<'a>],
     policy: PolicyName,
     key: &'static str,
+    thresholds: Thresholds,
     axes: Vec<Axis>,
     /// For each point tried, its score on the first worlds.
     scores: HashMap<GridPoint, Vec<f64>>,
@@ -203,15 +235,27 @@ impl Search<'_> {
 
     fn settings(&self, point: &GridPoint) -> Value {
         let mut settings = json!(Tuning::default());
+        if self.thresholds == Thresholds::Deviation {
+            *slot(&mut settings[self.key], "thresholds") = json!(self.thresholds);
+        }
         for (axis, &index) in self.axes.iter().zip(point) {
             // Whole numbers are written as integers, because some settings are counts.
             let value = axis.values[index];
-            settings[self.key][axis.setting] = if value.fract() == 0.0 {
+            *slot(&mut settings[self.key], axis.setting) = if value.fract() == 0.0 {
                 json!(value as u64)
             } else {
                 json!(value)
             };
         }
         settings
+    }
+}
+
+/// Where a setting is kept: among a policy's own, or those of the part of it that has one of that name.
+fn slot<'a>(settings: &'a mut Value, name: &str) -> &'a mut Value {
+    let mut parts = settings.as_object().into_iter().flatten();
+    match parts.find_map(|(part, own)| own.get(name).map(|_| part.clone())) {
+        Some(part) => &mut settings[part][name],
+        None => &mut settings[name],
     }
 }

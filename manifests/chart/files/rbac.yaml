@@ -35,6 +35,8 @@ plan:
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  # Moves keep to Karpenter's disruption budgets. Where they exist, the rebalancer itself reports a refusal.
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list], requiredBy: []}
   # `doctor` and `explain` name the workloads behind a Service that have no preStop hook.
   - {apiGroups: [""], resources: [services], verbs: [list], requiredBy: []}
 

@@ -9,11 +9,14 @@ use crate::sim::runner::PolicyName;
 use crate::sim::scenario::Base;
 use crate::store::bucket::Location;
 
+/// The seed breaks the scheduler's ties, and that alone changes the hot hours by a tenth or more.
+const SEEDS: u64 = 4;
 /// The policies that a recording is replayed under, unless others are named.
-const REPLAYED: [PolicyName; 7] = [
+const REPLAYED: [PolicyName; 8] = [
     PolicyName::Default,
     PolicyName::Descheduler,
     PolicyName::Trimaran,
+    PolicyName::DeschedulerTrimaran,
     PolicyName::Koordinator,
     PolicyName::Greedy,
     PolicyName::Trimtab,
@@ -27,8 +30,9 @@ pub fn replay(
 ) -> Result<ReplayReport, Failure> {
     let setting = &args.setting;
     let mut terms = args.source.terms()?;
-    let moves = &mut terms.rules.limits.in_flight;
-    *moves = setting.moves_per_step.unwrap_or(*moves);
+    let limits = &mut terms.rules.limits;
+    limits.in_flight = setting.moves_per_step.unwrap_or(limits.in_flight);
+    limits.per_hour = setting.moves_per_hour.unwrap_or(limits.per_hour);
     let base = match terms.placement.objective {
         Objective::Balance => Base::Bursty,
         Objective::Pack => Base::Pack,
@@ -39,7 +43,7 @@ pub fn replay(
             [] => REPLAYED.into(),
             named => named.into(),
         },
-        seeds: setting.seeds.unwrap_or(1),
+        seeds: setting.seeds.unwrap_or(SEEDS),
         runner: args.runner(setting.tuning(base).map_err(Failure::input)?),
         log_to: log,
     };

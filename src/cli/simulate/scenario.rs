@@ -19,7 +19,7 @@ use crate::store::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct ScenarioArgs {
-    /// bursty, dense, edge, pack, large, autoscaled, or a YAML file
+    /// bursty, dense, edge, pack, large, autoscaled, fleet, or a YAML file
     #[arg(long, value_name = "NAME", default_value = "bursty")]
     pub(super) scenario: String,
     /// Usage to replay: CSV, plain or gzipped, with timestamp,workload,cpu,memory [default: generated load]
@@ -34,12 +34,15 @@ pub struct ScenarioArgs {
     /// The policies to run; `tune` searches those that end in -tuned [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub(super) policy: Vec<PolicyName>,
-    /// How many clusters to draw and average over [default: 8; 2 for large; 1 for a recording]
+    /// How many clusters to draw and average over [default: 8; 2 for large; 4 for a recording]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000))]
     pub(super) seeds: Option<u64>,
     /// 0 compares placement alone [default: the scenario's]
     #[arg(long, value_name = "N")]
     pub(super) moves_per_step: Option<usize>,
+    /// A cap for every policy [default: the shipped limits.perHour for trimtab, and none for others]
+    #[arg(long, value_name = "N")]
+    pub(super) moves_per_hour: Option<usize>,
     /// How much history the policies see before they act [default: all, a day]
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     watched: Option<Duration>,
@@ -81,6 +84,7 @@ impl ScenarioArgs {
         let scenario = Scenario {
             seeds: self.seeds.unwrap_or(named.seeds),
             moves_per_step: self.moves_per_step.unwrap_or(named.moves_per_step),
+            moves_per_hour: self.moves_per_hour.or(named.moves_per_hour),
             watched: self.watched.or(named.watched),
             step: self.step.unwrap_or(named.step),
             interval: self.interval.or(named.interval),

@@ -6,14 +6,13 @@ mod settings;
 mod uncertainty;
 
 use self::score::Scale;
-pub use self::settings::{Fraction, Overload, Settings};
+pub use self::settings::{Fraction, NodeSettings, Overload, PoolOverrides, Settings};
 use self::uncertainty::UnknownPods;
 use super::locality::{self, LocalityCost};
-use super::pack::Spare;
 use super::preference::{self, PreferenceScore};
 use super::scorer::{ScoredBy, Scorer};
 use super::shortlist::FilterStatus;
-use super::value::ClusterAverages;
+use super::value::Averages;
 use crate::cluster::{
     Cluster, Expected, Node, NodeId, Place, Platform, Profile, Template, Timestamp, Usage,
 };
@@ -22,6 +21,9 @@ use crate::cluster::{
 pub const MAX_SCORE: u8 = 10;
 /// At the shipped weight of 4 this is 80 points, against 200 for a preference that is fully met.
 const MAX_SCORE_WITH_POD_PREFERENCES: u8 = 2;
+
+/// How much fuller than it is a spare node seems to a new pod, in whole nodes for each unit of its rank.
+const SPARE_PENALTY: f32 = 4.0;
 
 /// A pod, and the nodes that the scheduler offers for it.
 #[derive(Clone, Copy)]
@@ -82,13 +84,15 @@ impl SchedulingRequest<'_> {
     /// An overloaded node is dropped only in favour of one that has room and is preferred by the pod.
     /// So some always remain, and load never overrules the pod's own preferences.
     pub fn exclusions(&self) -> Vec<FilterStatus> {
-        let candidates = self.candidates(&self.cluster.expected_use(self.pod));
+        let expected = self.cluster.expected_use(self.pod);
+        let candidates = self.candidates(&expected, self.mean_utilization());
         let has_alternative = !self.pod.rules.prefers_by_pods()
             && candidates.iter().any(|it| it.has_room && it.preferred)
             && !platforms::should_defer(&candidates);
         let status = |it: &Candidate| {
             let (cpu, memory) = (it.cpu, it.memory);
-            match self.settings.past_ceiling(Usage { cpu, memory }) {
+            let settings = self.settings.on(self.cluster.node(it.node));
+            match settings.past_ceiling(Usage { cpu, memory }) {
                 _ if it.concern == Some(Concern::Failing) => FilterStatus::Failing,
                 Some(overload) if it.measured && has_alternative => {
                     FilterStatus::Overloaded(overload)
@@ -101,8 +105,7 @@ impl SchedulingRequest<'_> {
 
     /// Scores the offered nodes. `None` if none has fresh metrics: the scheduler then decides alone.
     pub fn rank(&self, scorer: &mut Scorer) -> Option<Ranking> {
-        let spare = Spare::of(self.cluster, self.settings, self.now);
-        let averages = spare.set_aside(ClusterAverages::of(self.cluster, self.now)?);
+        let averages = self.averages()?;
         if !self
             .nodes
             .iter()
@@ -117,13 +120,15 @@ impl SchedulingRequest<'_> {
             self.cluster,
             self.pod,
             &peers,
-            full_load,
+            (&expected.profile, &averages),
             &scorer.weights(),
             self.settings,
         );
-        let mut candidates = self.candidates(&expected);
-        let less_other_costs =
-            |q: f32, node| q - locality_cost.cost(node) - spare.penalty(node) * full_load;
+        let mut candidates = self.candidates(&expected, averages.per_core.latest);
+        let less_other_costs = |q: f32, node| {
+            let penalty = SPARE_PENALTY * self.cluster.spare_rank(node);
+            q - locality_cost.cost(node) - penalty * full_load
+        };
         let slopes = locality::slopes(&expected.profile, &averages);
         let contenders = self.contenders(&candidates, |it| {
             let load = slopes.cpu * it.cpu + slopes.memory * it.memory + full_load * it.uncertainty;
@@ -158,6 +163,15 @@ impl SchedulingRequest<'_> {
         })
     }
 
+    /// Those of the pod's pool.
+    pub fn averages(&self) -> Option<Averages> {
+        Averages::of_pool(self.cluster, &self.cluster.pool_of(self.pod), self.now)
+    }
+
+    pub(super) fn mean_utilization(&self) -> f32 {
+        self.averages().map_or(0.0, |it| it.per_core.latest)
+    }
+
     /// Returns the best of the pod's preferred nodes. The others get few points.
     fn score(&self, candidates: &mut [Candidate], scale: &Scale) -> Option<NodeId> {
         // Preferences about other pods are not evaluated here, so any node might be the preferred one.
@@ -172,11 +186,11 @@ impl SchedulingRequest<'_> {
     }
 
     /// The candidates have no score yet. They are read in one pass, since each has to be fetched from memory.
-    fn candidates(&self, pod: &Expected) -> Vec<Candidate> {
+    fn candidates(&self, pod: &Expected, mean: f32) -> Vec<Candidate> {
         let mut unknown = UnknownPods::default();
         let read = |&id| {
             let node = self.cluster.node(id);
-            let utilization = self.utilization(node, &pod.profile);
+            let utilization = self.utilization(node, &pod.profile, mean);
             let candidate = Candidate {
                 node: id,
                 place: node.place(),
@@ -191,7 +205,7 @@ impl SchedulingRequest<'_> {
                     0.0
                 },
                 measured: self.is_measured(node),
-                overloaded: self.settings.past_ceiling(utilization).is_some(),
+                overloaded: self.settings.on(node).past_ceiling(utilization).is_some(),
                 has_room: false,
                 concern: None,
                 preferred: false,
@@ -214,7 +228,8 @@ impl SchedulingRequest<'_> {
                     cpu: it.cpu + it.uncertainty,
                     memory: it.memory + it.uncertainty,
                 };
-                it.has_room = it.measured && self.settings.past_ceiling(worst_case).is_none();
+                let settings = self.settings.on(self.cluster.node(it.node));
+                it.has_room = it.measured && settings.past_ceiling(worst_case).is_none();
                 it.preferred = preferred.next() == Some(true);
             }
         }
@@ -241,11 +256,11 @@ impl SchedulingRequest<'_> {
     }
 
     /// The node's utilization with the pod, found without adding up a whole profile.
-    fn utilization(&self, node: &Node, pod: &Profile) -> Usage {
+    fn utilization(&self, node: &Node, pod: &Profile, mean: f32) -> Usage {
         let mut used = if self.is_measured(node) {
             node.load().usage()
         } else {
-            self.cluster.assumed_load(node).usage()
+            node.assumed_load(mean).usage()
         };
         used += pod.usage();
         let capacity = node.capacity();

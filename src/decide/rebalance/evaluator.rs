@@ -1,23 +1,23 @@
 //! What a move would gain and cost. The gain is Q at the target, less Q at the source.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use slotmap::SecondaryMap;
 
 use super::anti_affinity::AntiAffinityPods;
-use super::fit::Fit;
+use super::fit::{self, Fit};
 use super::gate::{Gate, Strategy};
 use super::refusal::Refusal;
 use crate::cluster::{
-    Cluster, NodeId, Peers, PodId, PodSpec, Profile, Timestamp, Usage, WorkloadKey,
+    Cluster, NodeId, Peers, Pod, PodId, PodSpec, Pool, PoolId, Profile, Timestamp, Usage,
+    WorkloadKey,
 };
-use crate::decide::locality::{self, LocalityCost, PeerDistanceCost};
+use crate::decide::locality::{LocalityCost, PeerDistanceCost};
 use crate::decide::objective::tier_factor;
-use crate::decide::pack::Spare;
-use crate::decide::place;
 use crate::decide::scorer::{ScoredBy, Scorer};
-use crate::decide::value::{ClusterAverages, NodeState, Outlook};
+use crate::decide::value::{Averages, NodeState, Outlook};
+use crate::decide::{pack, place};
 
 /// The period that the objective's costs are stated for.
 const STEP: Duration = Duration::from_secs(300);
@@ -27,16 +27,36 @@ const COSTLY_START_UP: Duration = Duration::from_secs(300);
 /// The model values at most this many targets for a pod: the coolest of those that fit.
 const MAX_TARGETS: usize = 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Balance,
+    /// The source is to be emptied.
+    Pack,
+    /// The source is overloaded, or about to be.
+    Relieve,
+    /// It frees the requests that this pod needs to leave such a node.
+    MakeRoomFor(PodId),
+}
+
+impl Purpose {
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Relieve | Self::MakeRoomFor(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Move {
     pub pod: PodId,
     pub source: NodeId,
     pub target: NodeId,
     pub strategy: Strategy,
+    pub purpose: Purpose,
     /// By how much the cluster's cost falls in each step.
     pub gain: f32,
     /// The move's cost, spread over the steps of `payback`.
     pub cost: f32,
+    /// The moves that must first make room on the target. `gain` and `cost` include theirs.
+    pub clearing: Vec<Move>,
 }
 
 impl Move {
@@ -48,20 +68,28 @@ impl Move {
 /// The node that each workload was lately moved from.
 pub(super) type Departures = FxHashMap<WorkloadKey, NodeId>;
 
+/// A pool, and what its nodes are compared with.
+#[derive(Clone)]
+pub(super) struct PoolView {
+    pub pool: Arc<Pool>,
+    pub averages: Averages,
+}
+
 /// Prices moves against one state of the cluster.
 pub struct Evaluator<'a> {
-    pub averages: ClusterAverages,
-    pub(super) spare: Spare,
     pub(super) departures: Departures,
     /// Why the model failed, if it did.
     pub(super) fallback: Option<String>,
+    now: Timestamp,
     scorer: &'a mut Scorer,
     placement: &'a place::Settings,
     anti_affinity: AntiAffinityPods,
+    /// Holding the pools keeps their ids apart.
+    pools: FxHashMap<PoolId, Arc<Pool>>,
     /// The nodes with the most cores to spare come first.
-    targets: Vec<NodeId>,
-    /// Each node's cost, and the use that it was worked out for.
-    known: SecondaryMap<NodeId, (Usage, f32)>,
+    targets: FxHashMap<PoolId, Arc<[NodeId]>>,
+    /// Each node's cost within a pool, and the use that it was worked out for.
+    known: FxHashMap<(PoolId, NodeId), (Usage, f32)>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -70,44 +98,60 @@ impl<'a> Evaluator<'a> {
         scorer: &'a mut Scorer,
         placement: &'a place::Settings,
         now: Timestamp,
-    ) -> Result<Self, Refusal> {
-        let spare = Spare::of(cluster, placement, now);
-        let averages = ClusterAverages::of(cluster, now).ok_or(Refusal::StaleMetrics)?;
-        let mut evaluator = Self {
-            averages: spare.set_aside(averages),
-            targets: cluster
-                .nodes()
-                .map(|(id, _)| id)
-                .filter(|&id| !spare.contains(id))
-                .collect(),
-            spare,
+    ) -> Self {
+        Self {
             departures: Departures::default(),
             fallback: None,
+            now,
             scorer,
             placement,
             anti_affinity: AntiAffinityPods::of(cluster),
-            known: SecondaryMap::new(),
-        };
-        evaluator.sort_targets(cluster);
-        Ok(evaluator)
+            pools: FxHashMap::default(),
+            targets: FxHashMap::default(),
+            known: FxHashMap::default(),
+        }
     }
 
-    pub(super) fn sort_targets(&mut self, cluster: &Cluster) {
-        let mean = self.averages.per_core.latest;
-        let excess = |id| cluster.node(id).load().latest - mean * cluster.node(id).capacity().cpu;
-        let mut targets: Vec<_> = self.targets.iter().map(|&id| (excess(id), id)).collect();
-        targets.sort_by(|a, b| a.0.total_cmp(&b.0));
-        self.targets = targets.into_iter().map(|(_, id)| id).collect();
+    pub(super) fn view(&mut self, cluster: &Cluster, pool: Arc<Pool>) -> Result<PoolView, Refusal> {
+        let averages = Averages::of_pool(cluster, &pool, self.now).ok_or(Refusal::StaleMetrics)?;
+        self.pools.entry(pool.id()).or_insert_with(|| pool.clone());
+        Ok(PoolView { pool, averages })
+    }
+
+    pub(super) fn view_for(&mut self, cluster: &Cluster, id: PodId) -> Result<PoolView, Refusal> {
+        self.view(cluster, cluster.pool_of(&cluster.pod(id).spec().template))
+    }
+
+    /// To be called when a pod has moved for good.
+    pub(super) fn forget_targets(&mut self) {
+        self.targets.clear();
+    }
+
+    /// The nodes that may take load, the coolest first.
+    pub(super) fn targets(&mut self, cluster: &Cluster, view: &PoolView) -> Arc<[NodeId]> {
+        let sorted = || {
+            let mean = view.averages.per_core.latest;
+            let excess = |id| {
+                let node = cluster.node(id);
+                (node.load().latest - mean * node.capacity().cpu, id)
+            };
+            let nodes = view.pool.nodes().iter().copied();
+            let mut targets = Vec::from_iter(nodes.filter(|&id| !cluster.is_spare(id)).map(excess));
+            targets.sort_by(|a, b| a.0.total_cmp(&b.0));
+            targets.into_iter().map(|(_, id)| id).collect()
+        };
+        (self.targets.entry(view.pool.id()).or_insert_with(sorted)).clone()
     }
 
     pub fn state(&self, cluster: &Cluster, node: NodeId) -> NodeState {
-        NodeState::of(cluster, cluster.node(node), self.averages.now)
+        NodeState::of(cluster, cluster.node(node), self.now)
     }
 
     /// By how much each node's cost would rise with the load added that many times.
     pub(super) fn cost_increases(
         &mut self,
         cluster: &Cluster,
+        PoolView { pool, averages }: &PoolView,
         changes: &[(NodeId, &Profile, f32)],
     ) -> Vec<f32> {
         let usage = |node| cluster.node(node).load().usage();
@@ -115,37 +159,31 @@ impl<'a> Evaluator<'a> {
             .iter()
             .map(|change| change.0)
             .filter(|&node| {
-                self.known
-                    .get(node)
-                    .is_none_or(|known| known.0 != usage(node))
+                let known = self.known.get(&(pool.id(), node));
+                known.is_none_or(|known| known.0 != usage(node))
             })
             .collect();
         unknown.sort_unstable();
         unknown.dedup();
 
-        let now = self.averages.now;
-        let state = |node| NodeState::of(cluster, cluster.node(node), now);
+        let state = |node| NodeState::of(cluster, cluster.node(node), averages.now);
         let changed = changes.iter().map(|&(node, load, times)| {
             let mut state = state(node);
             state.load.add_scaled(load, times);
             state
         });
         let states = unknown.iter().map(|&node| state(node)).chain(changed);
-        let (costs, policy) = self.scorer.costs(states, &self.averages);
+        let (costs, policy) = self.scorer.costs(states, averages);
         let (before, after) = costs.split_at(unknown.len());
-        self.known.extend(
-            unknown
-                .iter()
-                .zip(before)
-                .map(|(&node, &cost)| (node, (usage(node), cost))),
-        );
+        let learned = unknown.iter().zip(before);
+        self.known
+            .extend(learned.map(|(&node, &cost)| ((pool.id(), node), (usage(node), cost))));
         if let ScoredBy::Fallback(cause) = policy {
             // Learned and analytic costs must not be subtracted from each other.
             self.fallback = Some(cause);
             let weights = self.scorer.weights();
-            let cost = |state: NodeState| {
-                Outlook::default().weighted_cost(&state, &self.averages, &weights)
-            };
+            let cost =
+                |state: NodeState| Outlook::default().weighted_cost(&state, averages, &weights);
             self.known.clear();
             return changes
                 .iter()
@@ -156,7 +194,7 @@ impl<'a> Evaluator<'a> {
         changes
             .iter()
             .zip(after)
-            .map(|(change, after)| after - self.known[change.0].1)
+            .map(|(change, after)| after - self.known[&(pool.id(), change.0)].1)
             .collect()
     }
 
@@ -171,6 +209,16 @@ impl<'a> Evaluator<'a> {
         self.scorer.weights().move_cost() * tier * bulk / payback.div_duration_f32(STEP)
     }
 
+    pub(super) fn fit<'c>(
+        &self,
+        cluster: &'c Cluster,
+        pod: &'c Pod,
+        strategy: Strategy,
+    ) -> Result<Fit<'c>, Refusal> {
+        let repellers = self.anti_affinity.in_reach_of(pod.spec());
+        Fit::new(cluster, pod, strategy, &repellers)
+    }
+
     /// The best move for a pod that the gate admits, to `named` if that is given, whatever it gains.
     pub fn best_move(
         &mut self,
@@ -180,52 +228,52 @@ impl<'a> Evaluator<'a> {
         strategy: Strategy,
         named: Option<NodeId>,
     ) -> Result<Move, Refusal> {
-        let pod = cluster.pod(id);
+        let (pod, view) = (cluster.pod(id), self.view_for(cluster, id)?);
         let (load, template) = (cluster.load_of(pod), &*pod.spec().template);
-        let fit = Fit::new(
-            cluster,
-            pod,
-            strategy,
-            &self.anti_affinity.in_reach_of(pod.spec()),
-        )?;
+        let requests = fit::replacement_requests(cluster, template);
+        let fit = self.fit(cluster, pod, strategy)?;
         let accepts = |evaluator: &Self, target: NodeId| {
             if target != pod.node() && !evaluator.stays_under_ceilings(cluster, target, &load) {
                 return Err(Refusal::WouldOverload);
             }
             fit.check(target)?;
+            if gate.awaits_room(cluster, target, requests) {
+                return Err(Refusal::NodeCap);
+            }
             gate.admit_node(cluster, target)
         };
         let peers = cluster.peers(template);
         let targets: Vec<_> = match named {
             Some(target) => accepts(self, target).map(|()| vec![target])?,
             None => {
+                let by_coolness = self.targets(cluster, &view);
                 let left = self.departures.get(&template.workload).copied();
-                let has_room = |&target: &NodeId| {
-                    let node = cluster.node(target);
-                    (node.requested() + template.requests).fits_in(node.spec().allocatable)
-                        && !self.spare.contains(target)
+                let open = |&target: &NodeId| {
+                    Some(target) != left
+                        && cluster.node(target).has_room_for(requests)
+                        && !cluster.is_spare(target)
+                        && accepts(self, target).is_ok()
                 };
-                let open = |target: &NodeId| {
-                    Some(*target) != left && has_room(target) && accepts(self, *target).is_ok()
-                };
-                let coolest = self.targets.iter().copied().filter(open).take(MAX_TARGETS);
+                let coolest = by_coolness.iter().copied().filter(open).take(MAX_TARGETS);
                 let beside_peers = peers.by_node.keys().copied().filter(open).take(MAX_TARGETS);
                 coolest.chain(beside_peers).collect()
             }
         };
+        if targets.is_empty() {
+            return Err(Refusal::NoTarget);
+        }
 
         let additions = targets.iter().map(|&target| (target, &load, 1.0));
         let changes: Vec<_> = [(pod.node(), &load, -1.0)]
             .into_iter()
             .chain(additions)
             .collect();
-        let cost_increases = self.cost_increases(cluster, &changes);
-        let full_load = locality::cost_of_full_load(&load, &self.averages);
+        let cost_increases = self.cost_increases(cluster, &view, &changes);
         let locality_cost = LocalityCost::new(
             cluster,
             template,
             &peers,
-            full_load,
+            (&load, &view.averages),
             &self.scorer.weights(),
             self.placement,
         );
@@ -238,73 +286,74 @@ impl<'a> Evaluator<'a> {
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .ok_or(Refusal::NoTarget)?;
         let cost = self.cost(pod.spec(), &load, gate.settings.payback);
-        if self.spare.contains(pod.node()) {
-            gain = cost + Spare::gain_of_leaving(cluster.node(pod.node()));
+        let purpose = self.purpose(cluster, pod.node());
+        if cluster.is_spare(pod.node()) {
+            let leaving = cost + pack::gain_of_leaving(cluster.node(pod.node()));
+            gain = if purpose.is_urgent() {
+                gain.max(leaving)
+            } else {
+                leaving
+            };
         }
         Ok(Move {
             pod: id,
             source: pod.node(),
             target,
             strategy,
+            purpose,
             gain,
             cost,
+            clearing: Vec::new(),
         })
     }
 
-    /// What the pod's distance from its peers costs on a node.
-    pub fn peer_distance_cost(
+    /// What the pod's distance from its peers costs on each of these nodes.
+    pub(super) fn peer_distance_costs<const N: usize>(
         &self,
         cluster: &Cluster,
-        id: PodId,
-        load: &Profile,
-        node: NodeId,
-    ) -> f32 {
-        let peers = cluster.peers(&cluster.pod(id).spec().template);
+        (pod, averages): (&Pod, &Averages),
+        nodes: [NodeId; N],
+    ) -> [f32; N] {
+        let peers = cluster.peers(&pod.spec().template);
         if peers.by_node.is_empty() {
-            return 0.0;
+            return [0.0; N];
         }
-        self.locality(cluster, &peers, load)
-            .cost(cluster.distances(&peers).from(node))
+        let (load, distances) = (cluster.load_of(pod), cluster.distances(&peers));
+        let price = self.peer_distance_price(&peers, (&load, averages));
+        nodes.map(|node| price.cost(distances.from(node)))
     }
 
-    /// The same for every pod that has peers, where it is. Replicas share the search for them.
-    pub(super) fn peer_distance_costs(&self, cluster: &Cluster) -> SecondaryMap<PodId, f32> {
-        let pods: Vec<_> = cluster.pods_by_workload().collect();
-        let mut costs = SecondaryMap::new();
-        for replicas in pods.chunk_by(|a, b| a.1.shares_template_with(b.1)) {
-            let peers = cluster.peers(&replicas[0].1.spec().template);
-            if peers.by_node.is_empty() {
-                continue;
-            }
-            let distances = cluster.distances(&peers);
-            costs.extend(replicas.iter().map(|&(id, pod)| {
-                let locality = self.locality(cluster, &peers, &cluster.load_of(pod));
-                (id, locality.cost(distances.from(pod.node())))
-            }));
-        }
-        costs
+    pub(super) fn peer_distance_price(
+        &self,
+        peers: &Peers,
+        load_in_pool: (&Profile, &Averages),
+    ) -> PeerDistanceCost {
+        PeerDistanceCost::new(peers, load_in_pool, &self.scorer.weights(), self.placement)
     }
 
-    fn locality(&self, cluster: &Cluster, peers: &Peers, load: &Profile) -> PeerDistanceCost {
-        let full_load = locality::cost_of_full_load(load, &self.averages);
-        PeerDistanceCost::new(
-            cluster,
-            peers,
-            full_load,
-            &self.scorer.weights(),
-            self.placement,
-        )
-    }
-
-    fn stays_under_ceilings(&self, cluster: &Cluster, node: NodeId, load: &Profile) -> bool {
-        self.placement
-            .overload(&self.state(cluster, node).with(load))
-            .is_none()
+    pub(super) fn stays_under_ceilings(
+        &self,
+        cluster: &Cluster,
+        node: NodeId,
+        load: &Profile,
+    ) -> bool {
+        let settings = self.placement.on(cluster.node(node));
+        (settings.overload(&self.state(cluster, node).with(load))).is_none()
     }
 
     pub fn is_overloaded(&self, cluster: &Cluster, node: NodeId) -> bool {
-        self.placement
-            .overload(&self.state(cluster, node))
-            .is_some()
+        !self.stays_under_ceilings(cluster, node, &Profile::default())
+    }
+
+    /// What a move off this node is for.
+    pub(super) fn purpose(&self, cluster: &Cluster, id: NodeId) -> Purpose {
+        let settings = self.placement.on(cluster.node(id));
+        if settings.is_overloaded_or_near(&self.state(cluster, id)) {
+            Purpose::Relieve
+        } else if cluster.is_spare(id) {
+            Purpose::Pack
+        } else {
+            Purpose::Balance
+        }
     }
 }

@@ -21,6 +21,7 @@ pub struct Fit<'a> {
     source: NodeId,
     /// What the replacement will request.
     requests: Resources,
+    accepts_spot: bool,
     failing_nodes: BTreeMap<NodeId, Backoff>,
     /// For each volume, the nodes that reach it.
     volumes: Vec<&'a [NodeTerm]>,
@@ -107,13 +108,12 @@ impl<'a> Fit<'a> {
             let afterwards = spread_limit(cluster, pod, spread, Some(&pod.uid));
             [afterwards].into_iter().chain(meanwhile)
         };
-        let rollout = catalog.rollouts.get(&pod.template.workload);
-        let from_template = rollout.map(|it| it.requests).unwrap_or_default();
         Ok(Self {
             cluster,
             pod,
             source: running.node(),
-            requests: pod.template.requests.max(from_template),
+            requests: replacement_requests(cluster, &pod.template),
+            accepts_spot: runs_on_spot(cluster, &pod.template),
             failing_nodes: cluster.failing_nodes(&pod.template, cluster.last_tick()),
             volumes: volume_topology(cluster, running)?,
             pod_affinity: pod_affinity.collect(),
@@ -123,8 +123,23 @@ impl<'a> Fit<'a> {
         })
     }
 
-    /// `Platform` and `NodeFailing` come last, so that they imply that the scheduler would allow the node.
     pub fn check(&self, id: NodeId) -> Result<(), Refusal> {
+        self.passes_filters(id)?;
+        self.is_advisable(id)
+    }
+
+    /// Whether kube-scheduler would allow the node.
+    pub fn passes_filters(&self, id: NodeId) -> Result<(), Refusal> {
+        self.filter(id, |node| self.has_room(node))
+    }
+
+    /// As `check`, supposing that other pods have left the node to make room.
+    pub fn check_with_room_made(&self, id: NodeId) -> Result<(), Refusal> {
+        self.filter(id, |_| true)?;
+        self.is_advisable(id)
+    }
+
+    fn filter(&self, id: NodeId, has_room: impl Fn(&Node) -> bool) -> Result<(), Refusal> {
         let node = self.cluster.node(id);
         let (spec, rules) = (node.spec(), &self.pod.template.rules);
         let refusal = if id == self.source {
@@ -135,7 +150,7 @@ impl<'a> Fit<'a> {
             Refusal::NodeAffinity
         } else if !rules.may_run_despite_taints(spec) {
             Refusal::UntoleratedTaint
-        } else if !self.has_room(node) {
+        } else if !has_room(node) {
             Refusal::Requests
         } else if self.has_port_taken(node) {
             Refusal::HostPortTaken
@@ -145,11 +160,18 @@ impl<'a> Fit<'a> {
             Refusal::PodAffinity
         } else if self.breaks_spreading(spec) {
             Refusal::Spreading
-        } else if !self
-            .soft_constraints
-            .at_least(spec, self.cluster.node(self.source).spec())
-        {
+        } else {
+            return Ok(());
+        };
+        Err(refusal)
+    }
+
+    fn is_advisable(&self, id: NodeId) -> Result<(), Refusal> {
+        let (node, source) = (self.cluster.node(id), self.cluster.node(self.source));
+        let refusal = if !self.soft_constraints.at_least(node.spec(), source.spec()) {
             Refusal::Preference
+        } else if node.is_spot() && !self.accepts_spot {
+            Refusal::Spot
         } else if !self.runs_on(node) {
             Refusal::Platform
         } else if self.failing_nodes.contains_key(&id) {
@@ -202,7 +224,7 @@ impl<'a> Fit<'a> {
                 .map_or(0, |&(_, amount)| amount)
         };
         (node.pods().len() as u64) < spec.max_pods
-            && (node.requested() + self.requests).fits_in(spec.allocatable)
+            && node.has_room_for(self.requests)
             && own.rules.extended.iter().all(|(resource, _)| {
                 all()
                     .map(|template| amount(&template.rules.extended, resource))
@@ -210,6 +232,19 @@ impl<'a> Fit<'a> {
                     <= amount(&spec.extended, resource)
             })
     }
+}
+
+/// A pod that was resized in place is replaced by one with its template's requests.
+pub fn replacement_requests(cluster: &Cluster, pod: &Template) -> Resources {
+    let rollout = cluster.catalog.rollouts.get(&pod.workload);
+    pod.requests
+        .max(rollout.map(|it| it.requests).unwrap_or_default())
+}
+
+/// Whether a pod of the workload is on a spot node.
+pub fn runs_on_spot(cluster: &Cluster, pod: &Template) -> bool {
+    let mut nodes = cluster.replicas(&pod.workload).keys();
+    nodes.any(|&node| cluster.node(node).is_spot())
 }
 
 /// Fails for a pod whose volumes or devices rule out every move.

@@ -1,14 +1,17 @@
 //! The one gate that every move passes, whether planned or written by hand.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fit;
 use super::history::MoveHistory;
 use super::refusal::Refusal;
 use super::settings::Settings;
-use crate::cluster::{Cluster, Name, NodeId, Pod, PodId, PodSpec, Timestamp, WorkloadKey};
+use crate::cluster::{
+    Cluster, Name, NodeId, Pod, PodId, PodSpec, Resources, Timestamp, WorkloadKey,
+};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Eq, Serialize)]
 pub enum Strategy {
@@ -56,6 +59,10 @@ pub struct Gate {
     pub now: Timestamp,
 }
 
+/// By namespace, whether another has pods that could move. Finding out may take a pass over all pods.
+#[derive(Default)]
+pub(super) struct Rivals(BTreeMap<Name, bool>);
+
 /// The checks whose result is the same for all the pods of one template.
 #[derive(Clone, Copy)]
 struct TemplateChecks {
@@ -76,12 +83,37 @@ fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
 }
 
 impl Gate {
+    /// A gate with no past and nothing in flight.
+    pub fn new(settings: Settings, steerable: BTreeSet<Name>, now: Timestamp) -> Self {
+        Self {
+            settings,
+            history: MoveHistory::default(),
+            in_flight: Vec::new(),
+            steerable,
+            closed: None,
+            tripped: BTreeSet::new(),
+            held_back: HeldBack::default(),
+            now,
+        }
+    }
+
     /// Whether a pod may move now, and how. `asked` is the strategy of a hand-written move.
     pub fn admit(
         &self,
         cluster: &Cluster,
         pod: &Pod,
         asked: Option<Strategy>,
+    ) -> Result<Strategy, Refusal> {
+        self.admit_in_round(cluster, pod, asked, &mut Rivals::default())
+    }
+
+    /// As `admit`, for one of many pods in a round.
+    pub(super) fn admit_in_round(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        asked: Option<Strategy>,
+        rivals: &mut Rivals,
     ) -> Result<Strategy, Refusal> {
         self.closed.map_or(Ok(()), Err)?;
         let key = &pod.spec().template.workload;
@@ -101,12 +133,9 @@ impl Gate {
             .in_flight
             .iter()
             .filter(|other| other.workload.name.namespace() == key.name.namespace());
+        require(self.moves_left_this_hour() > 0, Refusal::HourlyCap)?;
         require(
-            self.history.in_last_hour(self.now).count() < limits.per_hour,
-            Refusal::HourlyCap,
-        )?;
-        require(
-            self.is_within_share(cluster, key.name.namespace()),
+            self.is_within_share(cluster, key.name.namespace(), rivals),
             Refusal::NamespaceHourlyCap,
         )?;
         require(self.has_room(), Refusal::ClusterCap)?;
@@ -115,7 +144,25 @@ impl Gate {
             Refusal::NamespaceCap,
         )?;
         self.admit_node(cluster, pod.node())?;
+        let shedding: Vec<_> = self.active_moves().map(|other| &other.source).collect();
+        require(
+            cluster.is_within_budget(cluster.node(pod.node()).spec(), &shedding),
+            Refusal::NodePoolBudget,
+        )?;
         Ok(strategy)
+    }
+
+    /// Caps delay a move, but do not make it any less worthwhile.
+    pub fn without_caps(&self) -> Self {
+        let mut gate = self.clone();
+        gate.in_flight.clear();
+        gate.settings.limits.per_hour = usize::MAX;
+        gate
+    }
+
+    pub fn moves_left_this_hour(&self) -> usize {
+        let made = self.history.in_last_hour(self.now).count();
+        self.settings.limits.per_hour.saturating_sub(made)
     }
 
     /// Whether the cluster's cap allows another move in flight.
@@ -128,14 +175,17 @@ impl Gate {
     }
 
     /// A namespace gets at most half of the hourly cap, unless no other has pods that could move.
-    fn is_within_share(&self, cluster: &Cluster, namespace: &str) -> bool {
+    fn is_within_share(&self, cluster: &Cluster, namespace: &str, rivals: &mut Rivals) -> bool {
         let moved = self.history.in_last_hour(self.now);
         let own = moved.filter(|workload| workload.name.namespace() == namespace);
-        let competes = |(id, eligible): (PodId, Result<Strategy, Refusal>)| {
-            eligible.is_ok() && cluster.pod(id).spec().name.namespace() != namespace
+        let others = cluster.pods_by_workload();
+        let others = others.filter(|(_, pod)| pod.spec().name.namespace() != namespace);
+        let search = || {
+            self.judge(cluster, others, Self::check_pod)
+                .any(|it| it.1.is_ok())
         };
         own.count() < self.settings.limits.per_hour.div_ceil(2)
-            || !self.eligibility(cluster).any(competes)
+            || !*rivals.0.entry(namespace.into()).or_insert_with(search)
     }
 
     /// Whether the workload has failed to start a pod in a move, and has started none since.
@@ -160,6 +210,17 @@ impl Gate {
         )
     }
 
+    /// Whether a pod of these requests could be counting on room that a move in flight has yet to free.
+    pub fn awaits_room(&self, cluster: &Cluster, id: NodeId, requests: Resources) -> bool {
+        let node = cluster.node(id);
+        let leaving = self.active_moves();
+        let leaving = leaving.filter(|other| other.source == node.spec().name);
+        let held = leaving.filter_map(|other| cluster.pods_of(&other.workload).next());
+        let held = held.map(|pod| pod.spec().template.requests);
+        held.reduce(|sum, each| sum + each)
+            .is_some_and(|held| !node.has_room_for(held + requests))
+    }
+
     /// The part of `admit` that is about the pod itself, whatever else is moving.
     pub fn eligible(
         &self,
@@ -172,14 +233,44 @@ impl Gate {
         self.check_pod(cluster, pod, checks)
     }
 
-    /// `eligible` for every pod. What replicas have in common is worked out once.
+    /// `eligible` for every pod.
     pub fn eligibility<'a>(
         &'a self,
         cluster: &'a Cluster,
     ) -> impl Iterator<Item = (PodId, Result<Strategy, Refusal>)> {
+        self.judge(cluster, cluster.pods_by_workload(), Self::check_pod)
+    }
+
+    /// Whether the pod could move in time. What passes by itself, such as a cooldown, does not count.
+    pub fn could_move(&self, cluster: &Cluster, pod: &Pod) -> Result<Strategy, Refusal> {
+        let (spec, key) = (pod.spec(), &pod.spec().template.workload);
+        // Only an exhausted PDB makes it matter, and it takes a pass over the replicas to tell.
+        let is_settled = || {
+            let mut pdbs = cluster.catalog.pdbs_of(spec);
+            pdbs.all(|pdb| pdb.disruptions_allowed > 0) || self.is_settled(cluster, key)
+        };
+        let checks = self.checks(cluster, spec, None, is_settled)?;
+        self.check_lasting(cluster, pod, checks)
+    }
+
+    /// `could_move` for every pod, one workload after another.
+    pub fn mobility<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+    ) -> impl Iterator<Item = (PodId, Result<Strategy, Refusal>)> {
+        self.judge(cluster, cluster.pods_by_workload(), Self::check_lasting)
+    }
+
+    /// What replicas that come in a row have in common is worked out once.
+    fn judge<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        pods: impl Iterator<Item = (PodId, &'a Pod)>,
+        check: impl Fn(&Self, &Cluster, &Pod, TemplateChecks) -> Result<Strategy, Refusal>,
+    ) -> impl Iterator<Item = (PodId, Result<Strategy, Refusal>)> {
         let mut settled: Option<(&WorkloadKey, bool)> = None;
         let mut last: Option<(&Pod, Result<TemplateChecks, Refusal>)> = None;
-        cluster.pods_by_workload().map(move |(id, pod)| {
+        pods.map(move |(id, pod)| {
             let key = &pod.spec().template.workload;
             let is_settled = || {
                 let known = settled.filter(|&(known, _)| known == key);
@@ -194,7 +285,7 @@ impl Gate {
             );
             (
                 id,
-                checks.and_then(|checks| self.check_pod(cluster, pod, checks)),
+                checks.and_then(|checks| check(self, cluster, pod, checks)),
             )
         })
     }
@@ -238,12 +329,12 @@ impl Gate {
         })
     }
 
-    fn check_pod(
+    fn check_consent(
         &self,
         cluster: &Cluster,
         pod: &Pod,
         checks: TemplateChecks,
-    ) -> Result<Strategy, Refusal> {
+    ) -> Result<(), Refusal> {
         let (settings, spec, node) = (&self.settings, pod.spec(), cluster.node(pod.node()));
         let mobility = &spec.template.mobility;
         let opted_out =
@@ -256,7 +347,34 @@ impl Gate {
         require(
             settings.allow.covers_inline_csi(mobility),
             Refusal::CannotJudge,
+        )
+    }
+
+    fn check_lasting(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        checks: TemplateChecks,
+    ) -> Result<Strategy, Refusal> {
+        self.check_consent(cluster, pod, checks)?;
+        let strategy = checks.strategy?;
+        fit::can_evaluate(cluster, pod)?;
+        // A PDB that allows nothing while every replica is Ready never will.
+        require(
+            checks.within_pdb || !checks.settled,
+            Refusal::DisruptionBudget,
         )?;
+        require(checks.steerable, Refusal::NotSteerable).map(|()| strategy)
+    }
+
+    fn check_pod(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        checks: TemplateChecks,
+    ) -> Result<Strategy, Refusal> {
+        self.check_consent(cluster, pod, checks)?;
+        let (settings, spec, node) = (&self.settings, pod.spec(), cluster.node(pod.node()));
         require(!spec.terminating, Refusal::PodGone)?;
         require(spec.is_serving(), Refusal::NotReady)?;
         require(checks.settled, Refusal::WorkloadUnsettled)?;
@@ -272,6 +390,10 @@ impl Gate {
         require(!checks.held_back, Refusal::CreateBackOff)?;
         require(checks.within_pdb, Refusal::DisruptionBudget)?;
         require(!node.spec().is_leaving(), Refusal::NodeUnavailable)?;
+        require(
+            !cluster.catalog.node_pool_budgets.freeze(node.spec()),
+            Refusal::NodePoolBudget,
+        )?;
         require(
             pod.is_measured() && cluster.is_measured(node, self.now),
             Refusal::StaleMetrics,
@@ -353,7 +475,15 @@ impl Gate {
             // A Job serves nobody, so its only pod may go.
             "Job" | "CronJob" => allowed(allow.jobs).map(|()| Strategy::Evict),
             "StatefulSet" => allowed(allow.stateful_sets).and_then(|()| unless_lone()),
-            _ => allowed(allow.other_owners).and_then(|()| unless_lone()),
+            _ => {
+                // Another group's kind of the same name is as stateful, or as costly to restart.
+                let as_its_namesake = match key.kind_without_group() {
+                    "StatefulSet" => allow.stateful_sets,
+                    "Job" | "CronJob" => allow.jobs,
+                    _ => true,
+                };
+                allowed(allow.other_owners && as_its_namesake).and_then(|()| unless_lone())
+            }
         }?;
         require(
             asked.is_none_or(|asked| asked == strategy),

@@ -252,6 +252,15 @@ impl MoveHistory {
         recent.map(|entry| (&entry.admitted.workload, &entry.admitted.source))
     }
 
+    /// Whether a move off the node is under way, or has ended within this time.
+    pub fn has_left(&self, node: &Name, within: Duration, now: Timestamp) -> bool {
+        self.moves.iter().any(|entry| {
+            (entry.verdict.is_none() || now.since(entry.at) <= within)
+                && !entry.harmless
+                && entry.admitted.source == *node
+        })
+    }
+
     /// Each move in a row that did not work doubles the wait.
     pub fn is_cooling_down(
         &self,

@@ -1,7 +1,9 @@
 //! Moving running pods: whether one may move, where it fits, whether that pays, and the steps.
 
-mod anti_affinity;
+pub(super) mod anti_affinity;
 mod candidates;
+mod chain;
+pub mod coverage;
 mod domains;
 pub mod evaluator;
 pub mod fit;
@@ -11,6 +13,7 @@ pub mod migration;
 pub mod plan;
 pub mod proposal;
 pub mod refusal;
+pub mod selection;
 pub mod settings;
 mod soft_constraints;
 pub mod steer;

@@ -1,24 +1,33 @@
 //! One round of planning: which pods should move now, and where.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::candidates::candidates;
-use super::evaluator::{Evaluator, Move};
-use super::gate::{Gate, InFlight};
-use super::history::AdmittedMove;
+use super::candidates::{self, Candidate};
+use super::evaluator::{Evaluator, Move, Purpose};
+use super::gate::Gate;
 use super::proposal::{self, MigrationPolicy};
-use crate::cluster::{Cluster, NodeId, PodId, Timestamp, Uid};
+use super::selection::{self, helps_now};
+use crate::cluster::{Cluster, NodeId, Timestamp, Uid};
 use crate::decide::place;
 use crate::decide::scorer::Scorer;
 
-/// Pods priced in a round, for each move that may be in flight.
+/// Pods priced in a round, for each move that it may hold.
 const EVALUATIONS_PER_MOVE: usize = 8;
 /// Pods with nowhere to go are cheap to turn down, but not free.
-const ATTEMPTS_PER_EVALUATION: usize = 8;
-/// The target must be this much emptier now, so that a spike that has passed moves nothing.
-const PRESENT_GAP: f32 = 0.05;
+const ATTEMPTS_PER_EVALUATION: usize = 4;
+/// A search for a chain prices several pods.
+const EVALUATIONS_PER_CHAIN: usize = 4;
+
+/// How far a plan goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Horizon {
+    /// The moves that may start now, side by side.
+    Now,
+    /// Up to this many moves, each starting once the last has landed, so that no cap on moves in flight binds.
+    InTurn(usize),
+}
 
 #[derive(Debug, Default)]
 pub struct RebalancePlan {
@@ -26,6 +35,8 @@ pub struct RebalancePlan {
     pub moves: Vec<Move>,
     /// Nodes past a ceiling with pods that may move, none of which has a better place.
     pub short_of_room: Vec<NodeId>,
+    /// Nodes with a move that only the hourly cap holds back.
+    pub held_by_cap: BTreeSet<NodeId>,
     /// Why a model failed, so that the analytic policy stood in for it.
     pub fallback: Option<String>,
 }
@@ -62,17 +73,16 @@ impl Planner {
         gate: &Gate,
         scorer: &mut Scorer,
         placement: &place::Settings,
+        horizon: Horizon,
     ) -> RebalancePlan {
         let earlier = std::mem::take(&mut self.worthwhile_since);
-        let Ok(mut evaluator) = Evaluator::new(cluster, scorer, placement, gate.now) else {
-            return RebalancePlan::default();
-        };
+        let mut evaluator = Evaluator::new(cluster, scorer, placement, gate.now);
         for (workload, node) in gate.history.departures(gate.settings.cooldown, gate.now) {
             if let Some(node) = cluster.node_id(node) {
                 evaluator.departures.insert(workload.clone(), node);
             }
         }
-        let (best, mut overloaded_nodes) = best_moves(cluster, gate, &mut evaluator);
+        let (best, mut overloaded_nodes) = best_moves(cluster, gate, &mut evaluator, horizon);
         let policy = self.policy.as_deref_mut();
         let worthwhile = proposal::approve(best, policy, cluster, &mut evaluator);
         for candidate in &worthwhile {
@@ -82,146 +92,80 @@ impl Planner {
         let mut sustained = Vec::new();
         for candidate in worthwhile {
             // By the clock of the samples, so that one sample served again and again sustains nothing.
-            let sampled = cluster
-                .node(candidate.source)
-                .sampled_at()
-                .unwrap_or_default();
+            let source = cluster.node(candidate.source);
+            let sampled = source.sampled_at().unwrap_or_default();
             let uid = &cluster.pod(candidate.pod).spec().uid;
             let since = earlier.get(uid).copied().unwrap_or(sampled);
             self.worthwhile_since.insert(uid.clone(), since);
-            if sampled.since(since) >= gate.settings.sustain {
+            if sampled.since(since) >= gate.settings.sustain
+                && shows_last_move(cluster, gate, candidate.source)
+            {
                 sustained.push(candidate);
             }
         }
-        let moves = choose(cluster, gate.clone(), &mut evaluator, sustained);
+        let selection = selection::select(cluster, gate, &mut evaluator, sustained, horizon);
         RebalancePlan {
-            moves,
+            moves: selection.moves,
             short_of_room: overloaded_nodes.into_iter().collect(),
+            held_by_cap: selection.held_by_cap,
             fallback: evaluator.fallback,
         }
     }
 }
 
+/// A sample is a mean over some time, so one that is taken just after a pod has gone still holds it.
+fn shows_last_move(cluster: &Cluster, gate: &Gate, id: NodeId) -> bool {
+    let (node, within) = (cluster.node(id), cluster.settings().stale_after);
+    cluster.is_sampled_since_last_termination(node)
+        || !gate.history.has_left(&node.spec().name, within, gate.now)
+}
+
 /// The best move of each promising pod, were it the only one, and the overloaded nodes that they are on.
 fn best_moves(
-    cluster: &Cluster,
+    cluster: &mut Cluster,
     gate: &Gate,
     evaluator: &mut Evaluator,
+    horizon: Horizon,
 ) -> (Vec<Move>, BTreeSet<NodeId>) {
-    // Moves in flight delay a move, but do not make it any less worthwhile.
-    let unhindered = Gate {
-        in_flight: Vec::new(),
-        ..gate.clone()
+    let unhindered = gate.without_caps();
+    let pools = candidates::by_pool(cluster, gate, evaluator);
+    let limits = &gate.settings.limits;
+    let further_moves = match horizon {
+        Horizon::InTurn(moves) => moves.min(limits.per_hour),
+        // This shows how far the cap is from enough.
+        Horizon::Now if selection::is_rationed(gate) => limits.per_hour,
+        Horizon::Now => 0,
     };
-    let mut evaluations_left = EVALUATIONS_PER_MOVE.saturating_mul(gate.settings.limits.in_flight);
-    let attempts = evaluations_left.saturating_mul(ATTEMPTS_PER_EVALUATION);
-    let eligibility = gate.eligibility(cluster).collect();
-    let candidates = candidates(cluster, gate, &eligibility, evaluator).into_iter();
-    let eligible = candidates.filter_map(|id| Some((id, eligibility[id].ok()?)));
+    // Every pool gets a round's worth, so that none can use up another's.
+    let moves_per_pool = limits.in_flight.max(further_moves / pools.len().max(1));
+    let evaluations = EVALUATIONS_PER_MOVE.saturating_mul(moves_per_pool);
 
     let (mut best, mut overloaded_nodes) = (Vec::new(), BTreeSet::new());
-    for (id, strategy) in eligible.take(attempts) {
-        if evaluations_left == 0 {
-            break;
-        }
-        overloaded_nodes.insert(cluster.pod(id).node());
-        if let Ok(candidate) = evaluator.best_move(cluster, &unhindered, id, strategy, None) {
-            evaluations_left -= 1;
-            best.extend(helps_now(cluster, evaluator, &candidate).then_some(candidate));
+    for pods in pools {
+        let (mut evaluations_left, mut chains_left) =
+            (evaluations, evaluations / EVALUATIONS_PER_CHAIN);
+        let attempts = evaluations.saturating_mul(ATTEMPTS_PER_EVALUATION);
+        for Candidate { pod, strategy } in pods.into_iter().take(attempts) {
+            if evaluations_left == 0 {
+                break;
+            }
+            let source = cluster.pod(pod).node();
+            overloaded_nodes.insert(source);
+            let mut found = evaluator
+                .best_move(cluster, &unhindered, pod, strategy, None)
+                .ok();
+            evaluations_left -= usize::from(found.is_some());
+            if chains_left > 0
+                && found.as_ref().is_none_or(|direct| direct.profit() <= 0.0)
+                && evaluator.purpose(cluster, source) == Purpose::Relieve
+            {
+                chains_left -= 1;
+                let chain = evaluator.best_chain(cluster, &unhindered, pod, strategy);
+                found = chain.filter(|chain| chain.profit() > 0.0).or(found);
+            }
+            best.extend(found.filter(|found| helps_now(cluster, evaluator, found)));
         }
     }
     overloaded_nodes.retain(|&node| evaluator.is_overloaded(cluster, node));
     (best, overloaded_nodes)
-}
-
-fn helps_now(cluster: &Cluster, evaluator: &Evaluator, candidate: &Move) -> bool {
-    let [source, target] =
-        [candidate.source, candidate.target].map(|node| evaluator.state(cluster, node));
-    let load = cluster.load_of(cluster.pod(candidate.pod));
-    let peer_distance_cost =
-        |node| evaluator.peer_distance_cost(cluster, candidate.pod, &load, node);
-    source.cpu() > target.cpu() + PRESENT_GAP
-        || (source.memory() > target.memory() + PRESENT_GAP
-            && evaluator.is_overloaded(cluster, candidate.source))
-        || peer_distance_cost(candidate.source) > peer_distance_cost(candidate.target)
-        || evaluator.spare.contains(candidate.source)
-}
-
-/// Takes the best moves one by one, pricing again those that an earlier one has touched.
-fn choose(
-    cluster: &mut Cluster,
-    mut gate: Gate,
-    evaluator: &mut Evaluator,
-    mut candidates: Vec<Move>,
-) -> Vec<Move> {
-    let mut chosen: Vec<Move> = Vec::new();
-    // How many moves had been chosen when a pod was last priced, with the moves in flight counted.
-    let mut priced_at = FxHashMap::default();
-    while gate.has_room()
-        && let Some(index) = next_move(cluster, &candidates)
-    {
-        let candidate = candidates.swap_remove(index);
-        let pod = cluster.pod(candidate.pod);
-        let Ok(strategy) = gate.admit(cluster, pod, None) else {
-            continue;
-        };
-        if priced_at.insert(candidate.pod, chosen.len()) != Some(chosen.len()) {
-            let repriced = evaluator
-                .best_move(cluster, &gate, candidate.pod, strategy, None)
-                .ok();
-            // A move that was approved at a loss stands for as long as it gets no worse.
-            let least = candidate.profit().min(0.0);
-            candidates.extend(repriced.filter(|repriced| {
-                repriced.profit() >= least && helps_now(cluster, evaluator, repriced)
-            }));
-            continue;
-        }
-        let (spec, name) = (pod.spec(), |node| cluster.node(node).spec().name.clone());
-        let admitted = AdmittedMove::of(spec, name(candidate.source));
-        gate.history
-            .begin(admitted, gate.settings.cooldown, gate.now);
-        gate.in_flight.push(InFlight {
-            workload: spec.template.workload.clone(),
-            source: name(candidate.source),
-            target: name(candidate.target),
-            is_parked: false,
-        });
-        cluster.relocate(candidate.pod, candidate.target, gate.now);
-        evaluator.sort_targets(cluster);
-        chosen.push(candidate);
-    }
-    for undone in chosen.iter().rev() {
-        cluster.relocate(undone.pod, undone.source, gate.now);
-    }
-    chosen
-}
-
-/// The most profitable move. Where a node's busiest pod has to stay, its neighbours go lowest tier first.
-fn next_move(cluster: &Cluster, candidates: &[Move]) -> Option<usize> {
-    let by_profit =
-        |a: &usize, b: &usize| candidates[*a].profit().total_cmp(&candidates[*b].profit());
-    let best = (0..candidates.len()).max_by(by_profit)?;
-    let source = candidates[best].source;
-    let cores = |id: &&PodId| cluster.load_of(cluster.pod(**id)).latest;
-    let busiest = cluster
-        .node(source)
-        .pods()
-        .iter()
-        .max_by(|a, b| cores(a).total_cmp(&cores(b)))?;
-
-    let mut by_tier = BTreeMap::<_, Vec<_>>::new();
-    for (index, candidate) in candidates
-        .iter()
-        .enumerate()
-        .filter(|(_, candidate)| candidate.source == source)
-    {
-        if candidate.pod == *busiest {
-            return Some(best);
-        }
-        by_tier
-            .entry(cluster.pod(candidate.pod).spec().template.mobility.tier)
-            .or_default()
-            .push(index);
-    }
-    by_tier.into_values().next()?.into_iter().max_by(by_profit)
 }

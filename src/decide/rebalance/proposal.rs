@@ -47,11 +47,12 @@ pub(super) fn approve(
     if let Some(policy) = policy {
         let is_close = |candidate: &mut Move| {
             (MIN_RETURN..SURE_RETURN).contains(&(candidate.gain / candidate.cost))
-                && !evaluator.spare.contains(candidate.source)
+                && !cluster.is_spare(candidate.source)
+                && candidate.clearing.is_empty()
         };
         let proposals: Vec<_> = moves
             .extract_if(.., is_close)
-            .map(|candidate| propose(candidate, cluster, evaluator))
+            .filter_map(|candidate| propose(candidate, cluster, evaluator))
             .collect();
         let decisions = policy.decide(&proposals);
         let close = proposals.into_iter().map(|proposal| proposal.candidate);
@@ -75,18 +76,15 @@ pub(super) fn approve(
     approved
 }
 
-fn propose(candidate: Move, cluster: &Cluster, evaluator: &Evaluator) -> Proposal {
+fn propose(candidate: Move, cluster: &Cluster, evaluator: &mut Evaluator) -> Option<Proposal> {
+    let averages = evaluator.view_for(cluster, candidate.pod).ok()?.averages;
     let pod = cluster.pod(candidate.pod);
     let (load, template) = (cluster.load_of(pod), &pod.spec().template);
-    let [source, target] =
-        [candidate.source, candidate.target].map(|node| evaluator.state(cluster, node));
-    let (mean, mean_cores) = (
-        evaluator.averages.per_core.latest,
-        evaluator.averages.mean_capacity.cpu,
-    );
+    let ends = [candidate.source, candidate.target];
+    let [source, target] = ends.map(|node| evaluator.state(cluster, node));
+    let (mean, mean_cores) = (averages.per_core.latest, averages.mean_capacity.cpu);
     let of_peak = |cores: f32| cores / load.peak.max(f32::EPSILON);
-    let peer_distance_cost =
-        |node| evaluator.peer_distance_cost(cluster, candidate.pod, &load, node);
+    let [from_peers, to_peers] = evaluator.peer_distance_costs(cluster, (pod, &averages), ends);
     let features = [
         (candidate.gain / candidate.cost).ln(),
         // The pod.
@@ -104,9 +102,7 @@ fn propose(candidate: Move, cluster: &Cluster, evaluator: &Evaluator) -> Proposa
         (target.load.mean_1h - target.load.latest) / target.capacity.cpu,
         source.memory(),
         target.memory(),
-        ((peer_distance_cost(candidate.source) - peer_distance_cost(candidate.target))
-            / candidate.cost)
-            .tanh(),
+        ((from_peers - to_peers) / candidate.cost).tanh(),
         // Their hardware.
         (source.capacity.cpu / mean_cores).ln(),
         (target.capacity.cpu / mean_cores).ln(),
@@ -115,8 +111,8 @@ fn propose(candidate: Move, cluster: &Cluster, evaluator: &Evaluator) -> Proposa
         // The SLA.
         tier_factor(template.mobility.tier).ln(),
     ];
-    Proposal {
+    Some(Proposal {
         candidate,
         features,
-    }
+    })
 }

@@ -1,6 +1,8 @@
 //! Every reason not to move a pod. The names are metric labels, and the reasons of PodMigrations.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, thiserror::Error,
+)]
 pub enum Refusal {
     #[error("the rebalancer is not in active mode")]
     NotActive,
@@ -22,6 +24,8 @@ pub enum Refusal {
     NamespaceCap,
     #[error("too many moves are in flight to or from the node")]
     NodeCap,
+    #[error("a disruption budget of its node's NodePool allows no more now, or is not known yet")]
+    NodePoolBudget,
     #[error("its workload has a move in flight")]
     WorkloadMoving,
 
@@ -88,6 +92,8 @@ pub enum Refusal {
     Volume,
     #[error("it prefers the node that it is on")]
     Preference,
+    #[error("the node is a spot node, and no pod of its workload runs on one")]
+    Spot,
     #[error("it would take the node past a ceiling")]
     WouldOverload,
     #[error("no other node can take it")]
@@ -116,6 +122,7 @@ impl Refusal {
                 | Self::StaleCache
                 | Self::NamespaceCap
                 | Self::NodeCap
+                | Self::NodePoolBudget
                 | Self::WorkloadMoving
                 | Self::WorkloadUnsettled
         )

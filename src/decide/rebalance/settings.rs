@@ -14,6 +14,8 @@ pub struct Settings {
     pub payback: Duration,
     pub min_pod_age: Duration,
     pub cooldown: Duration,
+    /// The planner relieves only nodes that are overloaded, or about to be.
+    pub only_overloaded: bool,
     pub limits: Limits,
     pub allow: Allow,
     pub excluded_namespaces: Vec<Name>,
@@ -28,6 +30,7 @@ impl Default for Settings {
             payback: Duration::from_secs(25 * 60),
             min_pod_age: Duration::from_secs(300),
             cooldown: Duration::from_secs(30 * 60),
+            only_overloaded: false,
             limits: Limits::default(),
             allow: Allow::default(),
             excluded_namespaces: vec!["kube-system".into()],
@@ -84,6 +87,8 @@ pub struct Allow {
     pub stateful_sets: bool,
     pub other_owners: bool,
     pub local_storage: bool,
+    /// Only local storage that is all `emptyDir`.
+    pub empty_dir: bool,
     /// Only the local storage that cluster-autoscaler exempts.
     pub safe_to_evict: bool,
     /// The CSI drivers whose inline volumes any node can provide.
@@ -101,6 +106,7 @@ impl Allow {
         !pod.local_storage
             || pod.disruption.opted_in
             || self.local_storage
+            || (self.empty_dir && pod.empty_dir_only)
             || (self.safe_to_evict && pod.safe_to_evict)
     }
 

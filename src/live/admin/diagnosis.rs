@@ -14,9 +14,9 @@ use super::doctor::Report;
 use super::finding::{Check, Finding, Severity};
 use super::setup::Setup;
 use crate::live::index::{self, Index};
-use crate::live::models;
 use crate::live::runtime::error::describe;
 use crate::live::sources::Sources;
+use crate::live::{models, rebalancer};
 
 /// How long a look from here waits for its watches and its first sample.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -91,6 +91,9 @@ impl LocalCheck {
         let index = Index::new(self.index);
         index.watch_cluster(&mut tasks, client);
         index.watch_own_objects(&mut tasks, client);
+        if self.setup.rebalancer != rebalancer::Mode::Off {
+            index.watch_catalog(&mut tasks, client);
+        }
         sources.clone().start(&mut tasks, client, &index);
         // The findings say what is still missing after that.
         _ = tokio::time::timeout(TIMEOUT, index.readiness.until_ready()).await;

@@ -17,6 +17,7 @@ use super::owner_references;
 use super::pre_stop;
 use super::prometheus;
 use super::rbac;
+use super::rebalancing;
 use super::schema;
 use super::setup::Setup;
 use crate::cluster::{Cluster, Name, Timestamp};
@@ -92,7 +93,12 @@ pub async fn examine(
                 next_step,
                 now,
             ),
+            rebalancing::pools(&cluster, setup),
         ]);
+        if setup.rebalancer != Mode::Off {
+            let coverage = rebalancing::coverage_of(&cluster, index, setup);
+            findings.push(rebalancing::coverage(&coverage));
+        }
     }
     findings.extend(prometheus);
     findings.push(switches(&control, setup));
@@ -363,7 +369,11 @@ fn switches(control: &Control, setup: &Setup) -> Finding {
     let check = Check("mode");
     let trips: Vec<_> = control.trips().iter().map(ToString::to_string).collect();
     match trips[..] {
-        _ if control.paused => check.warn("trimtab is paused", "trimtab resume"),
+        _ if control.paused => {
+            let reason = Some(&control.pause_reason).filter(|it| !it.is_empty());
+            let reason = reason.map(|it| format!(": {it}")).unwrap_or_default();
+            check.warn(format!("trimtab is paused{reason}"), "trimtab resume")
+        }
         [] => check.ok(setup.modes()),
         _ => check.warn(
             format!("the breaker has tripped: {}", first_few(&trips)),

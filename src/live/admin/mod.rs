@@ -18,6 +18,7 @@ mod page;
 mod pre_stop;
 mod prometheus;
 mod rbac;
+mod rebalancing;
 mod routes;
 mod schema;
 mod second_scheduler;

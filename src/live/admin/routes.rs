@@ -13,8 +13,11 @@ use serde::Deserialize;
 
 use super::diagnostics::Diagnostics;
 use super::doctor::{self, Report};
+use super::finding::Check;
+use super::rebalancing;
 use super::throttle::throttle;
 use crate::live::runtime::error::describe;
+use crate::live::{extender, rebalancer};
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -47,6 +50,14 @@ pub fn routes(diagnostics: Arc<Diagnostics>, metrics: PrometheusHandle) -> Route
             get(async |State(diagnostics): Shared, Path(name)| {
                 explanation(diagnostics.explain_node(name).await)
             }),
+        )
+        .route(
+            "/explain/workload/{namespace}/{name}",
+            get(
+                async |State(diagnostics): Shared, Path((namespace, name))| {
+                    explanation(diagnostics.explain_workload(namespace, name).await)
+                },
+            ),
         )
         .route(
             "/explain/pod/{namespace}/{name}",
@@ -90,6 +101,13 @@ async fn examine(diagnostics: &Diagnostics) -> Report {
     let mut report = doctor::examine(index, sources, client, setup, &models.status()).await;
     if diagnostics.election.is_leader() {
         report.findings.push(doctor::retries(&rebalancer.errors()));
+        if setup.rebalancer != rebalancer::Mode::Off {
+            (report.findings).push(rebalancing::hourly_cap(&rebalancer.demand(), setup));
+        }
+    }
+    if setup.extender == extender::Mode::Shadow {
+        let verdict = diagnostics.extender.shadow_tally().verdict();
+        report.findings.push(Check("shadow").ok(verdict));
     }
     report
 }
@@ -99,7 +117,10 @@ async fn page(State(diagnostics): Shared) -> Response {
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; style-src 'unsafe-inline'",
     )];
-    (policy, Html(diagnostics.page().into_string())).into_response()
+    match tokio::task::spawn_blocking(move || diagnostics.page().into_string()).await {
+        Ok(page) => (policy, Html(page)).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }
 
 fn explanation(text: anyhow::Result<Option<String>>) -> Response {

@@ -1,4 +1,4 @@
-//! The names of the labels, annotations and finalizers that trimtab reads or writes.
+//! The names of the labels, annotations, finalizers and schedulers that trimtab reads or writes.
 
 /// On a pod or a node: `false` opts out of moves. On a pod, `true` opts in to more kinds of move.
 pub const MIGRATE: &str = "trimtab.dev/migrate";
@@ -34,5 +34,14 @@ pub const FINALIZER: &str = "trimtab.dev/migration";
 pub const FINISHED: &str = "trimtab.dev/finished";
 /// On a PodMigration: the planner created it.
 pub const PLANNED: &str = "trimtab.dev/planned";
+/// On a PodMigration of the planner: it makes room for another pod's move, so it need not gain by itself.
+pub const MAKES_ROOM: &str = "trimtab.dev/makes-room";
 /// On a PodMigration: the UID of the replacement, as reported by the replica that steered it.
 pub const STEERED: &str = "trimtab.dev/steered";
+
+/// A pod with one of these names has not chosen a scheduler. GKE's webhook sets the last before ours runs.
+pub const DEFAULT_SCHEDULERS: [&str; 3] = [
+    "",
+    "default-scheduler",
+    "gke.io/optimize-utilization-scheduler",
+];

@@ -12,7 +12,7 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names::{FINISHED, PLANNED, STEERED};
+use super::names::{FINISHED, MAKES_ROOM, PLANNED, STEERED};
 use crate::cluster::{ObjectName, Timestamp, Uid, WorkloadKey};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::history::MoveId;
@@ -228,6 +228,10 @@ impl PodMigration {
         self.labels().contains_key(PLANNED)
     }
 
+    pub fn makes_room(&self) -> bool {
+        self.labels().contains_key(MAKES_ROOM)
+    }
+
     pub fn move_id(&self) -> MoveId {
         MoveId {
             migration: self.name(),
@@ -247,7 +251,7 @@ impl PodMigration {
     pub fn summary(mut self) -> Self {
         let shorten = |text: &mut String| *text = format!("{text:.MAX_MESSAGE_CHARS$}");
         let mut labels = self.metadata.labels.take().unwrap_or_default();
-        labels.retain(|key, _| key == FINISHED || key == PLANNED);
+        labels.retain(|key, _| [FINISHED, PLANNED, MAKES_ROOM].contains(&key.as_str()));
         let mut annotations = self.metadata.annotations.take().unwrap_or_default();
         annotations.retain(|key, _| key == STEERED);
         annotations.values_mut().for_each(shorten);

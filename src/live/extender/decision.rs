@@ -17,6 +17,8 @@ pub struct Decision {
     top_candidates: Vec<Candidate>,
     /// The score of every node that scored above 0.
     scores: Vec<(NodeId, u8)>,
+    /// The nodes that the pod would take past a ceiling, if it would not do so on the best.
+    avoidable_overloads: Vec<NodeId>,
 }
 
 /// Three points of score are about three percentage points of a node's CPU utilization.
@@ -47,6 +49,8 @@ pub struct Placement {
     pub node: Name,
     pub best_node: Name,
     pub choice: Choice,
+    /// The pod took its node past a ceiling, and would not have the best.
+    pub overloads: bool,
 }
 
 pub fn policy_name(policy: &ScoredBy) -> &'static str {
@@ -63,8 +67,14 @@ impl Decision {
             mut candidates,
             expected,
             policy,
+            best,
             ..
         } = ranking;
+        let overloaded = candidates.iter().filter(|it| it.measured && it.overloaded);
+        let mut avoidable_overloads = Vec::from_iter(overloaded.map(|it| it.node));
+        if avoidable_overloads.contains(&best) {
+            avoidable_overloads = Vec::new();
+        }
         let candidate_count = candidates.len();
         let scores = candidates
             .iter()
@@ -87,6 +97,7 @@ impl Decision {
             candidate_count,
             top_candidates: candidates,
             scores,
+            avoidable_overloads,
         }
     }
 
@@ -114,6 +125,7 @@ impl Decision {
             node,
             best_node: self.best_node.clone(),
             choice,
+            overloads: self.avoidable_overloads.contains(&pod.node()),
         }
     }
 

@@ -6,6 +6,7 @@ mod decision;
 mod http;
 mod protocol;
 mod settings;
+mod shadow;
 mod threads;
 mod watchdog;
 
@@ -19,7 +20,6 @@ use serde::Serialize;
 use tracing::{debug, warn};
 
 use self::candidates::CandidateNodes;
-pub use self::decision::Choice;
 use self::decision::{Decision, Placement};
 use self::http::RequestError;
 use self::protocol::Request;
@@ -34,6 +34,7 @@ use crate::decide::shortlist::FilterStatus;
 use crate::live::index::Index;
 use crate::live::index::convert;
 use crate::live::index::scope::Scope;
+use crate::live::index::shadow::ShadowTally;
 use crate::live::models::SharedScorer;
 use crate::live::runtime::clock::now;
 
@@ -56,6 +57,7 @@ pub struct Extender {
     shortlisted: Mutex<FxHashMap<Uid, Timestamp>>,
     /// The newest is first.
     placements: Mutex<VecDeque<Placement>>,
+    shadow: Mutex<ShadowTally>,
 }
 
 impl Extender {
@@ -80,6 +82,7 @@ impl Extender {
             decisions: Mutex::default(),
             shortlisted: Mutex::default(),
             placements: Mutex::default(),
+            shadow: Mutex::default(),
         }
     }
 
@@ -103,8 +106,7 @@ impl Extender {
         let mut placements = self.placements.lock();
         for placement in placed {
             if self.mode == Mode::Shadow {
-                counter!("trimtab_shadow_choices_total", "choice" => placement.choice.name())
-                    .increment(1);
+                self.count_shadow_choice(&placement);
             }
             placements.push_front(placement);
         }

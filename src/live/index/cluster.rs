@@ -29,6 +29,8 @@ pub struct SharedCluster {
     cluster: Arc<Mutex<Cluster>>,
     /// As the source gave it, for the recorder.
     pub latest_sample: Arc<ArcSwapOption<Sample>>,
+    /// Tells that a sample has been folded in.
+    pub sampled: tokio::sync::watch::Sender<()>,
     /// Held to plan, to check a move, and to fold in a sample. A sample writes to every pod, so
     /// beside a long-lived snapshot it would copy them all.
     pub long_work: Arc<tokio::sync::Mutex<()>>,
@@ -44,6 +46,7 @@ impl SharedCluster {
         Self {
             cluster: Arc::new(Mutex::new(Cluster::new(settings))),
             latest_sample: Arc::default(),
+            sampled: Default::default(),
             long_work: Arc::default(),
         }
     }

@@ -1,7 +1,8 @@
 //! What the replicas and their operators share through two ConfigMaps, which no chart renders.
 //!
 //! `trimtab-pause` halts everything by existing. `trimtab-state` holds the breakers, the history of
-//! past moves, and the schedulers that call trimtab, each under a key that is patched on its own.
+//! past moves, the schedulers that call trimtab and shadow mode's tally, each under a key that is
+//! patched on its own.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,22 +16,30 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use super::changes::Changed;
+use super::shadow::ShadowTally;
 use super::watch::{Awaited, Watches};
 use crate::cluster::{Name, Timestamp};
 use crate::decide::rebalance::history::MoveHistory;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::runtime::clock::timestamp;
 
+const MAX_REASON_CHARS: usize = 300;
 const PAUSE: &str = "trimtab-pause";
 const STATE: &str = "trimtab-state";
 const BREAKER: &str = "breaker";
 const NAMESPACE_BREAKER: &str = "breaker.";
 const MOVES: &str = "moves";
+const REASON: &str = "reason";
+const SHADOW: &str = "shadow";
 const SCHEDULER: &str = "scheduler.";
 
 #[derive(Clone, Debug, Default)]
 pub struct Control {
     pub paused: bool,
+    /// Empty if none was given.
+    pub pause_reason: String,
+    /// That of the replica that the scheduler called last.
+    pub shadow: ShadowTally,
     /// Why the cluster's breaker tripped.
     pub breaker: Option<String>,
     /// The namespaces whose own breaker has tripped, and why.
@@ -99,6 +108,10 @@ impl Control {
     fn read_state(&mut self, state: Option<ConfigMap>) {
         let mut data = state.and_then(|state| state.data).unwrap_or_default();
         self.breaker = data.remove(BREAKER);
+        let shadow = data
+            .get(SHADOW)
+            .and_then(|json| serde_json::from_str(json).ok());
+        self.shadow = shadow.unwrap_or_default();
         let tripped = |(key, reason): (&String, &String)| {
             Some((key.strip_prefix(NAMESPACE_BREAKER)?.into(), reason.clone()))
         };
@@ -129,6 +142,8 @@ impl SharedControl {
     pub(super) fn watch(&self, watches: &mut Watches) {
         self.follow(watches, PAUSE, |control, pause| {
             control.paused = pause.is_some();
+            let reason = pause.and_then(|pause| pause.data?.remove(REASON));
+            control.pause_reason = format!("{:.MAX_REASON_CHARS$}", reason.unwrap_or_default());
             tracing::info!(paused = control.paused, "the pause switch changed");
         });
         self.follow(watches, STATE, Control::read_state);
@@ -174,11 +189,8 @@ impl StateConfigMaps {
     }
 
     pub async fn pause(&self, reason: &str) -> Result<()> {
-        self.set(
-            PAUSE,
-            [("reason".to_owned(), Some(reason.to_owned()))].into(),
-        )
-        .await
+        self.set(PAUSE, [(REASON.to_owned(), Some(reason.to_owned()))].into())
+            .await
     }
 
     /// Lifts the pause and resets the breakers. Returns what held before.
@@ -225,6 +237,12 @@ impl StateConfigMaps {
     pub async fn set_calling(&self, scheduler: &str, calling: bool) -> Result<()> {
         let since = calling.then(|| jiff::Timestamp::now().to_string());
         self.set(STATE, [(format!("{SCHEDULER}{scheduler}"), since)].into())
+            .await
+    }
+
+    pub async fn set_shadow(&self, tally: &ShadowTally) -> Result<()> {
+        let json = serde_json::to_string(tally)?;
+        self.set(STATE, [(SHADOW.to_owned(), Some(json))].into())
             .await
     }
 

@@ -8,6 +8,7 @@ pub mod convert;
 pub mod devices;
 pub mod scope;
 pub mod second_scheduler;
+pub mod shadow;
 pub mod steering;
 pub mod watch;
 

@@ -10,7 +10,7 @@ use metrics::gauge;
 
 use super::Models;
 use crate::decide::features::{self, FEATURE_COUNT, Features};
-use crate::decide::value::{ClusterAverages, NodeState};
+use crate::decide::value::{Averages, NodeState};
 use crate::live::index::cluster::SharedCluster;
 use crate::live::runtime::clock::now;
 
@@ -40,7 +40,7 @@ pub async fn watch(models: Arc<Models>, cluster: SharedCluster, interval: Durati
 fn rows(cluster: &SharedCluster) -> Vec<Features> {
     let cluster = cluster.snapshot();
     let now = now();
-    let Some(averages) = ClusterAverages::of(&cluster, now) else {
+    let Some(averages) = Averages::of_cluster(&cluster, now) else {
         return Vec::new();
     };
     let measured = cluster

@@ -1,21 +1,25 @@
 //! Puts together the `Gate` as it stands now, from the settings and the index.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::Settings;
+use super::settings::{Mode, Settings};
 use super::window::{self, Window};
+use crate::cluster::Name;
 use crate::decide::rebalance::gate::{Gate, HeldBack, InFlight, Strategy};
 use crate::decide::rebalance::history::MoveHistory;
 use crate::decide::rebalance::migration::Phase;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::decide::rebalance::settings::Settings as Rules;
+use crate::live::api::names::DEFAULT_SCHEDULERS;
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::index::Index;
 use crate::live::runtime::clock::now;
 
 #[derive(Clone)]
 pub struct Gates {
+    mode: Mode,
     rules: Rules,
     windows: Vec<Window>,
     timeout: Duration,
@@ -25,6 +29,7 @@ pub struct Gates {
 impl Gates {
     pub fn new(rules: Rules, settings: &Settings, index: Index) -> Self {
         Self {
+            mode: settings.mode,
             rules,
             windows: settings.windows.clone(),
             timeout: settings.timing().timeout,
@@ -46,15 +51,12 @@ impl Gates {
                 ) && migration.time_in_phase(now()) > self.timeout,
             })
         });
-        let steerable = self.index.steering.schedulers().iter().filter(|&name| {
-            control.schedulers.contains_key(name) && !self.index.second_scheduler.is_down(name)
-        });
         let is_open = window::is_open(&self.windows, jiff::Timestamp::now());
         Gate {
             settings: self.rules.clone(),
             history,
             in_flight: in_flight.collect(),
-            steerable: steerable.cloned().collect(),
+            steerable: steerable(&self.index, self.mode),
             closed: control
                 .halt()
                 .or((!is_open).then_some(Refusal::OutsideWindow))
@@ -68,4 +70,19 @@ impl Gates {
             now: now(),
         }
     }
+}
+
+/// The schedulers whose pods can be steered. A dry run supposes that pods have been handed over, so that
+/// it has something to show before any has been restarted.
+pub fn steerable(index: &Index, mode: Mode) -> BTreeSet<Name> {
+    let mut names = BTreeSet::from_iter(index.steering.schedulers().iter().cloned());
+    if mode == Mode::Active {
+        let control = index.control.lock();
+        names.retain(|name| {
+            control.schedulers.contains_key(name) && !index.second_scheduler.is_down(name)
+        });
+    } else if index.second_scheduler.settings().is_some() {
+        names.extend(DEFAULT_SCHEDULERS.map(Name::from));
+    }
+    names
 }

@@ -12,6 +12,7 @@ mod health;
 mod history;
 mod in_flight;
 mod migrations;
+mod node_pools;
 mod planner;
 mod pods;
 mod reconciler;
@@ -19,6 +20,7 @@ mod records;
 mod reviewer;
 mod serving;
 mod settings;
+mod spare;
 mod successor;
 mod surge;
 mod sweeper;
@@ -36,10 +38,12 @@ use self::actuator::Actuator;
 use self::adoption::Adoption;
 pub use self::drain::drain;
 use self::gates::Gates;
+pub use self::gates::steerable;
 use self::health::HealthCheck;
 use self::history::StoredHistory;
 use self::in_flight::{InFlightMoves, Proposal};
 use self::migrations::Migrations;
+pub use self::planner::Demand;
 use self::planner::{PlannedMove, Planner, PlannerStatus};
 use self::reconciler::{Admission, LiveEnvironment, MoveStore, Observer, Workers};
 use self::records::MoveRecords;
@@ -105,6 +109,20 @@ impl Rebalancer {
             planner: PlannerStatus::default(),
             errors: Errors::default(),
         };
+        let cluster = &self.index.cluster;
+        if self.settings.mode != Mode::Off {
+            let (client, interval) = (self.client.clone(), self.settings.interval);
+            tasks.spawn(node_pools::follow(
+                client,
+                cluster.clone(),
+                interval,
+                &view.errors,
+            ));
+        }
+        if self.placement.packs_anywhere() {
+            let (gates, placement) = (view.gates.clone(), self.placement.clone());
+            tasks.spawn(spare::choose(cluster.clone(), gates, placement));
+        }
         tasks.spawn(self.run(view.clone(), events, adoption));
         view
     }
@@ -249,6 +267,10 @@ fn is_informed(pending: &Pending) -> bool {
 impl RebalancerView {
     pub fn last_plan(&self) -> Vec<PlannedMove> {
         self.planner.last_plan()
+    }
+
+    pub fn demand(&self) -> Demand {
+        self.planner.demand()
     }
 
     /// The work that this replica is failing at and will retry.

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tracing::warn;
 
 use crate::cluster::Timestamp;
-use crate::live::api::names::{PLANNED, STEERED};
+use crate::live::api::names::{MAKES_ROOM, PLANNED, STEERED};
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::runtime::clock::timestamp;
 use crate::live::runtime::lease::Election;
@@ -47,9 +47,11 @@ struct Cache {
 
 /// A PodMigration as it is recorded: without the metadata that does not concern its move.
 pub fn record_of(migration: &PodMigration) -> PodMigration {
-    let only = |map: &BTreeMap<String, String>, key: &str| {
-        let (key, value) = map.get_key_value(key)?;
-        Some([(key.clone(), format!("{value:.64}"))].into())
+    let only = |map: &BTreeMap<String, String>, keys: &[&str]| {
+        let kept = keys.iter().filter_map(|&key| map.get_key_value(key));
+        let kept =
+            BTreeMap::from_iter(kept.map(|(key, value)| (key.clone(), format!("{value:.64}"))));
+        (!kept.is_empty()).then_some(kept)
     };
     PodMigration {
         metadata: ObjectMeta {
@@ -57,8 +59,8 @@ pub fn record_of(migration: &PodMigration) -> PodMigration {
             namespace: migration.namespace(),
             uid: migration.uid(),
             deletion_timestamp: migration.metadata.deletion_timestamp.clone(),
-            labels: only(migration.labels(), PLANNED),
-            annotations: only(migration.annotations(), STEERED),
+            labels: only(migration.labels(), &[PLANNED, MAKES_ROOM]),
+            annotations: only(migration.annotations(), &[STEERED]),
             ..ObjectMeta::default()
         },
         spec: migration.spec.clone(),

@@ -109,6 +109,7 @@ impl Reviewer {
         }
         let after = gain::cost_of(
             &self.index.cluster.snapshot(),
+            &migration.workload(plan),
             [&plan.source, &plan.target],
             now(),
         )?;

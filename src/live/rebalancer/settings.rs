@@ -38,6 +38,7 @@ pub struct Settings {
     min_pod_age: Duration,
     #[serde(with = "duration")]
     cooldown: Duration,
+    only_overloaded: bool,
     #[serde(deserialize_with = "period")]
     notice: Duration,
     #[serde(deserialize_with = "period")]
@@ -72,6 +73,7 @@ impl Default for Settings {
             payback: rules.payback,
             min_pod_age: rules.min_pod_age,
             cooldown: rules.cooldown,
+            only_overloaded: rules.only_overloaded,
             notice: Duration::from_secs(1),
             timeout: Duration::from_secs(300),
             review_after: Duration::from_secs(180),
@@ -94,6 +96,7 @@ impl Settings {
             payback: self.payback,
             min_pod_age: self.min_pod_age,
             cooldown: self.cooldown,
+            only_overloaded: self.only_overloaded,
             limits: self.limits.clone(),
             allow: self.allow.clone(),
             excluded_namespaces: self.excluded_namespaces.clone(),

@@ -73,8 +73,12 @@ fn choose(
         return Vec::new();
     }
     let heat = |pod: &ObjectMeta| {
-        let node = cluster.node(cluster.pod(cluster.pod_id(&object::uid(pod))?).node());
-        let above_mean = node.load().latest / node.capacity().cpu - cluster.totals().utilization();
+        let pod = cluster.pod(cluster.pod_id(&object::uid(pod))?);
+        let (node, pool) = (
+            cluster.node(pod.node()),
+            cluster.pool_of(&pod.spec().template),
+        );
+        let above_mean = node.load().latest / node.capacity().cpu - pool.totals.utilization();
         (cluster.is_measured(node, now) && above_mean > HOT_ABOVE_MEAN).then_some(above_mean)
     };
     let mut ranked: Vec<_> = pods.iter().map(|pod| (heat(pod), pod)).collect();

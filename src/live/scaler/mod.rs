@@ -32,7 +32,7 @@ use tokio::time::MissedTickBehavior;
 use self::reader::Reader;
 use self::service::ScaledService;
 use self::state::ScalerState;
-use self::status::StatusUpdate;
+use self::status::{StatusUpdate, Summary};
 use self::writer::Writer;
 use crate::cluster::Uid;
 use crate::decide::scale::{Policy, ROUND};
@@ -86,6 +86,13 @@ impl Settings {
     }
 }
 
+#[derive(Default)]
+struct LastRound {
+    /// In Prometheus's text format.
+    gauges: String,
+    summaries: Vec<Summary>,
+}
+
 pub struct Scaler {
     interval: Duration,
     election: Arc<Election>,
@@ -94,8 +101,7 @@ pub struct Scaler {
     config_maps: StateConfigMaps,
     reader: Reader,
     writer: Writer,
-    /// The last round's gauges, in Prometheus's text format.
-    gauges: Mutex<String>,
+    last_round: Mutex<LastRound>,
     skipped: Mutex<RateLimitedLog>,
 }
 
@@ -121,7 +127,7 @@ impl Scaler {
             election,
             index,
             client,
-            gauges: Mutex::default(),
+            last_round: Mutex::default(),
             skipped: Mutex::default(),
         })
     }
@@ -135,9 +141,9 @@ impl Scaler {
             ticks.tick().await;
             if !self.election.is_leader() || !self.index.readiness.is_ready() {
                 states.clear();
-                self.gauges.lock().clear();
+                *self.last_round.lock() = LastRound::default();
             } else if let Err(cause) = self.round(&mut states, &mut policy).await {
-                self.gauges.lock().clear();
+                *self.last_round.lock() = LastRound::default();
                 log.warn(format!("the scaler will try again: {}", describe(&*cause)));
             }
         }
@@ -146,10 +152,15 @@ impl Scaler {
     /// Only the leader has gauges, so that a former leader's do not show beside its successor's.
     pub fn gauges(&self) -> String {
         if self.election.is_leader() {
-            self.gauges.lock().clone()
+            self.last_round.lock().gauges.clone()
         } else {
             String::new()
         }
+    }
+
+    /// Those that are not Ready come first. Only the leader has any.
+    pub fn summaries(&self) -> Vec<Summary> {
+        self.last_round.lock().summaries.clone()
     }
 
     /// Fails only if the list of ServiceScalers or the pause switch cannot be read.
@@ -170,7 +181,16 @@ impl Scaler {
             .scale_all(&all, &mut listed_states, policy, control.paused)
             .await;
         *states = all.iter().map(uid).zip(listed_states).collect();
-        *self.gauges.lock() = gauges::render(&updates);
+        let mut summaries = Vec::from_iter(
+            updates
+                .iter()
+                .map(|(scaler, update)| update.summary(scaler)),
+        );
+        summaries.sort_by_key(|summary| summary.error.is_none());
+        *self.last_round.lock() = LastRound {
+            gauges: gauges::render(&updates),
+            summaries,
+        };
 
         let writes = updates
             .iter()

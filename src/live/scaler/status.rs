@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use crate::cluster::ObjectName;
 use crate::decide::scale::Decision;
 use crate::live::api::service_scaler::{Mode, ServiceScaler, Status};
 
@@ -33,7 +34,31 @@ pub struct StatusUpdate {
     pub scaled: bool,
 }
 
+/// A ServiceScaler as the status page shows it.
+#[derive(Clone)]
+pub struct Summary {
+    pub name: ObjectName,
+    pub target: String,
+    pub mode: Mode,
+    pub current_replicas: Option<u32>,
+    pub recommended_replicas: Option<u32>,
+    /// Only the reason, since a message may quote a query.
+    pub error: Option<String>,
+}
+
 impl StatusUpdate {
+    pub fn summary(&self, scaler: &ServiceScaler) -> Summary {
+        let target = &scaler.spec.target;
+        Summary {
+            name: scaler.name(),
+            target: format!("{} {}", target.kind, target.name),
+            mode: scaler.spec.mode,
+            current_replicas: self.current_replicas,
+            recommended_replicas: self.decision.map(|decision| decision.replicas),
+            error: self.first_error().map(|error| error.reason.into()),
+        }
+    }
+
     pub fn without_target(error: ConditionError) -> Self {
         Self {
             target: Some(error),

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::cluster::Name;
+use crate::live::api::names::DEFAULT_SCHEDULERS;
 use crate::live::api::names::SCHEDULER;
 use crate::live::index::Index;
 use crate::live::index::scope::Scope;
@@ -31,12 +32,6 @@ use crate::live::runtime::tls::TlsFiles;
 const MAX_BODY_BYTES: usize = 8 << 20;
 /// The API server waits two seconds for the webhook.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
-/// A pod with one of these names has not chosen a scheduler. GKE's webhook sets the last before ours runs.
-const DEFAULT_SCHEDULERS: [&str; 3] = [
-    "",
-    "default-scheduler",
-    "gke.io/optimize-utilization-scheduler",
-];
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

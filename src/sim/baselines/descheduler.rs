@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterView, share, within};
+use super::{ClusterView, Thresholds, share, within};
 use crate::cluster::Usage;
 use crate::sim::policy::{Measurement, Policy};
 use crate::sim::world::World;
@@ -10,6 +10,8 @@ use crate::sim::world::World;
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
+    #[serde(default)]
+    thresholds: Thresholds,
     hot_cpu: f32,
     hot_memory: f32,
     cold_cpu: f32,
@@ -19,6 +21,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            thresholds: Thresholds::Absolute,
             hot_cpu: 0.5,
             hot_memory: 0.5,
             cold_cpu: 0.2,
@@ -60,13 +63,12 @@ impl Policy for Descheduler<'_> {
             cpu: settings.hot_cpu,
             memory: settings.hot_memory,
         };
-        let (sources, destinations) = view.classify(
-            hot,
-            Usage {
-                cpu: settings.cold_cpu,
-                memory: settings.cold_memory,
-            },
-        );
+        let cold = Usage {
+            cpu: settings.cold_cpu,
+            memory: settings.cold_memory,
+        };
+        let (hot, cold) = view.resolve(settings.thresholds, hot, cold);
+        let (sources, destinations) = view.classify(hot, cold);
         let mut headroom = Usage::default();
         destinations
             .iter()
@@ -76,7 +78,7 @@ impl Policy for Descheduler<'_> {
         for node in sources {
             let mut used = view.node_usage[node];
             let mut pods = view.node_pods[node].clone();
-            pods.sort_by_key(|&pod| view.world.pods[pod].tier);
+            pods.sort_by_key(|&pod| view.world.pods[pod].tier());
             for pod in pods.into_iter().filter(|&pod| may_move(pod)) {
                 if headroom.cpu <= 0.0
                     || headroom.memory <= 0.0

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterView, scaled, within};
+use super::{ClusterView, Thresholds, WHOLE, scaled, within};
 use crate::cluster::{Resources, Usage};
 use crate::sim::policy::{Measurement, Policy};
 use crate::sim::world::World;
@@ -23,6 +23,8 @@ pub struct Settings {
     network_weight: f32,
     filter_cpu: f32,
     filter_memory: f32,
+    #[serde(default)]
+    thresholds: Thresholds,
     hot_cpu: f32,
     hot_memory: f32,
     cold_cpu: f32,
@@ -37,6 +39,7 @@ impl Default for Settings {
             network_weight: 0.0,
             filter_cpu: 0.65,
             filter_memory: 0.95,
+            thresholds: Thresholds::Absolute,
             hot_cpu: 0.75,
             hot_memory: 0.8,
             cold_cpu: 0.45,
@@ -109,9 +112,12 @@ impl<'a> Koordinator<'a> {
         enough.sort_by(|&a, &b| size(a).total_cmp(&size(b)));
         short.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
         enough.into_iter().chain(short).find_map(|pod| {
-            let request = self.view.world.pods[pod].request;
+            let (world, template) = (self.view.world, &self.view.world.pods[pod].template);
+            // This is `nodeFit`, which is on by default.
             let takes = |destination: &Destination| {
-                within(used(pod), destination.headroom) && request.fits_in(destination.unrequested)
+                within(used(pod), destination.headroom)
+                    && template.requests.fits_in(destination.unrequested)
+                    && template.rules.admits(&world.nodes[destination.node])
             };
             Some((pod, destinations.iter().position(takes)?))
         })
@@ -120,6 +126,7 @@ impl<'a> Koordinator<'a> {
 
 /// The spare capacity of an underutilized node.
 struct Destination {
+    node: usize,
     headroom: Usage,
     unrequested: Resources,
 }
@@ -146,14 +153,14 @@ impl Policy for Koordinator<'_> {
             cpu: settings.hot_cpu,
             memory: settings.hot_memory,
         };
-        let (sources, cold) = view.classify(
-            hot,
-            Usage {
-                cpu: settings.cold_cpu,
-                memory: settings.cold_memory,
-            },
-        );
+        let cold = Usage {
+            cpu: settings.cold_cpu,
+            memory: settings.cold_memory,
+        };
+        let (hot, cold) = view.resolve(settings.thresholds, hot, cold);
+        let (sources, cold) = view.classify(hot, cold);
         let destination = |node| Destination {
+            node,
             headroom: view.headroom(node, hot),
             unrequested: view.unrequested(node),
         };
@@ -171,7 +178,7 @@ impl Policy for Koordinator<'_> {
             {
                 let (destination, used) = (&mut destinations[destination], view.pod_usage[pod]);
                 destination.headroom = destination.headroom.saturating_sub(used);
-                destination.unrequested = destination.unrequested - view.world.pods[pod].request;
+                destination.unrequested = destination.unrequested - view.world.pods[pod].requests();
                 excess = excess.saturating_sub(used);
                 pods.retain(|&other| other != pod);
                 evicted.push(pod);
@@ -219,11 +226,7 @@ impl Policy for Koordinator<'_> {
         let nearest = distances.iter().copied().fold(f32::MAX, f32::min);
         let farthest = distances.iter().copied().fold(0.0, f32::max);
         let scores = |(&node, distance): (&usize, &f32)| {
-            let free = Usage {
-                cpu: 1.0,
-                memory: 1.0,
-            }
-            .saturating_sub(self.estimate(pod, node));
+            let free = WHOLE.saturating_sub(self.estimate(pod, node));
             let network_score = (farthest - distance) / (farthest - nearest).max(f32::EPSILON);
             100.0
                 * (weight * (cpu_weight * free.cpu + (1.0 - cpu_weight) * free.memory)

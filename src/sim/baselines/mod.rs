@@ -2,13 +2,31 @@
 //! them.
 
 pub mod descheduler;
+pub mod descheduler_trimaran;
 pub mod koordinator;
 pub mod random;
 pub mod trimaran;
 
+use serde::{Deserialize, Serialize};
+
 use super::policy::Measurement;
 use super::world::World;
 use crate::cluster::{Resources, Usage};
+
+const WHOLE: Usage = Usage {
+    cpu: 1.0,
+    memory: 1.0,
+};
+
+/// How a descheduler reads its thresholds.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Thresholds {
+    #[default]
+    Absolute,
+    /// `useDeviationThresholds`: the hot one lies above the nodes' mean, and the cold one below it.
+    Deviation,
+}
 
 /// The cluster state that a baseline learns from its watches and metrics.
 struct ClusterView<'a> {
@@ -43,12 +61,25 @@ impl<'a> ClusterView<'a> {
         self.node_pods[self.pod_nodes[pod]].retain(|&other| other != pod);
     }
 
-    /// With an autoscaler or a recording, a node with no pods or no usage counts as removed.
+    /// Where nodes come and go, one with no usage counts as removed.
     fn exists(&self, node: usize) -> bool {
-        match self.world.recorded {
-            Some(_) => self.node_usage[node] != Usage::default(),
-            None => !self.node_pods[node].is_empty() || !self.world.scenario.autoscaler,
+        let is_fixed = self.world.recorded.is_none() && !self.world.scenario.autoscaler;
+        is_fixed || self.node_usage[node] != Usage::default()
+    }
+
+    /// The utilizations above which a node is hot, and below which it is cold.
+    fn resolve(&self, thresholds: Thresholds, mut hot: Usage, cold: Usage) -> (Usage, Usage) {
+        if thresholds == Thresholds::Absolute {
+            return (hot, cold);
         }
+        let (mut sum, mut count) = (Usage::default(), Usage::default());
+        for node in (0..self.capacities.len()).filter(|&node| self.exists(node)) {
+            sum += self.load(node);
+            count += WHOLE;
+        }
+        let mean = share(sum, count.max(WHOLE));
+        hot += mean;
+        (hot.min(WHOLE), mean.saturating_sub(cold))
     }
 
     fn observe(&mut self, measurement: &Measurement) {
@@ -63,18 +94,20 @@ impl<'a> ClusterView<'a> {
 
     /// A pod's request as a share of the node.
     fn request(&self, pod: usize, node: usize) -> Usage {
-        share(self.world.pods[pod].request.into(), self.world.nodes[node])
+        share(
+            self.world.pods[pod].requests().into(),
+            self.world.nodes[node].allocatable.into(),
+        )
     }
 
     /// What a node has left to allocate.
     fn unrequested(&self, node: usize) -> Resources {
         let requests = self.node_pods[node]
             .iter()
-            .map(|&pod| self.world.pods[pod].request);
-        requests.fold(
-            super::world::resources(self.world.nodes[node]),
-            |left, request| left - request,
-        )
+            .map(|&pod| self.world.pods[pod].requests());
+        requests.fold(self.world.nodes[node].allocatable, |left, request| {
+            left - request
+        })
     }
 
     /// The cores and bytes that a node can add before it reaches the threshold.

@@ -5,7 +5,6 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use crate::sim::policy::Policy;
-use crate::sim::replay::Window;
 use crate::sim::scenario::DAY;
 use crate::sim::world::World;
 
@@ -20,15 +19,10 @@ impl Random {
     pub fn new(world: &World, moves_per_pod_day: f64) -> Self {
         let (pods, scenario) = (world.pods.len(), &world.scenario);
         let round = scenario.interval.unwrap_or(scenario.step);
-        // A recording's pods do not all run at once.
-        let running = world
-            .recorded
-            .as_ref()
-            .map_or(pods as f64, Window::mean_pods);
         Self {
             rng: Pcg64::seed_from_u64(world.seed.rotate_left(32)),
             pods,
-            moves_per_round: moves_per_pod_day * running * round.div_duration_f64(DAY),
+            moves_per_round: moves_per_pod_day * world.mean_pods() * round.div_duration_f64(DAY),
             moves_due: 0.0,
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::ClusterView;
 use crate::cluster::Usage;
 use crate::decide::objective::Objective;
-use crate::sim::policy::{Measurement, Policy};
+use crate::sim::policy::{Measurement, Policy, ResourceScoring};
 use crate::sim::world::World;
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -96,5 +96,13 @@ impl Policy for Trimaran<'_> {
             .iter()
             .map(|&node| 100.0 * self.settings.weight * self.score(pod, node))
             .collect()
+    }
+
+    /// Upstream's profile for TargetLoadPacking turns off the plugins that spread by requests.
+    fn resource_scoring(&self) -> ResourceScoring {
+        match self.view.world.scenario.objective {
+            Objective::Balance => ResourceScoring::LeastAllocated,
+            Objective::Pack => ResourceScoring::Off,
+        }
     }
 }

@@ -3,18 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::Recording;
 use super::removable::{RemovableNodes, find_removable_nodes};
-use super::{Recording, Replay};
-use crate::decide::rebalance::refusal::Refusal;
+use crate::decide::rebalance::coverage::Coverage;
 use crate::sim::log::Log;
-use crate::sim::metrics::{HOT_ABOVE, RunMetrics};
+use crate::sim::metrics::{self, HOT_ABOVE, RunMetrics};
 use crate::sim::runner::{PolicyName, PolicyRunner};
-use crate::sim::simulation::{Cause, Run, SNAPSHOTS};
-use crate::sim::world::World;
+use crate::sim::simulation::{Run, SNAPSHOTS, Simulation};
 use crate::store::recording::{PodHistory, Unknown, to_jiff};
 
 #[derive(Serialize)]
@@ -28,13 +27,27 @@ pub struct ReplayReport {
     pub nodes: usize,
     pub pods: usize,
     pub seeds: u64,
+    /// `None` if no policy but `default` was replayed.
+    pub gain: Option<Gain>,
     pub fidelity: Fidelity,
     pub mobility: Mobility,
+    pub coverage: Coverage,
     pub removable_nodes: RemovableNodes,
     pub unknown: MissingData,
     /// The recorded placements come first.
     pub results: Vec<ReplayResult>,
     pub warnings: Vec<String>,
+}
+
+/// trimtab, or else the first policy that was named, against the simulated stock scheduler on the same seeds.
+#[derive(Serialize)]
+pub struct Gain {
+    pub policy: PolicyName,
+    pub stock_hot_node_hours: f64,
+    pub hot_node_hours_avoided: f64,
+    /// Half the width of the paired difference's 95% interval. `None` for one seed.
+    pub margin: Option<f64>,
+    pub moves: f64,
 }
 
 /// How closely a replay of the recorded placements matches the nodes' own metrics. Errors are in
@@ -69,11 +82,13 @@ pub struct Mobility {
 #[derive(Serialize)]
 pub struct ReplayResult {
     pub policy: PolicyName,
-    pub hot_node_hours: f64,
+    /// Against the recorded placements.
     pub hot_node_hours_avoided: f64,
-    pub moves: f64,
     #[serde(flatten)]
     pub metrics: RunMetrics,
+    /// The half-width of each metric's 95% confidence interval.
+    pub margin: Option<RunMetrics>,
+    pub hot_node_hours_by_seed: Vec<f64>,
     /// Node utilization over time in the first seed's run, for the heat map.
     #[serde(skip)]
     pub snapshots: Vec<Vec<f32>>,
@@ -98,29 +113,42 @@ pub fn evaluate(
     let run_policy = |policy, seed| {
         let world = recording.world(0, whole.clone(), seed);
         let run = inputs.runner.run(policy, &world, None)?;
-        if let (Some(log), Some(window), 0) = (inputs.log_to, &world.recorded, seed) {
-            log.replayed(policy, window, &run);
+        if let (Some(log), 0) = (inputs.log_to, seed) {
+            log.replayed(policy, &world, timeline, &run);
         }
         anyhow::Ok(run)
     };
     let real = run_policy(PolicyName::Recorded, 0)?;
-    let baseline = hot_hours(&real, hours_per_step);
-    let result_of = |policy, runs: &[Run]| ReplayResult::of(policy, runs, baseline, hours_per_step);
+    let recorded_hours = real.metrics.hot_node_hours;
     let under = |&policy: &PolicyName| {
-        let runs = (0..inputs.seeds).map(|seed| run_policy(policy, seed).inspect(|_| done()));
-        Ok(result_of(policy, &runs.collect::<Result<Vec<_>>>()?))
+        let run_seed = |seed| {
+            let run = run_policy(policy, seed)?;
+            done();
+            Ok(summary(&run, seed))
+        };
+        let runs: Result<_> = (0..inputs.seeds).into_par_iter().map(run_seed).collect();
+        Ok(ReplayResult::of(policy, runs?, recorded_hours))
     };
-    let others = inputs
-        .policies
-        .par_iter()
-        .filter(|&&it| it != PolicyName::Recorded);
-    let mut results: Vec<_> = others.map(under).collect::<Result<_>>()?;
+    let named = inputs.policies.par_iter();
+    let named = named.filter(|&&it| it != PolicyName::Recorded);
+    let mut results: Vec<_> = named.map(under).collect::<Result<_>>()?;
+    let named = |policy| results.iter().find(|it| it.policy == policy);
+    let other = || results.iter().find(|it| it.policy != PolicyName::Default);
+    let gain = match (
+        named(PolicyName::Trimtab).or_else(other),
+        named(PolicyName::Default),
+    ) {
+        (Some(own), Some(stock)) => Some(Gain::of(own, stock)),
+        (Some(own), None) => Some(Gain::of(own, &under(&PolicyName::Default)?)),
+        (None, _) => None,
+    };
+    let as_recorded = vec![summary(&real, 0)];
     results.insert(
         0,
-        result_of(PolicyName::Recorded, std::slice::from_ref(&real)),
+        ReplayResult::of(PolicyName::Recorded, as_recorded, recorded_hours),
     );
 
-    let last = recording.world(0, whole.end - 1..whole.end, 0);
+    let (mobility, coverage) = mobility(recording);
     let pods = |are: fn(&PodHistory) -> bool| {
         timeline
             .pod_histories
@@ -137,9 +165,11 @@ pub fn evaluate(
         nodes: timeline.nodes.len(),
         pods: timeline.pod_histories.len(),
         seeds: inputs.seeds,
+        gain,
         fidelity: fidelity(recording, &real.snapshots, hours_per_step),
-        mobility: mobility(&last),
-        removable_nodes: find_removable_nodes(recording).context("the recording is empty")?,
+        mobility,
+        coverage,
+        removable_nodes: find_removable_nodes(recording, &inputs.runner, inputs.seeds)?,
         unknown: MissingData {
             node_constraints: timeline.guessed_nodes.len(),
             pod_constraints: pods(|history| history.unknown.is_some()),
@@ -151,31 +181,45 @@ pub fn evaluate(
     })
 }
 
+/// A run's metrics, and for the first seed its heat map.
+type Summary = (RunMetrics, Vec<Vec<f32>>);
+
+fn summary(run: &Run, seed: u64) -> Summary {
+    let loads = run.snapshots.iter();
+    let thinned = loads.step_by(run.snapshots.len().div_ceil(SNAPSHOTS));
+    (
+        run.metrics,
+        thinned.filter(|_| seed == 0).cloned().collect(),
+    )
+}
+
 impl ReplayResult {
-    /// `baseline` is the hot node-hours of the recorded placements.
-    fn of(policy: PolicyName, runs: &[Run], baseline: f64, hours_per_step: f64) -> Self {
-        let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
-        let moves = |run: &Run| {
-            let placements = run.placements.iter();
-            placements.filter(|it| it.cause == Cause::Move).count() as f64
-        };
-        let hot_node_hours = mean(&|run| hot_hours(run, hours_per_step));
-        let loads = &runs[0].snapshots;
-        let stride = loads.len().div_ceil(SNAPSHOTS);
+    fn of(policy: PolicyName, runs: Vec<Summary>, recorded_hours: f64) -> Self {
+        let (runs, snapshots): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
+        let metrics = RunMetrics::mean(&runs);
         Self {
             policy,
-            hot_node_hours,
-            hot_node_hours_avoided: baseline - hot_node_hours,
-            moves: mean(&moves),
-            metrics: RunMetrics::mean(&runs.iter().map(|run| run.metrics).collect::<Vec<_>>()),
-            snapshots: loads.iter().step_by(stride).cloned().collect(),
+            hot_node_hours_avoided: recorded_hours - metrics.hot_node_hours,
+            metrics,
+            margin: RunMetrics::margin(&runs),
+            hot_node_hours_by_seed: runs.iter().map(|run| run.hot_node_hours).collect(),
+            snapshots: snapshots.concat(),
         }
     }
 }
 
-fn hot_hours(run: &Run, hours_per_step: f64) -> f64 {
-    let loads = run.snapshots.iter().flatten();
-    hours_per_step * loads.filter(|&&load| load > HOT_ABOVE).count() as f64
+impl Gain {
+    fn of(own: &ReplayResult, stock: &ReplayResult) -> Self {
+        let pairs = (stock.hot_node_hours_by_seed.iter()).zip(&own.hot_node_hours_by_seed);
+        let avoided: Vec<_> = pairs.map(|(stock, own)| stock - own).collect();
+        Self {
+            policy: own.policy,
+            stock_hot_node_hours: stock.metrics.hot_node_hours,
+            hot_node_hours_avoided: metrics::mean(&avoided),
+            margin: (avoided.len() > 1).then(|| metrics::margin(&avoided)),
+            moves: own.metrics.moves,
+        }
+    }
 }
 
 fn fidelity(recording: &Recording, replayed: &[Vec<f32>], hours: f64) -> Fidelity {
@@ -209,23 +253,30 @@ fn fidelity(recording: &Recording, replayed: &[Vec<f32>], hours: f64) -> Fidelit
     }
 }
 
-fn mobility(world: &World) -> Mobility {
-    let mut refusals = Vec::<Option<Refusal>>::new();
-    if let Some(window) = &world.recorded {
-        let replay = Replay::as_recorded(world, window);
-        refusals.extend(
-            replay
-                .running_pods
-                .iter()
-                .map(|&pod| replay.checker.refusal(pod)),
-        );
-    }
+/// Of the pods at the end of the recording, each at its mean use.
+fn mobility(recording: &Recording) -> (Mobility, Coverage) {
+    let last = recording.steps() - 1;
+    let world = recording.world(0, last..last + 1, 0);
+    let simulation = Simulation::as_recorded(&world);
+    let (scheduler, mut gate) = (simulation.scheduler(), world.gate());
+    gate.now = world.time_of(0);
+
+    let histories = recording.timeline.pod_histories.iter();
+    let histories = histories.filter(|history| history.end() > last).enumerate();
+    let cores: BTreeMap<_, _> = histories
+        .filter_map(|(pod, PodHistory { usage, .. })| {
+            let cores = usage.iter().map(|it| it.cpu).sum::<f32>() / usage.len() as f32;
+            Some((scheduler.pod_id(pod)?, cores))
+        })
+        .collect();
+    let coverage = Coverage::of(scheduler.cluster(), &gate, |id| cores[&id]);
     let mut unmovable = BTreeMap::new();
-    for refusal in refusals.iter().flatten() {
+    for refusal in gate
+        .mobility(scheduler.cluster())
+        .filter_map(|it| it.1.err())
+    {
         *unmovable.entry(refusal.name()).or_default() += 1;
     }
-    Mobility {
-        movable: refusals.iter().filter(|refusal| refusal.is_none()).count(),
-        unmovable,
-    }
+    let movable = coverage.movable.pods;
+    (Mobility { movable, unmovable }, coverage)
 }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::evaluate::{ReplayReport, ReplayResult};
+use super::evaluate::ReplayReport;
+use crate::sim::metrics::RunMetrics;
 use crate::sim::page::{BASELINES_NOTE, escape, heat_maps, page_with_table};
-use crate::sim::runner::PolicyName;
-use crate::sim::table::aligned;
+use crate::sim::table::{self, Column, aligned};
 
 /// A shorter recording is not representative, and gets a warning.
 const MIN_RELIABLE_HOURS: f64 = 12.0;
@@ -14,6 +14,7 @@ const MAX_MEAN_ERROR: f64 = 0.05;
 /// If pods account for less than this share of node usage, no policy can move most of the load.
 const MIN_EXPLAINED_SHARE: f64 = 0.5;
 const MAX_LISTED_NODES: usize = 8;
+const MAX_LISTED_WORKLOADS: usize = 5;
 
 impl ReplayReport {
     fn summary(&self) -> String {
@@ -31,12 +32,15 @@ impl ReplayReport {
 
     /// Formats hours with enough decimals to show one step.
     fn hours(&self, hours: f64) -> String {
-        let decimals = match self.step_seconds {
+        format!("{hours:.0$}", self.decimals())
+    }
+
+    fn decimals(&self) -> usize {
+        match self.step_seconds {
             300.. => 1,
             60.. => 2,
             _ => 4,
-        };
-        format!("{hours:.decimals$}")
+        }
     }
 
     fn missing_data(&self) -> Option<String> {
@@ -62,73 +66,99 @@ impl ReplayReport {
     }
 
     fn findings(&self) -> Vec<String> {
-        let mut findings = Vec::from_iter(self.gain());
-        findings.extend([self.removable(), self.movable(), self.fidelity_summary()]);
+        let mut findings = vec![self.removable(), self.coverage.to_string()];
+        findings.extend(self.fixed_workloads());
+        findings.extend(self.unfit_pods());
+        findings.push(self.fidelity_summary());
         findings.extend(self.missing_data());
         findings.extend(self.caveats().map(String::from));
         findings
     }
 
-    /// Describes the gain of trimtab, or else of the first policy that was named.
-    fn gain(&self) -> Option<String> {
-        let own = self
-            .results
-            .iter()
-            .find(|it| it.policy == PolicyName::Trimtab);
-        own.or(self.results.get(1)).map(|result| {
-            format!(
-                "{} would have avoided {} of {} hot node-hours (CPU above 90%), with {:.0} moves.",
-                result.policy,
-                self.hours(result.hot_node_hours_avoided),
-                self.hours(self.results[0].hot_node_hours),
-                result.moves
-            )
-        })
+    fn headline(&self) -> Option<String> {
+        let gain = self.gain.as_ref()?;
+        let (avoided, stock) = (
+            gain.hot_node_hours_avoided,
+            self.hours(gain.stock_hot_node_hours),
+        );
+        let (margin, certainty) = match gain.margin {
+            Some(margin) => (
+                format!(" ± {}", self.hours(margin)),
+                if margin > avoided.abs() {
+                    format!(
+                        "Over {} seeds, that cannot be told from no change.",
+                        self.seeds
+                    )
+                } else {
+                    format!("± is the 95% interval over {} seeds.", self.seeds)
+                },
+            ),
+            None => (
+                String::new(),
+                "One seed gives no margin; use --seeds.".into(),
+            ),
+        };
+        let (verb, to) = if avoided < 0.0 {
+            ("added", "to")
+        } else {
+            ("avoided", "of")
+        };
+        Some(format!(
+            "Against the simulated stock scheduler, {} would have {verb} {}{margin} {to} {stock} hot node-hours \
+             (CPU above 90%), with {:.0} moves. {certainty}",
+            gain.policy,
+            self.hours(avoided.abs()),
+            gain.moves
+        ))
     }
 
     fn removable(&self) -> String {
         let removable = &self.removable_nodes;
-        let mut names: Vec<_> = removable
-            .nodes
-            .iter()
-            .take(MAX_LISTED_NODES)
-            .map(|it| &**it)
-            .collect();
-        names.extend((removable.count > MAX_LISTED_NODES).then_some("…"));
-        let constraints = match self.unknown.node_constraints + self.unknown.pod_constraints {
-            0 => "constraints",
-            _ => "the constraints that are known",
-        };
-        match removable.count {
-            0 => format!(
-                "0 of {} nodes are removable: at {}, no node's load is known to fit elsewhere by requests, {constraints} and usage.",
-                removable.of, removable.at
-            ),
-            count => format!(
-                "{count} of {} nodes are removable: even with the least headroom, at {}, the pods of {} fit elsewhere by requests, {constraints} and usage.",
-                removable.of,
-                removable.at,
-                names.join(", ")
-            ),
-        }
-    }
-
-    fn movable(&self) -> String {
-        let unmovable = self.mobility.unmovable.iter();
-        let reasons: Vec<_> = unmovable
-            .map(|(why, count)| format!("{count} {why}"))
-            .collect();
-        let mut mobility = format!(
-            "{} pods at the end of the recording can move",
-            self.mobility.movable
-        );
-        if !reasons.is_empty() {
-            mobility += &format!(
-                "; these cannot (--config sets the rules): {}",
-                reasons.join(", ")
+        let requested = 100.0 * self.results[0].metrics.requested;
+        if removable.count == 0 {
+            return format!(
+                "0 of {} nodes are removable: a run under `objective: pack` kept none empty. It needs a node whose pods \
+                 may all move and fit elsewhere, and requests fill {requested:.0}% of the CPU.",
+                removable.of
             );
         }
-        mobility + "."
+        let names = removable.nodes.iter().take(MAX_LISTED_NODES);
+        let mut names: Vec<_> = names.map(|it| &**it).collect();
+        names.extend((removable.count > MAX_LISTED_NODES).then_some("…"));
+        format!(
+            "{} of {} nodes are removable: a run under `objective: pack` kept that many empty through the second half, \
+             with {:.0} moves and {} hot node-hours. At {} they were {}.",
+            removable.count,
+            removable.of,
+            removable.moves,
+            self.hours(removable.hot_node_hours),
+            removable.at,
+            names.join(", ")
+        )
+    }
+
+    fn fixed_workloads(&self) -> Option<String> {
+        let largest = self.coverage.fixed.iter().take(MAX_LISTED_WORKLOADS);
+        let largest = Vec::from_iter(largest.map(|it| self.coverage.describe(it)));
+        (!largest.is_empty()).then(|| {
+            let largest = largest.join("; ");
+            format!("The largest that cannot move (--config sets the rules): {largest}.")
+        })
+    }
+
+    fn unfit_pods(&self) -> Option<String> {
+        let unlabelled = match self.unknown.node_constraints {
+            0 => String::new(),
+            nodes => format!(" No node selector can match the labels that {nodes} nodes lack."),
+        };
+        let mut results = self.results.iter();
+        results.any(|it| it.metrics.unfit_pods > 0.0).then(|| {
+            format!(
+                "Unfit pods found no node by requests and constraints, so they ran where they really ran. A replay has \
+                 only the recorded nodes, and another layout leaves room in other places; a node autoscaler would \
+                 have added a node.{unlabelled}"
+            )
+        })
     }
 
     fn fidelity_summary(&self) -> String {
@@ -167,39 +197,38 @@ impl ReplayReport {
     }
 
     fn cells(&self) -> Vec<Vec<String>> {
-        let header = "policy,hot node-hours,avoided,moves,objective,imbalance,hot %,delay,nodes in use,unfit pods";
-        let row = |result: &ReplayResult| {
-            let metrics = &result.metrics;
-            vec![
-                result.policy.to_string(),
-                self.hours(result.hot_node_hours),
-                self.hours(result.hot_node_hours_avoided),
-                format!("{:.0}", result.moves),
-                format!("{:.3}", metrics.objective),
-                format!("{:.3}", metrics.imbalance),
-                format!("{:.2}", 100.0 * metrics.hot_share),
-                format!("{:.2}", metrics.delay),
-                format!("{:.1}", metrics.nodes_in_use),
-                format!("{:.0}", metrics.unfit_pods),
-            ]
-        };
-        let header = header.split(',').map(String::from).collect();
-        [header]
-            .into_iter()
-            .chain(self.results.iter().map(row))
-            .collect()
+        let column = Column::<RunMetrics>::new;
+        let mut columns = vec![
+            column("hot node-hours", self.decimals(), |all| all.hot_node_hours),
+            column("moves", 0, |all| all.moves),
+            column("objective", 3, |all| all.objective),
+            column("imbalance", 3, |all| all.imbalance),
+            column("hot %", 2, |all| 100.0 * all.hot_share),
+            column("delay", 2, |all| all.delay),
+            column("nodes in use", 1, |all| all.nodes_in_use),
+        ];
+        if self.unfit_pods().is_some() {
+            columns.push(column("unfit pods", 0, |all| all.unfit_pods));
+        }
+        let results = self.results.iter();
+        table::cells(
+            &columns,
+            results.map(|it| (it.policy, &it.metrics, it.margin.as_ref())),
+        )
     }
 
     pub fn text(&self) -> Result<String, fmt::Error> {
         let (table, findings) = (aligned(&self.cells())?, self.findings().join("\n"));
+        let headline = self.headline().map(|it| it + "\n\n").unwrap_or_default();
         Ok(format!(
-            "{}\n\n{table}\n{findings}\n\n{BASELINES_NOTE}\n",
+            "{}\n\n{headline}{table}\n{findings}\n\n{BASELINES_NOTE}\n",
             self.summary()
         ))
     }
 
     pub fn html(&self) -> Result<String, fmt::Error> {
         let mut paragraphs = vec![self.summary()];
+        paragraphs.extend(self.headline());
         paragraphs.extend(
             self.findings()
                 .into_iter()

@@ -1,9 +1,11 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::evaluate::{ReplayInputs, ReplayReport, ReplayResult, evaluate};
 use super::*;
 use crate::cluster::{
-    Effect, ObjectName, Operator, PodTerm, Resources, Selector, Taint, Template, WorkloadKey,
+    Effect, ObjectName, Operator, PodTerm, Resources, Selector, Taint, Template, Timestamp,
+    WorkloadKey,
 };
 use crate::sim::STEP;
 use crate::sim::runner::{PolicyName as P, PolicyRunner};
@@ -128,16 +130,9 @@ impl Fixture {
     }
 
     fn recording(&self) -> Recording {
-        let config = ReplayConfig {
-            rules: Settings::default(),
-            placement: place::Settings::default(),
-            schedulers: vec![Name::default()],
-            namespaces: Selector::default(),
-            pods: Selector::default(),
-        };
         Recording::new(
             Timeline::of((0..STEPS).map(|step| self.frame(step)), STEP),
-            config,
+            Config::default(),
         )
     }
 
@@ -165,14 +160,41 @@ impl Fixture {
 fn one_move_ends_a_hot_spell_that_lasted_the_whole_recording() {
     let report = Fixture::crowded().evaluate(&[P::Default, P::Trimtab]);
     let [recorded, default, trimtab]: &[ReplayResult; 3] = report.results[..].try_into().unwrap();
-    assert_eq!((recorded.hot_node_hours, recorded.moves), (2.0, 0.0));
-    assert_eq!((default.hot_node_hours_avoided, default.moves), (0.0, 0.0));
+    assert_eq!(
+        (recorded.metrics.hot_node_hours, recorded.metrics.moves),
+        (2.0, 0.0)
+    );
+    assert_eq!(
+        (default.hot_node_hours_avoided, default.metrics.moves),
+        (0.0, 0.0)
+    );
     // It has to see one step first, and the cooldown allows at most four moves.
     assert!((trimtab.hot_node_hours_avoided - 23.0 / 12.0).abs() < 1e-9);
-    assert!((1.0..=4.0).contains(&trimtab.moves), "{}", trimtab.moves);
+    assert!((1.0..=4.0).contains(&trimtab.metrics.moves));
     assert!(report.fidelity.mean_error < 1e-6 && report.mobility.movable == 4);
     let page = report.html().unwrap();
     assert!(page.contains("would have avoided 1.9 of 2.0") && !page.contains("<scene>"));
+}
+
+#[test]
+fn the_headline_does_not_credit_what_the_stock_scheduler_gets_too() {
+    // The recording has new pods crowd one node, which no simulated scheduler would do.
+    let mut fixture = Fixture::crowded().with(|pod| pod.steps = 2..STEPS);
+    fixture.add("first", 1);
+    let inputs = ReplayInputs {
+        name: String::new(),
+        policies: vec![P::Trimtab],
+        seeds: 3,
+        runner: PolicyRunner::default(),
+        log_to: None,
+    };
+    let report = evaluate(&fixture.recording(), inputs, || ()).unwrap();
+    assert!(report.results[1].hot_node_hours_avoided > 1.8);
+    let text = report.text().unwrap();
+    assert!(
+        text.contains("stock scheduler, trimtab would have avoided 0.0 ± 0.0 of 0.0 hot"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -256,7 +278,7 @@ fn pods_use_a_node_only_while_it_existed() {
 }
 
 #[test]
-fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
+fn a_node_is_promised_only_if_a_run_has_emptied_it() {
     let removable = |change: fn(&mut FixturePod)| {
         let mut fixture = Fixture::crowded();
         fixture.pods.clear();
@@ -275,9 +297,11 @@ fn a_node_can_go_only_if_its_pods_fit_elsewhere_at_every_peak() {
         0,
         "idle, but requested"
     );
+    assert_eq!(removable(|pod| pod.cores = |_| 5.0), 0);
     assert_eq!(
-        removable(|pod| pod.cores = |step| if step == 7 { 5.0 } else { 0.1 }),
-        0
+        removable(|pod| pod.template.mobility.local_storage = true),
+        0,
+        "they fit, but may not move"
     );
     assert_eq!(
         removable(|pod| pod.template.rules.node_selector = on_host(&pod.node.to_string())),
@@ -317,7 +341,7 @@ fn what_is_unknown_frees_no_node_and_is_reported() {
             "{text}"
         );
     };
-    check(idle(|_, _| ()), 2, "by requests, constraints and usage");
+    check(idle(|_, _| ()), 2, "kept that many empty");
     let guessed = idle(|_, frame| _ = frame.guessed_nodes.insert("1".into()));
     check(guessed, 2, "lacks the labels and taints of 1 nodes.");
     let unsized_pod = idle(|_, frame| frame.pods[0].0.unknown = Some(Unknown::Requests));
@@ -350,7 +374,7 @@ fn a_later_resize_does_not_rewrite_the_past() {
         }
     };
     let report = grown.evaluate(&[]);
-    assert_eq!(report.results[0].hot_node_hours, 1.0);
+    assert_eq!(report.results[0].metrics.hot_node_hours, 1.0);
     assert_eq!(report.fidelity.recorded_hot_node_hours, 1.0);
 }
 

@@ -1,16 +1,20 @@
 //! Samples a seed's world from a scenario and a trace. Reordering the random draws changes every
 //! result.
 
+use std::sync::Arc;
+
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::{Pod, World, resources};
-use crate::cluster::{Resources, Tier, Usage};
+use super::{Config, Load, Pod, World, fleet, node_name, resources};
+use crate::cluster::{
+    Catalog, Name, NodeSpec, ObjectName, RolloutStatus, Template, Tier, Usage, WorkloadKey,
+};
 use crate::sim::generator::lognormal;
 use crate::sim::network::Network;
-use crate::sim::scenario::{DAY, Scenario};
-use crate::store::trace::Trace;
+use crate::sim::scenario::{Base, DAY, Scenario};
+use crate::store::trace::{Series, Trace};
 
 /// Bounds time and memory when a trace's workloads are tiny beside the nodes.
 const MAX_PODS_PER_NODE: usize = 1000;
@@ -31,6 +35,9 @@ pub enum DrawError {
 
 impl Scenario {
     pub fn draw<'a>(&self, trace: &'a Trace, seed: u64) -> Result<World<'a>, DrawError> {
+        if self.base == Base::Fleet {
+            return fleet::draw(self, trace, seed);
+        }
         let rng = &mut Pcg64::seed_from_u64(seed);
         let cores: Vec<f32> = (0..self.nodes)
             .filter_map(|_| self.node_cores.choose(rng).copied())
@@ -52,7 +59,7 @@ impl Scenario {
             .map(|(cores, speed)| cores * speed)
             .sum();
 
-        let mut pods = self.draw_pods(trace, capacity, rng)?;
+        let mut pods = self.draw_loads(trace, capacity, rng)?;
         let bytes_per_core = size_memory(&mut pods, total_cores, min_cores, self.memory_use);
         let mut requests = |part: fn(Usage) -> f32, per_core: f32| {
             let weights: Vec<_> = pods
@@ -67,10 +74,6 @@ impl Scenario {
         };
         let cpu = requests(|usage| usage.cpu, 1.0);
         let memory = requests(|usage| usage.memory, bytes_per_core);
-        for (pod, (cpu, memory)) in pods.iter_mut().zip(cpu.into_iter().zip(memory)) {
-            pod.request = resources(Usage { cpu, memory });
-        }
-
         let chance = self.step.div_duration_f64(self.restart_every).min(1.0);
         let mut restarts = vec![Vec::new(); self.history_steps()];
         restarts.resize_with(self.steps(), || {
@@ -78,85 +81,131 @@ impl Scenario {
                 .filter(|_| rng.random_bool(chance))
                 .collect()
         });
-        if self.tiers {
-            for pod in &mut pods {
-                pod.tier = [Tier::Normal, Tier::High, Tier::Critical][rng.random_range(0..3)];
+        let (mut catalog, kind) = (Catalog::default(), Name::from("Deployment"));
+        // Each pod is a settled Deployment of one replica.
+        let pod = |(index, load)| {
+            let name = ObjectName::new("default", &format!("pod-{index}"));
+            let workload = WorkloadKey {
+                kind: kind.clone(),
+                name: name.clone(),
+            };
+            catalog.rollouts.insert(workload.clone(), settled());
+            let (cpu, memory) = (cpu[index], memory[index]);
+            let mut template = Template::new(workload, resources(Usage { cpu, memory }));
+            if self.tiers {
+                template.mobility.tier =
+                    [Tier::Normal, Tier::High, Tier::Critical][rng.random_range(0..3)];
             }
-        }
-        let node = |&cpu: &f32| Usage {
-            cpu,
-            memory: cpu * bytes_per_core,
+            Pod {
+                name,
+                template: Arc::new(template),
+                home: None,
+                life: 0..self.steps(),
+                load,
+            }
+        };
+        let pods = pods.into_iter().enumerate().map(pod).collect();
+        let node = |(index, (&cpu, speed))| {
+            let memory = cpu * bytes_per_core;
+            Arc::new(NodeSpec {
+                speed,
+                ..NodeSpec::new(node_name(index), resources(Usage { cpu, memory }))
+            })
         };
         Ok(World {
             scenario: self.clone(),
             seed,
-            nodes: cores.iter().map(node).collect(),
-            speeds,
+            nodes: cores.iter().zip(speeds).enumerate().map(node).collect(),
+            initial_nodes: cores.len(),
             pods,
+            catalog,
+            config: self.config(),
             network: Network::default(),
             restarts,
             recorded: None,
         })
     }
 
-    fn draw_pods<'a>(
+    /// As shipped, but for what the scenario says.
+    pub(super) fn config(&self) -> Config {
+        let mut config = Config::default();
+        let Config {
+            rules, placement, ..
+        } = &mut config;
+        rules.allow.surge = self.lone_pods_move();
+        rules.limits.per_hour = self.moves_per_hour.unwrap_or(rules.limits.per_hour);
+        placement.objective = self.objective;
+        placement.shortlist = self.shortlist.unwrap_or(placement.shortlist);
+        config
+    }
+
+    fn draw_loads<'a>(
         &self,
         trace: &'a Trace,
         capacity: f32,
         rng: &mut Pcg64,
-    ) -> Result<Vec<Pod<'a>>, DrawError> {
-        let (steps, day) = (self.steps(), self.steps_in(DAY));
-        let all = || trace.series.iter();
-        let long_enough: Vec<_> = all().filter(|series| series.usage.len() >= steps).collect();
-        let too_short = || {
-            let longest = all().map(|series| series.usage.len()).max().unwrap_or(0);
-            DrawError::ShortTrace {
-                days: steps as f32 / day as f32,
-                longest: longest as f32 / day as f32,
-            }
-        };
-        let mut pods = Vec::new();
-        let mut used = 0.0;
+    ) -> Result<Vec<Load<'a>>, DrawError> {
+        let shapes = Shapes::of(self, trace)?;
+        let (mut loads, mut used) = (Vec::new(), 0.0);
         while used < self.cpu_use * capacity {
-            let series = long_enough.choose(rng).ok_or_else(too_short)?;
-            if pods.len() == MAX_PODS_PER_NODE * self.nodes {
+            if loads.len() == MAX_PODS_PER_NODE * self.nodes {
                 return Err(DrawError::IdleTrace);
             }
-            let offset = rng.random_range(0..=(series.usage.len() - steps) / day) * day;
-            let pod = Pod {
-                workload: &series.workload,
-                offset,
-                factor: rng.random_range(0.5..1.5),
-                limit: Usage {
-                    cpu: self.max_pod_cores.unwrap_or(f32::INFINITY),
-                    memory: f32::INFINITY,
-                },
-                request: Resources::default(),
-                tier: Tier::Normal,
-                first: 0,
-                replayed: &series.usage[offset..offset + steps],
-            };
-            let mean = pod.mean(|usage| usage.cpu);
+            let mut load = shapes.draw(rng);
+            load.factor = rng.random_range(0.5..1.5);
+            load.limit.cpu = self.max_pod_cores.unwrap_or(f32::INFINITY);
+            let mean = load.mean(|usage| usage.cpu);
             if mean > capacity {
                 return Err(DrawError::OversizedWorkload);
             }
             used += mean;
-            pods.push(pod);
+            loads.push(load);
         }
-        Ok(pods)
+        Ok(loads)
     }
 }
 
-impl Pod<'_> {
-    fn mean(&self, part: fn(Usage) -> f32) -> f32 {
-        let steps = self.replayed.len();
-        (0..steps).map(|step| part(self.usage(step))).sum::<f32>() / steps as f32
+/// The series of a trace that are long enough for a scenario. There is at least one.
+pub(super) struct Shapes<'a> {
+    series: Vec<&'a Series>,
+    steps: usize,
+    day: usize,
+}
+
+impl<'a> Shapes<'a> {
+    pub fn of(scenario: &Scenario, trace: &'a Trace) -> Result<Self, DrawError> {
+        let (steps, day) = (scenario.steps(), scenario.steps_in(DAY));
+        let all = || trace.series.iter();
+        let series: Vec<_> = all().filter(|series| series.usage.len() >= steps).collect();
+        if series.is_empty() {
+            let longest = all().map(|series| series.usage.len()).max().unwrap_or(0);
+            return Err(DrawError::ShortTrace {
+                days: steps as f32 / day as f32,
+                longest: longest as f32 / day as f32,
+            });
+        }
+        Ok(Self { series, steps, day })
+    }
+
+    /// A random series, from a random whole-day offset.
+    pub fn draw(&self, rng: &mut Pcg64) -> Load<'a> {
+        let series = self.series.choose(rng).unwrap_or(&self.series[0]);
+        let offset = rng.random_range(0..=(series.usage.len() - self.steps) / self.day) * self.day;
+        Load::of(&series.workload, &series.usage, offset..offset + self.steps)
+    }
+}
+
+pub(super) fn settled() -> RolloutStatus {
+    RolloutStatus {
+        settled: true,
+        may_overlap: true,
+        ..RolloutStatus::default()
     }
 }
 
 /// Caps the pods' memory at half the smallest node's, and returns the bytes a core at which
 /// the capped use is `share`. Each depends on the other, so this iterates.
-fn size_memory(pods: &mut [Pod], total_cores: f32, min_cores: f32, share: f32) -> f32 {
+fn size_memory(pods: &mut [Load], total_cores: f32, min_cores: f32, share: f32) -> f32 {
     let mut bytes_per_core = f32::INFINITY;
     for _ in 0..20 {
         let used: f32 = pods.iter().map(|pod| pod.mean(|usage| usage.memory)).sum();
@@ -206,10 +255,10 @@ mod tests {
         let world = Scenario::bursty().draw(&trace, 3).unwrap();
         let cpu: fn(Usage) -> f32 = |usage| usage.cpu;
         for (part, mean_use) in [(cpu, 0.55), (|usage| usage.memory, 0.6)] {
-            let nodes = world.nodes.iter().copied().map(part);
+            let nodes = world.nodes.iter().map(|node| part(node.allocatable.into()));
             let capacity: f32 = nodes.clone().sum();
-            let used: f32 = world.pods.iter().map(|pod| pod.mean(part)).sum();
-            let requests = world.pods.iter().map(|pod| part(pod.request.into()));
+            let used: f32 = world.pods.iter().map(|pod| pod.load.mean(part)).sum();
+            let requests = world.pods.iter().map(|pod| part(pod.requests().into()));
             assert!(
                 (used / capacity - mean_use).abs() < 0.01,
                 "{}",

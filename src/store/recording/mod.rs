@@ -22,7 +22,7 @@ use std::sync::Arc;
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
 pub use catalog::CatalogEntry;
 pub use reader::{Selection, read};
-pub use timeline::{NodeStep, PodHistory, Timeline};
+pub use timeline::{PodHistory, Timeline};
 pub use wire::{Source, Unknown};
 pub use writer::{Limits, Size, Tally, Writer};
 

@@ -125,6 +125,8 @@ pub struct Template {
     #[serde(default, skip_serializing_if = "is_default")]
     local_storage: bool,
     #[serde(default, skip_serializing_if = "is_default")]
+    empty_dir_only: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     safe_to_evict: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     inline_csi_drivers: Vec<Name>,
@@ -243,6 +245,7 @@ impl Template {
             },
             system_pod: mobility.system_pod,
             local_storage: mobility.local_storage,
+            empty_dir_only: mobility.empty_dir_only,
             safe_to_evict: mobility.safe_to_evict,
             inline_csi_drivers: mobility.inline_csi_drivers.clone(),
         }
@@ -278,6 +281,7 @@ impl From<Template> for cluster::Template {
                 },
                 system_pod: template.system_pod,
                 local_storage: template.local_storage,
+                empty_dir_only: template.empty_dir_only,
                 safe_to_evict: template.safe_to_evict,
                 inline_csi_drivers: template.inline_csi_drivers,
                 has_pre_stop: false,

@@ -7,9 +7,9 @@ use super::{Hyperparameters, State, Transition};
 use crate::decide::features;
 use crate::decide::objective::Weights;
 use crate::decide::scorer::Scorer;
-use crate::decide::value::{ClusterAverages, NodeState, Outlook};
+use crate::decide::value::{Averages, NodeState, Outlook};
 use crate::sim::controller::Controller;
-use crate::sim::simulation::{Cause, begin};
+use crate::sim::simulation::{Cause, Simulation};
 use crate::sim::world::World;
 
 /// One node during one scored step. Costs are for each of its cores.
@@ -36,7 +36,7 @@ impl Episode {
         let reward = scorer.weights();
         let rng = &mut Pcg64::seed_from_u64(!world.seed);
         let mut controller = Controller::new(world, scorer);
-        let mut simulation = begin(world, &mut controller);
+        let mut simulation = Simulation::new(world, &mut controller);
         let mut node_steps: Vec<Vec<NodeStep>> = world.nodes.iter().map(|_| Vec::new()).collect();
         let (mut total, mut weight) = (0.0, 0.0);
         for step in 0..world.scenario.steps() {
@@ -66,7 +66,8 @@ impl Episode {
             };
             let mean = after.per_core.latest;
             let states = states.into_iter().enumerate();
-            for (index, state) in states.filter(|&(node, _)| simulation.has_node(node)) {
+            for (index, state) in states.filter(|&(node, _)| simulation.scheduler().has_node(node))
+            {
                 let node = controller.node_state(index);
                 let size = node.capacity.cpu / after.mean_capacity.cpu;
                 let cost = reward.node_cost(node.cpu(), mean);
@@ -108,7 +109,7 @@ impl Episode {
     }
 }
 
-fn state(node: &NodeState, averages: &ClusterAverages, reward: &Weights) -> State {
+fn state(node: &NodeState, averages: &Averages, reward: &Weights) -> State {
     let cluster = &averages.per_core;
     let cores = node.capacity.cpu;
     let even_cost = reward.node_cost(cluster.latest, cluster.latest);

@@ -13,7 +13,7 @@ use crate::decide::rebalance::proposal::{MigrationPolicy, Proposal};
 use crate::decide::scorer::{ModelError, Scorer};
 use crate::model::{Dense, MigrationNetwork};
 use crate::sim::controller::Controller;
-use crate::sim::simulation;
+use crate::sim::simulation::Simulation;
 use crate::sim::world::World;
 
 /// A move's saving in load is followed for this many steps.
@@ -53,7 +53,7 @@ pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<V
     };
     let mut controller =
         Controller::new(world, scorer).with_planner(Planner::with_policy(explorer));
-    let mut simulation = simulation::begin(world, &mut controller);
+    let mut simulation = Simulation::new(world, &mut controller);
     let mut finished = Vec::new();
     let mut open = BTreeMap::<usize, Vec<Choice>>::new();
     for step in 0..world.scenario.steps().saturating_sub(SAVING_STEPS) {
@@ -76,7 +76,7 @@ pub fn play(world: &World, scorer: Scorer, actor: Dense, discount: f32) -> Vec<V
                 log_odds,
                 migrated,
                 reward: target.map_or(0.0, |target| {
-                    (saved(target) - reward.move_cost() * tier_factor(world.pods[pod].tier))
+                    (saved(target) - reward.move_cost() * tier_factor(world.pods[pod].tier()))
                         / Weights::default().move_cost()
                 }),
             });

@@ -5,6 +5,7 @@ mod hot_node;
 mod leadership;
 mod min_available;
 mod owners;
+mod pools;
 mod replacement;
 mod safety;
 mod steering;

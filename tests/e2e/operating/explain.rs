@@ -76,10 +76,16 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
         ("8%", "95%")
     );
     assert_eq!(line(&of_node, "default/pinned").last(), Some(&"(OptedOut)"));
+    let (_, of_workload) = run(&harness.sandbox, "explain workload default/web").await?;
+    assert!(
+        of_workload.contains("Migration: 3 of them can move."),
+        "{of_workload}"
+    );
     for (arguments, cause) in [
         ("explain pod web", "NAMESPACE/NAME"),
         ("explain pod default/absent", "does not exist"),
         ("explain node absent", "does not exist"),
+        ("explain workload default/absent", "does not exist"),
     ] {
         let (status, output) = run(&harness.sandbox, arguments).await?;
         assert!(
@@ -91,10 +97,14 @@ async fn explain_and_the_status_page_show_why_and_nothing_of_a_pods_spec() -> Re
     let markup = "<img src=x onerror=alert(1)>";
     harness.sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trimtab-state"}, "data": {"breaker": markup}})).await?;
     wait_for_value(&harness.trimtab, "trimtab_breaker_tripped", 1.0).await?;
+    run(&harness.sandbox, "pause --reason <b>upgrades").await?;
+    wait_for_value(&harness.trimtab, "trimtab_paused", 1.0).await?;
     let page = format!("http://{}/", harness.trimtab.admin_addr());
     let dom = browse(&harness.sandbox, &page).await?;
     assert!(
-        dom.contains("&lt;img src=x onerror=alert(1)&gt;") && !dom.contains("<img"),
+        dom.contains("&lt;img src=x onerror=alert(1)&gt;")
+            && !dom.contains("<img")
+            && dom.contains("Paused: &lt;b&gt;upgrades."),
         "{dom}"
     );
     assert!(

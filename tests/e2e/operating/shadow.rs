@@ -27,6 +27,12 @@ async fn shadow_mode_and_opt_outs_leave_the_choice_to_the_scheduler() -> Result<
             .iter()
             .all(|decision| decision.ends_with("mode=shadow"))
     );
+    let verdict = finding(&harness.trimtab, "shadow").await?["detail"].to_string();
+    let agreed = format!("for {} of 8 pods", 8 - placed["hot"]);
+    assert!(
+        verdict.contains(&agreed) && verdict.contains("turn placement on"),
+        "{verdict}"
+    );
     wait_for_metric(&harness.trimtab, "trimtab_dry_run_moves_total", |moves| {
         moves > 0.0
     })

@@ -1,9 +1,13 @@
 //! What the tests of the rebalancer share.
 
+mod coverage;
 mod fit;
 mod gate;
 mod migration;
 mod plan;
+mod pools;
+mod relief;
+mod scene;
 
 use super::gate::Gate;
 use super::settings::Settings;
@@ -19,16 +23,11 @@ fn movable(workload: &str, millicores: u64) -> Template {
 }
 
 fn open_gate(f: &Fixture) -> Gate {
-    Gate {
-        settings: Settings::default(),
-        history: Default::default(),
-        in_flight: Vec::new(),
-        steerable: ["default-scheduler".into()].into(),
-        closed: None,
-        tripped: Default::default(),
-        held_back: Default::default(),
-        now: f.now,
-    }
+    Gate::new(
+        Settings::default(),
+        ["default-scheduler".into()].into(),
+        f.now,
+    )
 }
 
 /// Runs a settled workload with one replica on each of `nodes`, named `web-0`, `web-1` and so on.

@@ -1,136 +1,15 @@
 //! What the planner moves, under every policy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::{deploy, movable, open_gate};
+use super::scene::{Scene, every_policy, policy};
+use super::{movable, open_gate};
 use crate::cluster::fixture::*;
 use crate::cluster::*;
-use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::history::AdmittedMove;
-use crate::decide::rebalance::plan::{Planner, RebalancePlan};
-use crate::decide::scorer::Scorer;
-use crate::model::{Engine, MigrationNetwork, QNetwork};
-
-/// Pods that use fixed cores, on nodes whose daemons do too.
-struct Scene {
-    f: Fixture,
-    daemons: Vec<(&'static str, f32)>,
-    cores: BTreeMap<PodId, f32>,
-    planner: Planner,
-    scorer: Scorer,
-}
-
-/// Analytic, DQN or PPO.
-fn policy(index: usize) -> (Scorer, Planner) {
-    let learned = || Scorer::learned(QNetwork::load(None, Engine::BuiltIn).unwrap());
-    match index {
-        0 => (Scorer::analytic(), Planner::default()),
-        1 => (learned(), Planner::default()),
-        _ => (
-            learned(),
-            Planner::with_policy(MigrationNetwork::load(None, Engine::BuiltIn).unwrap()),
-        ),
-    }
-}
-
-fn every_policy(test: impl Fn((Scorer, Planner))) {
-    (0..3).map(policy).for_each(test);
-}
-
-impl Scene {
-    fn new(daemons: &[(&'static str, f32)], (scorer, planner): (Scorer, Planner)) -> Self {
-        let mut f = Fixture::measured(&[]);
-        daemons.iter().for_each(|(name, _)| {
-            _ = f.cluster.apply_node(NodeSpec {
-                labels: [("host", *name)].into_iter().collect(),
-                ..node(name)
-            })
-        });
-        Self {
-            f,
-            daemons: daemons.to_vec(),
-            cores: BTreeMap::new(),
-            planner,
-            scorer,
-        }
-    }
-
-    fn deploy(&mut self, template: &Template, cores: f32, nodes: &[&str]) {
-        self.cores.extend(
-            deploy(&mut self.f, template, nodes)
-                .into_iter()
-                .map(|id| (id, cores)),
-        );
-    }
-
-    fn sample(&mut self) {
-        let cluster = &self.f.cluster;
-        let on = |node| {
-            cluster
-                .node(self.f.id(node))
-                .pods()
-                .iter()
-                .map(|id| self.cores[id])
-                .sum::<f32>()
-        };
-        let names: Vec<_> = self
-            .cores
-            .keys()
-            .map(|&id| cluster.pod(id).spec().name.name().to_owned())
-            .collect();
-        let pods = names
-            .iter()
-            .map(String::as_str)
-            .zip(self.cores.values().copied());
-        let readings: Vec<_> = self
-            .daemons
-            .iter()
-            .map(|&(node, cores)| (node, cores + on(node)))
-            .chain(pods)
-            .collect();
-        self.f.sample(&readings);
-    }
-
-    fn plan(&mut self, gate: &Gate) -> RebalancePlan {
-        self.planner.plan(
-            &mut self.f.cluster,
-            gate,
-            &mut self.scorer,
-            &Default::default(),
-        )
-    }
-
-    /// Samples and plans every 15 s. Returns the first plan with a move, or else the last.
-    fn watch(&mut self, seconds: u64) -> RebalancePlan {
-        for _ in 1..seconds / 15 {
-            self.sample();
-            let plan = self.plan(&open_gate(&self.f));
-            if !plan.moves.is_empty() {
-                return plan;
-            }
-        }
-        self.sample();
-        self.plan(&open_gate(&self.f))
-    }
-
-    fn moved(&self, plan: &RebalancePlan) -> Vec<String> {
-        let cluster = &self.f.cluster;
-        let describe = |pod: PodId, target: NodeId| {
-            format!(
-                "{}>{}",
-                cluster.pod(pod).spec().template.workload.name.name(),
-                cluster.node(target).spec().name
-            )
-        };
-        plan.moves
-            .iter()
-            .map(|each| describe(each.pod, each.target))
-            .collect()
-    }
-}
 
 #[test]
 fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {

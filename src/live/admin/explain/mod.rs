@@ -1,9 +1,10 @@
-//! Explanations of pods and nodes, as text with tab-separated columns.
+//! Explanations of pods, workloads and nodes, as text with tab-separated columns.
 
 mod backoff;
 mod node;
 mod pod;
 mod ranking;
+mod workload;
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -14,12 +15,14 @@ use kube::{Api, ResourceExt};
 
 use self::pod::one_line;
 use super::diagnostics::Diagnostics;
-use super::format::ago;
+use super::format::{ago, amounts};
 use super::pre_stop::Services;
-use crate::cluster::{Cluster, NodeId, PodId, PodSpec};
-use crate::decide::rebalance::evaluator::Evaluator;
+use crate::cluster::{Cluster, NodeId, ObjectName, PodId, PodSpec};
+use crate::decide::rebalance::coverage::WhatIf;
+use crate::decide::rebalance::evaluator::{Evaluator, Move};
 use crate::decide::rebalance::gate::Gate;
 use crate::decide::rebalance::migration::Phase;
+use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::names::DECISION;
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::index::convert;
@@ -28,6 +31,7 @@ use crate::live::runtime::object::{is_object_name, text};
 use crate::live::runtime::within_deadline;
 
 const MOVES_SHOWN: usize = 5;
+const PODS_SHOWN: usize = 25;
 
 /// Works on a copy of the cluster, which it may change to ask "what if".
 struct Explainer {
@@ -65,6 +69,21 @@ impl Diagnostics {
             explainer
                 .pod(&spec, pod.annotations().get(DECISION))
                 .map(|()| true)
+        })
+        .await
+    }
+
+    pub async fn explain_workload(
+        self: Arc<Self>,
+        namespace: String,
+        name: String,
+    ) -> Result<Option<String>> {
+        if !is_object_name(&namespace) {
+            return Ok(None);
+        }
+        let name = ObjectName::new(&namespace, &name);
+        self.explain(Some(&namespace), move |explainer| {
+            explainer.workloads(&name)
         })
         .await
     }
@@ -120,23 +139,26 @@ impl Explainer {
         if let Some(part) = self.part_in_a_move(self.cluster.pod(id).spec()) {
             return part;
         }
-        let mut scorer = self.diagnostics.models.for_explain.lock();
-        let best = self
-            .gate
-            .admit(&self.cluster, self.cluster.pod(id), None)
-            .and_then(|strategy| {
-                Evaluator::new(&self.cluster, &mut scorer, &setup.placement, self.gate.now)?
-                    .best_move(&self.cluster, &self.gate, id, strategy, None)
-            });
-        match best {
-            Err(refusal) => format!("stays, because {refusal} ({})", refusal.name()),
+        match self.best_move(id) {
+            Err(refusal) => {
+                let obstacle = WhatIf::new(&self.cluster, &self.gate).obstacle(self.cluster.pod(id));
+                let remedy = obstacle.and_then(|it| it.remedy());
+                let remedy = remedy.map(|it| format!("; a move takes {it}")).unwrap_or_default();
+                format!("stays, because {refusal}{remedy} ({})", refusal.name())
+            }
+            Ok(best) if setup.rules.only_overloaded && !best.purpose.is_urgent() => {
+                "stays, because its node is not near a ceiling, and rebalancer.onlyOverloaded is set".into()
+            }
             Ok(best) => {
-                let figures = format!(
+                let mut figures = format!(
                     "{} would gain {:.2} against a cost of {:.2}",
                     self.name(best.target),
                     best.gain,
                     best.cost
                 );
+                for step in &best.clearing {
+                    figures += &format!(", once {} has made room", self.cluster.pod(step.pod).spec().name);
+                }
                 match (best.profit() > 0.0, setup.rebalancer) {
                     (false, _) => format!("stays, because a move to {figures}"),
                     (true, Mode::Active) => format!("moves if this lasts: {figures}"),
@@ -144,6 +166,45 @@ impl Explainer {
                 }
             }
         }
+    }
+
+    fn best_move(&self, id: PodId) -> Result<Move, Refusal> {
+        let (cluster, gate, diagnostics) = (&self.cluster, &self.gate, &self.diagnostics);
+        let strategy = gate.admit(cluster, cluster.pod(id), None)?;
+        let mut scorer = diagnostics.models.for_explain.lock();
+        let mut evaluator =
+            Evaluator::new(cluster, &mut scorer, &diagnostics.setup.placement, gate.now);
+        let direct = evaluator.best_move(cluster, gate, id, strategy, None);
+        if direct.as_ref().is_ok_and(|it| it.profit() > 0.0) {
+            return direct;
+        }
+        let chain = evaluator.best_chain(&mut cluster.clone(), &gate.without_caps(), id, strategy);
+        chain.filter(|it| it.profit() > 0.0).map_or(direct, Ok)
+    }
+
+    fn busiest_pods(&self, mut pods: Vec<PodId>, text: &mut String) -> Result<()> {
+        let cluster = &self.cluster;
+        let load = |id| cluster.load_of(cluster.pod(id));
+        pods.sort_by(|&a, &b| load(b).latest.total_cmp(&load(a).latest));
+        let count = pods.len();
+        writeln!(
+            text,
+            "The busiest of its {count} pods:\n\npod\tuses\t\trequests\t\tmigration"
+        )?;
+        for id in pods.into_iter().take(PODS_SHOWN) {
+            let pod = cluster.pod(id).spec();
+            let (uses, requests) = (
+                amounts(load(id).usage()),
+                amounts(pod.template.requests.into()),
+            );
+            writeln!(
+                text,
+                "{}\t{uses}\t{requests}\t{}",
+                pod.name,
+                self.move_outlook(id)
+            )?;
+        }
+        Ok(())
     }
 
     fn part_in_a_move(&self, pod: &PodSpec) -> Option<String> {

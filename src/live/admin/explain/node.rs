@@ -6,14 +6,11 @@ use anyhow::Result;
 
 use super::Explainer;
 use super::pod::one_line;
-use crate::cluster::{NodeId, Pod, Usage};
+use crate::cluster::{NodeId, Usage};
 use crate::decide::value::NodeState;
 use crate::live::admin::forecast::forecast;
 use crate::live::admin::format::ago;
-use crate::live::admin::format::amounts;
 use crate::live::admin::format::percent;
-
-const PODS_SHOWN: usize = 25;
 
 impl Explainer {
     pub(super) fn node(&mut self, id: NodeId) -> Result<()> {
@@ -42,7 +39,16 @@ impl Explainer {
             cluster.nodes().count(),
             percent(cluster.totals().utilization())
         )?;
-        if let Some(overload) = self.diagnostics.setup.placement.overload(&state) {
+        if let Some(pool) = node.pool_name() {
+            writeln!(text, "It is in the pool {pool}.")?;
+        }
+        if cluster.is_spare(id) {
+            writeln!(
+                text,
+                "It is spare under objective: pack, so new pods avoid it."
+            )?;
+        }
+        if let Some(overload) = self.diagnostics.setup.placement.on(node).overload(&state) {
             writeln!(text, "New pods avoid it: {overload}.")?;
         }
         self.node_backoffs(id, &mut text)?;
@@ -70,28 +76,9 @@ impl Explainer {
             writeln!(text, "{label}\t{}\t-", percent(share))?;
         }
 
-        let cores = |pod: &Pod| cluster.load_of(pod).latest;
-        let mut pods = node.pods().to_vec();
-        pods.sort_by(|&a, &b| cores(cluster.pod(b)).total_cmp(&cores(cluster.pod(a))));
-        writeln!(
-            text,
-            "\nThe busiest of its {} pods:\n\npod\tuses\t\trequests\t\tmigration",
-            pods.len()
-        )?;
-        for &id in pods.iter().take(PODS_SHOWN) {
-            let pod = cluster.pod(id);
-            let (uses, requests) = (
-                amounts(cluster.load_of(pod).usage()),
-                amounts(pod.spec().template.requests.into()),
-            );
-            writeln!(
-                text,
-                "{}\t{uses}\t{requests}\t{}",
-                pod.spec().name,
-                self.move_outlook(id)
-            )?;
-        }
-        let own_pods = pods.iter().map(|&id| cluster.pod(id));
+        writeln!(text)?;
+        self.busiest_pods(node.pods().to_vec(), &mut text)?;
+        let own_pods = node.pods().iter().map(|&id| cluster.pod(id));
         let at_risk = (self.services).workloads_at_risk(cluster, own_pods, &self.gate.settings);
         if !at_risk.is_empty() {
             let names = Vec::from_iter(at_risk.iter().map(|name| one_line(name))).join(", ");

@@ -12,7 +12,6 @@ use crate::decide::rebalance::fit::{Fit, anti_affinity};
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::decide::scorer::Scorer;
-use crate::decide::value::ClusterAverages;
 use crate::live::admin::format::percent;
 
 const NODES_SHOWN: usize = 10;
@@ -62,7 +61,7 @@ impl Explainer {
             _ if running.is_some_and(|pod| pod.node() == id) => true,
             Some(fit) => matches!(
                 fit.check(id),
-                Ok(()) | Err(Refusal::Platform | Refusal::NodeFailing)
+                Ok(()) | Err(Refusal::Spot | Refusal::Platform | Refusal::NodeFailing)
             ),
             None => {
                 node.spec().schedulable
@@ -92,12 +91,19 @@ impl Explainer {
         let mut scorer = self.diagnostics.models.for_explain.lock();
         let ranking = request.rank(&mut scorer)?;
         let analytic = request.rank(&mut Scorer::analytic())?;
-        let averages = ClusterAverages::of(cluster, now)?;
+        let averages = request.averages()?;
 
-        let full_load = locality::cost_of_full_load(&ranking.expected.profile, &averages);
+        let load = &ranking.expected.profile;
+        let full_load = locality::cost_of_full_load(load, &averages);
         let peers = cluster.peers(pod);
-        let locality_cost =
-            LocalityCost::new(cluster, pod, &peers, full_load, &scorer.weights(), settings);
+        let locality_cost = LocalityCost::new(
+            cluster,
+            pod,
+            &peers,
+            (load, &averages),
+            &scorer.weights(),
+            settings,
+        );
         let row = |(learned, plain): (&Candidate, &Candidate)| {
             let (all, peers) = (
                 locality_cost.cost(learned.node),

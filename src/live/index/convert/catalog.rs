@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTem
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::pod::kind_of;
 use super::requests::template_request;
 use super::selectors::{label_selector, node_term};
 use super::{entry, resources};
@@ -188,7 +189,7 @@ pub fn last_scaling(hpa: &HorizontalPodAutoscaler) -> Option<(WorkloadKey, Times
     let name = ObjectName::new(text(&hpa.metadata.namespace), &target.name);
     Some((
         WorkloadKey {
-            kind: target.kind.as_str().into(),
+            kind: kind_of(text(&target.api_version), &target.kind).into(),
             name,
         },
         at,

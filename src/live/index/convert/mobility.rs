@@ -51,6 +51,7 @@ pub fn mobility(meta: &ObjectMeta, spec: &PodSpec) -> Mobility {
             || entry(&meta.annotations, "kubernetes.io/config.mirror").is_some()
             || priority >= SYSTEM_PRIORITY,
         local_storage,
+        empty_dir_only: local_storage && local_volumes().all(|it| it.host_path.is_none()),
         safe_to_evict: local_storage && local_volumes().all(|it| is_safe_to_evict(it, meta)),
         inline_csi_drivers: volumes
             .iter()

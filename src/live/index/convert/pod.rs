@@ -1,5 +1,6 @@
 //! A Pod object as a `PodSpec`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,10 +108,9 @@ pub fn workload(meta: &ObjectMeta) -> WorkloadKey {
                 .find(|owner| owner.kind == "Deployment"),
         )
     };
-    let (kind, name) = match controller(meta)
-        .or_else(detached_from)
-        .map(|owner| (owner.kind.as_str(), owner.name.as_str()))
-    {
+    let owner = controller(meta).or_else(detached_from);
+    let owner = owner.map(|owner| (kind_of(&owner.api_version, &owner.kind), &*owner.name));
+    let (kind, name) = match owner.as_ref().map(|(kind, name)| (&**kind, *name)) {
         // A static pod is owned by its node, like all the others there.
         None | Some(("Node", _)) => ("Pod", text(&meta.name)),
         Some(("ReplicaSet", name)) if let Some(end) = parent_before(name, TEMPLATE_HASH) => {
@@ -127,6 +127,21 @@ pub fn workload(meta: &ObjectMeta) -> WorkloadKey {
     WorkloadKey {
         kind: bounded(kind).into(),
         name: ObjectName::new(text(&meta.namespace), bounded(name)),
+    }
+}
+
+/// A kind that only shares its name with one that trimtab knows gets its group, as in `StatefulSet.apps.kruise.io`.
+pub(super) fn kind_of<'a>(api_version: &str, kind: &'a str) -> Cow<'a, str> {
+    let own_group = match kind {
+        "Deployment" | "ReplicaSet" | "StatefulSet" => "apps",
+        "Job" | "CronJob" => "batch",
+        _ => return kind.into(),
+    };
+    match api_version.split_once('/') {
+        Some((group, _)) if group != own_group && group != "extensions" => {
+            format!("{kind}.{group}").into()
+        }
+        _ => kind.into(),
     }
 }
 

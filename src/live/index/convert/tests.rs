@@ -276,3 +276,34 @@ fn a_workloads_template_requests_its_limits() {
         ("CronJob", "train")
     );
 }
+
+#[test]
+fn a_kind_is_matched_with_its_group() {
+    for (api_version, kind, expected) in [
+        ("apps/v1", "StatefulSet", "StatefulSet"),
+        (
+            "apps.kruise.io/v1beta1",
+            "StatefulSet",
+            "StatefulSet.apps.kruise.io",
+        ),
+        ("batch.volcano.sh/v1alpha1", "Job", "Job.batch.volcano.sh"),
+        ("apps.kruise.io/v1alpha1", "CloneSet", "CloneSet"),
+    ] {
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": "db", "uid": "1", "controller": true});
+        let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"containers": []}});
+        assert_eq!(&*convert(pod).unwrap().template.workload.kind, expected);
+    }
+}
+
+#[test]
+fn an_empty_dir_beside_a_host_path_is_not_covered_by_its_own_opt_in() {
+    let (empty_dir, host_path) = (
+        json!({"name": "cache", "emptyDir": {}}),
+        json!({"name": "logs", "hostPath": {"path": "/var/log"}}),
+    );
+    let only = [json!([empty_dir]), json!([empty_dir, host_path]), json!([])].map(|volumes| {
+        let pod = convert(json!({"spec": {"containers": [], "volumes": volumes}}));
+        pod.unwrap().template.mobility.empty_dir_only
+    });
+    assert_eq!(only, [true, false, false]);
+}

@@ -1,6 +1,7 @@
 //! Plans moves at each interval. In active mode it creates PodMigrations, and in dry run only Events.
 
 mod backoff;
+mod demand;
 mod report;
 mod round;
 
@@ -13,10 +14,11 @@ use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use self::backoff::CreateBackoff;
+pub use self::demand::Demand;
 use self::report::Reporter;
 pub use self::round::PlannedMove;
 use self::round::Round;
-use super::gates::Gates;
+use super::gates::{self, Gates};
 use super::history::StoredHistory;
 use super::in_flight::{InFlightMoves, Proposal};
 use super::migrations::Migrations;
@@ -25,7 +27,8 @@ use crate::cluster::ObjectName;
 use crate::decide::place;
 use crate::decide::rebalance::gate::{Gate, HeldBack};
 use crate::decide::rebalance::migration::Phase;
-use crate::live::api::names::PLANNED;
+use crate::decide::rebalance::plan::Horizon;
+use crate::live::api::names::{MAKES_ROOM, PLANNED};
 use crate::live::api::pod_migration::{PodMigration, PodMigrationSpec};
 use crate::live::index::Index;
 use crate::live::models::{SharedPlanner, SharedScorer};
@@ -36,6 +39,9 @@ use crate::live::runtime::within_deadline;
 
 /// The reconciler normally needs a few requests' time to admit a move.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A dry run lists an hour's moves, and at most this many.
+const MAX_DRY_RUN_MOVES: usize = 100;
 
 pub struct Planner {
     pub mode: Mode,
@@ -60,9 +66,14 @@ pub struct PlannerStatus(Arc<Mutex<LastRound>>);
 struct LastRound {
     moves: Vec<PlannedMove>,
     held_back: HeldBack,
+    demand: Demand,
 }
 
 impl PlannerStatus {
+    pub fn demand(&self) -> Demand {
+        self.0.lock().demand.clone()
+    }
+
     pub fn last_plan(&self) -> Vec<PlannedMove> {
         self.0.lock().moves.clone()
     }
@@ -118,6 +129,13 @@ impl Planner {
         let model = self.model.clone();
         let scorer = self.scorer.clone();
         let placement = self.placement.clone();
+        let (made, now) = (gate.history.in_last_hour(gate.now).count(), gate.now);
+        // In a dry run nothing lands, so the moves that would follow the first few have to be foreseen.
+        let horizon = match self.mode {
+            Mode::Active => Horizon::Now,
+            _ => Horizon::InTurn(MAX_DRY_RUN_MOVES),
+        };
+        let calling = gates::steerable(&self.index, Mode::Active);
         let plan = move || {
             Round::plan(
                 cluster,
@@ -126,13 +144,16 @@ impl Planner {
                 &mut model.lock(),
                 &mut scorer.lock(),
                 &placement,
+                horizon,
             )
         };
-        let round = tokio::task::spawn_blocking(plan).await?;
-        *self.status.0.lock() = LastRound {
-            moves: round.moves.clone(),
-            held_back,
-        };
+        let mut round = tokio::task::spawn_blocking(plan).await?;
+        for planned in &mut round.moves {
+            planned.needs_hand_over = !calling.contains(&planned.scheduler);
+        }
+        let mut status = self.status.0.lock();
+        (status.moves, status.held_back) = (round.moves.clone(), held_back);
+        status.demand.note(&round, made, now);
         Ok(round)
     }
 
@@ -194,11 +215,14 @@ fn migration_for(planned: &PlannedMove) -> PodMigration {
         strategy: Some(planned.strategy),
     };
     let prefix = format!("{:.50}", pod.name());
+    let labels = [PLANNED]
+        .into_iter()
+        .chain(planned.makes_room.then_some(MAKES_ROOM));
     PodMigration {
         metadata: ObjectMeta {
             namespace: Some(pod.namespace().to_owned()),
             generate_name: Some(format!("{}-", prefix.trim_end_matches(['.', '-']))),
-            labels: Some([(PLANNED.to_owned(), "true".to_owned())].into()),
+            labels: Some(labels.map(|key| (key.into(), "true".into())).collect()),
             ..ObjectMeta::default()
         },
         spec,

@@ -78,11 +78,15 @@ impl Reporter {
             strategy,
             gain,
             cost,
+            reason,
             ..
         } = planned;
-        let note = format!(
-            "dry run: would move it from {source} to {target} by {strategy:?}, for a gain of {gain:.2} against a cost of {cost:.2}"
+        let mut note = format!(
+            "dry run: would move it from {source} to {target} by {strategy:?}, for a gain of {gain:.2} against a cost of {cost:.2}, to {reason}"
         );
+        if planned.needs_hand_over {
+            note += "; its pods must first be under a scheduler that calls trimtab";
+        }
         if self.publish(
             pod_reference(planned),
             EventType::Normal,

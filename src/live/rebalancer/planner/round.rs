@@ -8,10 +8,10 @@ use slotmap::SecondaryMap;
 
 use crate::cluster::{Cluster, Name, Node, ObjectName, PodId, Timestamp, Uid, WorkloadKey};
 use crate::decide::place;
-use crate::decide::rebalance::evaluator::Move;
+use crate::decide::rebalance::evaluator::{Move, Purpose};
 use crate::decide::rebalance::fit;
 use crate::decide::rebalance::gate::{Gate, Strategy};
-use crate::decide::rebalance::plan::Planner;
+use crate::decide::rebalance::plan::{Horizon, Planner};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::decide::scorer::Scorer;
 use crate::decide::value::NodeState;
@@ -26,6 +26,8 @@ pub struct Round {
     pub immovable: Vec<(Name, BTreeSet<Refusal>)>,
     /// How many pods may not move, by reason.
     pub unmovable: BTreeMap<Refusal, usize>,
+    /// Nodes with a move that only the hourly cap holds back.
+    pub held_by_cap: Vec<Name>,
     /// Why a model failed, if one did.
     pub fallback: Option<String>,
     pub duration: Duration,
@@ -40,12 +42,16 @@ impl Round {
         planner: &mut Planner,
         scorer: &mut Scorer,
         placement: &place::Settings,
+        horizon: Horizon,
     ) -> Self {
         let started = Instant::now();
         let refusals = refusals(&cluster, gate);
         let mut immovable = immovable_nodes(&cluster, &refusals, gate.now, placement);
         assume_finished(&mut cluster, in_flight, gate.now);
-        let plan = planner.plan(&mut cluster, gate, scorer, placement);
+        let plan = planner.plan(&mut cluster, gate, scorer, placement, horizon);
+
+        let describe = |planned| PlannedMove::carry_out(&mut cluster, planned, gate.now);
+        let moves = plan.moves.iter().map(describe).collect();
 
         // A node that is shedding pods is judged once they have landed.
         let shedding = |name: &Name| gate.in_flight.iter().any(|other| other.source == *name);
@@ -53,11 +59,8 @@ impl Round {
         let name = |&node| cluster.node(node).spec().name.clone();
         let short_of_room = plan.short_of_room.iter().map(name);
         Self {
-            moves: plan
-                .moves
-                .iter()
-                .map(|planned| PlannedMove::of(&cluster, planned))
-                .collect(),
+            moves,
+            held_by_cap: plan.held_by_cap.iter().map(name).collect(),
             short_of_room: short_of_room.filter(|node| !shedding(node)).collect(),
             immovable,
             unmovable: count_unmovable(&refusals),
@@ -76,20 +79,30 @@ pub struct PlannedMove {
     pub source: Name,
     pub target: Name,
     pub strategy: Strategy,
+    /// For a step of a chain, these are those of the rest of the chain.
     pub gain: f32,
     pub cost: f32,
+    /// Each node's CPU utilization before the move and after it.
+    pub source_cpu: [f32; 2],
+    pub target_cpu: [f32; 2],
+    /// It follows "in order to".
+    pub reason: String,
+    pub makes_room: bool,
+    pub scheduler: Name,
+    /// Its scheduler does not call trimtab yet, so only a dry run lists it.
+    pub needs_hand_over: bool,
 }
 
 impl PlannedMove {
-    fn of(cluster: &Cluster, planned: &Move) -> Self {
-        let [source, target] =
-            [planned.source, planned.target].map(|node| cluster.node(node).spec().name.clone());
-        let &Move {
-            strategy,
-            gain,
-            cost,
-            ..
-        } = planned;
+    /// Moves the pod in `cluster`, so that the next move is described as it will find the nodes.
+    fn carry_out(cluster: &mut Cluster, planned: &Move, now: Timestamp) -> Self {
+        let ends = [planned.source, planned.target];
+        let cpu =
+            |cluster: &Cluster| ends.map(|id| NodeState::of(cluster, cluster.node(id), now).cpu());
+        let before = cpu(cluster);
+        cluster.relocate(planned.pod, planned.target, now);
+        let after = cpu(cluster);
+        let [source, target] = ends.map(|node| cluster.node(node).spec().name.clone());
         let pod = cluster.pod(planned.pod).spec();
         Self {
             pod: pod.name.clone(),
@@ -97,9 +110,22 @@ impl PlannedMove {
             workload: pod.template.workload.clone(),
             source,
             target,
-            strategy,
-            gain,
-            cost,
+            strategy: planned.strategy,
+            gain: planned.gain,
+            cost: planned.cost,
+            source_cpu: [before[0], after[0]],
+            target_cpu: [before[1], after[1]],
+            reason: match planned.purpose {
+                Purpose::Balance => "balance load and latency".into(),
+                Purpose::Pack => "empty a spare node".into(),
+                Purpose::Relieve => "relieve a node at or near a ceiling".into(),
+                Purpose::MakeRoomFor(hot) => {
+                    format!("make room for {}", cluster.pod(hot).spec().name)
+                }
+            },
+            makes_room: matches!(planned.purpose, Purpose::MakeRoomFor(_)),
+            scheduler: pod.template.mobility.scheduler.clone(),
+            needs_hand_over: false,
         }
     }
 }
@@ -145,6 +171,7 @@ fn immovable_nodes(
     let overloaded = cluster.nodes().filter(|(_, node)| {
         cluster.is_measured(node, now)
             && placement
+                .on(node)
                 .overload(&NodeState::of(cluster, node, now))
                 .is_some()
     });

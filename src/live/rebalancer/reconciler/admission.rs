@@ -80,7 +80,9 @@ impl Admission {
             Some(plan.strategy),
             Some(&plan.target),
         ) {
-            Ok(best) if best.gain <= 0.0 && migration.is_planned() => Some(Refusal::NoGain),
+            Ok(best) if best.gain <= 0.0 && migration.is_planned() && !migration.makes_room() => {
+                Some(Refusal::NoGain)
+            }
             best => best.err(),
         }
     }
@@ -114,9 +116,8 @@ impl Admission {
             .iter()
             .for_each(|arrival| cluster.relocate(arrival.pod, arrival.target, gate.now));
         let mut scorer = self.scorer.lock();
-        let evaluator = Evaluator::new(cluster, &mut scorer, &self.placement, gate.now);
-        let best = evaluator
-            .and_then(|mut evaluator| evaluator.best_move(cluster, gate, pod, strategy, target));
+        let mut evaluator = Evaluator::new(cluster, &mut scorer, &self.placement, gate.now);
+        let best = evaluator.best_move(cluster, gate, pod, strategy, target);
         arrivals
             .iter()
             .for_each(|arrival| cluster.relocate(arrival.pod, arrival.source, gate.now));
@@ -157,7 +158,7 @@ impl Admission {
         let plan = Plan {
             made: micro_time(gate.now),
             strategy: best.strategy,
-            cost_before: gain::cost_of(&cluster, [&source, &target], gate.now)
+            cost_before: gain::cost_of(&cluster, workload, [&source, &target], gate.now)
                 .ok_or(Refusal::StaleMetrics)?
                 .into(),
             source,

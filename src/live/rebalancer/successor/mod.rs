@@ -89,8 +89,8 @@ struct Preflight<'a> {
 
 impl Preflight<'_> {
     async fn run(&self) -> Checked<Pod> {
-        let takes_the_name =
-            self.plan.strategy == Strategy::Recreate || self.plan.workload_kind == "StatefulSet";
+        let takes_the_name = self.plan.strategy == Strategy::Recreate
+            || self.plan.workload_kind.starts_with("StatefulSet");
         if takes_the_name && !self.pod.finalizers().is_empty() {
             refuse_if(Some(
                 "the pod has finalizers, which could hold its name indefinitely".into(),

@@ -92,6 +92,7 @@ pub fn poll(source: Source, settings: Settings, index: Index) -> impl Future<Out
                 let _long_work = index.cluster.long_work.lock().await;
                 observe(&index, &sample, now());
                 index.cluster.latest_sample.store(Some(Arc::new(sample)));
+                index.cluster.sampled.send_replace(());
             }
             index.readiness.arrived(FIRST_POLL);
         }
