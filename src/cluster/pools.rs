@@ -18,6 +18,8 @@ use super::{
 /// These bound what a stream of pods with ever new constraints can make us hold.
 const MAX_KEYS: usize = 16_384;
 const MAX_MEMBERS: usize = 1 << 20;
+/// Every node is tested under the cluster's lock, so a pod with more to test gets the default pool.
+const MAX_NODE_TESTS: usize = 512;
 
 #[derive(Debug)]
 pub struct Pool {
@@ -105,6 +107,9 @@ impl Known {
 
 impl Cluster {
     pub fn pool_of(&self, pod: &Template) -> Arc<Pool> {
+        if pod.rules.node_tests() > MAX_NODE_TESTS {
+            return self.default_pool();
+        }
         let members = self.members(pod);
         let mut summed = self.pools.summed.lock();
         let entry = summed.entry(PoolId::of(&members));

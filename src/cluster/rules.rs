@@ -126,6 +126,21 @@ impl Rules {
         self.tests_label("kubernetes.io/hostname") || terms.any(|term| !term.name.is_empty())
     }
 
+    /// About how many comparisons it takes to tell whether it may run on a node.
+    pub(super) fn node_tests(&self) -> usize {
+        let terms = || self.required_nodes.iter().flatten();
+        let selectors = terms()
+            .map(|term| &term.labels)
+            .chain([&self.node_selector]);
+        let operators = selectors.flat_map(|it| it.0.iter().map(|(_, operator)| operator));
+        let values = |operator: &Operator| match operator {
+            Operator::In(values) | Operator::NotIn(values) => values.len().max(1),
+            _ => 1,
+        };
+        let operators = operators.chain(terms().flat_map(|term| &term.name));
+        operators.map(values).sum::<usize>() + terms().count() + self.tolerations.len()
+    }
+
     /// Whether its node selector or required affinity looks at a label.
     pub(super) fn tests_label(&self, key: &str) -> bool {
         let mut terms = self.required_nodes.iter().flatten();

@@ -8,6 +8,7 @@ use super::place;
 use super::rebalance::anti_affinity::AntiAffinityPods;
 use super::rebalance::fit::{self, Fit};
 use super::rebalance::gate::{Gate, Strategy};
+use super::rebalance::refusal::Refusal;
 use crate::cluster::{Cluster, Node, NodeId, Pod, PodId, Resources, Usage};
 
 /// An autoscaler leaves some room, since the scheduler will not pack as tightly as its own check does.
@@ -33,7 +34,20 @@ impl Evictor<'_> {
     fn evicts(self, cluster: &Cluster, pod: &Pod) -> Option<Strategy> {
         let (spec, template) = (pod.spec(), &pod.spec().template);
         match self {
-            Self::Rebalancer(gate, _) => gate.could_move(cluster, pod).ok(),
+            Self::Rebalancer(gate, _) => match gate.could_move(cluster, pod) {
+                // It ends by itself, and the next needs room elsewhere as a replacement would.
+                Err(Refusal::OwnerNotAllowed)
+                    if matches!(&*template.workload.kind, "Job" | "CronJob") =>
+                {
+                    Some(Strategy::Evict)
+                }
+                _ if (cluster.catalog.node_pool_budgets)
+                    .freeze(cluster.node(pod.node()).spec()) =>
+                {
+                    None
+                }
+                verdict => verdict.ok(),
+            },
             Self::Autoscaler => {
                 let stays = template.mobility.disruption.is_opted_out()
                     || &*template.workload.kind == "Pod"
@@ -148,8 +162,10 @@ impl<'a> Drains<'a> {
         let strategy = self.evictor.evicts(cluster, pod)?;
         let repellers = self.anti_affinity.in_reach_of(pod.spec());
         let fit = Fit::new(cluster, pod, strategy, &repellers).ok()?;
+        let pool = cluster.pool_of(&pod.spec().template);
         self.hosts.iter().copied().find(|&host| {
-            (self.evictor).has_room(cluster, cluster.node(host), requests, used)
+            pool.contains(host)
+                && (self.evictor).has_room(cluster, cluster.node(host), requests, used)
                 && !self.drained.contains(&host)
                 && self.evictor.may_send(&fit, host)
         })

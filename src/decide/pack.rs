@@ -21,17 +21,30 @@ const MAX_MEMORY: f32 = 0.8;
 const HYSTERESIS: f32 = 1.1;
 /// What a pod's leaving is worth in each step, over the pods on its node. Less than easing a hot node.
 const EMPTY_NODE_GAIN: f32 = 0.1;
-/// Finding every pod a place is costly, so this many nodes with pods are tried at a time. The pools
-/// share them by their size, and each gets at least a few.
+/// Finding every pod a place is costly, so a pool has one node with pods spare at a time for each this
+/// many of its nodes, within the bounds below.
+const NODES_PER_DRAIN: usize = 32;
+const MIN_DRAINS: usize = 4;
 const MAX_DRAINS: usize = 48;
-const MIN_DRAINS_PER_POOL: usize = 4;
+/// Counted apart, so that a few nodes whose pods fit nowhere do not hold up the rest.
+const MAX_FAILED_DRAINS: usize = 32;
 
-/// The nodes to empty, for `Cluster::set_spare`.
-pub fn spare_nodes(cluster: &Cluster, gate: &Gate, placement: &Settings) -> Vec<NodeId> {
+/// The nodes to empty, for `Cluster::set_spare`. `relocates` says whether the rebalancer runs.
+pub fn spare_nodes(
+    cluster: &Cluster,
+    gate: &Gate,
+    placement: &Settings,
+    relocates: bool,
+) -> Vec<NodeId> {
     if !placement.packs_anywhere() {
         return Vec::new();
     }
-    let evictor = Evictor::Rebalancer(gate, placement);
+    // Without moves to empty it, a spare node only takes no new pods until the autoscaler drains it.
+    let evictor = if relocates && !gate.settings.only_overloaded {
+        Evictor::Rebalancer(gate, placement)
+    } else {
+        Evictor::Autoscaler
+    };
     let mut nodes: Vec<_> = (cluster.nodes())
         .filter(|(_, node)| placement.on(node).objective == Objective::Pack)
         .filter(|(_, node)| cluster.is_measured(node, gate.now))
@@ -52,7 +65,7 @@ pub fn spare_nodes(cluster: &Cluster, gate: &Gate, placement: &Settings) -> Vec<
             left.suffices(&placement.on(node), slack)
         };
         // The cheapest checks come first.
-        let is_worth_trying = (!has_pods || supplies[main].drains_left > 0)
+        let is_worth_trying = (!has_pods || supplies[main].may_try_a_drain())
             && suffices(&supplies[main], drains.cluster(), &[])
             && evictor.may_empty(cluster, node)
             && dependants(&supplies, drains.cluster(), id, main)
@@ -60,7 +73,6 @@ pub fn spare_nodes(cluster: &Cluster, gate: &Gate, placement: &Settings) -> Vec<
         if !is_worth_trying {
             continue;
         }
-        supplies[main].drains_left -= usize::from(has_pods);
         let is_drained = drains.drain(id, |cluster, relocations| {
             let hosts = relocations.iter();
             let mut receivers = hosts.filter_map(|&(_, host)| main_pool(&supplies, host));
@@ -72,7 +84,12 @@ pub fn spare_nodes(cluster: &Cluster, gate: &Gate, placement: &Settings) -> Vec<
             }
             is_accepted
         });
-        spare.extend(is_drained.then_some(id));
+        if is_drained {
+            supplies[main].drains += usize::from(has_pods);
+            spare.push(id);
+        } else {
+            supplies[main].failed_drains += usize::from(has_pods);
+        }
     }
     spare
 }
@@ -86,7 +103,8 @@ pub fn gain_of_leaving(node: &Node) -> f32 {
 struct Supply {
     pool: Arc<Pool>,
     amounts: Amounts,
-    drains_left: usize,
+    drains: usize,
+    failed_drains: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -113,7 +131,6 @@ fn supplies(cluster: &Cluster, now: Timestamp) -> Vec<Supply> {
     pools.sort_by_key(|&(_, pods)| Reverse(pods));
     let in_use = pools.into_iter().map(|(pool, _)| pool);
 
-    let nodes = cluster.totals().nodes.max(1);
     let supply = |pool: Arc<Pool>| {
         let mut amounts = Amounts::default();
         for node in pool.nodes().iter().map(|&id| cluster.node(id)) {
@@ -125,7 +142,8 @@ fn supplies(cluster: &Cluster, now: Timestamp) -> Vec<Supply> {
             }
         }
         Supply {
-            drains_left: (MAX_DRAINS * pool.nodes().len() / nodes).max(MIN_DRAINS_PER_POOL),
+            drains: 0,
+            failed_drains: 0,
             pool,
             amounts,
         }
@@ -158,6 +176,11 @@ fn dependants<'a>(
 }
 
 impl Supply {
+    fn may_try_a_drain(&self) -> bool {
+        let at_a_time = (self.pool.nodes().len() / NODES_PER_DRAIN).clamp(MIN_DRAINS, MAX_DRAINS);
+        self.drains < at_a_time && self.failed_drains < MAX_FAILED_DRAINS
+    }
+
     /// What is left once the node has gone, and its pods have entered or left the pool.
     fn without(&self, cluster: &Cluster, id: NodeId, relocations: &[Relocation]) -> Amounts {
         let (mut left, node) = (self.amounts, cluster.node(id));

@@ -156,7 +156,7 @@ fn packing_keeps_new_pods_off_the_nodes_that_are_not_needed() {
             ..Settings::default()
         };
         let gate = super::rebalance::gate::Gate::new(Default::default(), Default::default(), f.now);
-        let spare = super::pack::spare_nodes(&f.cluster, &gate, &settings);
+        let spare = super::pack::spare_nodes(&f.cluster, &gate, &settings, true);
         f.cluster.set_spare(&spare);
         let request = SchedulingRequest {
             cluster: &f.cluster,

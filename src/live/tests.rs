@@ -50,6 +50,7 @@ fn node_name(node: usize) -> String {
 fn observe_a_day(world: &World, simulated: &mut Controller, live: &mut Cluster) {
     // The simulator's clock starts on the hour, and the histories' rings are aligned to the clock.
     let start = Timestamp::from_secs((now().millis() / 3_600_000 - 24) * 3600);
+    (world.nodes.iter()).for_each(|node| simulated.node_updated(node));
     (0..world.pods.len()).for_each(|pod| simulated.pod_started(pod, pod % NODES.len()));
     for step in 0..STEPS_PER_DAY {
         let pods: Vec<_> = world.pods.iter().map(|pod| pod.usage(step)).collect();

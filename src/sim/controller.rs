@@ -25,6 +25,8 @@ use crate::decide::{pack, shortlist};
 /// The shipped extender weight is 4, and kube-scheduler multiplies extender scores by 10 to match
 /// the plugins' scale.
 const EXTENDER_SCORE_WEIGHT: f32 = 40.0;
+/// In a shorter step, one move cannot follow another, so the caps on moves in flight bind.
+const MOVE_TAKES: Duration = Duration::from_secs(60);
 
 pub struct Controller {
     cluster: Cluster,
@@ -218,12 +220,17 @@ impl Policy for Controller {
     }
 
     fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {
+        let horizon = if self.step < MOVE_TAKES {
+            Horizon::Now
+        } else {
+            Horizon::InTurn(self.moves_per_step)
+        };
         let plan = self.planner.plan(
             &mut self.cluster,
             &self.gate,
             &mut self.scorer,
             &self.placement,
-            Horizon::InTurn(self.moves_per_step),
+            horizon,
         );
         self.fallbacks += usize::from(plan.fallback.is_some());
         let Gate {
@@ -233,7 +240,7 @@ impl Policy for Controller {
             ..
         } = &mut self.gate;
         let mut pods = Vec::new();
-        for planned in plan.moves {
+        for planned in plan.moves.into_iter().take(self.moves_per_step) {
             let (pod, spec) = (
                 self.indices[planned.pod],
                 self.cluster.pod(planned.pod).spec(),
@@ -274,7 +281,7 @@ impl Policy for Controller {
                 .collect(),
         };
         self.cluster.observe(&sample, at);
-        let spare = pack::spare_nodes(&self.cluster, &self.gate, &self.placement);
+        let spare = pack::spare_nodes(&self.cluster, &self.gate, &self.placement, true);
         self.cluster.set_spare(&spare);
     }
 

@@ -179,6 +179,8 @@ impl PolicyRunner<'_> {
             P::Default
                 if world.scenario.objective == Objective::Pack
                     && !world.scenario.autoscaler
+                    // A fleet's pools and DaemonSets cannot be resized.
+                    && world.scenario.base != Base::Fleet
                     && world.recorded.is_none() =>
             {
                 smallest_fixed_cluster(world)

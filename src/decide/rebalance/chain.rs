@@ -16,19 +16,15 @@ const MAX_CLEARING: usize = 2;
 const MAX_TRIES: usize = 3;
 
 impl Evaluator<'_> {
-    /// The most profitable chain that ends in this pod's move, if its node needs relief. Leaves `cluster`
-    /// as it was.
+    /// The most profitable chain that ends in this pod's move to one of `targets`. Leaves `cluster` as it was.
     pub fn best_chain(
         &mut self,
         cluster: &mut Cluster,
         gate: &Gate,
         id: PodId,
         strategy: Strategy,
+        targets: Vec<NodeId>,
     ) -> Option<Move> {
-        if self.purpose(cluster, cluster.pod(id).node()) != Purpose::Relieve {
-            return None;
-        }
-        let targets = self.full_targets(cluster, gate, id, strategy)?;
         let chains = targets.into_iter().filter_map(|target| {
             let mut clearing = Vec::new();
             let last = self.clear(cluster, gate, id, target, &mut clearing);
@@ -50,14 +46,17 @@ impl Evaluator<'_> {
         chains.max_by(|a, b| a.profit().total_cmp(&b.profit()))
     }
 
-    /// The coolest nodes that would take the pod, but for its requests.
-    fn full_targets(
+    /// The coolest nodes that would take the pod, but for its requests, if there are any and its node needs relief.
+    pub fn full_targets(
         &mut self,
         cluster: &Cluster,
         gate: &Gate,
         id: PodId,
         strategy: Strategy,
     ) -> Option<Vec<NodeId>> {
+        if self.purpose(cluster, cluster.pod(id).node()) != Purpose::Relieve {
+            return None;
+        }
         let (pod, view) = (cluster.pod(id), self.view_for(cluster, id).ok()?);
         let (load, template) = (cluster.load_of(pod), &pod.spec().template);
         let requests = fit::replacement_requests(cluster, template);
@@ -71,7 +70,7 @@ impl Evaluator<'_> {
                 && gate.admit_node(cluster, target).is_ok()
                 && fit.check_with_room_made(target).is_ok()
         });
-        Some(full.take(MAX_TARGETS).collect())
+        Some(Vec::from_iter(full.take(MAX_TARGETS))).filter(|it| !it.is_empty())
     }
 
     /// Moves pods off `target` in `cluster`, and notes them in `clearing`, until this one has room there.
@@ -122,7 +121,7 @@ impl Evaluator<'_> {
             if freed * steps_left as f32 >= 1.0
                 && cores(id) < cores(hot)
                 && moving.all(|other| workload(other) != workload(id))
-                && let Ok(strategy) = gate.admit(cluster, pod, None)
+                && let Ok(strategy) = gate.eligible(cluster, pod, None)
                 && let Ok(view) = self.view_for(cluster, id)
                 && (self.targets(cluster, &view).iter())
                     .any(|&other| other != target && cluster.node(other).has_room_for(requests))

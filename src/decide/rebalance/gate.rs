@@ -49,6 +49,9 @@ pub struct Gate {
     pub settings: Settings,
     pub history: MoveHistory,
     pub in_flight: Vec<InFlight>,
+    /// The workloads in flight whose old pod the cluster shows where it really is. Any other is
+    /// supposed to have left already.
+    pub shown_as_they_are: BTreeSet<WorkloadKey>,
     /// The schedulers that are known to call trimtab.
     pub steerable: BTreeSet<Name>,
     /// Why nothing at all may move now.
@@ -89,6 +92,7 @@ impl Gate {
             settings,
             history: MoveHistory::default(),
             in_flight: Vec::new(),
+            shown_as_they_are: BTreeSet::new(),
             steerable,
             closed: None,
             tripped: BTreeSet::new(),
@@ -214,7 +218,9 @@ impl Gate {
     pub fn awaits_room(&self, cluster: &Cluster, id: NodeId, requests: Resources) -> bool {
         let node = cluster.node(id);
         let leaving = self.active_moves();
-        let leaving = leaving.filter(|other| other.source == node.spec().name);
+        let leaving = leaving.filter(|other| {
+            other.source == node.spec().name && !self.shown_as_they_are.contains(&other.workload)
+        });
         let held = leaving.filter_map(|other| cluster.pods_of(&other.workload).next());
         let held = held.map(|pod| pod.spec().template.requests);
         held.reduce(|sum, each| sum + each)

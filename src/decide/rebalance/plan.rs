@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::candidates::{self, Candidate};
-use super::evaluator::{Evaluator, Move, Purpose};
+use super::evaluator::{Evaluator, Move};
 use super::gate::Gate;
 use super::proposal::{self, MigrationPolicy};
 use super::selection::{self, helps_now};
@@ -19,6 +19,10 @@ const EVALUATIONS_PER_MOVE: usize = 8;
 const ATTEMPTS_PER_EVALUATION: usize = 4;
 /// A search for a chain prices several pods.
 const EVALUATIONS_PER_CHAIN: usize = 4;
+/// So that a node which no chain can help leaves searches for the others.
+const MAX_CHAINS_PER_NODE: usize = 4;
+/// Any tenant can add pools, so past this many they share the work of this many.
+const MAX_POOLS_IN_FULL: usize = 32;
 
 /// How far a plan goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,12 +142,15 @@ fn best_moves(
     };
     // Every pool gets a round's worth, so that none can use up another's.
     let moves_per_pool = limits.in_flight.max(further_moves / pools.len().max(1));
-    let evaluations = EVALUATIONS_PER_MOVE.saturating_mul(moves_per_pool);
+    let in_full = EVALUATIONS_PER_MOVE.saturating_mul(moves_per_pool);
+    let share = in_full.saturating_mul(MAX_POOLS_IN_FULL) / pools.len().max(1);
+    let evaluations = in_full.min(share.max(EVALUATIONS_PER_CHAIN));
 
     let (mut best, mut overloaded_nodes) = (Vec::new(), BTreeSet::new());
     for pods in pools {
         let (mut evaluations_left, mut chains_left) =
             (evaluations, evaluations / EVALUATIONS_PER_CHAIN);
+        let mut chains_by_node = FxHashMap::<NodeId, usize>::default();
         let attempts = evaluations.saturating_mul(ATTEMPTS_PER_EVALUATION);
         for Candidate { pod, strategy } in pods.into_iter().take(attempts) {
             if evaluations_left == 0 {
@@ -155,12 +162,15 @@ fn best_moves(
                 .best_move(cluster, &unhindered, pod, strategy, None)
                 .ok();
             evaluations_left -= usize::from(found.is_some());
+            let chains_here = chains_by_node.entry(source).or_default();
             if chains_left > 0
+                && *chains_here < MAX_CHAINS_PER_NODE
                 && found.as_ref().is_none_or(|direct| direct.profit() <= 0.0)
-                && evaluator.purpose(cluster, source) == Purpose::Relieve
+                && let Some(targets) = evaluator.full_targets(cluster, &unhindered, pod, strategy)
             {
                 chains_left -= 1;
-                let chain = evaluator.best_chain(cluster, &unhindered, pod, strategy);
+                *chains_here += 1;
+                let chain = evaluator.best_chain(cluster, &unhindered, pod, strategy, targets);
                 found = chain.filter(|chain| chain.profit() > 0.0).or(found);
             }
             best.extend(found.filter(|found| helps_now(cluster, evaluator, found)));

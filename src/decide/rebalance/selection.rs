@@ -125,9 +125,10 @@ fn reprice(
     let direct = evaluator.best_move(cluster, gate, candidate.pod, strategy, None);
     let mut repriced = direct.ok().filter(holds);
     if repriced.is_none() && !candidate.clearing.is_empty() {
-        let unhindered = gate.without_caps();
-        repriced =
-            (evaluator.best_chain(cluster, &unhindered, candidate.pod, strategy)).filter(holds);
+        let (unhindered, pod) = (gate.without_caps(), candidate.pod);
+        let targets = evaluator.full_targets(cluster, &unhindered, pod, strategy)?;
+        let chain = evaluator.best_chain(cluster, &unhindered, pod, strategy, targets);
+        repriced = chain.filter(holds);
     }
     // An earlier move may have relieved its node already.
     repriced.filter(|repriced| {

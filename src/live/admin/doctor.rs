@@ -95,10 +95,11 @@ pub async fn examine(
             ),
             rebalancing::pools(&cluster, setup),
         ]);
-        if setup.rebalancer != Mode::Off {
-            let coverage = rebalancing::coverage_of(&cluster, index, setup);
-            findings.push(rebalancing::coverage(&coverage));
-        }
+    }
+    if setup.rebalancer != Mode::Off {
+        let (cluster, gate) = (index.cluster.snapshot(), rebalancing::gate(index, setup));
+        let judge = move || rebalancing::coverage(&rebalancing::coverage_of(&cluster, &gate));
+        findings.extend(tokio::task::spawn_blocking(judge).await);
     }
     findings.extend(prometheus);
     findings.push(switches(&control, setup));

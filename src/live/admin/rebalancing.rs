@@ -14,13 +14,14 @@ use crate::live::runtime::clock::now;
 const POOLS_SHOWN: usize = 12;
 const WORKLOADS_SHOWN: usize = 5;
 
-/// Each pod counts at its use over the last hour.
-pub fn coverage_of(cluster: &Cluster, index: &Index, setup: &Setup) -> Coverage {
+pub fn gate(index: &Index, setup: &Setup) -> Gate {
     let steerable = rebalancer::steerable(index, setup.rebalancer);
-    let gate = Gate::new(setup.rules.clone(), steerable, now());
-    Coverage::of(cluster, &gate, |id| {
-        cluster.load_of(cluster.pod(id)).mean_1h
-    })
+    Gate::new(setup.rules.clone(), steerable, now())
+}
+
+/// Each pod counts at its use over the last hour.
+pub fn coverage_of(cluster: &Cluster, gate: &Gate) -> Coverage {
+    Coverage::of(cluster, gate, |id| cluster.load_of(cluster.pod(id)).mean_1h)
 }
 
 pub fn coverage(coverage: &Coverage) -> Finding {

@@ -1,4 +1,4 @@
-//! Shadow mode's tally. The scheduler may call any replica, so each shares its own with the others.
+//! Shadow mode's tally. The scheduler may call any replica, so each adds its counts to a stored one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,26 +24,31 @@ impl Extender {
         tally.overloading += u64::from(placement.overloads);
     }
 
-    /// This replica's or the shared one, whichever has seen more.
+    /// The stored tally, with what this replica has yet to add to it.
     pub fn shadow_tally(&self) -> ShadowTally {
-        let (shared, own) = (self.index.control.lock().shadow, *self.shadow.lock());
-        if shared.pods > own.pods { shared } else { own }
+        let stored = self.index.control.lock().shadow;
+        stored + *self.shadow.lock()
     }
 
     pub async fn share_shadow_tally(self: Arc<Self>) {
         let config_maps = StateConfigMaps::new(self.client.clone());
-        let (mut shared, mut log) = (ShadowTally::default(), RateLimitedLog::default());
+        let mut log = RateLimitedLog::default();
         loop {
             tokio::time::sleep(SHARE_EVERY).await;
             let own = *self.shadow.lock();
-            if own != shared {
-                match within_deadline(config_maps.set_shadow(&own)).await {
-                    Ok(()) => shared = own,
-                    Err(cause) => log.warn(format!(
-                        "cannot share shadow mode's tally: {}",
-                        describe(&*cause)
-                    )),
+            if own.pods == 0 {
+                continue;
+            }
+            match within_deadline(config_maps.add_shadow(own)).await {
+                Ok(stored) => {
+                    self.index.control.lock().shadow = stored;
+                    let mut unshared = self.shadow.lock();
+                    *unshared = *unshared - own;
                 }
+                Err(cause) => log.warn(format!(
+                    "cannot share shadow mode's tally: {}",
+                    describe(&*cause)
+                )),
             }
         }
     }

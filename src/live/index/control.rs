@@ -38,7 +38,6 @@ pub struct Control {
     pub paused: bool,
     /// Empty if none was given.
     pub pause_reason: String,
-    /// That of the replica that the scheduler called last.
     pub shadow: ShadowTally,
     /// Why the cluster's breaker tripped.
     pub breaker: Option<String>,
@@ -240,10 +239,13 @@ impl StateConfigMaps {
             .await
     }
 
-    pub async fn set_shadow(&self, tally: &ShadowTally) -> Result<()> {
-        let json = serde_json::to_string(tally)?;
+    /// Returns the sum. Two replicas that write at once may lose one's counts, which a verdict can bear.
+    pub async fn add_shadow(&self, more: ShadowTally) -> Result<ShadowTally> {
+        let sum = self.read().await?.shadow + more;
+        let json = serde_json::to_string(&sum)?;
         self.set(STATE, [(SHADOW.to_owned(), Some(json))].into())
-            .await
+            .await?;
+        Ok(sum)
     }
 
     /// Sets some keys, removes those that are `None`, and leaves the rest.

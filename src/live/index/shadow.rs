@@ -1,5 +1,7 @@
 //! How the scheduler's choices have compared with trimtab's in shadow mode, and what that says.
 
+use std::ops::{Add, Sub};
+
 use serde::{Deserialize, Serialize};
 
 /// Fewer pods than this say little.
@@ -17,7 +19,31 @@ pub struct ShadowTally {
     pub overloading: u64,
 }
 
+impl Add for ShadowTally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+}
+
+impl Sub for ShadowTally {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}
+
 impl ShadowTally {
+    fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+        Self {
+            pods: by(self.pods, other.pods),
+            worse: by(self.worse, other.worse),
+            overloading: by(self.overloading, other.overloading),
+        }
+    }
+
     pub fn verdict(&self) -> String {
         let Self {
             pods,

@@ -53,6 +53,7 @@ impl Gates {
         });
         let is_open = window::is_open(&self.windows, jiff::Timestamp::now());
         Gate {
+            shown_as_they_are: Default::default(),
             settings: self.rules.clone(),
             history,
             in_flight: in_flight.collect(),

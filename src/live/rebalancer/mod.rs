@@ -121,7 +121,12 @@ impl Rebalancer {
         }
         if self.placement.packs_anywhere() {
             let (gates, placement) = (view.gates.clone(), self.placement.clone());
-            tasks.spawn(spare::choose(cluster.clone(), gates, placement));
+            tasks.spawn(spare::choose(
+                cluster.clone(),
+                gates,
+                placement,
+                self.settings.mode,
+            ));
         }
         tasks.spawn(self.run(view.clone(), events, adoption));
         view

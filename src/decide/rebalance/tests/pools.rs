@@ -39,8 +39,17 @@ fn overrides(yaml: &str) -> PoolOverrides {
 }
 
 fn spare(scene: &mut Scene) -> Vec<String> {
+    spare_if(scene, true)
+}
+
+fn spare_if(scene: &mut Scene, relocates: bool) -> Vec<String> {
     scene.sample();
-    let spare = pack::spare_nodes(&scene.f.cluster, &open_gate(&scene.f), &scene.placement);
+    let spare = pack::spare_nodes(
+        &scene.f.cluster,
+        &open_gate(&scene.f),
+        &scene.placement,
+        relocates,
+    );
     let name = |&id: &NodeId| scene.f.cluster.node(id).spec().name.to_string();
     spare.iter().map(name).collect()
 }
@@ -189,7 +198,7 @@ fn a_pool_has_its_own_objective_and_ceilings() {
     scene.placement = place::Settings {
         objective: Objective::Pack,
         pack_to: Fraction::percent(40),
-        pools: overrides("{web: {packTo: 0.95}}"),
+        pools: overrides("{web: {packTo: 0.6}}"),
         ..Default::default()
     };
     assert_eq!(spare(&mut scene), ["a3"]);
@@ -248,4 +257,40 @@ fn a_node_pools_budget_limits_how_many_of_its_nodes_shed_pods() {
         refused
     );
     assert_eq!([0, 1].map(|pod| refusal(None, &[], pod)), [refused, None]);
+}
+
+#[test]
+fn nodes_whose_pods_fit_nowhere_else_do_not_hold_up_packing() {
+    let names = [&SIX[..], &TAINTED].concat();
+    let mut scene = Scene::new(&idle(&names), policy(0));
+    scene.placement.objective = Objective::Pack;
+    scene.deploy(&movable("large", 6000), 0.1, &SIX);
+    scene.deploy(&movable("web", 2500), 0.1, &[TAINTED, TAINTED].concat());
+    assert_eq!(spare(&mut scene), ["t0"]);
+}
+
+#[test]
+fn a_node_is_spare_if_its_pods_end_by_themselves_or_the_autoscaler_is_to_drain_it() {
+    let is_spare = |kind: &str, relocates| {
+        let mut scene = Scene::new(&idle(&SIX[..3]), policy(0));
+        scene.placement.objective = Objective::Pack;
+        let mut pod = movable("work", 100);
+        pod.workload.kind = kind.into();
+        scene.deploy(&pod, 0.1, &SIX[..3]);
+        !spare_if(&mut scene, relocates).is_empty()
+    };
+    assert!(is_spare("Job", true));
+    assert!(!is_spare("StatefulSet", true));
+    assert!(is_spare("StatefulSet", false));
+    assert!(!is_spare("Pod", false));
+}
+
+#[test]
+fn a_pod_with_endless_constraints_gets_the_pool_of_one_with_none() {
+    let mut scene = Scene::new(&idle(&SIX), policy(0));
+    scene.label(&SIX[..2], NODE_POOL_LABEL, "a");
+    let mut pod = in_pool(movable("web", 100), "a");
+    assert_eq!(scene.f.cluster.pool_of(&pod).nodes().len(), 2);
+    pod.rules.tolerations = vec![Toleration::default(); 1000];
+    assert_eq!(scene.f.cluster.pool_of(&pod).nodes().len(), 6);
 }

@@ -56,8 +56,13 @@ fn a_cool_pod_makes_room_and_the_hot_one_follows_only_once_it_has_gone() {
             target: "other".into(),
             is_parked: false,
         };
-        let meanwhile = scene.plan_at_once(|gate| gate.in_flight.push(in_flight));
+        let meanwhile = scene.plan_at_once(|gate| gate.in_flight.push(in_flight.clone()));
         assert_eq!((meanwhile.moves, meanwhile.short_of_room), (vec![], vec![]));
+        let really_gone = scene.plan_at_once(|gate| {
+            gate.shown_as_they_are.insert(in_flight.workload.clone());
+            gate.in_flight.push(in_flight);
+        });
+        assert_eq!(scene.moved(&really_gone), ["hog>cool"]);
         let plan = scene.plan_at_once(|_| ());
         assert_eq!(scene.moved(&plan), ["hog>cool"]);
     });

@@ -98,7 +98,7 @@ impl Scene {
 
     pub fn plan(&mut self, gate: &Gate) -> RebalancePlan {
         let cluster = &mut self.f.cluster;
-        cluster.set_spare(&pack::spare_nodes(cluster, gate, &self.placement));
+        cluster.set_spare(&pack::spare_nodes(cluster, gate, &self.placement, true));
         (self.planner).plan(
             cluster,
             gate,

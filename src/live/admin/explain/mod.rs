@@ -178,7 +178,12 @@ impl Explainer {
         if direct.as_ref().is_ok_and(|it| it.profit() > 0.0) {
             return direct;
         }
-        let chain = evaluator.best_chain(&mut cluster.clone(), &gate.without_caps(), id, strategy);
+        let unhindered = gate.without_caps();
+        let chain = evaluator
+            .full_targets(cluster, &unhindered, id, strategy)
+            .and_then(|targets| {
+                evaluator.best_chain(&mut cluster.clone(), &unhindered, id, strategy, targets)
+            });
         chain.filter(|it| it.profit() > 0.0).map_or(direct, Ok)
     }
 

@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, Timestamp};
 use crate::decide::objective::Weights;
 use crate::live::admin::diagnostics::Diagnostics;
 use crate::live::admin::format::{ago, percent};
-use crate::live::admin::rebalancing::coverage_of;
+use crate::live::admin::rebalancing::{coverage_of, gate};
 use crate::live::rebalancer::Mode;
 
 /// A gain is stated for this long.
@@ -67,7 +67,7 @@ impl Diagnostics {
         if self.setup.rebalancer == Mode::Off {
             return html! {};
         }
-        let coverage = coverage_of(cluster, &self.index, &self.setup);
+        let coverage = coverage_of(cluster, &gate(&self.index, &self.setup));
         let rows = coverage.fixed.iter().map(|each| {
             [
                 each.workload.to_string(),

@@ -112,9 +112,13 @@ impl Admission {
         let in_flight = self.in_flight.all();
         let arrivals = in_flight.iter().filter_map(|other| arrival(cluster, other));
         let arrivals: Vec<_> = arrivals.filter(|arrival| arrival.pod != pod).collect();
-        arrivals
-            .iter()
-            .for_each(|arrival| cluster.relocate(arrival.pod, arrival.target, gate.now));
+        let gate = &mut gate.clone();
+        gate.shown_as_they_are = (gate.in_flight.iter().map(|it| it.workload.clone())).collect();
+        for arrival in &arrivals {
+            let workload = &cluster.pod(arrival.pod).spec().template.workload;
+            gate.shown_as_they_are.remove(workload);
+            cluster.relocate(arrival.pod, arrival.target, gate.now);
+        }
         let mut scorer = self.scorer.lock();
         let mut evaluator = Evaluator::new(cluster, &mut scorer, &self.placement, gate.now);
         let best = evaluator.best_move(cluster, gate, pod, strategy, target);
