@@ -186,8 +186,9 @@ impl Pod {
             }
             _ => r#""phase":"Pending""#.into(),
         };
+        let group = if kind == "Job" { "batch" } else { "apps" };
         format!(
-            r#"{{"metadata":{{{managed}{deleted}{identity},"uid":"{uid}","resourceVersion":"1","creationTimestamp":"{CREATION_TIME}","annotations":{{"prometheus.io/scrape":"true"{talks_to}}},"ownerReferences":[{{"apiVersion":"apps/v1","kind":"{kind}","name":"{owner}","uid":"{owner_uid}","controller":true,"blockOwnerDeletion":true}}]}},{spec},"status":{{{status},"qosClass":"Burstable"}}}}"#
+            r#"{{"metadata":{{{managed}{deleted}{identity},"uid":"{uid}","resourceVersion":"1","creationTimestamp":"{CREATION_TIME}","annotations":{{"prometheus.io/scrape":"true"{talks_to}}},"ownerReferences":[{{"apiVersion":"{group}/v1","kind":"{kind}","name":"{owner}","uid":"{owner_uid}","controller":true,"blockOwnerDeletion":true}}]}},{spec},"status":{{{status},"qosClass":"Burstable"}}}}"#
         )
     }
 

@@ -125,11 +125,8 @@ async fn a_live_recording_survives_a_kill_and_the_servers_own_keeps_to_its_cap()
         "{report:#}"
     );
     assert_eq!((&report["nodes"], &report["pods"]), (&json!(3), &json!(3)));
-    // The two nodes without pods can go.
-    assert_eq!(
-        report["removable_nodes"]["nodes"],
-        json!(["barred", "cool"])
-    );
+    // The empty node that these pods may use is needed to relieve theirs.
+    assert_eq!(report["removable_nodes"]["nodes"], json!([]));
 
     let oldest = files(&user.path("served")).remove(0);
     let writes = |outcome| format!("trimtab_recording_writes_total{{outcome=\"{outcome}\"}}");

@@ -266,7 +266,7 @@ fn nodes_whose_pods_fit_nowhere_else_do_not_hold_up_packing() {
     scene.placement.objective = Objective::Pack;
     scene.deploy(&movable("large", 6000), 0.1, &SIX);
     scene.deploy(&movable("web", 2500), 0.1, &[TAINTED, TAINTED].concat());
-    assert_eq!(spare(&mut scene), ["t0"]);
+    assert_eq!(spare(&mut scene), TAINTED[..3]);
 }
 
 #[test]
