@@ -92,7 +92,8 @@ impl Sub<Duration> for Timestamp {
 }
 
 /// What is requested or allocatable. Whole numbers, because fit must be exact.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
+#[serde(default)]
 pub struct Resources {
     pub millicores: u64,
     pub bytes: u64,

@@ -75,6 +75,7 @@ impl Builder {
                 guessed_nodes: BTreeSet::new(),
                 pod_histories: Vec::new(),
                 catalog: Catalog::default(),
+                resources: Default::default(),
                 warnings: Vec::new(),
             },
             from,

@@ -10,6 +10,7 @@ mod codec;
 mod gzip;
 mod limits;
 mod reader;
+pub mod resources;
 #[cfg(test)]
 mod tests;
 mod timeline;

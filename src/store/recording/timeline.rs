@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Unknown;
+use super::resources::ResourceCatalog;
 use crate::cluster::{Catalog, Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
 
 pub struct Timeline {
@@ -18,6 +19,7 @@ pub struct Timeline {
     /// The pod histories, sorted by first step.
     pub pod_histories: Vec<PodHistory>,
     pub catalog: Catalog,
+    pub resources: ResourceCatalog,
     /// What was left out, and why.
     pub warnings: Vec<String>,
 }
