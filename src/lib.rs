@@ -9,6 +9,7 @@
     allow(dead_code, unused_imports)
 )]
 
+mod advise;
 mod cli;
 mod cluster;
 mod decide;

@@ -5,9 +5,9 @@ use anyhow::anyhow;
 use super::connection::AdminPort;
 use super::output::print_columns;
 use super::{Failure, block_on};
+use crate::cluster::is_object_name;
 use crate::live::admin;
 use crate::live::runtime::client;
-use crate::live::runtime::object::is_object_name;
 
 /// Say why a pod is where it is, whether a workload can move, or what makes a node as it is
 #[derive(clap::Args)]

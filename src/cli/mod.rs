@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
+mod advise;
 mod completions;
 mod connection;
 #[cfg(all(feature = "sandbox", target_os = "linux"))]
@@ -60,6 +61,7 @@ enum Command {
     #[cfg(feature = "train")]
     Train(train::Args),
     Record(record::Args),
+    Advise(advise::Args),
     Import(import::Args),
     #[command(alias = "models")]
     Model(model::Args),
@@ -105,6 +107,7 @@ pub fn run() -> ExitCode {
         #[cfg(feature = "train")]
         Command::Train(args) => train::run(args),
         Command::Record(args) => record::run(args),
+        Command::Advise(args) => advise::run(args),
         Command::Import(args) => import::run(args),
         Command::Model(args) => model::run(args),
         Command::Completions(args) => completions::run(args),

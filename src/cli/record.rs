@@ -12,7 +12,7 @@ use super::{Failure, block_on, load_config, stop_signal};
 use crate::flags::duration;
 use crate::live::config::Config;
 use crate::live::recorder::past::Pull;
-use crate::live::recorder::{Observer, Recorder};
+use crate::live::recorder::{ContainerSampler, Observer, Recorder};
 use crate::live::runtime::{client, telemetry};
 use crate::live::sources::prometheus::BaseUrl;
 use crate::live::sources::prometheus::promql::Selector;
@@ -22,7 +22,7 @@ use crate::store::recording::{Limits, Size, Source, Tally, Writer, to_jiff};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Record a cluster's nodes, pods, placements and use, live or from Prometheus, for `simulate` and `train`
+/// Record a cluster's nodes, pods, placements and use, live or from Prometheus, for `advise`, `simulate` and `train`
 ///
 /// It only reads, and trimtab need not be installed. The cluster is that of KUBECONFIG or of the
 /// pod's account. S3 takes its keys, region and endpoint from the usual AWS_* variables.
@@ -114,7 +114,10 @@ impl Args {
             .await
             .map_err(Failure::input)?;
         let bucket = Bucket::create(&self.out).map_err(Failure::input)?;
-        let observer = Observer::start(client, config.index(), Some(config.sources()?)).await?;
+        let sources = config.sources()?;
+        let mut containers = ContainerSampler::new(client.clone(), sources.of_usage(&client));
+        let observer = Observer::start(client, config.index(), Some(sources)).await?;
+        containers.wait_for_manifests().await;
         let signal = stop_signal()?;
         let stop = async {
             tokio::select! {
@@ -128,7 +131,7 @@ impl Args {
             humantime::format_duration(interval)
         );
         let recorder = Recorder::new(bucket, interval, self.limits(HOUR));
-        let (tally, outcome) = recorder.run_until(&observer, stop).await;
+        let (tally, outcome) = recorder.run_until(&observer, containers, stop).await;
         self.report(tally)?;
         Ok(outcome?)
     }

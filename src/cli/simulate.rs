@@ -19,7 +19,7 @@ use crate::sim::replay::evaluate::ReplayReport;
 use crate::sim::report::Report;
 use crate::sim::runner::{PolicyRunner, Tuning};
 use crate::store::output::write_file;
-pub use scenario::ScenarioArgs;
+pub use scenario::{ScenarioArgs, generated_load};
 
 #[derive(clap::Args)]
 #[command(mut_arg("recording", |flag| flag.conflicts_with_all(["scenario", "trace", "latency", "graph", "watched", "interval"])))]

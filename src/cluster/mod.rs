@@ -45,7 +45,7 @@ pub use labels::{Labels, Operator, Selector};
 pub use latency::{Distances, Place, RoundTrip, RoundTrips, Topology};
 pub use load::{Basis, Expected, Totals};
 pub use mobility::{DisruptionPolicy, Mobility, Tier};
-pub use node::{Fingerprint, Node, NodeId, NodeSpec};
+pub use node::{Fingerprint, HOSTNAME_LABEL, Node, NodeId, NodeSpec};
 pub use observe::Sample;
 pub use platform::Platform;
 pub use pod::{Peer, Pod, PodId, PodSpec, Template, WorkloadKey};
@@ -53,7 +53,9 @@ pub use pools::{Pool, PoolId};
 pub use rules::{Effect, HostPort, NodeTerm, PodTerm, Rules, Spread, Taint, Toleration};
 use shared::{Map, Slab};
 pub use starts::{StartFailure, StartStatus};
-pub use units::{Name, ObjectName, Resources, Timestamp, Uid, Usage, parse_quantity};
+pub use units::{
+    Name, ObjectName, Resources, Timestamp, Uid, Usage, is_object_name, parse_quantity,
+};
 pub use workload::{Flow, Flows, Peers, WorkloadId};
 
 #[derive(Clone, Debug)]

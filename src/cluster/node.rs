@@ -46,6 +46,7 @@ const SPOT_LABELS: [(&str, &str); 6] = [
     ("node.kubernetes.io/lifecycle", "spot"),
 ];
 
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,7 +99,11 @@ impl NodeSpec {
         POOL_LABELS.iter().find_map(|key| self.labels.get(key))
     }
 
-    fn is_spot(&self) -> bool {
+    pub fn instance_type(&self) -> Option<&str> {
+        self.labels.get("node.kubernetes.io/instance-type")
+    }
+
+    pub fn is_spot(&self) -> bool {
         let mut labels = SPOT_LABELS.iter();
         labels.any(|&(key, value)| self.labels.get(key) == Some(value))
     }

@@ -36,6 +36,14 @@ impl ObjectName {
     }
 }
 
+/// Whether Kubernetes could have given this name to a namespace, pod or node.
+pub fn is_object_name(name: &str) -> bool {
+    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    name.len() <= 253
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(inner)
+}
+
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -126,6 +134,13 @@ impl Resources {
         Self {
             millicores: self.millicores.max(other.millicores),
             bytes: self.bytes.max(other.bytes),
+        }
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores.min(other.millicores),
+            bytes: self.bytes.min(other.bytes),
         }
     }
 

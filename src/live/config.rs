@@ -59,22 +59,32 @@ pub struct Config {
     pub log: telemetry::Settings,
 }
 
+fn read_text(source: impl Read) -> Result<String> {
+    let mut text = String::new();
+    DecodeReaderBytes::new(source)
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)?;
+    ensure!(
+        text.len() as u64 <= MAX_FILE_BYTES,
+        "larger than the limit of 1 MiB"
+    );
+    Ok(text)
+}
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let read = || Self::read(File::open(path)?);
         read().with_context(|| format!("config file {}", path.display()))
     }
 
-    pub fn read(source: impl Read) -> Result<Self> {
-        let mut text = String::new();
-        DecodeReaderBytes::new(source)
-            .take(MAX_FILE_BYTES + 1)
-            .read_to_string(&mut text)?;
-        ensure!(
-            text.len() as u64 <= MAX_FILE_BYTES,
-            "larger than the limit of 1 MiB"
-        );
+    /// The file's keys as they are written, with no defaults.
+    pub fn load_keys(path: &Path) -> Result<serde_json::Value> {
+        let read = || anyhow::Ok(serde_saphyr::from_str(&read_text(File::open(path)?)?)?);
+        read().with_context(|| format!("config file {}", path.display()))
+    }
 
+    pub fn read(source: impl Read) -> Result<Self> {
+        let text = read_text(source)?;
         let mut track = serde_path_to_error::Track::new();
         let parsed = serde_saphyr::with_deserializer_from_str(&text, |yaml| {
             Option::<Self>::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))

@@ -16,7 +16,7 @@ use super::extender::{Extender, Threads, watched_routes};
 use super::index::Index;
 use super::models::Models;
 use super::rebalancer::Rebalancer;
-use super::recorder::Recorder;
+use super::recorder::{ContainerSampler, Recorder};
 use super::runtime::address::AdminAddress;
 use super::runtime::clock::now;
 use super::runtime::http::Port;
@@ -181,7 +181,13 @@ impl Server {
         };
         let rebalancer = rebalancer.start(tasks);
         if let Some(recorder) = self.recorder.take() {
-            tasks.spawn(recorder.run(index.clone(), config.usage.stale_after, election.clone()));
+            let containers = ContainerSampler::new(client.clone(), self.sources.of_usage(&client));
+            tasks.spawn(recorder.run(
+                index.clone(),
+                containers,
+                config.usage.stale_after,
+                election.clone(),
+            ));
         }
         tasks.spawn(election.clone().run());
         let extender = Extender::new(

@@ -139,7 +139,7 @@ impl RunMetrics {
 }
 
 /// Half the width of the mean's 95% confidence interval, for two values or more.
-pub(super) fn margin(values: &[f64]) -> f64 {
+pub fn margin(values: &[f64]) -> f64 {
     let (freedom, centre) = (values.len() - 1, mean(values));
     let t = STUDENT_T
         .get(freedom - 1)
@@ -149,6 +149,6 @@ pub(super) fn margin(values: &[f64]) -> f64 {
     t * (squares / (freedom * values.len()) as f64).sqrt()
 }
 
-pub(super) fn mean(values: &[f64]) -> f64 {
+pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }

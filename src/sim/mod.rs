@@ -12,7 +12,7 @@ pub mod generator;
 pub mod log;
 pub mod metrics;
 pub mod network;
-mod page;
+pub mod page;
 pub mod policy;
 pub mod replay;
 pub mod report;
@@ -21,7 +21,7 @@ pub mod scaling;
 pub mod scenario;
 mod scheduler;
 pub mod simulation;
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod tune;

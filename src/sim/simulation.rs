@@ -158,14 +158,14 @@ impl<'a> Simulation<'a> {
         &self.scorecard.placements()[earlier..]
     }
 
-    /// The second half of a step: the pods run, and the policy observes their usage.
-    pub fn measure(&mut self, policy: &mut dyn Policy) {
+    /// The second half of a step: the pods run, and the policy observes their usage. Returns what it saw.
+    pub fn measure(&mut self, policy: &mut dyn Policy) -> Option<Measurement> {
         let (scenario, step) = (&self.world.scenario, self.step);
         self.step += 1;
         self.set_clock();
         let is_unseen = |watched| step + scenario.steps_in(watched) < scenario.history_steps();
         if scenario.watched.is_some_and(is_unseen) {
-            return;
+            return None;
         }
         let pods: Vec<_> = self.world.pods.iter().map(|pod| pod.usage(step)).collect();
         let mut nodes = vec![Usage::default(); self.specs.len()];
@@ -174,18 +174,25 @@ impl<'a> Simulation<'a> {
                 nodes[node] = window.background_usage(node);
             }
         }
-        for &pod in self.alive.iter().filter(|&&pod| self.is_running(pod)) {
+        for pod in self.running_pods() {
             nodes[self.pod_nodes[pod]] += pods[pod];
         }
         if step >= scenario.history_steps() {
             (self.scorecard).score(&self.scheduler, &nodes, &self.pod_nodes);
         }
-        policy.observe(&Measurement { step, nodes, pods });
+        let measurement = Measurement { step, nodes, pods };
+        policy.observe(&measurement);
+        Some(measurement)
     }
 
     fn set_clock(&mut self) {
         self.now = self.world.time_of(self.step);
         self.rules.gate.now = self.now;
+    }
+
+    pub fn running_pods(&self) -> impl Iterator<Item = usize> {
+        let alive = self.alive.iter().copied();
+        alive.filter(|&pod| self.is_running(pod))
     }
 
     fn is_running(&self, pod: usize) -> bool {
@@ -199,9 +206,20 @@ impl<'a> Simulation<'a> {
         for pod in Vec::from_iter(self.alive.extract_if(.., has_ended)) {
             self.stop(pod, policy);
         }
-        if let Some(window) = &world.recorded {
+        let is_autoscaled = world.scenario.autoscaler && step >= self.takeover_step;
+        if let Some(window) = &world.recorded
+            && (!is_autoscaled || step == self.takeover_step)
+        {
             for node in 0..self.specs.len() {
-                self.set_node(node, window.spec(step, node), policy);
+                let spec = window.spec(step, node);
+                let spec = spec.map(|it| {
+                    if is_autoscaled {
+                        &world.nodes[node]
+                    } else {
+                        it
+                    }
+                });
+                self.set_node(node, spec, policy);
             }
             self.place_stranded(policy);
         }
@@ -213,7 +231,8 @@ impl<'a> Simulation<'a> {
         self.begun += due;
         for pod in new_pods {
             self.alive.push(pod);
-            if (world.pods[pod].home).is_none_or(|home| self.scheduler.has_node(home)) {
+            let own_node = world.pods[pod].own_node();
+            if own_node.is_none_or(|node| self.scheduler.has_node(node)) {
                 self.place(pod, Cause::Start, policy);
             }
         }
@@ -273,7 +292,8 @@ impl<'a> Simulation<'a> {
     fn add_node(&mut self, node: usize, policy: &mut dyn Policy) {
         self.set_node(node, Some(&self.world.nodes[node]), policy);
         let mut daemons = self.alive.clone();
-        daemons.retain(|&pod| self.world.pods[pod].home == Some(node) && !self.is_running(pod));
+        daemons
+            .retain(|&pod| self.world.pods[pod].own_node() == Some(node) && !self.is_running(pod));
         for pod in daemons {
             self.place(pod, Cause::Start, policy);
         }
@@ -318,9 +338,9 @@ impl<'a> Simulation<'a> {
             }
         };
         let chosen = choose(&mut self.scheduler, policy);
-        if chosen == Err(Unplaced::NoFit)
+        if let Err(why) = chosen
             && self.world.scenario.autoscaler
-            && let Some(node) = autoscaler::node_to_add(self.world, &mut self.scheduler, pod)
+            && let Some(node) = autoscaler::node_to_add(self.world, &mut self.scheduler, pod, why)
         {
             self.add_node(node, policy);
             return choose(&mut self.scheduler, policy);
@@ -335,8 +355,8 @@ impl<'a> Simulation<'a> {
         if cause == Cause::Move {
             return self.pod_nodes[pod];
         }
-        // A recorded node exists for as long as its pod does.
-        own.home.unwrap_or_else(|| {
+        let home = own.home.filter(|&home| self.scheduler.has_node(home));
+        home.unwrap_or_else(|| {
             let overcommit = |&node: &usize| {
                 let node = self.scheduler.node(node);
                 let is_barred = !own.template.rules.admits(node.spec());

@@ -109,14 +109,26 @@ impl<'a> Load<'a> {
         }
     }
 
+    /// The mean of a series, at every step.
+    pub fn mean_of(name: &'a str, series: &'a [Usage]) -> Self {
+        let whole = Self::of(name, series, 0..series.len());
+        Self {
+            floor: Usage {
+                cpu: whole.mean(|it| it.cpu),
+                memory: whole.mean(|it| it.memory),
+            },
+            replayed: &[],
+            ..whole
+        }
+    }
+
     fn at(&self, step: usize) -> Usage {
-        self.replayed.get(step).map_or_else(Usage::default, |it| {
-            let scaled = Usage {
-                cpu: self.floor.cpu + it.cpu * self.factor,
-                memory: self.floor.memory + it.memory * self.factor,
-            };
-            scaled.min(self.limit)
-        })
+        let replayed = self.replayed.get(step).copied().unwrap_or_default();
+        let scaled = Usage {
+            cpu: self.floor.cpu + replayed.cpu * self.factor,
+            memory: self.floor.memory + replayed.memory * self.factor,
+        };
+        scaled.min(self.limit)
     }
 
     fn mean(&self, part: fn(Usage) -> f32) -> f32 {
@@ -140,7 +152,16 @@ impl<'a> Pod<'a> {
     }
 
     pub fn usage(&self, step: usize) -> Usage {
-        self.load.at(step.wrapping_sub(self.life.start))
+        if self.life.contains(&step) {
+            self.load.at(step - self.life.start)
+        } else {
+            Usage::default()
+        }
+    }
+
+    /// The node that it comes and goes with, as a DaemonSet's pod does.
+    pub fn own_node(&self) -> Option<usize> {
+        self.home.filter(|_| self.template.is_node_bound())
     }
 
     pub fn requests(&self) -> Resources {

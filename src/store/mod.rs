@@ -7,6 +7,7 @@ mod input;
 pub mod models;
 pub mod network;
 pub mod output;
+pub mod prices;
 pub mod recording;
 pub mod requests;
 pub mod trace;

@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 17] = [
     &["model"],
     &["store"],
     &["sim"],
-    &["train"],
+    &["advise", "train"],
     &["live::runtime"],
     &["live::api"],
     &["live::index"],
@@ -34,7 +34,7 @@ const LAYERS: [&[&str]; 17] = [
     &["sandbox"],
 ];
 const TOP: &str = "cli";
-const OFFLINE: [&str; 2] = ["sim", "train"];
+const OFFLINE: [&str; 3] = ["advise", "sim", "train"];
 const KUBERNETES: [&str; 2] = ["kube", "k8s_openapi"];
 const PURE: [&str; 2] = ["cluster", "decide"];
 const IMPURE: [&str; 10] = [

@@ -75,6 +75,15 @@ scale:
   # The scaler sets the deletion cost of pods.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
 
+# A recording holds what governs each workload's requests, for `trimtab advise`. It is made without them too.
+record:
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [list]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+  - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list]}
+  - {apiGroups: [trimtab.dev], resources: [servicescalers], verbs: [list]}
+
 # These tell which extended resources DRA provides, whose pods are kept from a second scheduler.
 deviceClasses:
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}

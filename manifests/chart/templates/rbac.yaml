@@ -43,6 +43,10 @@ metadata:
 {{- include "trimtab.grant" (dict "home" $home "name" "trimtab-scale" "rules" $rules.scale) }}
 {{- end }}
 
+{{- if ($config.recording).path }}
+{{- include "trimtab.grant" (dict "home" $home "name" "trimtab-record" "rules" $rules.record) }}
+{{- end }}
+
 {{- if hasKey $config "secondScheduler" }}
 {{- $second := $config.secondScheduler | default dict }}
 {{- $lease := $rules.watchSchedulerLease }}

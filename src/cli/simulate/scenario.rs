@@ -139,7 +139,7 @@ impl Inputs {
 }
 
 /// A week of load at the usual step, and otherwise as much as the scenario replays.
-fn generated_load(scenario: &Scenario) -> Trace {
+pub fn generated_load(scenario: &Scenario) -> Trace {
     let week = Generator::default();
     let min_steps = if scenario.step == STEP { week.steps } else { 0 };
     let generator = Generator {

@@ -32,6 +32,7 @@ enum Feature {
     Recreate,
     Recommend,
     Scale,
+    Record,
     DeviceClasses,
     WatchSchedulerLease,
     HoldSchedulerLease,
@@ -97,7 +98,9 @@ impl Feature {
                     name: &scheduler.lease_name,
                 }))
             }
-            Self::ChangeOwners | Self::Recreate | Self::HoldSchedulerLease => Vec::new(),
+            Self::ChangeOwners | Self::Record | Self::Recreate | Self::HoldSchedulerLease => {
+                Vec::new()
+            }
         }
     }
 }

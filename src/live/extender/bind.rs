@@ -13,9 +13,9 @@ use super::http::RequestError;
 use super::protocol::{BindRequest, ErrorReply};
 use super::{Extender, Mode, to_json};
 use crate::cluster::Uid;
+use crate::cluster::is_object_name;
 use crate::live::api::names::DECISION;
 use crate::live::runtime::clock::now;
-use crate::live::runtime::object::is_object_name;
 
 /// By this time the scheduler has fallen back on its own binder.
 const DEADLINE: Duration = Duration::from_secs(10);

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::actuator::Answer;
 use super::{pods, serving};
+use crate::cluster::is_object_name;
 use crate::cluster::{Operator, Selector};
 use crate::decide::rebalance::migration::Detached;
 use crate::live::api::names::{DETACHED_FROM, MIGRATION_LABEL, TEMPLATE_HASH};
@@ -19,7 +20,7 @@ use crate::live::index::cluster::SharedCluster;
 use crate::live::index::convert;
 use crate::live::index::convert::selectors::{equalities, label_selector};
 use crate::live::runtime::lean::Lean;
-use crate::live::runtime::object::{is_object_name, list, text};
+use crate::live::runtime::object::{list, text};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::kube_state::{KubeState, set_amount};
-use crate::cluster::{Name, NodeSpec, Operator, Resources, Rules, Selector, Taint, Timestamp};
+use crate::cluster::{
+    HOSTNAME_LABEL, Name, NodeSpec, Operator, Resources, Rules, Selector, Taint, Timestamp,
+};
 use crate::live::sources::prometheus::Series;
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
 /// The labels and resources that are worth keeping even if nothing in the cluster names them now.
 const WELL_KNOWN: [&str; 16] = [
@@ -177,7 +178,7 @@ impl DepartedNodes {
                 let key = self
                     .real_names
                     .get(&letters_of(name.strip_prefix("label_")?))?;
-                (**key != *HOSTNAME).then(|| (key.clone(), value.into()))
+                (**key != *HOSTNAME_LABEL).then(|| (key.clone(), value.into()))
             });
             if let Some(node) = node_of(&mut self.nodes, series) {
                 node.labels.extend(labels);
@@ -233,7 +234,7 @@ impl Departed {
         for (key, operator) in selectors.flat_map(|selector| &selector.0) {
             if let Operator::In(values) = operator
                 && let [value] = &values[..]
-                && **key != *HOSTNAME
+                && **key != *HOSTNAME_LABEL
             {
                 self.labels.entry(key.clone()).or_insert(value.clone());
             }
@@ -269,7 +270,7 @@ impl Departed {
         let zone = zones.find(|&zone| provider_id.split('/').any(|part| part == zone));
         labels.extend(zone.map(|zone| (ZONE.into(), zone.into())));
         labels.extend(self.labels.clone());
-        labels.insert(HOSTNAME.into(), spec.name.clone());
+        labels.insert(HOSTNAME_LABEL.into(), spec.name.clone());
         spec.labels = labels.into_iter().collect();
     }
 
@@ -343,7 +344,7 @@ mod tests {
     fn departed(edit: impl FnOnce(&mut KubeState), pod: &Rules) -> Vec<Arc<NodeSpec>> {
         let present = ["a", "b", "gpu"].map(|pool| {
             let mut spec = node(&format!("gke-{pool}-1"));
-            spec.labels = [(POOL, pool), (HOSTNAME, &*spec.name)]
+            spec.labels = [(POOL, pool), (HOSTNAME_LABEL, &*spec.name)]
                 .into_iter()
                 .collect();
             spec.taints.extend((pool == "gpu").then(|| Taint {
@@ -380,7 +381,7 @@ mod tests {
         let taints: Vec<_> = steps.iter().map(|node| node.taints.len()).collect();
         assert_eq!(taints, [1, 0, 0, 1]);
         assert_eq!(steps[0].extended, [("nvidia.com/gpu".into(), 2)]);
-        assert_eq!(steps[0].labels.get(HOSTNAME), Some("gke-b-gone"));
+        assert_eq!(steps[0].labels.get(HOSTNAME_LABEL), Some("gke-b-gone"));
         assert_eq!(steps[0].labels.get(POOL), Some("b"));
     }
 

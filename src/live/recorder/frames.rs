@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::containers::ContainerTallies;
 use super::inventory::Inventory;
 use super::kube_state::{KubeState, by_pod};
 use crate::cluster::{Name, ObjectName, Template, Timestamp};
 use crate::live::sources::prometheus::Series;
+use crate::live::sources::usage::containers::ContainerUsage;
 use crate::live::sources::usage::queries::{CpuAndMemory, PartialUsage};
+use crate::store::recording::resources::ContainerKey;
 use crate::store::recording::{BoundPod, Frame, Unknown};
 
 /// The replies to all queries for one of the pager's ranges.
@@ -20,6 +23,7 @@ use crate::store::recording::{BoundPod, Frame, Unknown};
 pub struct Page {
     pub nodes: CpuAndMemory<Vec<Series>>,
     pub pods: CpuAndMemory<Vec<Series>>,
+    pub containers: Vec<(Timestamp, ContainerUsage)>,
     pub kube_state: KubeState,
 }
 
@@ -29,6 +33,7 @@ struct FrameBuilder {
     pods: BTreeMap<(Name, ObjectName), PartialUsage>,
     /// The pods that kube-state-metrics lists, which are none while it is down.
     listed: BTreeSet<(Name, ObjectName)>,
+    containers: ContainerTallies,
 }
 
 type Builders = BTreeMap<Timestamp, FrameBuilder>;
@@ -55,6 +60,7 @@ impl Page {
         let mut builders = self.builders_with_nodes(inventory);
         self.add_measured_pods(&mut builders, inventory);
         self.add_listed_pods(&mut builders, inventory);
+        self.add_containers(&mut builders, inventory);
         let mut templates = Templates::default();
         builders
             .into_iter()
@@ -99,6 +105,28 @@ impl Page {
                     {
                         set(builder.add_pod(node, &pod), value as f32);
                     }
+                }
+            }
+        }
+    }
+
+    fn add_containers(&self, builders: &mut Builders, inventory: &Inventory) {
+        for readings in self.containers.chunk_by(|a, b| a.1.pod == b.1.pod) {
+            let workload = inventory.workload_of(&readings[0].1.pod);
+            for (at, reading) in readings {
+                if let Some(builder) = builders.get_mut(at) {
+                    builder.containers.add(&workload, reading);
+                }
+            }
+        }
+        for (series, pod) in by_pod(&self.kube_state.oom_kills) {
+            let container = ContainerKey {
+                workload: inventory.workload_of(&pod),
+                name: series.label("container").unwrap_or_default().into(),
+            };
+            for (at, _) in series.points() {
+                if let Some(builder) = builders.get_mut(&at) {
+                    builder.containers.add_oom_kill(container.clone());
                 }
             }
         }
@@ -162,7 +190,8 @@ impl FrameBuilder {
             nodes,
             guessed_nodes,
             pods: pods.collect(),
-            facts: Vec::new(),
+            containers: self.containers.into_readings(),
+            ..Frame::default()
         }
     }
 }

@@ -218,6 +218,11 @@ impl Inventory {
         }
     }
 
+    pub fn workload_of(&self, pod: &ObjectName) -> WorkloadKey {
+        let known = self.known_template(pod);
+        known.map_or_else(|| self.workload(pod), |it| it.workload.clone())
+    }
+
     fn known_template(&self, pod: &ObjectName) -> Option<&Arc<Template>> {
         let present = self.present_pods.get(pod).map(|pod| &pod.template);
         present

@@ -30,6 +30,21 @@ pub struct KubeState {
     pub requests: Vec<Series>,
     pub sidecar_requests: Vec<Series>,
     pub init_requests: Vec<Series>,
+    pub oom_kills: Vec<Series>,
+}
+
+/// A container that restarts shows the kill as its last state, and one that does not as its state.
+fn oom_kills_query() -> String {
+    let metrics = [
+        "kube_pod_container_status_last_terminated_reason",
+        "kube_pod_container_status_terminated_reason",
+        "kube_pod_init_container_status_last_terminated_reason",
+    ];
+    let killed = metrics.map(|metric| format!(r#"{metric}{{reason="OOMKilled"}} > 0"#));
+    format!(
+        "max by (namespace, pod, container) ({})",
+        killed.join(" or ")
+    )
 }
 
 #[derive(Default)]
@@ -55,6 +70,7 @@ impl KubeState {
             requests: query("the pods' requests", REQUESTS).await?,
             sidecar_requests: query("the sidecars' requests", SIDECAR_REQUESTS).await?,
             init_requests: query("the init containers' requests", INIT_REQUESTS).await?,
+            oom_kills: query("the OOM kills", &oom_kills_query()).await?,
         })
     }
 

@@ -1,9 +1,12 @@
 //! Records the cluster as it runs: inside `serve`, and for `trimtab record`.
 
+mod containers;
 mod departed;
 mod frames;
 mod inventory;
 mod kube_state;
+mod list;
+mod manifests;
 mod observer;
 pub mod past;
 #[cfg(test)]
@@ -18,6 +21,7 @@ use metrics::counter;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
+pub use self::containers::ContainerSampler;
 pub use self::observer::Observer;
 use crate::cluster::{Node, Pod, Reading, Timestamp};
 use crate::live::index::Index;
@@ -86,7 +90,13 @@ impl Recorder {
     }
 
     /// Records for `serve`, where only the leader records and no failure is fatal.
-    pub async fn run(mut self, index: Index, stale_after: Duration, election: Arc<Election>) {
+    pub async fn run(
+        mut self,
+        index: Index,
+        mut containers: ContainerSampler,
+        stale_after: Duration,
+        election: Arc<Election>,
+    ) {
         let mut log = RateLimitedLog::default();
         loop {
             let at = self.next_interval().await;
@@ -94,7 +104,7 @@ impl Recorder {
                 self.was_standby = true;
                 continue;
             }
-            let written = self.record(&index, at, stale_after).await;
+            let written = self.record(&index, &mut containers, at, stale_after).await;
             let outcome = if written.is_ok() { "ok" } else { "failed" };
             counter!("trimtab_recording_writes_total", "outcome" => outcome).increment(1);
             if let Err(cause) = written {
@@ -110,6 +120,7 @@ impl Recorder {
     pub async fn run_until(
         mut self,
         observer: &Observer,
+        mut containers: ContainerSampler,
         stop: impl Future<Output = ()>,
     ) -> (Tally, Result<()>) {
         let mut stop = std::pin::pin!(stop);
@@ -122,7 +133,10 @@ impl Recorder {
                 () = &mut stop, if has_begun => break,
                 at = self.next_interval() => at,
             };
-            match self.record(&observer.index, at, observer.stale_after).await {
+            match self
+                .record(&observer.index, &mut containers, at, observer.stale_after)
+                .await
+            {
                 Err(cause) if !has_begun => return (self.writer.lock().await.tally(), Err(cause)),
                 Err(cause) => {
                     log.warn(format!("will try again: {}", describe(&*cause)));
@@ -158,7 +172,14 @@ impl Recorder {
         }
     }
 
-    async fn record(&mut self, index: &Index, at: Timestamp, stale_after: Duration) -> Result<()> {
+    async fn record(
+        &mut self,
+        index: &Index,
+        containers: &mut ContainerSampler,
+        at: Timestamp,
+        stale_after: Duration,
+    ) -> Result<()> {
+        let containers = containers.sample(self.interval).await;
         let mut writer = self.writer.clone().lock_owned().await;
         let index = index.clone();
         let rotated = if std::mem::take(&mut self.was_standby) {
@@ -168,9 +189,9 @@ impl Recorder {
             writer.rotate_for(at).await
         };
         let encode = move || {
-            writer
-                .push(&capture(&index, at, stale_after))
-                .map(|()| writer)
+            let mut frame = capture(&index, at, stale_after);
+            containers.add_to(&mut frame);
+            writer.push(&frame).map(|()| writer)
         };
         let mut writer = tokio::task::spawn_blocking(encode).await??;
         writer.flush().await.and(rotated)

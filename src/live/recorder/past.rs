@@ -6,14 +6,18 @@ use anyhow::Result;
 use tracing::warn;
 
 use super::Observer;
+use super::containers::oom_kill;
 use super::frames::Page;
 use super::inventory::Inventory;
 use super::kube_state::KubeState;
+use super::manifests::Listing;
 use super::workloads::Workloads;
 use crate::cluster::Timestamp;
 use crate::live::runtime::clock::now;
+use crate::live::runtime::error::describe;
 use crate::live::sources::pager::Pager;
 use crate::live::sources::prometheus::{NodeFinder, Prometheus, When, clusters};
+use crate::live::sources::usage::containers;
 use crate::live::sources::usage::queries::{Concurrency, Queries, QueryRunner};
 use crate::store::recording::Writer;
 
@@ -50,6 +54,14 @@ impl Pull<'_> {
         let last = now().aligned_to(self.step);
         let first = last - self.step * (self.since.as_secs() / self.step.as_secs()) as u32;
         let mut pager = Pager::adaptive(first, last, self.step);
+        let mut summary = PullSummary::default();
+        let mut listing = Listing::default();
+        if let Some(observer) = &self.observer {
+            match Listing::of(&observer.client).await {
+                Ok(listed) => listing = listed,
+                Err(cause) => summary.warnings.push(describe(&*cause)),
+            }
+        }
         let (present, workloads, nodes) = match self.observer.take() {
             Some(observer) => (
                 observer.frame(),
@@ -63,10 +75,7 @@ impl Pull<'_> {
             warn!("{evidence}; choose this cluster's series with --selector");
         }
         let mut inventory = Inventory::new(&present, workloads.templates);
-        let mut summary = PullSummary {
-            warnings: workloads.warnings,
-            ..PullSummary::default()
-        };
+        summary.warnings.extend(workloads.warnings);
         let mut any_listed = false;
         let mut any_measured = false;
         while let Some((page, covered)) = pager.next(|when| self.fetch(when)).await? {
@@ -80,6 +89,11 @@ impl Pull<'_> {
                 }
                 any_measured |= frame.pods.iter().any(|(_, usage)| usage.is_some());
                 frame.facts.clone_from(&present.facts);
+                frame.manifests = listing.manifests.clone();
+                // The pods show these kills now, whether or not kube-state-metrics does.
+                frame
+                    .containers
+                    .extend(listing.oom_killed.iter().map(oom_kill));
                 writer.rotate_for(frame.at).await?;
                 writer.push(&frame)?;
                 summary.first.get_or_insert(frame.at);
@@ -115,6 +129,7 @@ impl Pull<'_> {
         Ok(Page {
             nodes: runner.nodes(when).await?,
             pods: runner.pods(when).await?,
+            containers: containers::from_prometheus(&self.prometheus, self.step, when).await?,
             kube_state: KubeState::query(&self.prometheus, when).await?,
         })
     }

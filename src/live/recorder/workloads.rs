@@ -3,21 +3,17 @@
 
 use std::fmt::Debug;
 
-use anyhow::Result;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::PodTemplateSpec;
-use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
+use super::list::for_each;
 use crate::cluster::Template;
 use crate::live::index::convert;
 use crate::live::runtime::error::describe;
 use crate::live::runtime::readable::Readable;
-use crate::live::runtime::within_deadline;
-
-const PAGE_SIZE: u32 = 500;
 
 #[derive(Default)]
 pub struct Workloads {
@@ -50,19 +46,8 @@ impl Workloads {
         let api = Api::<Readable<K>>::all(client.clone());
         let convert =
             |owner: K| convert::template(&K::kind(&()), owner.meta(), template_of(&owner)?).ok();
-        let mut params = ListParams::default().limit(PAGE_SIZE);
-        let listed: Result<()> = async {
-            loop {
-                let page = within_deadline(async { Ok(api.list(&params).await?) }).await?;
-                let owners = page.items.into_iter().filter_map(Readable::ok);
-                self.templates.extend(owners.filter_map(convert));
-                match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                    Some(token) => params.continue_token = Some(token),
-                    None => return Ok(()),
-                }
-            }
-        }
-        .await;
+        let add = |owner: Readable<K>| self.templates.extend(owner.ok().and_then(convert));
+        let listed = for_each(&api, add).await;
         if let Err(cause) = listed {
             let kind = K::plural(&());
             self.warnings.push(format!(

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::object::is_object_name;
+use crate::cluster::is_object_name;
 
 pub enum AdminAddress {
     /// Reached through the API server's proxy.

@@ -13,7 +13,7 @@ use kube::client::ClientBuilder;
 use tower::util::MapResponseLayer;
 
 use super::kubeconfig;
-use super::object::is_object_name;
+use crate::cluster::is_object_name;
 
 /// What kubectl's flags of the same names choose.
 #[derive(Default)]

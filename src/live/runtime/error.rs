@@ -23,6 +23,17 @@ pub fn is_lost_race(error: &anyhow::Error) -> bool {
     statuses.any(|status| status.is_conflict() || status.is_already_exists())
 }
 
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.chain().filter_map(status).any(|it| it.code == 404)
+}
+
+/// Whether the API server no longer has the object of this name.
+pub fn is_deleted(error: &anyhow::Error, plural: &str, name: &str) -> bool {
+    let not_found = error.chain().filter_map(status).filter(|it| it.code == 404);
+    let mut details = not_found.filter_map(|it| it.details.as_ref());
+    details.any(|it| it.kind == plural && it.name == name)
+}
+
 fn status<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Status> {
     match error.downcast_ref()? {
         kube::Error::Api(status) => Some(status),

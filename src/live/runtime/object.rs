@@ -19,11 +19,3 @@ pub fn text(field: &Option<String>) -> &str {
 pub fn list<T>(field: &Option<Vec<T>>) -> &[T] {
     field.as_deref().unwrap_or_default()
 }
-
-/// Whether Kubernetes could have given this name to a namespace, pod or node.
-pub fn is_object_name(name: &str) -> bool {
-    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    name.len() <= 253
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(inner)
-}

@@ -24,15 +24,22 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Polling begins once the index has listed nodes and pods.
-    pub fn start(self, tasks: &mut JoinSet<()>, client: &Client, index: &Index) {
-        let source = match &self.prometheus {
+    pub fn of_usage(&self, client: &Client) -> usage::Source {
+        match &self.prometheus {
             Some(prometheus) if self.usage.source == usage::SourceKind::Prometheus => {
                 usage::Source::Prometheus(prometheus.clone())
             }
             _ => usage::Source::MetricsApi(client.clone()),
-        };
-        tasks.spawn(usage::poll(source, self.usage, index.clone()));
+        }
+    }
+
+    /// Polling begins once the index has listed nodes and pods.
+    pub fn start(self, tasks: &mut JoinSet<()>, client: &Client, index: &Index) {
+        tasks.spawn(usage::poll(
+            self.of_usage(client),
+            self.usage,
+            index.clone(),
+        ));
         if let Some(prometheus) = self.prometheus {
             let index = index.clone();
             tasks.spawn(async move {

@@ -1,6 +1,7 @@
 //! Replays a recording: its nodes and pods come and go as they did, and use what they did, but a
 //! policy decides where the pods run.
 
+mod autoscaled;
 pub mod evaluate;
 mod removable;
 pub mod report;
@@ -30,6 +31,8 @@ pub struct Window<'a> {
     pub recording: &'a Recording,
     /// The timeline's step at which the world begins.
     first: usize,
+    /// For each node that the world has beyond the recorded ones, the node that it is a copy of.
+    originals: Vec<usize>,
 }
 
 impl Recording {
@@ -120,6 +123,7 @@ impl Recording {
             recorded: Some(Window {
                 recording: self,
                 first,
+                originals: Vec::new(),
             }),
         }
     }
@@ -133,6 +137,8 @@ impl<'a> Window<'a> {
     }
 
     pub fn background_usage(&self, node: usize) -> Usage {
-        self.recording.background_usage[node]
+        let recorded = &self.recording.background_usage;
+        let copy = node.checked_sub(recorded.len());
+        recorded[copy.map_or(node, |copy| self.originals[copy])]
     }
 }

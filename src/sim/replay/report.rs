@@ -13,6 +13,10 @@ const MIN_RELIABLE_HOURS: f64 = 12.0;
 const MAX_MEAN_ERROR: f64 = 0.05;
 /// If pods account for less than this share of node usage, no policy can move most of the load.
 const MIN_EXPLAINED_SHARE: f64 = 0.5;
+/// With more than this share of the CPU requested, packing alone frees few nodes.
+const REQUESTS_BIND_ABOVE: f64 = 0.6;
+/// Requests over use, above which sizing them frees nodes.
+const OVERSIZED_ABOVE: f64 = 1.6;
 const MAX_LISTED_NODES: usize = 8;
 const MAX_LISTED_WORKLOADS: usize = 5;
 
@@ -66,7 +70,9 @@ impl ReplayReport {
     }
 
     fn findings(&self) -> Vec<String> {
-        let mut findings = vec![self.removable(), self.coverage.to_string()];
+        let mut findings = vec![self.removable()];
+        findings.extend(self.oversized_requests());
+        findings.push(self.coverage.to_string());
         findings.extend(self.fixed_workloads());
         findings.extend(self.unfit_pods());
         findings.push(self.fidelity_summary());
@@ -135,6 +141,22 @@ impl ReplayReport {
             removable.at,
             names.join(", ")
         )
+    }
+
+    fn oversized_requests(&self) -> Option<String> {
+        let RunMetrics {
+            requested,
+            utilization,
+            ..
+        } = self.results[0].metrics;
+        (requested > REQUESTS_BIND_ABOVE && requested > OVERSIZED_ABOVE * utilization).then(|| {
+            format!(
+                "Requests are what keeps the nodes: pods request {:.0}% of the CPU and use {:.0}%. \
+                 `trimtab advise --recording` sizes them, and replays what that would save.",
+                100.0 * requested,
+                100.0 * utilization
+            )
+        })
     }
 
     fn fixed_workloads(&self) -> Option<String> {

@@ -9,13 +9,13 @@ use rand_pcg::Pcg64;
 use self::nodes::Fleet;
 use self::workloads::Workloads;
 use super::{DrawError, World};
+use crate::cluster::HOSTNAME_LABEL;
 use crate::sim::network::Network;
 use crate::sim::scenario::Scenario;
 use crate::store::trace::Trace;
 
 const GIB: u64 = 1 << 30;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const GPU: &str = "nvidia.com/gpu";
 
 pub fn draw<'a>(scenario: &Scenario, trace: &'a Trace, seed: u64) -> Result<World<'a>, DrawError> {

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
 use super::limits::{MAX_OBJECTS, MAX_STEPS, MAX_VALUES, VALUE_COST};
+use super::resources::{ContainerKey, ContainerTally, ResourceCatalog};
 use super::timeline::{NodeStep, PodHistory, Step, Timeline};
 use super::{BoundPod, Frame};
 use crate::cluster::{
@@ -51,6 +52,7 @@ struct OpenStep {
     last: Arc<Frame>,
     nodes: FxHashMap<Name, Mean>,
     pods: FxHashMap<PodKey, Mean>,
+    containers: FxHashMap<ContainerKey, ContainerTally>,
 }
 
 pub struct Builder {
@@ -75,7 +77,7 @@ impl Builder {
                 guessed_nodes: BTreeSet::new(),
                 pod_histories: Vec::new(),
                 catalog: Catalog::default(),
-                resources: Default::default(),
+                resources: ResourceCatalog::default(),
                 warnings: Vec::new(),
             },
             from,
@@ -102,6 +104,7 @@ impl Builder {
         for entry in frame.facts.drain(..) {
             self.catalog_entries += usize::from(entry.insert_into(&mut self.timeline.catalog));
         }
+        self.timeline.resources.update(&frame.manifests);
         self.check_size()?;
         if self.from.is_some_and(|from| frame.at < from) {
             return Ok(());
@@ -128,8 +131,9 @@ impl Builder {
             // A step has a place for every node so far, and a long interval fills many steps.
             let nodes =
                 self.timeline.nodes.len().max(frame.nodes.len()) + frame.guessed_nodes.len();
+            let values = 3 * nodes + frame.pods.len() + 2 * frame.containers.len();
             budget
-                .spend(VALUE_COST * (STEP_OVERHEAD + 3 * nodes + frame.pods.len()))
+                .spend(VALUE_COST * (STEP_OVERHEAD + values))
                 .map_err(|cause| anyhow!("{cause}; {HOW_TO_SHRINK}"))?;
             if let Some(done) = self.open.take_if(|open| open.number < number) {
                 self.close(done)?;
@@ -139,6 +143,7 @@ impl Builder {
                 last: frame.clone(),
                 nodes: FxHashMap::default(),
                 pods: FxHashMap::default(),
+                containers: FxHashMap::default(),
             });
             open.last = frame.clone();
             for (spec, usage) in &frame.nodes {
@@ -146,6 +151,14 @@ impl Builder {
             }
             for (pod, usage) in &frame.pods {
                 usage.inspect(|&usage| open.pods.entry(key(pod)).or_default().add(usage));
+            }
+            for reading in &frame.containers {
+                let tally = open
+                    .containers
+                    .entry(reading.container.clone())
+                    .or_default();
+                reading.usage.inspect(|&usage| tally.add(usage));
+                tally.oom_killed |= reading.oom_killed;
             }
         }
         Ok(())
@@ -170,17 +183,22 @@ impl Builder {
         let guessed = open.last.guessed_nodes.iter().cloned();
         timeline.guessed_nodes.extend(guessed);
 
-        self.values += self.running_pods.len() + 3 * nodes.len();
+        self.values += self.running_pods.len() + 3 * nodes.len() + 2 * open.containers.len();
+        for (key, tally) in open.containers {
+            (timeline.resources).add_reading(timeline.steps.len(), key, tally);
+        }
         let at = Timestamp::from_millis(open.number * timeline.step.as_millis() as i64);
         timeline.steps.push(Step { at, nodes });
         self.check_size()
     }
 
     fn check_size(&self) -> Result<()> {
-        let objects = self.timeline.pod_histories.len() + self.catalog_entries;
+        let timeline = &self.timeline;
+        let objects =
+            timeline.pod_histories.len() + timeline.resources.objects() + self.catalog_entries;
         for (count, limit, what) in [
             (self.values, MAX_VALUES, "values"),
-            (self.timeline.steps.len(), MAX_STEPS, "steps"),
+            (timeline.steps.len(), MAX_STEPS, "steps"),
             (objects, MAX_OBJECTS, "pods and other objects"),
         ] {
             ensure!(

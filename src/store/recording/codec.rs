@@ -8,6 +8,9 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::limits::MAX_IDS_PER_SEGMENT;
+use super::resources::{
+    ContainerKey, ContainerReading, Manifests, NamespaceLimits, WorkloadResources,
+};
 use super::wire::{self, Id, Record, Use};
 use super::{BoundPod, CatalogEntry, Frame, to_jiff};
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage, WorkloadKey};
@@ -24,6 +27,10 @@ pub struct Encoder {
     templates: FxHashMap<WorkloadKey, Vec<(Id, Arc<Template>)>>,
     template_count: Id,
     facts: FxHashMap<String, CatalogEntry>,
+    manifests: Arc<Manifests>,
+    workloads: FxHashMap<WorkloadKey, WorkloadResources>,
+    namespaces: FxHashMap<Name, NamespaceLimits>,
+    containers: FxHashMap<ContainerKey, Id>,
 }
 
 fn same<T: PartialEq>(a: &Arc<T>, b: &Arc<T>) -> bool {
@@ -43,6 +50,16 @@ fn upsert<K: Eq + std::hash::Hash, V: PartialEq>(
     (*id, changed)
 }
 
+/// Stores the entries, and returns those that are new or changed.
+fn changed<K: Eq + std::hash::Hash, V: Clone + PartialEq>(
+    known: &mut FxHashMap<K, V>,
+    entries: &[V],
+    key: fn(&V) -> K,
+) -> Vec<V> {
+    let differs = |entry: &&V| known.insert(key(entry), V::clone(entry)).as_ref() != Some(entry);
+    entries.iter().filter(differs).cloned().collect()
+}
+
 /// A reading that cannot be true is left out. Digits past a tenth of a millicore or a KiB are noise
 /// that would not compress.
 fn encode_usage(id: Id, usage: Option<Usage>) -> Use {
@@ -60,12 +77,7 @@ impl Encoder {
     pub fn encode(&mut self, frame: &Frame) -> Record {
         let mut record = Record {
             at: to_jiff(frame.at),
-            nodes: Vec::new(),
-            templates: Vec::new(),
-            pods: Vec::new(),
-            facts: Vec::new(),
-            node_use: Vec::new(),
-            pod_use: Vec::new(),
+            ..Record::default()
         };
         for (spec, usage) in &frame.nodes {
             let (id, changed) = upsert(&mut self.nodes, spec.name.clone(), spec);
@@ -90,10 +102,24 @@ impl Encoder {
             }
             record.pod_use.push(encode_usage(id, *usage));
         }
-        for entry in &frame.facts {
-            if self.facts.insert(entry.key(), entry.clone()).as_ref() != Some(entry) {
-                record.facts.push(entry.clone());
+        record.facts = changed(&mut self.facts, &frame.facts, CatalogEntry::key);
+        if !Arc::ptr_eq(&self.manifests, &frame.manifests) {
+            self.manifests = frame.manifests.clone();
+            let Manifests {
+                workloads,
+                namespaces,
+            } = &*frame.manifests;
+            record.workloads = changed(&mut self.workloads, workloads, |it| it.workload.clone());
+            record.namespaces = changed(&mut self.namespaces, namespaces, |it| it.name.clone());
+        }
+        for reading in &frame.containers {
+            let next = self.containers.len() as Id;
+            let id = *(self.containers.entry(reading.container.clone())).or_insert(next);
+            if id == next {
+                record.containers.push((id, reading.container.clone()));
             }
+            record.container_use.push(encode_usage(id, reading.usage));
+            record.oom_kills.extend(reading.oom_killed.then_some(id));
         }
         record
     }
@@ -117,6 +143,7 @@ pub struct Decoder {
     nodes: FxHashMap<Id, Arc<NodeSpec>>,
     templates: FxHashMap<Id, Arc<Template>>,
     pods: FxHashMap<Id, BoundPod>,
+    containers: FxHashMap<Id, ContainerKey>,
     guessed_nodes: BTreeSet<Name>,
 }
 
@@ -148,16 +175,38 @@ impl Decoder {
             };
             self.pods.insert(pod.id, placed);
         }
+        self.containers.extend(record.containers);
         ensure!(
-            self.nodes.len() + self.templates.len() + self.pods.len() <= MAX_IDS_PER_SEGMENT,
-            "more than the limit of {MAX_IDS_PER_SEGMENT} nodes, templates and pods in one file"
+            self.nodes.len() + self.templates.len() + self.pods.len() + self.containers.len()
+                <= MAX_IDS_PER_SEGMENT,
+            "more than the limit of {MAX_IDS_PER_SEGMENT} nodes, templates, pods and containers in one file"
         );
+        let measured = decode_usage(&self.containers, "container", record.container_use)?;
+        let reading = |container, usage, oom_killed| ContainerReading {
+            container,
+            usage,
+            oom_killed,
+        };
+        let measured = measured.into_iter().filter(|(_, usage)| usage.is_some());
+        let mut containers = Vec::from_iter(measured.map(|(it, usage)| reading(it, usage, false)));
+        for id in record.oom_kills {
+            containers.push(reading(
+                lookup(&self.containers, "container", id)?,
+                None,
+                true,
+            ));
+        }
         Ok(Frame {
             at: Timestamp::from_millis(record.at.as_millisecond()),
             nodes: decode_usage(&self.nodes, "node", record.node_use)?,
             guessed_nodes: self.guessed_nodes.clone(),
             pods: decode_usage(&self.pods, "pod", record.pod_use)?,
             facts: record.facts,
+            manifests: Arc::new(Manifests {
+                workloads: record.workloads,
+                namespaces: record.namespaces,
+            }),
+            containers,
         })
     }
 }

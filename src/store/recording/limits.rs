@@ -10,12 +10,12 @@ pub const MAX_HEADER_KIB: usize = 64;
 pub const MAX_LINE_MIB: u64 = 256;
 const MAX_CONTAINERS_PER_LINE: usize = 4_000_000;
 const MAX_STRINGS_PER_LINE: usize = 16_000_000;
-/// Nodes, templates and pods.
+/// Nodes, templates, pods and containers.
 pub const MAX_IDS_PER_SEGMENT: usize = 2_000_000;
 /// Pod histories and catalog entries.
 pub const MAX_OBJECTS: usize = 4_000_000;
 pub const MAX_STEPS: usize = 2_000_000;
-/// A pod in a step is one value of 8 bytes, and a node is three.
+/// A pod in a step is one value of 8 bytes, a container is two, and a node is three.
 pub const MAX_VALUES: usize = 200_000_000;
 
 // These are charged to the expansion budget. Each is a quarter of the most memory that the thing takes.

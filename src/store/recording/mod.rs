@@ -20,6 +20,7 @@ mod writer;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use self::resources::{ContainerReading, Manifests};
 use crate::cluster::{Name, NodeSpec, ObjectName, Template, Timestamp, Usage};
 pub use catalog::CatalogEntry;
 pub use reader::{Selection, read};
@@ -38,6 +39,8 @@ pub struct Frame {
     pub pods: Vec<(BoundPod, Option<Usage>)>,
     /// Updates to the catalog. Earlier entries stay valid unless one of these replaces them.
     pub facts: Vec<CatalogEntry>,
+    pub manifests: Arc<Manifests>,
+    pub containers: Vec<ContainerReading>,
 }
 
 /// A pod is identified by its name and node. A pod of the same name on another node is a different

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::CatalogEntry;
+use super::resources::{ContainerKey, NamespaceLimits, WorkloadResources};
 use crate::cluster::{
     self, DisruptionPolicy, Labels, Mobility, Name, NodeSpec, ObjectName, Peer, Resources, Rules,
     Taint, Tier, Uid, WorkloadKey,
@@ -40,12 +41,12 @@ pub struct Header {
 
 pub type Id = u32;
 
-/// A node's or pod's id, its CPU usage in cores, and its memory usage in bytes.
+/// A node's, pod's or container's id, its CPU usage in cores, and its memory usage in bytes.
 #[derive(Deserialize, Serialize)]
 pub struct Use(pub Id, pub Option<f32>, pub Option<u64>);
 
 /// One interval. It describes only what is new in its segment, or has changed.
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub at: jiff::Timestamp,
@@ -57,8 +58,19 @@ pub struct Record {
     pub pods: Vec<Pod>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<CatalogEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<WorkloadResources>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<NamespaceLimits>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<(Id, ContainerKey)>,
     pub node_use: Vec<Use>,
     pub pod_use: Vec<Use>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub container_use: Vec<Use>,
+    /// Ids of containers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub oom_kills: Vec<Id>,
 }
 
 #[derive(Deserialize, Serialize)]

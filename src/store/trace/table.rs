@@ -141,8 +141,13 @@ impl<const N: usize> Header<N> {
     }
 }
 
+/// `Instance type` and `instanceType` both name the column `instance_type`.
 fn matches_column(cell: &[u8], column: &str) -> bool {
-    cell.trim_ascii().eq_ignore_ascii_case(column.as_bytes())
+    fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
+        let letters = name.iter().filter(|byte| !b" -_".contains(byte));
+        letters.map(u8::to_ascii_lowercase)
+    }
+    letters(cell.trim_ascii()).eq(letters(column.as_bytes()))
 }
 
 /// CSV records of bounded size, with the line on which each ends.

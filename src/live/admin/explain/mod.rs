@@ -17,6 +17,7 @@ use self::pod::one_line;
 use super::diagnostics::Diagnostics;
 use super::format::{ago, amounts};
 use super::pre_stop::Services;
+use crate::cluster::is_object_name;
 use crate::cluster::{Cluster, NodeId, ObjectName, PodId, PodSpec};
 use crate::decide::rebalance::coverage::WhatIf;
 use crate::decide::rebalance::evaluator::{Evaluator, Move};
@@ -27,7 +28,7 @@ use crate::live::api::names::DECISION;
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::index::convert;
 use crate::live::rebalancer::Mode;
-use crate::live::runtime::object::{is_object_name, text};
+use crate::live::runtime::object::text;
 use crate::live::runtime::within_deadline;
 
 const MOVES_SHOWN: usize = 5;

@@ -19,7 +19,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 pub use lean::LeanPod;
 pub use node::node;
-pub use pod::{cron_job, pod, ready_at, template, workload};
+pub use pod::{controller, cron_job, kind_of, pod, ready_at, template, workload};
 pub use requests::{limit, request};
 pub use start::{rejection, start_status};
 

@@ -11,10 +11,10 @@ use tracing::warn;
 
 use super::requests::{request, with_default_requests};
 use super::{entry, labels, mobility, resources, rules};
+use crate::cluster::is_object_name;
 use crate::cluster::{ObjectName, Peer, PodSpec, Template, Timestamp, WorkloadKey};
 use crate::live::api::names::{MIGRATION_LABEL, TALKS_TO, TEMPLATE_HASH};
 use crate::live::runtime::clock::timestamp;
-use crate::live::runtime::object::is_object_name;
 use crate::live::runtime::object::{list, text};
 use crate::live::runtime::object::{object_name, uid};
 
@@ -131,7 +131,7 @@ pub fn workload(meta: &ObjectMeta) -> WorkloadKey {
 }
 
 /// A kind that only shares its name with one that trimtab knows gets its group, as in `StatefulSet.apps.kruise.io`.
-pub(super) fn kind_of<'a>(api_version: &str, kind: &'a str) -> Cow<'a, str> {
+pub fn kind_of<'a>(api_version: &str, kind: &'a str) -> Cow<'a, str> {
     let own_group = match kind {
         "Deployment" | "ReplicaSet" | "StatefulSet" => "apps",
         "Job" | "CronJob" => "batch",

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
+use kube::Resource;
 use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
@@ -26,6 +27,7 @@ use crate::live::index::steering::MIGRATIONS;
 use crate::live::rebalancer::in_flight::InFlightMoves;
 use crate::live::rebalancer::migrations::{self, Migrations};
 use crate::live::rebalancer::settings::{Mode, Settings};
+use crate::live::runtime::error::is_deleted;
 use crate::live::runtime::object::uid;
 use crate::live::runtime::retry::{ErrorSlot, Errors};
 use crate::live::runtime::within_deadline;
@@ -280,7 +282,10 @@ impl Worker {
                 requeue
             }
             Err(cause) => {
-                self.error.set(&cause);
+                // The next step finds the PodMigration gone, and ends or cancels the move.
+                if !is_deleted(&cause, &PodMigration::plural(&()), self.handle.name.name()) {
+                    self.error.set(&cause);
+                }
                 self.reconciler.retry_after_error()
             }
         }

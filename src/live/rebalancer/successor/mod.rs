@@ -29,11 +29,12 @@ use serde_json::{Value, json};
 pub use self::manifest::unbound;
 use super::actuator::{Answer, untyped_pods};
 use crate::cluster::Template;
+use crate::cluster::is_object_name;
 use crate::decide::rebalance::gate::Strategy;
 use crate::live::api::pod_migration::Plan;
 use crate::live::index::convert;
 use crate::live::runtime::lean::{self, Lean, Metadata};
-use crate::live::runtime::object::{is_object_name, list, text};
+use crate::live::runtime::object::{list, text};
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {

@@ -12,8 +12,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Checked, Preflight, items, refuse_if, unless_forbidden};
+use crate::cluster::is_object_name;
 use crate::live::runtime::lean::{self, Lean, Metadata};
-use crate::live::runtime::object::{is_object_name, list, text};
+use crate::live::runtime::object::{list, text};
 
 impl Preflight<'_> {
     /// Admission refuses a pod that names one of these in vain.

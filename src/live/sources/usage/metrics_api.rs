@@ -8,9 +8,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Client;
 use kube::api::ListParams;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::clock_skew::checked_reading;
+use super::containers::ContainerUsage;
 use crate::cluster::{ObjectName, Reading, Sample, Usage, parse_quantity};
 use crate::live::index::Index;
 use crate::live::runtime::clock::{now, timestamp};
@@ -19,8 +21,8 @@ use crate::live::sources::streamed;
 const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
-struct List {
-    items: Option<Vec<Entry>>,
+struct List<T> {
+    items: Option<Vec<T>>,
 }
 
 /// Each item is reduced to its reading as it is parsed, which keeps a large list small.
@@ -53,6 +55,8 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct Container {
+    #[serde(default)]
+    name: String,
     usage: ResourceList,
 }
 
@@ -63,25 +67,29 @@ struct ResourceList {
     memory: String,
 }
 
-impl Item {
+impl ResourceList {
     /// An unreadable quantity becomes NaN, which the cluster refuses and counts.
-    fn reading(&self) -> Option<Reading> {
+    fn usage(&self) -> Usage {
         let number = |text: &str| parse_quantity(text).map_or(f32::NAN, |value| value as f32);
+        Usage {
+            cpu: number(&self.cpu),
+            memory: number(&self.memory),
+        }
+    }
+}
+
+impl Item {
+    fn reading(&self) -> Option<Reading> {
         let parts = self.usage.iter().chain(
             self.containers
                 .iter()
                 .flatten()
                 .map(|container| &container.usage),
         );
-        let usage = parts
-            .map(|part| Usage {
-                cpu: number(&part.cpu),
-                memory: number(&part.memory),
-            })
-            .reduce(|mut sum, part| {
-                sum += part;
-                sum
-            })?;
+        let usage = parts.map(ResourceList::usage).reduce(|mut sum, part| {
+            sum += part;
+            sum
+        })?;
         Some(checked_reading(
             timestamp(self.timestamp.as_ref()?.0),
             usage,
@@ -110,6 +118,32 @@ pub async fn sample(client: &Client, index: &Index) -> Result<Sample> {
 }
 
 pub(super) async fn list(client: &Client, plural: &str) -> Result<Vec<(ObjectName, Reading)>> {
+    let entries: Vec<Entry> = items(client, plural).await?;
+    Ok(entries.into_iter().filter_map(|entry| entry.0).collect())
+}
+
+pub(super) async fn containers(client: &Client) -> Result<Vec<ContainerUsage>> {
+    let mut all = Vec::new();
+    for item in items::<Item>(client, "pods").await? {
+        let pod = ObjectName::new(&item.metadata.namespace, &item.metadata.name);
+        all.extend(
+            item.containers
+                .into_iter()
+                .flatten()
+                .map(|it| ContainerUsage {
+                    pod: pod.clone(),
+                    container: it.name.into(),
+                    usage: it.usage.usage(),
+                }),
+        );
+    }
+    Ok(all)
+}
+
+async fn items<T>(client: &Client, plural: &str) -> Result<Vec<T>>
+where
+    T: DeserializeOwned + Send + 'static,
+{
     let request = kube::core::Request::new(format!("/apis/metrics.k8s.io/v1beta1/{plural}"))
         .list(&ListParams::default())?;
     let listed = async {
@@ -119,12 +153,14 @@ pub(super) async fn list(client: &Client, plural: &str) -> Result<Vec<(ObjectNam
             body.consume_unpin(chunk.len());
             Ok((!chunk.is_empty()).then_some((chunk, body)))
         });
-        streamed::parse(chunks, |json| Ok(serde_json::from_reader::<_, List>(json)?)).await
+        streamed::parse(chunks, |json| {
+            Ok(serde_json::from_reader::<_, List<T>>(json)?)
+        })
+        .await
     };
     let listed = timeout(DEADLINE, listed).await.map_err(anyhow::Error::from);
     let list = listed.flatten().with_context(|| {
         format!("cannot list {plural} from metrics.k8s.io; is metrics-server running?")
     })?;
-    let entries = list.items.unwrap_or_default().into_iter();
-    Ok(entries.filter_map(|entry| entry.0).collect())
+    Ok(list.items.unwrap_or_default())
 }

@@ -2,6 +2,7 @@
 
 mod clock_skew;
 pub mod compare;
+pub mod containers;
 pub mod metrics_api;
 mod prometheus;
 pub mod queries;

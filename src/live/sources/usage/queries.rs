@@ -72,10 +72,26 @@ enum Finished {
     AlsoByAge,
 }
 
+// cAdvisor repeats a pod's usage under an empty container label.
+const CONTAINER_CPU: &str = r#"container_cpu_usage_seconds_total{container!="", container!="POD"}"#;
+const CONTAINER_MEMORY: &str =
+    r#"container_memory_working_set_bytes{container!="", container!="POD"}"#;
+
+/// Each container's CPU, and its highest memory in the `interval` that has just ended.
+pub(super) fn container_queries(interval: Duration, when: When) -> CpuAndMemory<String> {
+    let by_container = |series: String| format!("max by (namespace, pod, container) ({series})");
+    let cpu = by_container(format!("irate({CONTAINER_CPU}[5m]) and {CONTAINER_CPU}"));
+    let seconds = interval.as_secs().max(1);
+    CpuAndMemory {
+        cpu: cpu_query(&cpu, NewCounter::StartsFromZero, when),
+        memory: by_container(format!(
+            "max_over_time({CONTAINER_MEMORY}[{seconds}s]) or {CONTAINER_MEMORY}"
+        )),
+    }
+}
+
 fn default_pod_queries(finished: Finished) -> CpuAndMemory<String> {
-    // cAdvisor repeats a pod's usage under an empty container label.
-    let cpu = r#"container_cpu_usage_seconds_total{container!="", container!="POD"}"#;
-    let memory = r#"container_memory_working_set_bytes{container!="", container!="POD"}"#;
+    let (cpu, memory) = (CONTAINER_CPU, CONTAINER_MEMORY);
     let recent = |series: &str| {
         format!(
             "timestamp({series}) > on (namespace, pod) group_left () max by (namespace, pod) (timestamp({series})) - 45"

@@ -1,0 +1,243 @@
+//! Fits advice to a range of steps: sizes each workload, and shares that out among its containers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::advice::{Scope, Used, WorkloadAdvice, pod_total};
+use super::guards::{self, Need, Room};
+use super::history::{Observed, WorkloadHistory, WorkloadPods, is_growing, mean};
+use super::{hpa, sizing};
+use crate::cluster::{Name, Resources, Usage, WorkloadKey};
+use crate::store::recording::resources::{
+    Container, ContainerKey, ResourceCatalog, Role, WorkloadResources,
+};
+
+/// A workload that runs only now and then needs this many readings too.
+const MIN_READINGS: usize = 12;
+/// A container whose memory never rose this far above its mean is not the one that grows.
+const FLAT_WITHIN: f32 = 1.005;
+
+pub struct Fitting<'a> {
+    observed: &'a Observed<'a>,
+    catalog: &'a ResourceCatalog,
+    /// The workloads whose pods trimtab may move.
+    movable: &'a BTreeSet<WorkloadKey>,
+    min_history: Duration,
+    /// The containers that were OOM-killed in the observed steps.
+    oom_killed: BTreeMap<&'a WorkloadKey, Vec<&'a Name>>,
+}
+
+/// What one container was seen to use.
+#[derive(Clone, Copy)]
+struct ContainerUse {
+    mean_cpu: f32,
+    /// Its weight in the pod's CPU. The root of the mean square gives a bursty container more than its mean.
+    cpu_weight: f32,
+    peak: Usage,
+    is_growing: bool,
+}
+
+impl<'a> Fitting<'a> {
+    pub fn new(
+        observed: &'a Observed<'a>,
+        catalog: &'a ResourceCatalog,
+        movable: &'a BTreeSet<WorkloadKey>,
+        min_history: Duration,
+    ) -> Self {
+        let mut oom_killed = BTreeMap::<_, Vec<_>>::new();
+        for (key, history) in &catalog.containers {
+            if history
+                .oom_killed_at
+                .is_some_and(|step| step < observed.steps.end)
+            {
+                oom_killed.entry(&key.workload).or_default().push(&key.name);
+            }
+        }
+        Self {
+            observed,
+            catalog,
+            movable,
+            min_history,
+            oom_killed,
+        }
+    }
+
+    pub fn advice(&self) -> Vec<WorkloadAdvice> {
+        let sized = self.observed.map(|pods, history| self.size(pods, history));
+        // Raises share their namespace's quota, so they are granted one after another.
+        let mut room = Room::new(self.catalog);
+        let finish = |(mut advice, max_replicas, node): (WorkloadAdvice, _, _)| {
+            let spec = self.catalog.workloads.get(&advice.workload);
+            let hpas = spec.map_or(&[][..], |it| &it.hpas);
+            room.limit(&mut advice, max_replicas, node);
+            if advice.scope == Scope::Containers {
+                advice.hpas = hpa::retarget(hpas, &mut advice.containers);
+            }
+            room.take(&advice, max_replicas);
+            // The pod's own total also has its overhead, and whatever a VPA or a resize has made of it.
+            let before = pod_total(&advice.containers, |it| it.spec.requests);
+            let after = pod_total(&advice.containers, |it| it.advised);
+            advice.advised = (advice.requested + after) - before;
+            advice
+        };
+        sized.into_iter().map(finish).collect()
+    }
+
+    pub fn has_enough(&self, history: &WorkloadHistory) -> bool {
+        history.span >= self.min_history && history.readings.len() >= MIN_READINGS
+    }
+
+    /// Also returns its most replicas, and its smallest node.
+    fn size(
+        &self,
+        pods: &WorkloadPods,
+        history: &WorkloadHistory,
+    ) -> (WorkloadAdvice, u64, Resources) {
+        let (workload, requested) = (&pods.template.workload, pods.template.requests);
+        let spec = self.catalog.workloads.get(workload);
+        let pod_use = self.has_enough(history).then_some(ContainerUse {
+            mean_cpu: history.mean_cpu,
+            cpu_weight: 1.0,
+            peak: history.peak,
+            is_growing: history.is_memory_growing,
+        });
+        let (scope, containers) = match spec.and_then(|it| self.split(it, pod_use)) {
+            Some(containers) => (Scope::Containers, containers),
+            None => (Scope::WholePod, vec![(whole_pod(spec, requested), pod_use)]),
+        };
+
+        let cores = sizing::cores(history, self.movable.contains(workload));
+        let weights: f32 = containers
+            .iter()
+            .filter_map(|it| Some(it.1?.cpu_weight))
+            .sum();
+        let is_guaranteed = containers.iter().all(|(it, _)| {
+            it.requests == it.limits && it.limits.millicores > 0 && it.limits.bytes > 0
+        });
+        let limits = self.catalog.namespaces.get(workload.name.namespace());
+        let advise = |(container, used): (Container, Option<ContainerUse>)| {
+            let need = used.map(|used| Need {
+                requests: sizing::requests(
+                    cores * used.cpu_weight / weights.max(f32::MIN_POSITIVE),
+                    used.peak.memory,
+                ),
+                used: Used::of(used.mean_cpu, used.peak),
+                is_growing: used.is_growing,
+                was_oom_killed: self.was_oom_killed(workload, scope, &container),
+                is_guaranteed,
+            });
+            let mut advice = guards::within_own_bounds(container, need, limits);
+            if scope == Scope::WholePod {
+                advice.used = Used::of(history.mean_cpu, history.peak);
+            }
+            advice
+        };
+        let advice = WorkloadAdvice {
+            workload: workload.clone(),
+            mean_replicas: history.mean_replicas,
+            requested,
+            advised: requested,
+            used: Used::of(history.mean_cpu, history.peak),
+            scope,
+            containers: containers.into_iter().map(advise).collect(),
+            hpas: Vec::new(),
+        };
+        (advice, history.max_replicas, history.smallest_node)
+    }
+
+    /// Each container with its use, or `None` if the pod's use cannot be split among them.
+    fn split(
+        &self,
+        spec: &WorkloadResources,
+        pod: Option<ContainerUse>,
+    ) -> Option<Vec<(Container, Option<ContainerUse>)>> {
+        let running = || spec.containers.iter().filter(|it| it.role != Role::Init);
+        let is_alone = running().count() == 1;
+        let with_use = |container: &Container| {
+            let used = pod
+                .filter(|_| container.role != Role::Init)
+                .and_then(|pod| {
+                    let own = self.container_use(&spec.workload, container, pod.is_growing);
+                    // A container's own readings have the peaks between two steps.
+                    let alone = ContainerUse {
+                        peak: own.map_or(pod.peak, |own| pod.peak.max(own.peak)),
+                        ..pod
+                    };
+                    if is_alone { Some(alone) } else { own }
+                });
+            (container.clone(), used)
+        };
+        let containers = Vec::from_iter(spec.containers.iter().map(with_use));
+        let is_split = pod.is_none() || containers.iter().any(|(_, used)| used.is_some());
+        (is_split && !containers.is_empty()).then_some(containers)
+    }
+
+    fn container_use(
+        &self,
+        workload: &WorkloadKey,
+        container: &Container,
+        is_pod_growing: bool,
+    ) -> Option<ContainerUse> {
+        let (steps, step) = (&self.observed.steps, self.observed.world.scenario.step);
+        let key = ContainerKey {
+            workload: workload.clone(),
+            name: container.name.clone(),
+        };
+        let all = &self.catalog.containers.get(&key)?.readings;
+        let readings = &all[..all.partition_point(|it| (it.0 as usize) < steps.end)];
+        let span = step * (readings.last()?.0 + 1 - readings[0].0);
+        if span < self.min_history {
+            return None;
+        }
+        let usage = || readings.iter().map(|it| it.1);
+        let peak = usage().fold(Usage::default(), Usage::max);
+        let memory = Vec::from_iter(usage().map(|it| it.memory));
+        let is_flat = peak.memory <= FLAT_WITHIN * mean(memory.iter().copied());
+        Some(ContainerUse {
+            mean_cpu: mean(usage().map(|it| it.cpu)),
+            cpu_weight: mean(usage().map(|it| it.cpu * it.cpu)).sqrt(),
+            peak,
+            is_growing: is_growing(&memory) || (is_pod_growing && !is_flat),
+        })
+    }
+
+    fn was_oom_killed(&self, workload: &WorkloadKey, scope: Scope, container: &Container) -> bool {
+        let killed = self.oom_killed.get(workload);
+        killed.is_some_and(|names| scope == Scope::WholePod || names.contains(&&container.name))
+    }
+}
+
+impl Used {
+    fn of(mean_cpu: f32, peak: Usage) -> Self {
+        let millicores = |cores: f32| (1000.0 * cores).round() as u64;
+        Self {
+            mean_millicores: millicores(mean_cpu),
+            peak: Resources {
+                millicores: millicores(peak.cpu),
+                bytes: peak.memory as u64,
+            },
+        }
+    }
+}
+
+/// One container that stands for a pod. It has a limit only if each of the pod's has one.
+fn whole_pod(spec: Option<&WorkloadResources>, requests: Resources) -> Container {
+    let containers = spec.iter().flat_map(|it| &it.containers);
+    let running = Vec::from_iter(containers.filter(|it| it.role != Role::Init));
+    let limit = |part: fn(Resources) -> u64| {
+        let mut limits = running.iter().map(|it| part(it.limits));
+        let sum = limits.try_fold(0, |sum: u64, it| (it > 0).then(|| sum.saturating_add(it)));
+        sum.unwrap_or(0)
+    };
+    Container {
+        name: "".into(),
+        role: Role::App,
+        requests,
+        limits: Resources {
+            millicores: limit(|it| it.millicores),
+            bytes: limit(|it| it.bytes),
+        },
+        cpu_managed_by: running.iter().find_map(|it| it.cpu_managed_by.clone()),
+        memory_managed_by: running.iter().find_map(|it| it.memory_managed_by.clone()),
+    }
+}

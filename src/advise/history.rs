@@ -1,0 +1,194 @@
+//! What each workload used in a range of steps, reduced to what sizing needs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rayon::prelude::*;
+
+use crate::cluster::{NodeSpec, Resources, Template, Usage, WorkloadKey};
+use crate::sim::world::{Pod, World};
+
+/// The share of a pool's steps that count as its busy ones.
+const BUSY_SHARE: f32 = 0.1;
+/// Memory is compared over this many equal parts of a series.
+const GROWTH_PARTS: usize = 8;
+/// The growth over the later half of a series that is more than noise.
+const MIN_GROWTH: f32 = 1.01;
+/// A pod that is younger may still be warming up.
+const MIN_LIFE_TO_JUDGE_GROWTH: Duration = Duration::from_hours(6);
+
+/// A world's pods by workload, each with the node that stands for those that it runs on.
+pub struct Observed<'a> {
+    pub world: &'a World<'a>,
+    pub steps: Range<usize>,
+    pub workloads: Vec<WorkloadPods<'a>>,
+    /// For each pool, whether each step is among those in which it used the most CPU.
+    busy: BTreeMap<Option<&'a str>, Vec<bool>>,
+}
+
+pub struct WorkloadPods<'a> {
+    /// That of its newest pod.
+    pub template: &'a Arc<Template>,
+    pub pods: Vec<(&'a Pod<'a>, &'a NodeSpec)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub step: usize,
+    pub usage: Usage,
+}
+
+pub struct WorkloadHistory {
+    /// Of every pod, one pod after another.
+    pub readings: Vec<Reading>,
+    /// From its first reading to its last.
+    pub span: Duration,
+    pub mean_cpu: f32,
+    /// Its mean while its pool was at its busiest.
+    pub busy_cpu: f32,
+    pub peak: Usage,
+    pub is_memory_growing: bool,
+    pub mean_replicas: f64,
+    pub max_replicas: u64,
+    pub mean_node_cores: f32,
+    pub smallest_node: Resources,
+}
+
+impl<'a> Observed<'a> {
+    /// `nodes` has the world's nodes at the same indices, with any labels that were filled in.
+    pub fn new(world: &'a World, nodes: &'a [Arc<NodeSpec>], steps: Range<usize>) -> Self {
+        let mut workloads = BTreeMap::<&WorkloadKey, WorkloadPods>::new();
+        let mut cpu_by_pool = BTreeMap::new();
+        for pod in &world.pods {
+            // A sampled world has a DaemonSet's pods for nodes that may never exist.
+            let is_spare = world.recorded.is_none() && pod.home >= Some(world.initial_nodes);
+            let admitting = || nodes.iter().find(|it| pod.template.rules.admits(it));
+            let node = pod.home.map(|home| &nodes[home]).or_else(admitting);
+            let Some(node) = node.filter(|_| !is_spare && pod.life.start < steps.end) else {
+                continue;
+            };
+            let workload = workloads
+                .entry(&pod.template.workload)
+                .or_insert(WorkloadPods {
+                    template: &pod.template,
+                    pods: Vec::new(),
+                });
+            workload.template = &pod.template;
+            workload.pods.push((pod, node));
+            let cpu = cpu_by_pool.entry(node.pool_name());
+            let cpu = cpu.or_insert_with(|| vec![0.0; steps.end]);
+            readings(pod, &steps).for_each(|it| cpu[it.step] += it.usage.cpu);
+        }
+        Self {
+            world,
+            steps,
+            workloads: workloads.into_values().collect(),
+            busy: (cpu_by_pool.into_iter())
+                .map(|(pool, cpu)| (pool, busiest(&cpu)))
+                .collect(),
+        }
+    }
+
+    /// Histories are large, so each is dropped as soon as `read` has seen it.
+    pub fn map<T: Send>(
+        &self,
+        read: impl Fn(&WorkloadPods<'a>, &WorkloadHistory) -> T + Sync,
+    ) -> Vec<T> {
+        let workloads = self.workloads.par_iter();
+        workloads.map(|it| read(it, &self.history(it))).collect()
+    }
+
+    fn history(&self, workload: &WorkloadPods) -> WorkloadHistory {
+        let scenario = &self.world.scenario;
+        let (mut all, mut busy, mut node_cores) = (Vec::new(), Vec::new(), 0.0);
+        let mut replicas = vec![0; self.steps.end];
+        let mut smallest_node = workload.pods[0].1.allocatable;
+        let (mut judged_steps, mut growing_steps) = (0, 0);
+        for &(pod, node) in &workload.pods {
+            let (first, is_busy) = (all.len(), &self.busy[&node.pool_name()]);
+            all.extend(readings(pod, &self.steps));
+            let own = &all[first..];
+            busy.extend(
+                own.iter()
+                    .filter(|it| is_busy[it.step])
+                    .map(|it| it.usage.cpu),
+            );
+            overlap(&pod.life, &self.steps).for_each(|step| replicas[step] += 1);
+            node_cores += own.len() as f32 * Usage::from(node.allocatable).cpu;
+            smallest_node = smallest_node.min(node.allocatable);
+            // A leak that each rollout resets shows only in the lives of single pods.
+            if own.len() >= scenario.steps_in(MIN_LIFE_TO_JUDGE_GROWTH) {
+                let memory = Vec::from_iter(own.iter().map(|it| it.usage.memory));
+                judged_steps += own.len();
+                growing_steps += own.len() * usize::from(is_growing(&memory));
+            }
+        }
+        let mut most_memory = vec![0.0_f32; self.steps.end];
+        for Reading { step, usage } in &all {
+            most_memory[*step] = most_memory[*step].max(usage.memory);
+        }
+        let is_measured = |memory: &f32| *memory > 0.0;
+        let first = most_memory.iter().position(is_measured).unwrap_or(0);
+        let end = most_memory
+            .iter()
+            .rposition(is_measured)
+            .map_or(0, |it| it + 1);
+        most_memory.retain(is_measured);
+        WorkloadHistory {
+            span: scenario.step * (end - first) as u32,
+            mean_cpu: mean(all.iter().map(|it| it.usage.cpu)),
+            busy_cpu: mean(busy.into_iter()),
+            peak: (all.iter()).fold(Usage::default(), |peak, it| peak.max(it.usage)),
+            is_memory_growing: is_growing(&most_memory) || 3 * growing_steps > judged_steps,
+            mean_replicas: replicas.iter().sum::<u64>() as f64 / self.steps.len() as f64,
+            max_replicas: replicas.into_iter().max().unwrap_or(0),
+            mean_node_cores: node_cores / all.len().max(1) as f32,
+            smallest_node,
+            readings: all,
+        }
+    }
+}
+
+pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+/// A running pod always holds some memory, so a step without any was not measured.
+pub fn readings(pod: &Pod, steps: &Range<usize>) -> impl Iterator<Item = Reading> {
+    let reading = |step| Reading {
+        step,
+        usage: pod.usage(step),
+    };
+    let all = overlap(&pod.life, steps).map(reading);
+    all.filter(|it| it.usage.memory > 0.0)
+}
+
+/// Zero if there are no values.
+pub fn mean(values: impl ExactSizeIterator<Item = f32>) -> f32 {
+    let count = values.len().max(1) as f64;
+    (values.map(f64::from).sum::<f64>() / count) as f32
+}
+
+fn busiest(cpu: &[f32]) -> Vec<bool> {
+    let mut sorted = cpu.to_vec();
+    sorted.sort_by(|a, b| b.total_cmp(a));
+    let lowest = sorted[(BUSY_SHARE * cpu.len() as f32) as usize];
+    cpu.iter().map(|&it| it >= lowest).collect()
+}
+
+/// Whether a series ends at its highest level, and above that of its middle.
+pub fn is_growing(memory: &[f32]) -> bool {
+    if memory.len() < GROWTH_PARTS {
+        return false;
+    }
+    let levels: [f32; GROWTH_PARTS] = std::array::from_fn(|part| {
+        let [from, to] = [part, part + 1].map(|at| at * memory.len() / GROWTH_PARTS);
+        mean(memory[from..to].iter().copied())
+    });
+    let [middle, later @ .., last] = &levels[GROWTH_PARTS / 2 - 1..] else {
+        return false;
+    };
+    *last > MIN_GROWTH * middle && later.iter().all(|level| level <= last)
+}
