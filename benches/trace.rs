@@ -2,21 +2,20 @@
 //!
 //! It times all of `trimtab simulate`, on a scenario so small that reading the trace is the work.
 
+#[path = "common/cost.rs"]
+mod cost;
+
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use rand::{RngExt, SeedableRng};
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 const WORKLOADS: u32 = 5000;
 const STEPS: u32 = 2000;
-/// Linux reports CPU time in ticks of this length.
-const TICK: Duration = Duration::from_millis(10);
 
 /// In order of time, as a monitoring system exports it, so each row is of another workload.
 fn write_trace(path: &Path, row: fn(i64, u32, u32, u32) -> String) -> Result<()> {
@@ -43,41 +42,12 @@ fn quantities(time: i64, workload: u32, millicores: u32, mib: u32) -> String {
 }
 
 fn measure(label: &str, trace: &Path, scenario: &Path) -> Result<()> {
-    let started = Instant::now();
-    let mut child = Command::new(env!("CARGO_BIN_EXE_trimtab"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_trimtab"));
+    command
         .args(["simulate", "--policy=default", "--seeds=1", "--trace"])
         .args([trace, Path::new("--scenario"), scenario])
-        .stdout(Stdio::null())
-        .spawn()?;
-    let about = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", child.id()));
-    // The child is left unreaped so that its CPU time can still be read. Its peak memory is
-    // unreadable after exit, so it is polled; it never falls.
-    let ended = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let mut peak_kib: u64 = 0;
-    while waitid(WaitId::Pid(Pid::from_child(&child)), ended)?.is_none() {
-        let status = about("status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        peak_kib = peak.map_or(Ok(peak_kib), |it| it.trim_end_matches("kB").trim().parse())?;
-        std::thread::sleep(TICK);
-    }
-    let (elapsed, stat) = (started.elapsed(), about("stat")?);
-    let fields = stat
-        .rsplit_once(')')
-        .context("no statistics")?
-        .1
-        .split_whitespace();
-    let ticks: u32 = fields
-        .skip(11)
-        .take(2)
-        .map(str::parse::<u32>)
-        .sum::<Result<_, _>>()?;
-    ensure!(child.wait()?.success(), "trimtab simulate failed");
-    println!(
-        "{label}: {elapsed:.1?}, {:.1?} of CPU, {} MiB at most",
-        TICK * ticks,
-        peak_kib / 1024
-    );
-    Ok(())
+        .stdout(Stdio::null());
+    cost::measure(label, &mut command)
 }
 
 fn main() -> Result<()> {

@@ -8,6 +8,7 @@ use crate::store::recording::resources::{Container, Hpa, Role};
 
 pub struct WorkloadAdvice {
     pub workload: WorkloadKey,
+    pub pool: String,
     pub mean_replicas: f64,
     /// Of one pod, as the scheduler counts them.
     pub requested: Resources,

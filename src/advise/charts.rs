@@ -12,7 +12,7 @@ use crate::store::recording::to_jiff;
 const WIDTH: f64 = 540.0;
 const RIGHT_MARGIN: f64 = 30.0;
 const AXIS_HEIGHT: f64 = 36.0;
-const TIME_TICKS: usize = 4;
+const MIN_TIME_TICK_GAP: f64 = 105.0;
 const MAX_LABEL_CHARS: usize = 28;
 const MAX_HOT_NODES: usize = 10;
 /// A line has at most this many points.
@@ -82,8 +82,9 @@ impl Report {
             Some(&at) => to_jiff(at).strftime("%b %-d %H:%M").to_string(),
             None => format!("{:.0} h", (self.step * step as u32).as_secs_f64() / 3600.0),
         };
+        let ticks = ((x.to - left) / MIN_TIME_TICK_GAP) as usize;
         let axis = html! {
-            @for step in (0..self.steps()).step_by(self.steps().div_ceil(TIME_TICKS).max(1)) {
+            @for step in (0..self.steps()).step_by(self.steps().div_ceil(ticks).max(1)) {
                 @let at = x.at(step as f64);
                 path.grid d={ "M" (at) " 0V" (bottom + 4.0) } {}
                 text x=(at) y=(bottom + 16.0) text-anchor="middle" { (label(step)) }

@@ -134,6 +134,7 @@ impl<'a> Fitting<'a> {
         };
         let advice = WorkloadAdvice {
             workload: workload.clone(),
+            pool: pods.main_pool().to_owned(),
             mean_replicas: history.mean_replicas,
             requested,
             advised: requested,

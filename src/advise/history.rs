@@ -151,6 +151,22 @@ impl<'a> Observed<'a> {
     }
 }
 
+pub fn pool_label(node: &NodeSpec) -> &str {
+    node.pool_name().unwrap_or("(no pool)")
+}
+
+impl WorkloadPods<'_> {
+    /// The pool in which its pods spent the most time.
+    pub fn main_pool(&self) -> &str {
+        let mut steps = BTreeMap::<_, usize>::new();
+        for (pod, node) in &self.pods {
+            *steps.entry(pool_label(node)).or_default() += pod.life.len();
+        }
+        let most = steps.into_iter().max_by_key(|&(_, steps)| steps);
+        most.map_or("", |(pool, _)| pool)
+    }
+}
+
 pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     a.start.max(b.start)..a.end.min(b.end)
 }

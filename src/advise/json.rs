@@ -63,6 +63,7 @@ fn workload(advice: &WorkloadAdvice) -> Value {
     let mut workload = amounts(advice.requested, advice.used, advice.advised);
     workload["workload"] = json!(advice.workload.name);
     workload["kind"] = json!(advice.workload.kind);
+    workload["pool"] = json!(advice.pool);
     workload["replicas"] = json!(advice.mean_replicas);
     workload["notes"] = json!(advice.notes());
     workload["containers"] = named.map(container).collect();

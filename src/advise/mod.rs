@@ -205,8 +205,7 @@ pub fn advise(
                     Case::Advised | Case::AdvisedWithoutTrimtab => advised,
                     Case::Vpa => by_vpa,
                 };
-                let mut world = proof::with_requests(&subject.replayed, requests);
-                world.seed = seed;
+                let world = proof::with_requests(&subject.replayed, requests, seed);
                 proof::replay(&world, case, prices).inspect(|_| done())
             };
         trials.par_iter().zip(&requests).map(replay).collect()
@@ -215,5 +214,11 @@ pub fn advise(
         .into_par_iter()
         .map(under)
         .collect::<Result<_>>()?;
-    Ok(Report::new(name, trials[0].0, replays, prices))
+    Ok(Report::new(
+        name,
+        trials[0].0,
+        &requests[0].0,
+        replays,
+        prices,
+    ))
 }

@@ -4,9 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_pcg::Pcg64;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::history::pool_label;
 use crate::cluster::{Resources, Template, Usage, WorkloadKey};
 use crate::sim::metrics::HOT_ABOVE;
 use crate::sim::policy::{DefaultScheduler, Measurement, Policy};
@@ -66,6 +70,8 @@ pub struct Outcome {
 pub struct Replay {
     pub outcome: Outcome,
     pub nodes_by_step: Vec<usize>,
+    /// What each pool's nodes cost, or without prices their core-hours.
+    pub spend_by_pool: BTreeMap<String, f64>,
     /// The steps in which each node was hot, counted from the start of the replay.
     pub hot_steps: BTreeMap<usize, Vec<usize>>,
     /// Each hot node-hour counts against the pod there that was furthest above its CPU request.
@@ -74,9 +80,13 @@ pub struct Replay {
     pub unpriced: BTreeSet<usize>,
 }
 
-/// Each pod whose requests change is restarted as the replay begins, as a rollout would.
-pub fn with_requests<'a>(world: &World<'a>, requests: &Requests) -> World<'a> {
-    let mut world = world.clone();
+/// The workloads whose requests change are rolled out as the replay begins, in an order that the seed draws.
+pub fn with_requests<'a>(world: &World<'a>, requests: &Requests, seed: u64) -> World<'a> {
+    let mut world = World {
+        seed,
+        ..world.clone()
+    };
+    let mut rollouts = BTreeMap::<_, Vec<_>>::new();
     let takeover = world.scenario.history_steps();
     world.restarts.resize(world.scenario.steps(), Vec::new());
     let mut templates = FxHashMap::<*const Template, Arc<Template>>::default();
@@ -94,9 +104,15 @@ pub fn with_requests<'a>(world: &World<'a>, requests: &Requests) -> World<'a> {
             });
         pod.template = resized.clone();
         if pod.life.start < takeover && pod.own_node().is_none() {
-            world.restarts[takeover].push(index);
+            rollouts
+                .entry(pod.template.workload.clone())
+                .or_default()
+                .push(index);
         }
     }
+    let mut rollouts = Vec::from_iter(rollouts.into_values());
+    rollouts.shuffle(&mut Pcg64::seed_from_u64(seed));
+    world.restarts[takeover].extend(rollouts.concat());
     world
 }
 
@@ -130,12 +146,19 @@ fn run(world: &World, policy: &mut dyn Policy, prices: Option<&Prices>) -> Repla
             .sum()
     };
     let price = |node: usize| prices?.hourly(&world.nodes[node]);
+    let cores = |node: usize| f64::from(Usage::from(world.nodes[node].allocatable).cpu);
+    let mut spend_by_pool = BTreeMap::new();
+    for (node, &steps) in ran() {
+        let hourly = prices.map_or(cores(node), |_| price(node).unwrap_or(0.0));
+        let pool = spend_by_pool.entry(pool_label(&world.nodes[node]).to_owned());
+        *pool.or_default() += hourly * hours * steps as f64;
+    }
     let drains = (run.placements.iter())
         .filter(|it| it.cause == Cause::Drain && it.step >= world.scenario.history_steps());
     Replay {
         outcome: Outcome {
             node_hours: run.metrics.node_hours,
-            core_hours: sum(&|node| Usage::from(world.nodes[node].allocatable).cpu.into()),
+            core_hours: sum(&cores),
             hot_node_hours: run.metrics.hot_node_hours,
             moves: run.metrics.moves,
             drained_pods: drains.count() as f64,
@@ -148,6 +171,7 @@ fn run(world: &World, policy: &mut dyn Policy, prices: Option<&Prices>) -> Repla
             .map(|it| it.0)
             .filter(|&it| price(it).is_none())
             .collect(),
+        spend_by_pool,
         nodes_by_step: tally.nodes_by_step,
         hot_steps: tally.hot_steps,
         hot_hours_by_workload: tally.hot_hours_by_workload,

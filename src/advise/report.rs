@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::advice::{Scope, WorkloadAdvice};
-use super::history::{overlap, readings};
-use super::proof::{Case, Outcome, Replay};
+use super::history::{overlap, pool_label, readings};
+use super::proof::{Case, Outcome, Replay, Requests};
 use super::resource::GIB;
 use super::{Replays, Subject};
 use crate::cluster::{Name, Resources, Timestamp, Usage, WorkloadKey};
@@ -28,6 +28,8 @@ pub struct Report {
     /// When each replayed step began. A generated cluster has no times.
     pub(super) times: Vec<Timestamp>,
     pub(super) seeds: usize,
+    /// The CPU that the advice requests, over what the replayed requests do.
+    pub(super) cpu_against_replayed: f64,
     pub(super) recorded_node_hours: Option<f64>,
     /// In the order of `Case::ALL`.
     pub(super) cases: Vec<CaseResult>,
@@ -71,7 +73,7 @@ pub(super) struct Saving<'a> {
     pub advice: &'a WorkloadAdvice,
     pub cores: f64,
     pub gibibytes: f64,
-    /// Its part of all that the changes free, with CPU and memory each taken as a part of what is requested.
+    /// Its part of the replay's saving. Each pool's is shared out by the CPU and memory that the changes there free.
     pub share: f64,
 }
 
@@ -79,6 +81,7 @@ impl Report {
     pub(super) fn new(
         name: String,
         subject: &Subject,
+        replayed: &Requests,
         replays: Replays,
         prices: Option<&Prices>,
     ) -> Self {
@@ -89,6 +92,15 @@ impl Report {
         let current = subject.current_workloads();
         workloads.retain(|it| current.contains(&it.workload));
         workloads.sort_by(|a, b| a.workload.name.cmp(&b.workload.name));
+
+        let cpu = |requests: &dyn Fn(&WorkloadAdvice) -> Resources| -> f64 {
+            let each = workloads
+                .iter()
+                .map(|it| requests(it).millicores as f64 * it.mean_replicas);
+            each.sum::<f64>().max(1.0)
+        };
+        let replayed_cpu = cpu(&|it| replayed.get(&it.workload).copied().unwrap_or(it.requested));
+        let cpu_against_replayed = cpu(&|it| it.advised) / replayed_cpu;
 
         let seeds = replays[0].len();
         // Each seed of a scenario is another cluster, whose workloads only share their names with the first.
@@ -113,6 +125,7 @@ impl Report {
             replayed_hours: hours(scenario.steps_in(scenario.scored)),
             times: subject.times.clone(),
             seeds,
+            cpu_against_replayed,
             recorded_node_hours: subject.recorded_node_hours,
             unpriced: unpriced.collect(),
             cases: (Case::ALL.into_iter().zip(replays).map(CaseResult::of)).collect(),
@@ -156,35 +169,21 @@ impl Report {
     }
 
     pub(super) fn largest_savings(&self) -> Vec<Saving<'_>> {
-        let total =
-            |of: fn(&Group) -> f64| self.pools.iter().map(of).sum::<f64>().max(f64::EPSILON);
-        let (all_cores, all_bytes) = (
-            total(|it| it.cpu.requested),
-            total(|it| it.memory.requested),
-        );
-        let saving = |advice| {
-            let freed = |part: fn(Resources) -> u64, it: &WorkloadAdvice| {
-                (part(it.requested) as f64 - part(it.advised) as f64) * it.mean_replicas
+        let mut savings = Vec::new();
+        for pool in &self.pools {
+            let spend = |case: Case| {
+                let by_pool = &self.cases[case as usize].first.spend_by_pool;
+                by_pool.get(&pool.name).copied().unwrap_or(0.0)
             };
-            let (cores, bytes) = (
-                freed(|it| it.millicores, advice) / 1000.0,
-                freed(|it| it.bytes, advice),
+            let own = self.workloads.iter().filter(|it| it.pool == pool.name);
+            let mut own = Vec::from_iter(
+                own.map(|it| Saving::of(it, pool))
+                    .filter(|it| it.share > 0.0),
             );
-            Saving {
-                advice,
-                cores,
-                gibibytes: bytes / GIB,
-                share: cores / all_cores + bytes / all_bytes,
-            }
-        };
-        let mut savings = Vec::from_iter(
-            self.workloads
-                .iter()
-                .map(saving)
-                .filter(|it| it.share > 0.0),
-        );
-        let sum: f64 = savings.iter().map(|it| it.share).sum();
-        savings.iter_mut().for_each(|it| it.share /= sum);
+            share_out(&mut own, spend(Case::Stock) - spend(Case::Advised));
+            savings.extend(own.into_iter().filter(|it| it.share > 0.0));
+        }
+        share_out(&mut savings, 1.0);
         savings.sort_by(|a, b| b.share.total_cmp(&a.share));
         savings.truncate(MAX_LISTED);
         savings
@@ -234,6 +233,27 @@ impl Report {
     }
 }
 
+impl<'a> Saving<'a> {
+    fn of(advice: &'a WorkloadAdvice, pool: &Group) -> Self {
+        let freed = |part: fn(Resources) -> u64| {
+            (part(advice.requested) as f64 - part(advice.advised) as f64) * advice.mean_replicas
+        };
+        let (cores, bytes) = (freed(|it| it.millicores) / 1000.0, freed(|it| it.bytes));
+        Self {
+            advice,
+            cores,
+            gibibytes: bytes / GIB,
+            share: cores / pool.cpu.requested.max(1.0) + bytes / pool.memory.requested.max(1.0),
+        }
+    }
+}
+
+/// Scales the shares so that they add up to `total`.
+fn share_out(savings: &mut [Saving], total: f64) {
+    let sum: f64 = savings.iter().map(|it| it.share).sum();
+    savings.iter_mut().for_each(|it| it.share *= total / sum);
+}
+
 impl CaseResult {
     fn of((case, mut replays): (Case, Vec<Replay>)) -> Self {
         let outcomes = Vec::from_iter(replays.iter().map(|it| it.outcome));
@@ -268,7 +288,7 @@ fn groups(subject: &Subject, advice: &[WorkloadAdvice]) -> (Vec<Group>, Vec<Grou
             };
             let (cpu, memory) = (amounts(|it| it.cpu), amounts(|it| it.memory));
             for (groups, name) in [
-                (&mut pools, node.pool_name().unwrap_or("(no pool)")),
+                (&mut pools, pool_label(node)),
                 (&mut namespaces, pod.name.namespace()),
             ] {
                 let group = groups.entry(name).or_insert_with(|| Group {

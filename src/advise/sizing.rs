@@ -8,12 +8,14 @@ use super::resource::MIB;
 use crate::cluster::Resources;
 use crate::sim::scenario::DAY;
 
-fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name)
-        .ok()
-        .and_then(|it| it.parse().ok())
-        .unwrap_or(default)
-}
+// These four were chosen on the `fleet` scenario with the training traces.
+/// The share of a node's CPU that pods use when their requests fill it, in the busy hours.
+const TARGET_UTILIZATION: f32 = 0.85;
+/// θ below, times the node's cores. A higher value gives rare bursts more weight.
+const RISK_AVERSION: f32 = 48.0;
+/// How much of its bursts a pod reserves. trimtab keeps bursts apart, and relieves a node of a pod that may move.
+const BURSTS_RESERVED: f32 = 0.5;
+const BURSTS_RESERVED_IF_MOVABLE: f32 = 0.35;
 
 const MIN_MILLICORES: u64 = 10;
 const MEMORY_MARGIN: f64 = 1.15;
@@ -28,24 +30,25 @@ const VPA_MIN: Resources = Resources {
     bytes: 250 * MIB,
 };
 
-/// The cores that a pod should request.
+/// The cores that a pod should request: enough for its pool's busy hours, and for a part of its own bursts.
 ///
-/// Its bursts count by their effective bandwidth, `ln E[exp(θx)] / θ`. That adds up over the pods of a node,
-/// and the sum bounds the chance that they overload it together. So a burst that is small beside the node
-/// costs next to nothing, and one that could fill it is reserved nearly whole.
+/// Bursts count by their effective bandwidth, `ln E[exp(θx)] / θ`, which adds up over a node's pods and bounds
+/// the chance that they overload it together. A burst that is small beside the node then costs little, and one
+/// that could fill it counts nearly whole.
 pub fn cores(history: &WorkloadHistory, is_movable: bool) -> f32 {
-    let aversion = if is_movable {
-        knob("KM", 12.0)
-    } else {
-        knob("KF", 12.0)
-    };
-    let theta = aversion / history.mean_node_cores.max(1.0);
-    let peak = history.peak.cpu;
+    let (theta, peak) = (
+        RISK_AVERSION / history.mean_node_cores.max(1.0),
+        history.peak.cpu,
+    );
     let scaled = (history.readings.iter()).map(|it| (theta * (it.usage.cpu - peak)).exp());
     let bandwidth = peak + mean(scaled).max(f32::MIN_POSITIVE).ln() / theta;
-    let bursts = (bandwidth - history.mean_cpu).max(0.0);
-    let level = history.mean_cpu.max(history.busy_cpu);
-    ((level + bursts) / knob("FILL", 0.75)).min(peak / knob("FILL", 0.75))
+    let reserved = if is_movable {
+        BURSTS_RESERVED_IF_MOVABLE
+    } else {
+        BURSTS_RESERVED
+    };
+    let with_bursts = history.mean_cpu + reserved * (bandwidth - history.mean_cpu).max(0.0);
+    with_bursts.max(history.busy_cpu) / TARGET_UTILIZATION
 }
 
 pub fn requests(cores: f32, peak_memory: f32) -> Resources {

@@ -125,8 +125,12 @@ impl Report {
         };
         format!(
             "Requests were fitted on the first {:.1} hours of {}, and the other {:.1} were replayed with a node \
-             autoscaler. {seeds} The advice itself draws on all the hours.",
-            self.fitted_hours, self.name, self.replayed_hours
+             autoscaler. {seeds} The advice itself draws on all the hours, and requests {:.0}% of the CPU \
+             that was replayed.",
+            self.fitted_hours,
+            self.name,
+            self.replayed_hours,
+            100.0 * self.cpu_against_replayed
         )
     }
 

@@ -83,7 +83,7 @@ impl ControlPlane {
         let api_server = start_api_server(folder, &api_flags, &client).await?;
 
         Ok(Self {
-            controller_manager: spawn_controller_manager(folder, &kubeconfig)?,
+            controller_manager: spawn_controller_manager(folder, &kubeconfig, CONTROLLERS)?,
             api_server,
             _etcd: etcd,
             api_port,
@@ -210,10 +210,15 @@ fn api_server_flags(
     Ok(flags)
 }
 
-fn spawn_controller_manager(folder: &Path, kubeconfig: &Path) -> Result<Process> {
+pub(super) fn spawn_controller_manager(
+    folder: &Path,
+    kubeconfig: &Path,
+    controllers: &[&str],
+) -> Result<Process> {
     let mut command = tools::command("kube-controller-manager")?;
     command.arg("--kubeconfig").arg(kubeconfig).args([
-        &format!("--controllers={}", CONTROLLERS.join(",")),
+        &format!("--controllers={}", controllers.join(",")),
+        "--horizontal-pod-autoscaler-sync-period=1s",
         // The default is a system folder, which it would create.
         &format!(
             "--flex-volume-plugin-dir={}/volume-plugins",

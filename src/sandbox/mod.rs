@@ -154,6 +154,16 @@ impl Sandbox {
         Process::spawn(name, command, &self.scratch.folder(name)?, Vec::new())
     }
 
+    /// Until this runs, nothing acts on a HorizontalPodAutoscaler.
+    pub fn start_hpa_controller(&self) -> Result<Process> {
+        let folder = self.scratch.folder("hpa")?;
+        control_plane::spawn_controller_manager(
+            &folder,
+            self.kubeconfig(),
+            &["horizontalpodautoscaling"],
+        )
+    }
+
     pub fn load(&self) -> &Load {
         &self.load
     }

@@ -25,6 +25,8 @@ use super::scratch::write_file;
 use super::{Load, Process, Sandbox, tools};
 
 const BACKFILL_STEP: Duration = Duration::from_secs(15);
+/// A day then has a sample every two minutes.
+const MAX_BACKFILL_SAMPLES: u32 = 720;
 
 /// By default: plain HTTP, no past and no extra series.
 #[derive(Default)]
@@ -207,13 +209,14 @@ struct Target {
 impl Target {
     fn new(load: Load, past: Duration, extra: Option<ExtraSeries>) -> Self {
         let now = Timestamp::now();
-        let steps = past.div_duration_f64(BACKFILL_STEP).ceil() as u32;
-        let mut exporter = Exporter::new(earlier(now, BACKFILL_STEP * steps), extra);
+        let interval = BACKFILL_STEP.max(past / MAX_BACKFILL_SAMPLES);
+        let steps = past.div_duration_f64(interval).ceil() as u32;
+        let mut exporter = Exporter::new(earlier(now, interval * steps), extra);
         let past = (steps > 0).then(|| {
             let snapshot = load.reported();
             let mut text = String::new();
             for step in (0..=steps).rev() {
-                let time = earlier(now, BACKFILL_STEP * step);
+                let time = earlier(now, interval * step);
                 let ending = format!(" {}\n", time.as_millisecond());
                 text.push_str(&exporter.scrape(&snapshot, time).replace('\n', &ending));
             }

@@ -73,6 +73,7 @@ pub struct ContainerSampler {
     log: RateLimitedLog,
 }
 
+#[derive(Default)]
 pub struct ContainerSample {
     listing: Arc<Listing>,
     usage: Vec<ContainerUsage>,

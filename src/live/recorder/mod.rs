@@ -21,6 +21,7 @@ use metrics::counter;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
+use self::containers::ContainerSample;
 pub use self::containers::ContainerSampler;
 pub use self::observer::Observer;
 use crate::cluster::{Node, Pod, Reading, Timestamp};
@@ -104,7 +105,8 @@ impl Recorder {
                 self.was_standby = true;
                 continue;
             }
-            let written = self.record(&index, &mut containers, at, stale_after).await;
+            let sample = containers.sample(self.interval).await;
+            let written = self.record(&index, sample, at, stale_after).await;
             let outcome = if written.is_ok() { "ok" } else { "failed" };
             counter!("trimtab_recording_writes_total", "outcome" => outcome).increment(1);
             if let Err(cause) = written {
@@ -133,8 +135,9 @@ impl Recorder {
                 () = &mut stop, if has_begun => break,
                 at = self.next_interval() => at,
             };
+            let sample = containers.sample(self.interval).await;
             match self
-                .record(&observer.index, &mut containers, at, observer.stale_after)
+                .record(&observer.index, sample, at, observer.stale_after)
                 .await
             {
                 Err(cause) if !has_begun => return (self.writer.lock().await.tally(), Err(cause)),
@@ -175,11 +178,10 @@ impl Recorder {
     async fn record(
         &mut self,
         index: &Index,
-        containers: &mut ContainerSampler,
+        containers: ContainerSample,
         at: Timestamp,
         stale_after: Duration,
     ) -> Result<()> {
-        let containers = containers.sample(self.interval).await;
         let mut writer = self.writer.clone().lock_owned().await;
         let index = index.clone();
         let rotated = if std::mem::take(&mut self.was_standby) {

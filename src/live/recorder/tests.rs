@@ -140,7 +140,9 @@ async fn a_leader_that_returns_after_a_failed_write_leaves_room_for_the_one_betw
     let index = Index::default();
     let record = async |recorder: &mut Recorder, minute: u32| {
         let at = Timestamp::default() + minute * MINUTE;
-        recorder.record(&index, at, MINUTE).await
+        recorder
+            .record(&index, Default::default(), at, MINUTE)
+            .await
     };
 
     record(&mut first, 0).await?;

@@ -357,3 +357,54 @@ fn later_keys_are_kept_and_a_reservation_is_taken_off_a_nodes_usage_once() {
     );
     assert_eq!(node.spec.reserved, Resources::default());
 }
+
+#[test]
+fn containers_are_stored_once_a_segment_and_a_step_keeps_their_highest_memory() {
+    let with_containers = |minute: u32| {
+        let mut frame = frame(minute);
+        let workload = frame.pods[0].0.template.workload.clone();
+        let resources = serde_json::json!({"workload": workload, "containers": [{"name": "app"}]});
+        frame.manifests = Arc::new(Manifests {
+            workloads: vec![serde_json::from_value(resources).unwrap()],
+            namespaces: Vec::new(),
+        });
+        frame.containers = vec![ContainerReading {
+            container: resources::ContainerKey {
+                workload,
+                name: "app".into(),
+            },
+            usage: Some(Usage {
+                cpu: minute as f32,
+                memory: 1024.0 * (9 - minute) as f32,
+            }),
+            oom_killed: minute == 3,
+        }];
+        frame
+    };
+    let mut encoder = Encoder::default();
+    let mut text = format!("{}\n", VERSION_1.lines().next().unwrap());
+    for minute in 0..4 {
+        text += &(serde_json::to_string(&encoder.encode(&with_containers(minute))).unwrap() + "\n");
+    }
+    assert_eq!(text.matches("\"app\"").count(), 2);
+
+    let mut builder = Builder::new(2 * MINUTE, None);
+    for frame in frames_of(text.as_bytes()).unwrap().0 {
+        builder
+            .add(frame, MINUTE, &ExpansionBudget::default())
+            .unwrap();
+    }
+    let stored = builder.finish().unwrap().resources;
+    let history = stored.containers.values().next().unwrap();
+    let readings = Vec::from_iter(
+        history
+            .readings
+            .iter()
+            .map(|(step, it)| (*step, it.cpu, it.memory)),
+    );
+    assert_eq!(readings, [(0, 0.5, 9216.0), (1, 2.5, 7168.0)]);
+    assert_eq!(
+        (history.oom_killed_at, stored.workloads.len()),
+        (Some(1), 1)
+    );
+}

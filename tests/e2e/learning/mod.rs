@@ -1,5 +1,6 @@
-//! Learning from one's own cluster: `record`, `import`, `simulate --recording`, `train` and `model`.
+//! Learning from one's own cluster: `record`, `advise`, `import`, `simulate --recording`, `train` and `model`.
 
+mod advise;
 mod cycle;
 mod external_model;
 mod hostile_model;
