@@ -80,7 +80,10 @@ fn describe(line: &mut Value) {
 /// One step, in which a few Deployments are rolled out. One in 25 bursts for an hour a day.
 fn line(step: usize, rng: &mut Pcg64) -> Result<Value> {
     let at = jiff::Timestamp::from_second(1_767_225_600 + 300 * step as i64)?;
-    let (mut line, is_first) = (json!({"at": at}), step.is_multiple_of(STEPS_PER_DAY));
+    let (mut line, is_first) = (
+        json!({"at": at.to_string()}),
+        step.is_multiple_of(STEPS_PER_DAY),
+    );
     if is_first {
         describe(&mut line);
     }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use super::advice::{Scope, Used, WorkloadAdvice, pod_total};
 use super::guards::{self, Need, Room};
 use super::history::{Observed, WorkloadHistory, WorkloadPods, is_growing, mean};
+use super::resource::Resource;
 use super::{hpa, sizing};
 use crate::cluster::{Name, Resources, Usage, WorkloadKey};
 use crate::store::recording::resources::{
     Container, ContainerKey, ResourceCatalog, Role, WorkloadResources,
 };
 
-/// A workload that runs only now and then needs this many readings too.
-const MIN_READINGS: usize = 12;
+/// A workload that runs only now and then must have been measured in this many steps too.
+const MIN_MEASURED_STEPS: usize = 12;
 /// A container whose memory never rose this far above its mean is not the one that grows.
 const FLAT_WITHIN: f32 = 1.005;
 
@@ -74,20 +75,25 @@ impl<'a> Fitting<'a> {
                 advice.hpas = hpa::retarget(hpas, &mut advice.containers);
             }
             room.take(&advice, max_replicas);
-            // The pod's own total also has its overhead, and whatever a VPA or a resize has made of it.
-            let before = pod_total(&advice.containers, |it| it.spec.requests);
-            let after = pod_total(&advice.containers, |it| it.advised);
-            advice.advised = (advice.requested + after) - before;
+            // The pod's own total also has its overhead.
+            let overhead = advice.requested - pod_total(&advice.containers, |it| it.spec.requests);
+            let advised = pod_total(&advice.containers, |it| it.advised) + overhead;
+            for resource in Resource::ALL {
+                if advice.containers.iter().any(|it| it.changes(resource)) {
+                    *resource.of_mut(&mut advice.advised) = resource.of(advised);
+                }
+            }
             advice
         };
         sized.into_iter().map(finish).collect()
     }
 
     pub fn has_enough(&self, history: &WorkloadHistory) -> bool {
-        history.span >= self.min_history && history.readings.len() >= MIN_READINGS
+        history.span >= self.min_history
+            && history.measured_steps >= MIN_MEASURED_STEPS.max(history.running_steps / 2)
     }
 
-    /// Also returns its most replicas, and its smallest node.
+    /// Also returns its most replicas, and the room on its nodes.
     fn size(
         &self,
         pods: &WorkloadPods,
@@ -143,7 +149,10 @@ impl<'a> Fitting<'a> {
             containers: containers.into_iter().map(advise).collect(),
             hpas: Vec::new(),
         };
-        (advice, history.max_replicas, history.smallest_node)
+        let max_replicas = history
+            .max_replicas
+            .max(spec.map_or(0, |it| it.max_replicas));
+        (advice, max_replicas, history.room_on_nodes)
     }
 
     /// Each container with its use, or `None` if the pod's use cannot be split among them.
@@ -233,6 +242,7 @@ fn whole_pod(spec: Option<&WorkloadResources>, requests: Resources) -> Container
     Container {
         name: "".into(),
         role: Role::App,
+        injected: false,
         requests,
         limits: Resources {
             millicores: limit(|it| it.millicores),

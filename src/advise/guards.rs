@@ -12,8 +12,6 @@ use crate::store::recording::resources::{
 
 /// A smaller change, as a part of the request, is not worth a rollout.
 const MIN_CHANGE: f64 = 0.1;
-/// A raised pod leaves this much of its smallest node to DaemonSets.
-const NODE_SHARE_FOR_DAEMONS: f64 = 0.15;
 /// The default `maxSurge` of a Deployment is one in this many replicas.
 const REPLICAS_PER_SURGE: u64 = 4;
 
@@ -32,15 +30,15 @@ pub fn within_own_bounds(
     need: Option<Need>,
     limits: Option<&NamespaceLimits>,
 ) -> ContainerAdvice {
-    let unsized_ = match spec.role {
+    let not_sized = match spec.role {
         Role::Init => Reason::InitContainer,
         Role::App | Role::Sidecar => Reason::TooLittleHistory,
     };
     let mut advice = ContainerAdvice {
         used: need.map(|it| it.used).unwrap_or_default(),
         advised: spec.requests,
-        cpu_reason: unsized_.clone(),
-        memory_reason: unsized_,
+        cpu_reason: not_sized.clone(),
+        memory_reason: not_sized,
         spec,
     };
     if let Some(need) = need {
@@ -107,7 +105,7 @@ impl<'a> Room<'a> {
         Self { catalog, taken }
     }
 
-    pub fn limit(&self, advice: &mut WorkloadAdvice, replicas: u64, smallest_node: Resources) {
+    pub fn limit(&self, advice: &mut WorkloadAdvice, replicas: u64, room_on_nodes: Resources) {
         let namespace = advice.workload.name.namespace();
         let limits = self.catalog.namespaces.get(namespace);
         let taken = self.taken.get(namespace).copied().unwrap_or_default();
@@ -129,7 +127,6 @@ impl<'a> Room<'a> {
                 Bound::LimitRange,
             );
 
-            let on_a_node = resource.of(smallest_node) as f64 * (1.0 - NODE_SHARE_FOR_DAEMONS);
             // Savings are not counted toward the quota, since each patch may be applied alone.
             let surge = replicas.div_ceil(REPLICAS_PER_SURGE);
             let by_quota = bounds.quota_left.map(|left| {
@@ -140,7 +137,7 @@ impl<'a> Room<'a> {
             });
             for (room, bound) in [
                 (
-                    Some((on_a_node as u64).saturating_sub(requested)),
+                    Some(resource.of(room_on_nodes).saturating_sub(requested)),
                     Bound::NodeSize,
                 ),
                 (

@@ -8,10 +8,14 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use crate::cluster::{NodeSpec, Resources, Template, Usage, WorkloadKey};
+use crate::sim::scenario::DAY;
 use crate::sim::world::{Pod, World};
+use crate::store::recording::PodHistory;
 
 /// The share of a pool's steps that count as its busy ones.
 const BUSY_SHARE: f32 = 0.1;
+/// DaemonSets may grow, so at least one part in this many of a node is left to them.
+const MIN_DAEMON_PART: u64 = 8;
 /// Memory is compared over this many equal parts of a series.
 const GROWTH_PARTS: usize = 8;
 /// The growth over the later half of a series that is more than noise.
@@ -29,9 +33,17 @@ pub struct Observed<'a> {
 }
 
 pub struct WorkloadPods<'a> {
-    /// That of its newest pod.
+    /// That of its newest pod, even if that came after the observed steps.
     pub template: &'a Arc<Template>,
-    pub pods: Vec<(&'a Pod<'a>, &'a NodeSpec)>,
+    pub pods: Vec<ObservedPod<'a>>,
+}
+
+pub struct ObservedPod<'a> {
+    pub pod: &'a Pod<'a>,
+    pub node: &'a NodeSpec,
+    /// What its node's DaemonSets request.
+    daemons: Resources,
+    recorded: Option<&'a PodHistory>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +57,11 @@ pub struct WorkloadHistory {
     pub readings: Vec<Reading>,
     /// From its first reading to its last.
     pub span: Duration,
+    /// In how many steps it ran, and in how many of them it was measured.
+    pub running_steps: usize,
+    pub measured_steps: usize,
     pub mean_cpu: f32,
+    pub last_day_cpu: f32,
     /// Its mean while its pool was at its busiest.
     pub busy_cpu: f32,
     pub peak: Usage,
@@ -53,33 +69,57 @@ pub struct WorkloadHistory {
     pub mean_replicas: f64,
     pub max_replicas: u64,
     pub mean_node_cores: f32,
-    pub smallest_node: Resources,
+    /// The most that a pod could request and still fit on each of its nodes.
+    pub room_on_nodes: Resources,
 }
 
 impl<'a> Observed<'a> {
-    /// `nodes` has the world's nodes at the same indices, with any labels that were filled in.
-    pub fn new(world: &'a World, nodes: &'a [Arc<NodeSpec>], steps: Range<usize>) -> Self {
+    /// `nodes` has the world's nodes at the same indices, with any labels that were filled in. So has
+    /// `histories` its pods, if they were recorded.
+    pub fn new(
+        world: &'a World,
+        nodes: &'a [Arc<NodeSpec>],
+        histories: &'a [PodHistory],
+        steps: Range<usize>,
+    ) -> Self {
+        let mut daemons = vec![BTreeMap::new(); nodes.len()];
+        let mut newest = BTreeMap::new();
+        for pod in &world.pods {
+            newest.insert(&pod.template.workload, &pod.template);
+            if let Some(node) = pod.own_node() {
+                daemons[node].insert(&pod.template.workload, pod.requests());
+            }
+        }
+        let total = |it: &BTreeMap<_, Resources>| {
+            it.values().fold(Resources::default(), |sum, &it| sum + it)
+        };
+        let daemons = Vec::from_iter(daemons.iter().map(total));
+
         let mut workloads = BTreeMap::<&WorkloadKey, WorkloadPods>::new();
         let mut cpu_by_pool = BTreeMap::new();
-        for pod in &world.pods {
+        for (index, pod) in world.pods.iter().enumerate() {
             // A sampled world has a DaemonSet's pods for nodes that may never exist.
             let is_spare = world.recorded.is_none() && pod.home >= Some(world.initial_nodes);
-            let admitting = || nodes.iter().find(|it| pod.template.rules.admits(it));
-            let node = pod.home.map(|home| &nodes[home]).or_else(admitting);
+            let admitting = || nodes.iter().position(|it| pod.template.rules.admits(it));
+            let node = pod.home.or_else(admitting);
             let Some(node) = node.filter(|_| !is_spare && pod.life.start < steps.end) else {
                 continue;
             };
-            let workload = workloads
-                .entry(&pod.template.workload)
-                .or_insert(WorkloadPods {
-                    template: &pod.template,
-                    pods: Vec::new(),
-                });
-            workload.template = &pod.template;
-            workload.pods.push((pod, node));
-            let cpu = cpu_by_pool.entry(node.pool_name());
+            let observed = ObservedPod {
+                pod,
+                node: &nodes[node],
+                daemons: daemons[node],
+                recorded: histories.get(index),
+            };
+            let cpu = cpu_by_pool.entry(observed.node.pool_name());
             let cpu = cpu.or_insert_with(|| vec![0.0; steps.end]);
-            readings(pod, &steps).for_each(|it| cpu[it.step] += it.usage.cpu);
+            (observed.readings(&steps)).for_each(|it| cpu[it.step] += it.usage.cpu);
+            let key = &pod.template.workload;
+            let workload = workloads.entry(key).or_insert(WorkloadPods {
+                template: newest[key],
+                pods: Vec::new(),
+            });
+            workload.pods.push(observed);
         }
         Self {
             world,
@@ -104,11 +144,17 @@ impl<'a> Observed<'a> {
         let scenario = &self.world.scenario;
         let (mut all, mut busy, mut node_cores) = (Vec::new(), Vec::new(), 0.0);
         let mut replicas = vec![0; self.steps.end];
-        let mut smallest_node = workload.pods[0].1.allocatable;
+        let (mut room_on_nodes, mut peak) = (workload.pods[0].room_on_node(), Usage::default());
         let (mut judged_steps, mut growing_steps) = (0, 0);
-        for &(pod, node) in &workload.pods {
+        for observed @ ObservedPod {
+            pod,
+            node,
+            recorded,
+            ..
+        } in &workload.pods
+        {
             let (first, is_busy) = (all.len(), &self.busy[&node.pool_name()]);
-            all.extend(readings(pod, &self.steps));
+            all.extend(observed.readings(&self.steps));
             let own = &all[first..];
             busy.extend(
                 own.iter()
@@ -117,7 +163,9 @@ impl<'a> Observed<'a> {
             );
             overlap(&pod.life, &self.steps).for_each(|step| replicas[step] += 1);
             node_cores += own.len() as f32 * Usage::from(node.allocatable).cpu;
-            smallest_node = smallest_node.min(node.allocatable);
+            room_on_nodes = room_on_nodes.min(observed.room_on_node());
+            let brief_peak = recorded.map_or(0.0, |it| it.brief_memory_peak(self.steps.end));
+            peak.memory = peak.memory.max(brief_peak);
             // A leak that each rollout resets shows only in the lives of single pods.
             if own.len() >= scenario.steps_in(MIN_LIFE_TO_JUDGE_GROWTH) {
                 let memory = Vec::from_iter(own.iter().map(|it| it.usage.memory));
@@ -136,16 +184,22 @@ impl<'a> Observed<'a> {
             .rposition(is_measured)
             .map_or(0, |it| it + 1);
         most_memory.retain(is_measured);
+        let last_day = all
+            .iter()
+            .filter(|it| it.step + scenario.steps_in(DAY) >= end);
         WorkloadHistory {
+            running_steps: replicas.iter().filter(|&&count| count > 0).count(),
+            measured_steps: most_memory.len(),
+            last_day_cpu: mean(Vec::from_iter(last_day.map(|it| it.usage.cpu)).into_iter()),
             span: scenario.step * (end - first) as u32,
             mean_cpu: mean(all.iter().map(|it| it.usage.cpu)),
             busy_cpu: mean(busy.into_iter()),
-            peak: (all.iter()).fold(Usage::default(), |peak, it| peak.max(it.usage)),
+            peak: (all.iter()).fold(peak, |peak, it| peak.max(it.usage)),
             is_memory_growing: is_growing(&most_memory) || 3 * growing_steps > judged_steps,
             mean_replicas: replicas.iter().sum::<u64>() as f64 / self.steps.len() as f64,
             max_replicas: replicas.into_iter().max().unwrap_or(0),
             mean_node_cores: node_cores / all.len().max(1) as f32,
-            smallest_node,
+            room_on_nodes,
             readings: all,
         }
     }
@@ -159,7 +213,7 @@ impl WorkloadPods<'_> {
     /// The pool in which its pods spent the most time.
     pub fn main_pool(&self) -> &str {
         let mut steps = BTreeMap::<_, usize>::new();
-        for (pod, node) in &self.pods {
+        for ObservedPod { pod, node, .. } in &self.pods {
             *steps.entry(pool_label(node)).or_default() += pod.life.len();
         }
         let most = steps.into_iter().max_by_key(|&(_, steps)| steps);
@@ -171,14 +225,24 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// A running pod always holds some memory, so a step without any was not measured.
-pub fn readings(pod: &Pod, steps: &Range<usize>) -> impl Iterator<Item = Reading> {
-    let reading = |step| Reading {
-        step,
-        usage: pod.usage(step),
-    };
-    let all = overlap(&pod.life, steps).map(reading);
-    all.filter(|it| it.usage.memory > 0.0)
+impl ObservedPod<'_> {
+    pub fn readings(&self, steps: &Range<usize>) -> impl Iterator<Item = Reading> {
+        let was_measured = |&step: &usize| self.recorded.is_none_or(|it| it.was_measured_at(step));
+        let measured = overlap(&self.pod.life, steps).filter(was_measured);
+        measured.map(|step| Reading {
+            step,
+            usage: self.pod.usage(step),
+        })
+    }
+
+    fn room_on_node(&self) -> Resources {
+        let allocatable = self.node.allocatable;
+        let least = Resources {
+            millicores: allocatable.millicores / MIN_DAEMON_PART,
+            bytes: allocatable.bytes / MIN_DAEMON_PART,
+        };
+        allocatable - self.daemons.max(least)
+    }
 }
 
 /// Zero if there are no values.

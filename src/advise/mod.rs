@@ -37,6 +37,7 @@ use crate::sim::replay::Recording;
 use crate::sim::scenario::DAY;
 use crate::sim::world::World;
 use crate::store::prices::Prices;
+use crate::store::recording::Timeline;
 use crate::store::recording::resources::ResourceCatalog;
 
 /// Less than a day may lack the daily peak. An hour is spared for a recording that was meant to be one day.
@@ -55,7 +56,7 @@ pub struct Subject<'a> {
     replayed: World<'a>,
     /// The step of `whole` at which the later part begins.
     split: usize,
-    catalog: Option<&'a ResourceCatalog>,
+    timeline: Option<&'a Timeline>,
     /// When each step of the later part began, if it was recorded.
     times: Vec<Timestamp>,
     recorded_node_hours: Option<f64>,
@@ -79,7 +80,7 @@ impl<'a> Subject<'a> {
             replayed: recording.autoscaled_world(whole.scenario.steps_in(DAY), split..steps),
             whole,
             split,
-            catalog: Some(&timeline.resources),
+            timeline: Some(timeline),
             times: later.iter().map(|it| it.at).collect(),
             recorded_node_hours: Some(
                 node_steps.count() as f64 * timeline.step.as_secs_f64() / 3600.0,
@@ -98,7 +99,7 @@ impl<'a> Subject<'a> {
             split: world.scenario.history_steps(),
             replayed: world.clone(),
             whole: world,
-            catalog: None,
+            timeline: None,
             times: Vec::new(),
             recorded_node_hours: None,
         }
@@ -114,7 +115,8 @@ impl<'a> Subject<'a> {
     }
 
     fn observed(&self, end: usize) -> Observed<'_> {
-        Observed::new(&self.whole, &self.replayed.nodes, 0..end)
+        let histories = self.timeline.map_or(&[][..], |it| &it.pod_histories);
+        Observed::new(&self.whole, &self.replayed.nodes, histories, 0..end)
     }
 
     fn fit<T>(
@@ -125,7 +127,7 @@ impl<'a> Subject<'a> {
     ) -> T {
         let (observed, none) = (self.observed(end), ResourceCatalog::default());
         let movable = proof::movable_workloads(&self.replayed);
-        let catalog = self.catalog.unwrap_or(&none);
+        let catalog = self.timeline.map_or(&none, |it| &it.resources);
         read(
             &observed,
             &Fitting::new(&observed, catalog, &movable, min_history),
@@ -201,11 +203,13 @@ pub fn advise(
         let replay =
             |(&(subject, seed), (advised, by_vpa)): (&(&Subject, u64), &(Requests, Requests))| {
                 let requests = match case {
-                    Case::Stock => &Requests::new(),
-                    Case::Advised | Case::AdvisedWithoutTrimtab => advised,
+                    Case::Stock | Case::Advised | Case::AdvisedWithoutTrimtab => advised,
                     Case::Vpa => by_vpa,
                 };
-                let world = proof::with_requests(&subject.replayed, requests, seed);
+                let mut world = proof::rolled_out(&subject.replayed, requests, seed);
+                if case != Case::Stock {
+                    proof::set_requests(&mut world, requests);
+                }
                 proof::replay(&world, case, prices).inspect(|_| done())
             };
         trials.par_iter().zip(&requests).map(replay).collect()

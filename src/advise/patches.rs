@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::advice::{HpaChange, Scope, WorkloadAdvice};
 use super::report::Report;
@@ -59,6 +59,7 @@ impl Folder {
     /// `config` is the config file that the replay ran under, as it is written.
     pub fn write(&self, report: &Report, config: &Value) -> Result<Written> {
         let (mut files, mut written) = (BTreeMap::new(), Written::default());
+        let mut entries = Vec::new();
         for advice in report.workloads.iter().filter(|it| it.has_changes()) {
             let Some(patches) = patches(advice) else {
                 written.by_hand += 1;
@@ -71,13 +72,14 @@ impl Folder {
                 if files.contains_key(&name) {
                     name = format!("{}.{}.yaml", patch.stem, files.len());
                 }
+                entries.push(json!({"path": name, "target": patch.target()}));
                 files.insert(name, yaml(&patch.comments, &patch.body)?);
             }
         }
         let component = json!({
             "apiVersion": "kustomize.config.k8s.io/v1alpha1",
             "kind": "Component",
-            "patches": Vec::from_iter(files.keys().map(|name| json!({"path": name}))),
+            "patches": entries,
         });
         files.insert(KUSTOMIZATION_FILE.into(), yaml(&[], &component)?);
         let purpose = "The replay assumed that trimtab places these pods, and moves them under these settings.";
@@ -132,6 +134,13 @@ struct Patch {
 }
 
 impl Patch {
+    /// With a target, kustomize skips a patch whose object is in another base. The name is a regular expression.
+    fn target(&self) -> Value {
+        let metadata = &self.body["metadata"];
+        let name = metadata["name"].as_str().map(|it| it.replace('.', "[.]"));
+        json!({"kind": self.body["kind"], "namespace": metadata["namespace"], "name": name})
+    }
+
     /// `None` for a name that no cluster could have, which must not become a path.
     fn new(
         api_version: &str,
@@ -195,30 +204,25 @@ fn patches(advice: &WorkloadAdvice) -> Option<Vec<Patch>> {
     [own].into_iter().chain(hpas).collect()
 }
 
+/// A list with a change names all its containers, because kustomize would move those that it names to the front.
 fn pod_spec(advice: &WorkloadAdvice) -> BTreeMap<&str, Vec<Value>> {
     let mut lists = BTreeMap::<_, Vec<_>>::new();
-    for container in advice
-        .containers
-        .iter()
-        .filter(|it| it.advised != it.spec.requests)
-    {
-        let changed = Resource::ALL
+    for container in advice.containers.iter().filter(|it| !it.spec.injected) {
+        let mut patch = json!({"name": container.spec.name});
+        for resource in Resource::ALL
             .into_iter()
-            .filter(|&it| container.changes(it));
-        let quantity = |it: Resource| {
-            (
-                it.key().into(),
-                it.quantity(it.of(container.advised)).into(),
-            )
-        };
-        let requests = Map::from_iter(changed.map(quantity));
+            .filter(|&it| container.changes(it))
+        {
+            let quantity = resource.quantity(resource.of(container.advised));
+            patch["resources"]["requests"][resource.key()] = quantity.into();
+        }
         let list = match container.spec.role {
             Role::App => "containers",
             Role::Sidecar | Role::Init => "initContainers",
         };
-        let patch = json!({"name": container.spec.name, "resources": {"requests": requests}});
         lists.entry(list).or_default().push(patch);
     }
+    lists.retain(|_, list| list.iter().any(|it| it.get("resources").is_some()));
     lists
 }
 

@@ -80,40 +80,46 @@ pub struct Replay {
     pub unpriced: BTreeSet<usize>,
 }
 
-/// The workloads whose requests change are rolled out as the replay begins, in an order that the seed draws.
-pub fn with_requests<'a>(world: &World<'a>, requests: &Requests, seed: u64) -> World<'a> {
+/// Rolls out the workloads of `changed` as the replay begins, in an order that the seed draws. The cluster as
+/// it is gets that too, since a fresh placement alone can cool a node.
+pub fn rolled_out<'a>(world: &World<'a>, changed: &Requests, seed: u64) -> World<'a> {
+    let takeover = world.scenario.history_steps();
+    let mut rollouts = BTreeMap::<_, Vec<_>>::new();
+    for (index, pod) in world.pods.iter().enumerate() {
+        let workload = &pod.template.workload;
+        let rolls =
+            !matches!(&*workload.kind, "Pod" | "Job" | "CronJob") && pod.own_node().is_none();
+        if rolls && pod.life.start < takeover && changed.contains_key(workload) {
+            rollouts.entry(workload).or_default().push(index);
+        }
+    }
+    let mut rollouts = Vec::from_iter(rollouts.into_values());
+    rollouts.shuffle(&mut Pcg64::seed_from_u64(seed));
+
     let mut world = World {
         seed,
         ..world.clone()
     };
-    let mut rollouts = BTreeMap::<_, Vec<_>>::new();
-    let takeover = world.scenario.history_steps();
     world.restarts.resize(world.scenario.steps(), Vec::new());
+    world.restarts[takeover].extend(rollouts.concat());
+    world
+}
+
+pub fn set_requests(world: &mut World, changed: &Requests) {
+    // Replicas that shared a template go on sharing one.
     let mut templates = FxHashMap::<*const Template, Arc<Template>>::default();
-    for (index, pod) in world.pods.iter_mut().enumerate() {
-        let Some(&requests) = requests.get(&pod.template.workload) else {
-            continue;
-        };
-        let resized = templates
-            .entry(Arc::as_ptr(&pod.template))
-            .or_insert_with(|| {
+    for pod in &mut world.pods {
+        if let Some(&requests) = changed.get(&pod.template.workload) {
+            let resized = templates.entry(Arc::as_ptr(&pod.template));
+            let resized = resized.or_insert_with(|| {
                 Arc::new(Template {
                     requests,
                     ..Template::clone(&pod.template)
                 })
             });
-        pod.template = resized.clone();
-        if pod.life.start < takeover && pod.own_node().is_none() {
-            rollouts
-                .entry(pod.template.workload.clone())
-                .or_default()
-                .push(index);
+            pod.template = resized.clone();
         }
     }
-    let mut rollouts = Vec::from_iter(rollouts.into_values());
-    rollouts.shuffle(&mut Pcg64::seed_from_u64(seed));
-    world.restarts[takeover].extend(rollouts.concat());
-    world
 }
 
 pub fn replay(world: &World, case: Case, prices: Option<&Prices>) -> Result<Replay> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::advice::{Scope, WorkloadAdvice};
-use super::history::{overlap, pool_label, readings};
+use super::history::{ObservedPod, overlap, pool_label};
 use super::proof::{Case, Outcome, Replay, Requests};
 use super::resource::GIB;
 use super::{Replays, Subject};
@@ -160,6 +160,10 @@ impl Report {
         self.workloads.iter().all(|it| it.scope == Scope::WholePod)
     }
 
+    pub fn changes_hpas(&self) -> bool {
+        self.workloads.iter().any(|it| !it.hpas.is_empty())
+    }
+
     pub fn is_too_short(&self) -> bool {
         self.workloads.iter().all(WorkloadAdvice::lacks_history)
     }
@@ -272,7 +276,7 @@ fn groups(subject: &Subject, advice: &[WorkloadAdvice]) -> (Vec<Group>, Vec<Grou
     let steps = observed.steps.len() as f64;
     let (mut pools, mut namespaces) = (BTreeMap::new(), BTreeMap::new());
     for (workload, advice) in observed.workloads.iter().zip(advice) {
-        for &(pod, node) in &workload.pods {
+        for own @ ObservedPod { pod, node, .. } in &workload.pods {
             let life = overlap(&pod.life, &observed.steps).len() as f64 / steps;
             let advised = if advice.has_changes() {
                 advice.advised
@@ -282,8 +286,10 @@ fn groups(subject: &Subject, advice: &[WorkloadAdvice]) -> (Vec<Group>, Vec<Grou
             let amounts = |part: fn(Usage) -> f32| Amounts {
                 requested: life * f64::from(part(pod.requests().into())),
                 advised: life * f64::from(part(advised.into())),
-                used: (readings(pod, &observed.steps).map(|it| f64::from(part(it.usage))))
-                    .sum::<f64>()
+                used: (own
+                    .readings(&observed.steps)
+                    .map(|it| f64::from(part(it.usage))))
+                .sum::<f64>()
                     / steps,
             };
             let (cpu, memory) = (amounts(|it| it.cpu), amounts(|it| it.memory));

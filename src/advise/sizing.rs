@@ -30,7 +30,7 @@ const VPA_MIN: Resources = Resources {
     bytes: 250 * MIB,
 };
 
-/// The cores that a pod should request: enough for its pool's busy hours, and for a part of its own bursts.
+/// The cores that a pod should request: enough for its pool's busy hours, its last day, and a part of its own bursts.
 ///
 /// Bursts count by their effective bandwidth, `ln E[exp(θx)] / θ`, which adds up over a node's pods and bounds
 /// the chance that they overload it together. A burst that is small beside the node then costs little, and one
@@ -48,7 +48,7 @@ pub fn cores(history: &WorkloadHistory, is_movable: bool) -> f32 {
         BURSTS_RESERVED
     };
     let with_bursts = history.mean_cpu + reserved * (bandwidth - history.mean_cpu).max(0.0);
-    with_bursts.max(history.busy_cpu) / TARGET_UTILIZATION
+    with_bursts.max(history.busy_cpu).max(history.last_day_cpu) / TARGET_UTILIZATION
 }
 
 pub fn requests(cores: f32, peak_memory: f32) -> Resources {

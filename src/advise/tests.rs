@@ -53,6 +53,7 @@ fn container(name: &str) -> (Container, Load) {
     let spec = Container {
         name: name.into(),
         role: Role::App,
+        injected: false,
         requests: amounts(2000, 2000),
         limits: Resources::default(),
         cpu_managed_by: None,
@@ -157,11 +158,12 @@ fn scene(apps: impl IntoIterator<Item = App>) -> Scene {
 }
 
 impl Scene {
-    fn recording(&self) -> Recording {
+    fn frames(&self) -> impl Iterator<Item = Frame> {
         let workloads = self.apps.iter().map(|app| WorkloadResources {
             workload: app.template.workload.clone(),
             containers: app.containers.iter().map(|it| it.0.clone()).collect(),
             hpas: app.hpas.clone(),
+            max_replicas: 8 * app.hpas.len() as u64,
         });
         let manifests = Arc::new(Manifests {
             workloads: workloads.collect(),
@@ -171,7 +173,7 @@ impl Scene {
             labels: [("disk", "ssd")].into_iter().collect(),
             ..NodeSpec::new(format!("n{index}"), amounts(16_000, 64_000))
         };
-        let frame = |step: usize| {
+        let frame = move |step: usize| {
             let mut frame = Frame {
                 at: Timestamp::default() + STEP * step as u32,
                 nodes: (0..NODES)
@@ -185,10 +187,11 @@ impl Scene {
             (self.edit)(&mut frame);
             frame
         };
-        Recording::new(
-            Timeline::of((0..self.steps).map(frame), STEP),
-            Config::default(),
-        )
+        (0..self.steps).map(frame)
+    }
+
+    fn recording(&self) -> Recording {
+        Recording::new(Timeline::of(self.frames(), STEP), Config::default())
     }
 
     /// Of the first workload by name.
@@ -208,6 +211,15 @@ impl Scene {
 
 fn advice(app: App) -> WorkloadAdvice {
     scene([app]).advice()
+}
+
+fn daemon() -> App {
+    app("agent")
+        .spec(|it| it.requests = amounts(400, 460))
+        .with(|it| {
+            it.template.workload.kind = "DaemonSet".into();
+            it.template.mobility.system_pod = true;
+        })
 }
 
 fn cpu_target(percent: u64) -> Value {
@@ -365,12 +377,25 @@ fn advice_stays_within_limits_limit_ranges_quotas_and_nodes() {
         cpu(hungry(app("web")), |it| it.pod.max = Some(5000)),
         (5000, Bound::LimitRange)
     );
-    assert_eq!(cpu(hungry(app("web")), |_| ()), (13_600, Bound::NodeSize));
+    assert_eq!(cpu(hungry(app("web")), |_| ()), (14_000, Bound::NodeSize));
     // Four replicas and one more for the rollout.
     assert_eq!(
         cpu(hungry(app("web")), |it| it.quota_left = Some(7000)),
         (3000, Bound::Quota)
     );
+
+    // An HPA may make that eight, and two more.
+    let scaled = hungry(app("web")).hpa(json!([]));
+    assert_eq!(
+        cpu(scaled, |it| it.quota_left = Some(7000)),
+        (2300, Bound::Quota)
+    );
+    let beside_daemon = scene([
+        hungry(app("web")),
+        daemon().spec(|it| it.requests.millicores = 5000),
+    ]);
+    let advice = &beside_daemon.report().workloads[1];
+    assert_eq!(advice.advised.millicores, 11_000);
 
     let mut shared = scene([hungry(app("a")), hungry(app("b"))]);
     shared.limits.cpu.quota_left = Some(7000);
@@ -396,7 +421,8 @@ fn an_hpa_scales_at_the_same_load_whichever_way_the_request_goes() {
             .with(|it| it.containers.push(container("proxy")));
         let other = json!({"type": "External", "external": {"metric": {"name": "queue"}}});
         let advice = advice(with_proxy.hpa(json!([other, cpu_target(percent)])));
-        let metrics = &advice.hpas[0].hpa.metrics;
+        let unchanged = vec![other.clone(), cpu_target(percent)];
+        let metrics = advice.hpas.first().map_or(&unchanged, |it| &it.hpa.metrics);
         let target = metrics[1]["resource"]["target"]["averageUtilization"]
             .as_f64()
             .unwrap();
@@ -471,19 +497,13 @@ fn the_replay_frees_nodes_and_knows_nothing_of_the_later_half() {
     let surprised = scene(apps().map(|it| it.load(doubling))).report();
     let alone = surprised.outcome(Case::AdvisedWithoutTrimtab);
     assert_eq!((alone.hot_node_hours, alone.pods_over_memory), (18.0, 24.0));
-    assert_eq!(surprised.workloads[0].advised.bytes, 920 * MIB);
+    assert_eq!(surprised.workloads[0].advised.millicores, 825);
 }
 
 #[test]
 fn the_autoscaler_adds_nodes_with_their_daemons_even_where_labels_were_not_recorded() {
-    let daemon = app("agent")
-        .spec(|it| it.requests = amounts(400, 460))
-        .with(|it| {
-            it.template.workload.kind = "DaemonSet".into();
-            it.template.mobility.system_pod = true;
-        });
     let hungry = ["a", "b"].map(|name| app(name).load(|_| using(7.5, 400)));
-    let mut scene = scene(hungry.into_iter().chain([daemon]));
+    let mut scene = scene(hungry.into_iter().chain([daemon()]));
     scene.edit = |frame| {
         for (node, _) in &mut frame.nodes[1..] {
             Arc::make_mut(node).labels = Default::default();
@@ -513,7 +533,8 @@ fn the_autoscaler_adds_nodes_with_their_daemons_even_where_labels_were_not_recor
 fn patches_name_only_what_changes_and_replace_only_their_own_files() {
     let sidecar = app("web").with(|it| {
         it.containers
-            .extend(["mesh", "setup", "1e3"].map(container));
+            .extend(["mesh", "setup", "1e3", "injected"].map(container));
+        it.containers[4].0.injected = true;
         (it.containers[1].0.role, it.containers[2].0.role) = (Role::Sidecar, Role::Init);
         it.containers[0].0.memory_managed_by = Some("x".into());
     });
@@ -534,7 +555,7 @@ fn patches_name_only_what_changes_and_replace_only_their_own_files() {
     assert_eq!(
         read("shop.deployment.web.yaml")["spec"]["template"]["spec"],
         json!({
-            "initContainers": [both("mesh")],
+            "initContainers": [both("mesh"), {"name": "setup"}],
             "containers": [{"name": "main", "resources": {"requests": {"cpu": "400m"}}}, both("1e3")],
         })
     );
@@ -551,7 +572,7 @@ fn patches_name_only_what_changes_and_replace_only_their_own_files() {
     write(&scene([app("web")]).report()).unwrap();
     assert_eq!(
         read("kustomization.yaml")["patches"],
-        json!([{"path": "shop.deployment.web.yaml"}])
+        json!([{"path": "shop.deployment.web.yaml", "target": {"kind": "Deployment", "namespace": "shop", "name": "web"}}])
     );
     assert!(!folder.path().join("shop.cronjob.report.yaml").exists());
     assert_eq!(read("mine.yaml"), json!({"a": 1}));
@@ -589,4 +610,59 @@ fn the_vpa_rule_is_a_recent_percentile_with_its_margin_and_floors() {
         by_vpa(|step| using(if step >= 43 { 4.0 } else { 2.0 }, 1000)).millicores,
         4600
     );
+}
+
+#[test]
+fn steps_without_readings_and_many_replicas_do_not_make_up_a_history() {
+    let mut blind = scene([app("web")]);
+    blind.edit = |frame| {
+        if frame.at > Timestamp::default() {
+            frame.pods.iter_mut().for_each(|it| it.1 = None);
+        }
+    };
+    let mut rare = scene([app("web")]);
+    rare.edit = |frame| {
+        if frame.at.aligned_to(DAY) != frame.at {
+            frame.pods.clear();
+        }
+    };
+    assert!(blind.advice().lacks_history() && rare.advice().lacks_history());
+}
+
+#[test]
+fn a_peak_of_memory_within_a_step_is_covered_and_the_last_days_cpu_is_a_floor() {
+    let frames = scene([app("web").load(|step| using(0.3, if step == 70 { 1000 } else { 400 }))]);
+    let frames = frames.frames().map(|frame| Frame {
+        containers: Vec::new(),
+        ..frame
+    });
+    let recording = Recording::new(Timeline::of(frames, 2 * STEP), Config::default());
+    assert_eq!(
+        Subject::recorded(&recording).unwrap().advice()[0]
+            .advised
+            .bytes,
+        1150 * MIB
+    );
+
+    let risen = app("a").load(|step| using(if step < 48 { 0.05 } else { 0.9 }, 400));
+    let early = app("b").load(|step| using(if step < 20 { 8.0 } else { 0.1 }, 400));
+    assert_eq!(scene([risen, early]).advice().advised.millicores, 1060);
+}
+
+#[test]
+fn a_workload_that_was_resized_since_is_replayed_at_its_advice() {
+    let mut resized = scene([app("web").with(|it| it.steps_per_rollout = 48)]);
+    resized.edit = |frame| {
+        for (pod, _) in frame
+            .pods
+            .iter_mut()
+            .filter(|it| it.0.name.name().starts_with("web-0"))
+        {
+            Arc::make_mut(&mut pod.template).requests = amounts(500, 4000);
+        }
+    };
+    let (advised, _) = Subject::recorded(&resized.recording())
+        .unwrap()
+        .requests_to_replay();
+    assert_eq!(Vec::from_iter(advised.into_values()), [amounts(400, 460)]);
 }

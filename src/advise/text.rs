@@ -75,7 +75,7 @@ impl Report {
     pub(super) fn saving(&self) -> String {
         if self.is_too_short() {
             return format!(
-                "There is too little history for advice: it takes a day, and {} has {:.1} hours.",
+                "There is too little history for advice: no workload was measured over a day in {}, which has {:.1} hours.",
                 self.name,
                 self.fitted_hours + self.replayed_hours
             );

@@ -173,7 +173,13 @@ impl Args {
             ),
         };
         NextStep {
-            purpose: purpose.into(),
+            purpose: if self.patches.is_some() && report.changes_hpas() {
+                format!(
+                    "An HPA may scale in if its target is raised before its pods have rolled; see its patch. {purpose}"
+                )
+            } else {
+                purpose.into()
+            },
             command,
         }
     }

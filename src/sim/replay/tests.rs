@@ -387,3 +387,16 @@ fn backgrounds_can_be_kept_from_a_later_period() {
     recording.estimate_background_usage(8);
     assert_eq!(recording.background_usage[0].cpu.round(), 1.0);
 }
+
+#[test]
+fn the_report_points_to_advice_only_where_requests_keep_the_nodes() {
+    let points = |fixture: Fixture| {
+        let text = fixture.evaluate(&[P::Default]).text().unwrap();
+        text.contains("`trimtab advise --recording`")
+    };
+    let mut oversized = Fixture::crowded();
+    for node in [0, 1, 2] {
+        oversized.add("idle", node).template.requests = cores(6);
+    }
+    assert_eq!([Fixture::crowded(), oversized].map(points), [false, true]);
+}

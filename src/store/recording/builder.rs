@@ -24,12 +24,14 @@ const STEP_OVERHEAD: usize = 16;
 struct Mean {
     sum: Usage,
     count: f32,
+    peak_memory: f32,
 }
 
 impl Mean {
     fn add(&mut self, usage: Usage) {
         self.sum += usage;
         self.count += 1.0;
+        self.peak_memory = self.peak_memory.max(usage.memory);
     }
 
     fn at_speed(&self, speed: f32) -> Usage {
@@ -277,6 +279,8 @@ impl Builder {
                     first: timeline.steps.len(),
                     usage: Vec::new(),
                     unmeasured: 0,
+                    gaps: Vec::new(),
+                    memory_highs: Vec::new(),
                     unknown: pod.unknown,
                 });
                 timeline.pod_histories.len() - 1
@@ -285,7 +289,9 @@ impl Builder {
                 &mut timeline.pod_histories[index],
                 timeline.nodes[node].speed,
             );
-            let measured = open.pods.get(&key).map(|mean| mean.at_speed(speed));
+            let readings = open.pods.get(&key);
+            let measured = readings.map(|mean| mean.at_speed(speed));
+            history.note_readings(readings);
             history.extend(pod, measured);
             pods_usage[node] += measured.unwrap_or(pod.template.requests.into());
             self.running_pods.insert(key, index);
@@ -325,6 +331,21 @@ impl Builder {
 }
 
 impl PodHistory {
+    /// Keeps what the next step's mean will not show.
+    fn note_readings(&mut self, readings: Option<&Mean>) {
+        let index = self.usage.len();
+        match (readings, self.gaps.last_mut()) {
+            (None, Some(gap)) if gap.end == index => gap.end += 1,
+            (None, _) => self.gaps.push(index..index + 1),
+            (Some(readings), _) => {
+                let high = self.memory_highs.last().map_or(0.0, |it| it.1);
+                if readings.count > 1.0 && readings.peak_memory > high {
+                    self.memory_highs.push((index, readings.peak_memory));
+                }
+            }
+        }
+    }
+
     fn extend(&mut self, pod: &BoundPod, measured: Option<Usage>) {
         self.unmeasured += usize::from(measured.is_none() && self.was_never_measured());
         let used = measured.or(self.usage.last().copied());
@@ -343,7 +364,7 @@ impl Timeline {
         let mut builder = Builder::new(step, None);
         frames.for_each(|frame| {
             builder
-                .add(frame, step, &ExpansionBudget::default())
+                .add(frame, Duration::from_secs(1), &ExpansionBudget::default())
                 .unwrap()
         });
         builder.finish().unwrap()

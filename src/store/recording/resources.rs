@@ -15,6 +15,9 @@ pub struct WorkloadResources {
     /// The HPAs that scale it on utilization.
     #[serde(default)]
     pub hpas: Vec<Hpa>,
+    /// The most that any HPA may scale it to, or zero.
+    #[serde(default)]
+    pub max_replicas: u64,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -23,6 +26,9 @@ pub struct Container {
     pub name: Name,
     #[serde(default)]
     pub role: Role,
+    /// Its pods have it, and its template does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub injected: bool,
     /// These two include the defaults of the API server and of LimitRanges. Zero means unset.
     #[serde(default)]
     pub requests: Resources,

@@ -363,7 +363,7 @@ fn containers_are_stored_once_a_segment_and_a_step_keeps_their_highest_memory() 
     let with_containers = |minute: u32| {
         let mut frame = frame(minute);
         let workload = frame.pods[0].0.template.workload.clone();
-        let resources = serde_json::json!({"workload": workload, "containers": [{"name": "app"}]});
+        let resources = serde_json::json!({"workload": workload, "containers": [{"name": "main"}]});
         frame.manifests = Arc::new(Manifests {
             workloads: vec![serde_json::from_value(resources).unwrap()],
             namespaces: Vec::new(),
@@ -371,7 +371,7 @@ fn containers_are_stored_once_a_segment_and_a_step_keeps_their_highest_memory() 
         frame.containers = vec![ContainerReading {
             container: resources::ContainerKey {
                 workload,
-                name: "app".into(),
+                name: "main".into(),
             },
             usage: Some(Usage {
                 cpu: minute as f32,
@@ -386,7 +386,7 @@ fn containers_are_stored_once_a_segment_and_a_step_keeps_their_highest_memory() 
     for minute in 0..4 {
         text += &(serde_json::to_string(&encoder.encode(&with_containers(minute))).unwrap() + "\n");
     }
-    assert_eq!(text.matches("\"app\"").count(), 2);
+    assert_eq!(text.matches("\"main\"").count(), 2);
 
     let mut builder = Builder::new(2 * MINUTE, None);
     for frame in frames_of(text.as_bytes()).unwrap().0 {

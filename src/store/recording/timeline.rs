@@ -1,6 +1,7 @@
 //! A recording on a fixed step. A step has the nodes and pods of its last frame, and their mean use.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +51,10 @@ pub struct PodHistory {
     pub usage: Vec<Usage>,
     /// How many steps passed before its first reading. Their use is zero.
     pub unmeasured: usize,
+    /// The stretches of `usage` that had no reading, in order.
+    pub(super) gaps: Vec<Range<usize>>,
+    /// Each new high of its memory that a step's mean hides, by its index in `usage`.
+    pub(super) memory_highs: Vec<(usize, f32)>,
 }
 
 impl Step {
@@ -70,6 +75,19 @@ impl PodHistory {
     /// The step after its last.
     pub fn end(&self) -> usize {
         self.first + self.usage.len()
+    }
+
+    pub fn was_measured_at(&self, step: usize) -> bool {
+        let index = step - self.first;
+        let next = self.gaps.partition_point(|gap| gap.end <= index);
+        self.gaps.get(next).is_none_or(|gap| !gap.contains(&index))
+    }
+
+    /// The most memory that it held for only a part of a step, before the step `end`.
+    pub fn brief_memory_peak(&self, end: usize) -> f32 {
+        let highs = self.memory_highs.iter().rev();
+        let mut earlier = highs.filter(|(index, _)| self.first + index < end);
+        earlier.next().map_or(0.0, |&(_, bytes)| bytes)
     }
 
     pub fn was_never_measured(&self) -> bool {

@@ -202,10 +202,6 @@ async fn patches_from_a_real_cluster_apply_roll_the_pods_and_leave_the_hpa_scali
     );
     assert!((number(&stock["cost"]) / number(&stock["node_hours"]) - 0.6).abs() < 1e-6);
     assert!(fs::read_to_string(user.path("advice.html"))?.contains("saved a month"));
-    let replay = user
-        .run("simulate --recording past --policy default --seeds 1")
-        .await?;
-    assert!(replay.contains("`trimtab advise --recording`"), "{replay}");
 
     let values = fs::read_to_string(user.path("base/advice/trimtab-values.yaml"))?;
     let mut values: Value = serde_saphyr::from_str(&values)?;

@@ -22,6 +22,7 @@ pub struct Autoscalers(BTreeMap<WorkloadKey, Vec<Autoscaler>>);
 
 enum Autoscaler {
     Hpa(Hpa),
+    MaxReplicas(u64),
     /// A patch can neither change these requests nor make up for a change.
     Manager {
         name: Name,
@@ -43,6 +44,7 @@ struct Target {
 struct HpaSpec {
     scale_target_ref: Target,
     metrics: Vec<Value>,
+    max_replicas: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -125,6 +127,11 @@ impl Autoscalers {
         let mut all = Self::default();
         let add = |metadata, spec: HpaSpec, _: Option<IgnoredAny>| {
             let target = spec.scale_target_ref.clone();
+            all.add(
+                &metadata,
+                &target,
+                Some(Autoscaler::MaxReplicas(spec.max_replicas)),
+            );
             all.add(&metadata, &target, spec.into_autoscaler(&metadata));
         };
         (lister.each(ApiResource::erase::<HorizontalPodAutoscaler>(&()), add)).await?;
@@ -154,20 +161,21 @@ impl Autoscalers {
 
     pub fn apply_to(&self, workload: &mut WorkloadResources) {
         for autoscaler in self.0.get(&workload.workload).into_iter().flatten() {
-            let (name, resources) = match autoscaler {
-                Autoscaler::Hpa(hpa) => {
-                    workload.hpas.push(hpa.clone());
-                    continue;
+            match autoscaler {
+                Autoscaler::Hpa(hpa) => workload.hpas.push(hpa.clone()),
+                Autoscaler::MaxReplicas(max) => {
+                    workload.max_replicas = workload.max_replicas.max(*max)
                 }
-                Autoscaler::Manager { name, resources } => (name, resources),
-            };
-            for container in &mut workload.containers {
-                let own = resources.get(&*container.name).or(resources.get("*"));
-                for resource in own.into_iter().flatten() {
-                    match resource.as_str() {
-                        "cpu" => container.cpu_managed_by = Some(name.clone()),
-                        "memory" => container.memory_managed_by = Some(name.clone()),
-                        _ => {}
+                Autoscaler::Manager { name, resources } => {
+                    for container in &mut workload.containers {
+                        let own = resources.get(&*container.name).or(resources.get("*"));
+                        for resource in own.into_iter().flatten() {
+                            match resource.as_str() {
+                                "cpu" => container.cpu_managed_by = Some(name.clone()),
+                                "memory" => container.memory_managed_by = Some(name.clone()),
+                                _ => {}
+                            }
+                        }
                     }
                 }
             }

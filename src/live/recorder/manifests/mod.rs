@@ -149,6 +149,7 @@ impl Listing {
                 workload,
                 containers,
                 hpas: Vec::new(),
+                max_replicas: 0,
             };
             autoscalers.apply_to(&mut resources);
             resources
@@ -270,6 +271,7 @@ fn containers(pod: &PodSpec, namespace: &str, limits: &Limits) -> Vec<Container>
         let mut container = Container {
             name: container.name.as_str().into(),
             role,
+            injected: false,
             requests: resources_of(&effective.requests),
             limits: resources_of(&effective.limits),
             cpu_managed_by: None,
@@ -288,7 +290,10 @@ fn add_injected(template: &mut Vec<Container>, running: Vec<Container>) {
     for mut container in running {
         if template.iter().all(|it| it.name != container.name) {
             manage(&mut container, &"the webhook that injects it".into());
-            template.push(container);
+            template.push(Container {
+                injected: true,
+                ..container
+            });
         }
     }
 }
