@@ -63,6 +63,7 @@ pub fn class(case: Case) -> &'static str {
         Case::Advised => "advised",
         Case::AdvisedWithoutTrimtab => "alone",
         Case::Vpa => "vpa",
+        Case::StockRolledOut => "rolled",
     }
 }
 

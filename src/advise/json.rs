@@ -29,6 +29,7 @@ impl Report {
             "advised": outcome(Case::Advised),
             "advised_without_trimtab": outcome(Case::AdvisedWithoutTrimtab),
             "vpa": outcome(Case::Vpa),
+            "stock_rolled_out": outcome(Case::StockRolledOut),
             "workloads": Vec::from_iter(self.workloads.iter().map(workload)),
             "pools": self.pools,
             "namespaces": self.namespaces,

@@ -203,11 +203,12 @@ pub fn advise(
         let replay =
             |(&(subject, seed), (advised, by_vpa)): (&(&Subject, u64), &(Requests, Requests))| {
                 let requests = match case {
-                    Case::Stock | Case::Advised | Case::AdvisedWithoutTrimtab => advised,
+                    Case::Stock => &Requests::new(),
+                    Case::Advised | Case::AdvisedWithoutTrimtab | Case::StockRolledOut => advised,
                     Case::Vpa => by_vpa,
                 };
                 let mut world = proof::rolled_out(&subject.replayed, requests, seed);
-                if case != Case::Stock {
+                if case != Case::StockRolledOut {
                     proof::set_requests(&mut world, requests);
                 }
                 proof::replay(&world, case, prices).inspect(|_| done())

@@ -29,14 +29,17 @@ pub enum Case {
     /// The risk while trimtab is down or in dry run.
     AdvisedWithoutTrimtab,
     Vpa,
+    /// The present requests with the advice's rollouts. A fresh placement alone can cool a node for a while.
+    StockRolledOut,
 }
 
 impl Case {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Stock,
         Self::Advised,
         Self::AdvisedWithoutTrimtab,
         Self::Vpa,
+        Self::StockRolledOut,
     ];
 
     pub fn label(self) -> &'static str {
@@ -45,6 +48,7 @@ impl Case {
             Self::Advised => "advised, with trimtab",
             Self::AdvisedWithoutTrimtab => "advised, without trimtab",
             Self::Vpa => "the VPA's rule",
+            Self::StockRolledOut => "as it is, after a rollout",
         }
     }
 }
@@ -80,8 +84,7 @@ pub struct Replay {
     pub unpriced: BTreeSet<usize>,
 }
 
-/// Rolls out the workloads of `changed` as the replay begins, in an order that the seed draws. The cluster as
-/// it is gets that too, since a fresh placement alone can cool a node.
+/// Rolls out the workloads of `changed` as the replay begins, in an order that the seed draws.
 pub fn rolled_out<'a>(world: &World<'a>, changed: &Requests, seed: u64) -> World<'a> {
     let takeover = world.scenario.history_steps();
     let mut rollouts = BTreeMap::<_, Vec<_>>::new();

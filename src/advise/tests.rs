@@ -478,7 +478,8 @@ fn the_replay_frees_nodes_and_knows_nothing_of_the_later_half() {
     let apps = || ["a", "b", "c", "d", "e", "f"].map(app);
     let report = scene(apps()).report();
     assert_eq!(report.outcome(Case::Stock).node_hours, 96.0);
-    for result in &report.cases[1..] {
+    assert_eq!(report.outcome(Case::StockRolledOut).node_hours, 96.0);
+    for result in &report.cases[1..4] {
         assert_eq!(result.first.nodes_by_step.last(), Some(&1));
         assert_eq!(
             (result.mean.hot_node_hours, result.mean.pods_over_memory),
