@@ -181,7 +181,7 @@ impl Server {
         };
         let rebalancer = rebalancer.start(tasks);
         if let Some(recorder) = self.recorder.take() {
-            let containers = ContainerSampler::new(client.clone(), self.sources.of_usage(&client));
+            let containers = ContainerSampler::new(client.clone(), self.sources.of_usage(client));
             tasks.spawn(recorder.run(
                 index.clone(),
                 containers,
