@@ -7,8 +7,11 @@
 use std::ops::{Add, AddAssign, Sub};
 use std::time::Duration;
 
+use super::forecast::{Forecast, Forecaster, Past};
 use super::{Timestamp, Usage};
 
+/// The five-minute slots of an hour.
+pub const SLOTS: usize = 12;
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const RECENT_SLOT: Duration = Duration::from_secs(300);
@@ -33,12 +36,15 @@ pub struct Profile {
     /// Variance around `mean_10m`. A sum takes the pods for independent.
     pub jitter: f32,
     /// Five-minute means of the last hour, by minute of the hour.
-    pub recent: [f32; 12],
+    pub recent: [f32; SLOTS],
     /// Hourly means of the last day, by hour of the day.
     pub hourly: [f32; 24],
     pub memory: f32,
     pub memory_1h: f32,
     pub memory_peak: f32,
+    pub forecast: Forecast,
+    /// What the pods request, with CPU in their node's own cores. It is zero in a history.
+    pub requested: Usage,
 }
 
 /// The sums over a profile's rings, for those who need them more than once.
@@ -66,6 +72,8 @@ impl Profile {
             memory,
             memory_1h: memory,
             memory_peak: memory,
+            forecast: Forecast::steady(cpu),
+            requested: Usage::default(),
         }
     }
 
@@ -118,12 +126,15 @@ impl Profile {
             memory,
             memory_1h,
             memory_peak,
+            forecast,
+            requested,
         } = *self;
         let cpu = [
             latest, mean_10m, mean_1h, mean_6h, rebound, swing, peak, jitter,
         ];
         let rings = recent.into_iter().chain(hourly);
-        rings.chain(cpu).chain([memory, memory_1h, memory_peak])
+        let rest = [memory, memory_1h, memory_peak, requested.cpu, requested.memory];
+ rings.chain(cpu).chain(rest).chain(forecast.figures())
     }
 
     #[inline]
@@ -139,6 +150,9 @@ impl Profile {
         self.memory += factor * other.memory;
         self.memory_1h += factor * other.memory_1h;
         self.memory_peak += factor * other.memory_peak;
+        self.requested.cpu += factor * other.requested.cpu;
+        self.requested.memory += factor * other.requested.memory;
+        self.forecast.add_scaled(&other.forecast, factor);
         for (slot, added) in self.recent.iter_mut().zip(&other.recent) {
             *slot += factor * added;
         }
@@ -189,6 +203,14 @@ fn variance<const N: usize>(values: &[f32; N]) -> f32 {
     mean(&values.map(|value| (value - centre).powi(2)))
 }
 
+impl Timestamp {
+    /// Its index in the rings that go by minute of the hour.
+    pub fn slot_of_hour(self) -> usize {
+        let number = self.millis().div_euclid(RECENT_SLOT.as_millis() as i64);
+        number.rem_euclid(SLOTS as i64) as usize
+    }
+}
+
 /// One measurement.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
@@ -200,6 +222,7 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct History {
     profile: Profile,
+    forecaster: Forecaster,
     first: Timestamp,
     last: Timestamp,
 }
@@ -212,6 +235,7 @@ impl History {
     pub fn known(profile: Profile, at: Timestamp) -> Self {
         Self {
             profile,
+            forecaster: Forecaster::default(),
             first: at,
             last: at,
         }
@@ -272,7 +296,25 @@ impl History {
             };
             period.spread(cpu, &mut profile.recent, RECENT_SLOT);
             period.spread(cpu, &mut profile.hourly, HOUR);
+            let slot_start = reading.at.aligned_to(RECENT_SLOT);
+            if slot_start > self.last {
+                self.forecaster.learn(&self.past(slot_start));
+            }
+            self.profile.forecast = self.forecaster.forecast(&self.past(reading.at));
             self.last = reading.at;
+        }
+    }
+
+    /// As of the slot that `until` is in, or ends.
+    fn past(&self, until: Timestamp) -> Past {
+        let (profile, at) = (&self.profile, until - Duration::from_millis(1));
+        let next_hour = at.millis().div_euclid(HOUR.as_millis() as i64) + 1;
+        Past {
+            slot: at.slot_of_hour(),
+            in_slot: profile.recent[at.slot_of_hour()],
+            last_hour: mean(&profile.recent),
+            last_day: profile.mean_1d(),
+            yesterday: profile.hourly[next_hour.rem_euclid(24) as usize],
         }
     }
 }

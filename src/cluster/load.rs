@@ -93,6 +93,12 @@ impl Node {
 impl Cluster {
     /// What a new pod will use once it has warmed up.
     pub fn expected_use(&self, template: &Template) -> Expected {
+        let mut expected = self.typical_use(template);
+        expected.profile.requested = template.requests.into();
+        expected
+    }
+
+    fn typical_use(&self, template: &Template) -> Expected {
         if let Some(workload) = self.workloads.get(&template.workload)
             && let Some(typical) = &workload.typical
         {
@@ -135,11 +141,13 @@ impl Cluster {
                 |own| *own.profile(),
             )
         };
-        match pod.coverage {
+        let mut load = match pod.coverage {
             Coverage::InFlight | Coverage::Measured(_) => usual(),
             Coverage::Warming(reading) => usual().raised_to(reading.usage),
             Coverage::WithinNode => Profile::default(),
-        }
+        };
+        load.requested = pod.spec.template.requests.into();
+        load
     }
 
     /// System pods do not count, since they land on every node alike.

@@ -12,6 +12,7 @@ mod directory;
 pub mod events;
 #[cfg(test)]
 pub mod fixture;
+mod forecast;
 mod history;
 mod labels;
 mod latency;

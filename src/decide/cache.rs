@@ -8,10 +8,12 @@ use crate::cluster::{Cluster, Fingerprint, NodeId, Profile, Usage};
 
 #[derive(Default)]
 pub struct CostCache {
-    /// What every cost was worked out against: the cluster's load on one core, and its average node.
-    cluster: (Profile, Usage),
+    /// What every cost was worked out against: the cluster's load on one core, its average node, and the
+    /// slot of the hour.
+    cluster: (Profile, Usage, usize),
     /// The pod that was asked about last.
     pod: Profile,
+    had_peers: bool,
     /// How often `cluster` has changed, and how often it or `pod` has.
     epochs: [u64; 2],
     /// By `NodeId::slot`.
@@ -38,13 +40,17 @@ impl CostCache {
     pub fn missing(
         &mut self,
         pod: &Profile,
+        has_peers: bool,
         cluster: &Cluster,
         nodes: &[NodeId],
         averages: &Averages,
     ) -> Vec<Missing> {
-        let around = (averages.per_core, averages.mean_capacity);
+        let around = (averages.per_core, averages.mean_capacity, averages.now.slot_of_hour());
         self.epochs[0] += u64::from(around != self.cluster);
-        self.epochs[1] += u64::from(around != self.cluster || *pod != self.pod);
+        // Peers may have moved, so a pod that has any is valued anew.
+        let is_other_pod = *pod != self.pod || has_peers || self.had_peers;
+        self.epochs[1] += u64::from(around != self.cluster || is_other_pod);
+        self.had_peers = has_peers;
         (self.cluster, self.pod) = (around, *pod);
 
         let mut missing = Vec::with_capacity(nodes.len());

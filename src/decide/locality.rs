@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, Distances, NodeId, Peers, Profile, Template};
 /// The round trip at which half of `Settings::locality` is lost.
 const NEARBY_MS: f32 = 1.0;
 /// A gap in load is gone within the hour, while peers stay apart until one of them restarts.
-const DISTANCE_OUTLASTS_LOAD: f32 = 12.0;
+pub const DISTANCE_OUTLASTS_LOAD: f32 = 12.0;
 
 /// What it costs to put this pod on a node that is fuller by its whole capacity.
 ///
@@ -77,9 +77,19 @@ impl<'a> LocalityCost<'a> {
         self.cost(node) - self.cost_per_replica
     }
 
+    /// The objective's own term in a step, which is what the network reads.
+    pub fn round_trip_cost(&self, node: NodeId) -> f32 {
+        self.locality.cost_per_ms * self.distances.from(node)
+    }
+
     pub fn peer_distance_cost(&self, node: NodeId) -> f32 {
         self.locality.cost(self.distances.from(node))
     }
+}
+
+/// What each millisecond between a pod and its peers adds to the objective in a step.
+pub fn round_trip_cost_per_ms(peers: &Peers, averages: &Averages, weights: &Weights) -> f32 {
+    weights.round_trip_cost(1.0) * peers.cluster_share * averages.nodes as f32
 }
 
 /// What distance from its peers costs one pod.
@@ -96,16 +106,13 @@ impl PeerDistanceCost {
         settings: &Settings,
     ) -> Self {
         Self {
-            cost_per_ms: DISTANCE_OUTLASTS_LOAD
-                * weights.round_trip_cost(1.0)
-                * peers.cluster_share
-                * averages.nodes as f32,
+            cost_per_ms: round_trip_cost_per_ms(peers, averages, weights),
             max_distance_cost: settings.locality.get() * cost_of_full_load(load, averages),
         }
     }
 
     pub fn cost(&self, millis: f32) -> f32 {
         // The objective's own term hardly notices a zone's millisecond; the second one does.
-        self.cost_per_ms * millis + self.max_distance_cost * millis / (millis + NEARBY_MS)
+        DISTANCE_OUTLASTS_LOAD * self.cost_per_ms * millis + self.max_distance_cost * millis / (millis + NEARBY_MS)
     }
 }

@@ -1,15 +1,19 @@
 //! The value of many nodes at once: each one's analytic cost, corrected by a learned residual.
 
 use super::cache::CostCache;
-use super::features::{self, Features};
+use super::features::Schema;
 use super::objective::Weights;
-use super::value::{Averages, NodeState, Outlook};
+use super::value::{Averages, Heuristic, NodeState, Outlook};
 use crate::cluster::{Cluster, NodeId, Profile};
 
 /// Scores node states, one row each, in one call.
 pub trait ValueModel: Send {
     /// What to add to the analytic cost of each row.
-    fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError>;
+    fn residuals(&mut self, rows: &[f32]) -> Result<Vec<f32>, ModelError>;
+
+    fn schema(&self) -> Schema {
+        Schema::default()
+    }
 
     /// The reward that it was trained for, which the analytic part must share.
     fn weights(&self) -> Weights {
@@ -33,7 +37,7 @@ pub enum ScoredBy {
 
 #[derive(Default)]
 pub struct Scorer {
-    outlook: Outlook,
+    heuristic: Heuristic,
     model: Option<Box<dyn ValueModel>>,
     cache: CostCache,
 }
@@ -43,9 +47,9 @@ impl Scorer {
         Self::default()
     }
 
-    pub fn with_outlook(outlook: Outlook) -> Self {
+    pub fn with_heuristic(heuristic: Heuristic) -> Self {
         Self {
-            outlook,
+            heuristic,
             ..Self::default()
         }
     }
@@ -64,23 +68,36 @@ impl Scorer {
             .unwrap_or_default()
     }
 
+    /// Whether its costs take account of load that has not come yet.
+    pub fn looks_ahead(&self) -> bool {
+        let by_model = (self.model.as_ref()).is_some_and(|it| it.schema() != Schema::V2);
+        by_model || !matches!(self.heuristic.outlook, Outlook::Latest)
+    }
+
+    pub fn heuristic(&self) -> Heuristic {
+        self.heuristic
+    }
+
     /// Each node's cost without the pod and with it. Only those that have changed are worked out again.
+    /// `round_trip_cost` is `None` for a pod without peers.
     pub fn costs_around(
         &mut self,
         pod: &Profile,
         cluster: &Cluster,
         nodes: &[NodeId],
+        round_trip_cost: Option<&dyn Fn(NodeId) -> f32>,
         averages: &Averages,
     ) -> (Vec<[f32; 2]>, ScoredBy) {
         let mean = averages.per_core.latest;
         let state = |node| NodeState::among(cluster, cluster.node(node), mean, averages.now);
         let mut cache = std::mem::take(&mut self.cache);
-        let missing = cache.missing(pod, cluster, nodes, averages);
+        let missing = cache.missing(pod, round_trip_cost.is_some(), cluster, nodes, averages);
         let mut batch = self.batch(missing.len(), averages);
         for row in &missing {
             let mut state = state(row.node);
             if row.with_pod {
                 state.load += pod;
+                state.added_round_trip_cost = round_trip_cost.map_or(0.0, |it| it(row.node));
             }
             batch.push(&state);
         }
@@ -88,7 +105,7 @@ impl Scorer {
         if let ScoredBy::Fallback(_) = policy {
             // Learned and analytic costs must not be compared, so the cache is dropped.
             let weights = self.weights();
-            let cost = |state| self.outlook.weighted_cost(&state, averages, &weights);
+            let cost = |state| self.heuristic.weighted_cost(&state, averages, &weights);
             let both = |&node| [state(node), state(node).with(pod)].map(cost);
             return (nodes.iter().map(both).collect(), policy);
         }
@@ -112,12 +129,12 @@ impl Scorer {
 
     fn batch<'a>(&self, count: usize, averages: &'a Averages) -> Batch<'a> {
         Batch {
-            outlook: self.outlook,
+            heuristic: self.heuristic,
             weights: self.weights(),
             averages,
             costs: Vec::with_capacity(count),
             sizes: Vec::with_capacity(count),
-            rows: self.model.is_some().then(|| Vec::with_capacity(count)),
+            rows: (self.model.as_ref().map(|it| it.schema())).map(|it| (it, Vec::with_capacity(count * it.width()))),
         }
     }
 
@@ -128,12 +145,12 @@ impl Scorer {
             rows,
             ..
         } = batch;
-        let Some((model, rows)) = self.model.as_mut().zip(rows) else {
+        let Some((model, (_, rows))) = self.model.as_mut().zip(rows) else {
             return (costs, ScoredBy::Analytic);
         };
         let policy = match model.residuals(&rows) {
             Ok(residuals)
-                if residuals.len() == rows.len()
+                if residuals.len() == costs.len()
                     && residuals.iter().all(|residual| residual.is_finite()) =>
             {
                 for ((cost, size), residual) in costs.iter_mut().zip(sizes).zip(residuals) {
@@ -150,7 +167,7 @@ impl Scorer {
 
 /// The node states for one call of the model.
 struct Batch<'a> {
-    outlook: Outlook,
+    heuristic: Heuristic,
     weights: Weights,
     averages: &'a Averages,
     /// The analytic cost of each state.
@@ -158,20 +175,20 @@ struct Batch<'a> {
     /// Each node's cores, over the average node's.
     sizes: Vec<f32>,
     /// `None` if there is no model to read them.
-    rows: Option<Vec<Features>>,
+    rows: Option<(Schema, Vec<f32>)>,
 }
 
 impl Batch<'_> {
     fn push(&mut self, state: &NodeState) {
         let (moments, around) = (state.load.moments(), self.averages);
         let cost = self
-            .outlook
+            .heuristic
             .weighted_cost_with(state, moments, around, &self.weights);
         self.costs.push(cost);
-        if let Some(rows) = &mut self.rows {
+        if let Some((schema, rows)) = &mut self.rows {
             self.sizes
                 .push(state.capacity.cpu / around.mean_capacity.cpu);
-            rows.push(features::encode_with(state, moments, around));
+            schema.encode(state, moments, around, rows);
         }
     }
 }

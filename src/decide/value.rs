@@ -9,6 +9,9 @@ pub struct NodeState {
     pub load: Profile,
     pub capacity: Usage,
     pub speed: f32,
+    /// What the pod that is added to it pays in each step for the round trip to its peers. It is negative
+    /// for a pod that is taken away.
+    pub added_round_trip_cost: f32,
 }
 
 impl NodeState {
@@ -30,6 +33,7 @@ impl NodeState {
             load,
             capacity: node.capacity(),
             speed: node.speed(),
+            added_round_trip_cost: 0.0,
         }
     }
 
@@ -38,6 +42,27 @@ impl NodeState {
             load: self.load + pod,
             ..*self
         }
+    }
+
+    /// With the pod added, if `times` is 1, or taken away, if it is -1.
+    pub fn changed_by(mut self, pod: &Profile, round_trip_cost: f32, times: f32) -> Self {
+        self.load.add_scaled(pod, times);
+        self.added_round_trip_cost = times * round_trip_cost;
+        self
+    }
+
+    pub fn memory_cost(&self) -> f32 {
+        let load = &self.load;
+        let expected = (load.memory.midpoint(load.memory_peak)).midpoint(load.memory_1h) / self.capacity.memory;
+        let lasting = load.memory.min(load.memory_1h) / self.capacity.memory;
+        MEMORY_COST * expected.powi(2) + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2)
+    }
+
+    /// Grows as requests fill the node, which then cannot take a pod however idle it is.
+    pub fn request_pressure(&self) -> f32 {
+        let requested = self.load.requested;
+        let shares = [requested.cpu * self.speed / self.capacity.cpu, requested.memory / self.capacity.memory];
+        shares.iter().map(|share| (share - REQUEST_PRESSURE_FROM).max(0.0).powi(2)).sum()
     }
 
     pub fn cpu(&self) -> f32 {
@@ -97,77 +122,75 @@ pub const MEMORY_COST: f32 = 2.0;
 const MEMORY_PRESSURE_COST: f32 = 10.0;
 const MEMORY_PRESSURE_FROM: f32 = 0.8;
 
+const REQUEST_PRESSURE_FROM: f32 = 0.6;
+
+pub fn knob(name: &str, default: f32) -> f32 { std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default) }
+static ROOM: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| knob("ROOM", 0.0));
+
 /// What the analytic cost takes a node's future to be.
 #[derive(Clone, Copy, Debug)]
 pub enum Outlook {
-    /// Its latest use, give or take this multiple of its past variance.
-    Latest { variance_weight: f32 },
+    /// Its latest use, give or take its past variance.
+    Latest,
+    /// Its forecast, give or take that forecast's error.
+    Forecast,
     /// `Profile::recent` holds the coming hour. Only a simulator can know that.
     Foreseen,
 }
 
-impl Default for Outlook {
+/// The analytic cost of a node, which needs no model.
+#[derive(Clone, Copy, Debug)]
+pub struct Heuristic {
+    pub outlook: Outlook,
+    /// The multiple of the outlook's variance that is expected.
+    pub variance_weight: f32,
+    /// What a unit of `NodeState::request_pressure` costs.
+    pub room_weight: f32,
+}
+
+impl Default for Heuristic {
     fn default() -> Self {
-        Self::Latest {
+        Self {
+            outlook: Outlook::Latest,
             variance_weight: 1.0,
+            room_weight: *ROOM,
         }
     }
 }
 
-impl Outlook {
-    /// The cost of the node's CPU and memory, weighted by its size, so that costs add across nodes.
+impl Heuristic {
+    /// The node's cost, weighted by its size, so that costs add across nodes.
     pub fn weighted_cost(self, node: &NodeState, averages: &Averages, weights: &Weights) -> f32 {
         self.weighted_cost_with(node, node.load.moments(), averages, weights)
     }
 
+    pub(super) fn weighted_cost_with(self, node: &NodeState, moments: Moments, averages: &Averages, weights: &Weights) -> f32 {
+        node.capacity.cpu / averages.mean_capacity.cpu * self.cpu_cost(node, moments, averages, weights)
+            + self.constraint_cost(node, averages)
+    }
+
+    /// The part of the weighted cost that is not in the objective: memory, and room in requests.
+    pub fn constraint_cost(self, node: &NodeState, averages: &Averages) -> f32 {
+        let mean = averages.mean_capacity;
+        node.capacity.memory / mean.memory * node.memory_cost()
+            + node.capacity.cpu / mean.cpu * self.room_weight * node.request_pressure()
+    }
+
     /// The objective's expected value for one core of the node.
-    pub fn cost(self, node: &NodeState, averages: &Averages, weights: &Weights) -> f32 {
-        self.cost_with(node, node.load.moments(), averages, weights)
-    }
-
-    pub(super) fn weighted_cost_with(
-        self,
-        node: &NodeState,
-        moments: Moments,
-        averages: &Averages,
-        weights: &Weights,
-    ) -> f32 {
-        let (load, mean) = (&node.load, averages.mean_capacity);
-        let expected = load
-            .memory
-            .midpoint(load.memory_peak)
-            .midpoint(load.memory_1h)
-            / node.capacity.memory;
-        let lasting = load.memory.min(load.memory_1h) / node.capacity.memory;
-        let memory_cost = MEMORY_COST * expected.powi(2)
-            + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2);
-        node.capacity.cpu / mean.cpu * self.cost_with(node, moments, averages, weights)
-            + node.capacity.memory / mean.memory * memory_cost
-    }
-
-    fn cost_with(
-        self,
-        node: &NodeState,
-        moments: Moments,
-        averages: &Averages,
-        weights: &Weights,
-    ) -> f32 {
+    fn cpu_cost(self, node: &NodeState, moments: Moments, averages: &Averages, weights: &Weights) -> f32 {
         let (load, cluster) = (&node.load, &averages.per_core);
-        match self {
-            Self::Latest { variance_weight } => {
-                let variance = variance_weight * moments.variance;
-                weights.expected_node_cost(
-                    node.cpu(),
-                    variance.sqrt() / node.capacity.cpu,
-                    cluster.latest,
-                )
-            }
-            Self::Foreseen => {
-                let steps = load.recent.iter().zip(cluster.recent);
-                let costs =
-                    steps.map(|(cores, mean)| weights.node_cost(cores / node.capacity.cpu, mean));
-                costs.sum::<f32>() / load.recent.len() as f32
-            }
+        let expected = |cores: f32, variance: f32, mean: f32| {
+            let deviation = (self.variance_weight * variance).max(0.0).sqrt();
+            weights.expected_node_cost(cores / node.capacity.cpu, deviation / node.capacity.cpu, mean)
+        };
+        let over_the_hour = |own: [f32; 12], means: [f32; 12], variance| {
+            let costs = own.into_iter().zip(means).map(|(cores, mean)| expected(cores, variance, mean));
+            costs.sum::<f32>() / own.len() as f32
+        };
+        match self.outlook {
+            Outlook::Latest => expected(load.latest, moments.variance, cluster.latest),
+            Outlook::Forecast => over_the_hour(load.forecast.hour(), cluster.forecast.hour(), load.forecast.error),
+            Outlook::Foreseen => over_the_hour(load.recent, cluster.recent, 0.0),
         }
     }
 }

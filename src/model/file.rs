@@ -9,7 +9,7 @@ use crate::decide::objective::Weights;
 const INPUT: &str = "features";
 const OUTPUT: &str = "values";
 pub const KIND_KEY: &str = "trimtab.kind";
-const SCHEMA_KEY: &str = "trimtab.schema";
+pub const SCHEMA_KEY: &str = "trimtab.schema";
 const PROVENANCE_KEY: &str = "trimtab.provenance";
 /// α, β and δ, separated by commas. Without it, the defaults hold.
 const REWARD_KEY: &str = "trimtab.reward";

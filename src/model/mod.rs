@@ -29,7 +29,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use serde::{Deserialize, Serialize};
 
-use crate::decide::features::{FEATURE_COUNT, Features, SCHEMA_VERSION};
+use crate::decide::features::Schema;
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::proposal::{self, MigrationPolicy, Proposal};
 use crate::decide::scorer::{ModelError, ValueModel};
@@ -51,18 +51,24 @@ const SHIPPED_MIGRATION: &[u8] = include_bytes!("../../onnx/migration.onnx");
 pub const MAX_FILE_MIB: u64 = 16;
 /// Trial inputs are drawn at these scales, because features have either sign and are mostly small.
 const TRIAL_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
-const PLACEMENT: Signature = Signature {
-    kind: "placement",
-    schema: SCHEMA_VERSION,
-    inputs: FEATURE_COUNT,
-    outputs: 1,
-};
+const PLACEMENT: Signature = placement(Schema::V3);
 const MIGRATION: Signature = Signature {
     kind: "migration",
     schema: proposal::SCHEMA_VERSION,
     inputs: proposal::FEATURE_COUNT,
     outputs: 1,
 };
+
+const fn placement(schema: Schema) -> Signature {
+    Signature { kind: "placement", schema: schema.version(), inputs: schema.width(), outputs: 1 }
+}
+
+/// The schema that a placement model states. Any other than a known one fails its check as the newest.
+pub fn schema_of(onnx: &[u8]) -> Schema {
+    let stated = property(onnx, file::SCHEMA_KEY);
+    let mut known = Schema::ALL.into_iter();
+    known.find(|it| stated == Some(it.version().to_string())).unwrap_or_default()
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -138,7 +144,7 @@ impl LoadError {
 }
 
 /// The placement model, which maps a node's features to a residual on its analytic cost.
-pub struct QNetwork(Network);
+pub struct QNetwork(Network, Schema);
 
 /// The migration model, which maps a proposal's features to an offset on its log odds of migrating.
 pub struct MigrationNetwork(Network);
@@ -159,11 +165,12 @@ enum Host {
 impl QNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        Network::load(PLACEMENT, path, SHIPPED, engine).map(Self)
+        load(path, SHIPPED, |onnx| Self::from_onnx(onnx, engine))
     }
 
     pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
-        Network::from_onnx(PLACEMENT, onnx, engine).map(Self)
+        let schema = schema_of(onnx);
+ Network::from_onnx(placement(schema), onnx, engine).map(|it| Self(it, schema))
     }
 
     /// The bytes of an ONNX file that `load` accepts if the layers lead from `FEATURE_COUNT`
@@ -178,7 +185,7 @@ impl QNetwork {
             inputs: PLACEMENT.inputs,
             outputs: PLACEMENT.outputs,
             reward,
-        })
+        }, Schema::default())
     }
 
     /// The engine in use; never `Auto`.
@@ -198,7 +205,7 @@ impl QNetwork {
 impl MigrationNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        Network::load(MIGRATION, path, SHIPPED_MIGRATION, engine).map(Self)
+        load(path, SHIPPED_MIGRATION, |onnx| Self::from_onnx(onnx, engine))
     }
 
     pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
@@ -252,20 +259,6 @@ impl MigrationPolicy for MigrationNetwork {
 }
 
 impl Network {
-    fn load(
-        signature: Signature,
-        path: Option<&Path>,
-        shipped: &[u8],
-        engine: Engine,
-    ) -> Result<Self, LoadError> {
-        let Some(path) = path else {
-            return Self::from_onnx(signature, shipped, engine);
-        };
-        read_bounded(path)
-            .and_then(|onnx| Self::from_onnx(signature, &onnx, engine))
-            .map_err(|cause| cause.in_file(path))
-    }
-
     fn from_onnx(signature: Signature, onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
         let (graph, reward) = signature.check(onnx)?;
         let layers = file::dense_layers(&graph);
@@ -353,13 +346,24 @@ impl Network {
 }
 
 impl ValueModel for QNetwork {
-    fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError> {
-        self.0.run(rows.as_flattened()).map_err(ModelError)
+    fn residuals(&mut self, rows: &[f32]) -> Result<Vec<f32>, ModelError> {
+        self.0.run(rows).map_err(ModelError)
+    }
+
+    fn schema(&self) -> Schema {
+        self.1
     }
 
     fn weights(&self) -> Weights {
         self.0.reward
     }
+}
+
+fn load<T>(path: Option<&Path>, shipped: &[u8], from_onnx: impl Fn(&[u8]) -> Result<T, LoadError>) -> Result<T, LoadError> {
+    let Some(path) = path else {
+        return from_onnx(shipped);
+    };
+    (read_bounded(path).and_then(|onnx| from_onnx(&onnx))).map_err(|cause| cause.in_file(path))
 }
 
 fn read_bounded(path: &Path) -> Result<Vec<u8>, LoadError> {

@@ -42,6 +42,7 @@ pub struct Controller {
     indices: SecondaryMap<PodId, usize>,
     /// The source and target of each pod that is about to be replaced.
     steering: FxHashMap<usize, (NodeId, NodeId)>,
+    forced_move: Option<(usize, NodeId)>,
     fallbacks: usize,
 }
 
@@ -72,6 +73,7 @@ impl Controller {
             pods: pods.collect(),
             indices: SecondaryMap::new(),
             steering: FxHashMap::default(),
+            forced_move: None,
             fallbacks: 0,
         }
     }
@@ -90,16 +92,25 @@ impl Controller {
         self.fallbacks
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.gate.now
+    }
+
+    /// The next round also asks for this move, whatever it gains. A learner explores by it.
+    pub fn force_move(&mut self, pod: usize, node: usize) {
+        self.forced_move = Some((pod, self.nodes[node]));
+    }
+
     pub fn averages(&self) -> Option<Averages> {
         Averages::of_cluster(&self.cluster, self.gate.now)
     }
 
     pub fn node_state(&self, node: usize) -> NodeState {
-        NodeState::of(
-            &self.cluster,
-            self.cluster.node(self.nodes[node]),
-            self.gate.now,
-        )
+        NodeState::of(&self.cluster, self.cluster.node(self.nodes[node]), self.gate.now)
     }
 
     pub fn is_spare(&self, node: usize) -> bool {
@@ -132,6 +143,8 @@ impl Controller {
                 profile.recent =
                     std::array::from_fn(|ahead| pod.usage((step + ahead * stride).min(last)).cpu);
                 profile.mean_1h = profile.recent.iter().sum::<f32>() / profile.recent.len() as f32;
+                profile.forecast.hour_level = profile.mean_1h;
+                profile.forecast.pattern = profile.recent.map(|cores| cores - profile.mean_1h);
                 Some((tracked.running?, profile))
             });
         self.cluster.foresee(futures, self.gate.now);
@@ -219,7 +232,7 @@ impl Policy for Controller {
         self.cluster.apply_node(spec.clone());
     }
 
-    fn moves(&mut self, _may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {
+    fn moves(&mut self, may_move: &dyn Fn(usize) -> bool) -> Vec<usize> {
         let horizon = if self.step < MOVE_TAKES {
             Horizon::Now
         } else {
@@ -248,6 +261,12 @@ impl Policy for Controller {
             let source = self.cluster.node(planned.source).spec().name.clone();
             history.add_finished(AdmittedMove::of(spec, source), settings.cooldown, *now);
             self.steering.insert(pod, (planned.source, planned.target));
+            pods.push(pod);
+        }
+        if let Some((pod, target)) = self.forced_move.take()
+            && let Some(id) = self.pods[pod].running.filter(|_| may_move(pod) && !pods.contains(&pod))
+        {
+            self.steering.insert(pod, (self.cluster.pod(id).node(), target));
             pods.push(pod);
         }
         pods

@@ -20,7 +20,7 @@ use super::world::World;
 use crate::decide::objective::Objective;
 use crate::decide::rebalance::plan::Planner;
 use crate::decide::scorer::Scorer;
-use crate::decide::value::Outlook;
+use crate::decide::value::{Heuristic, Outlook};
 use crate::model::{Engine, LoadError, MigrationNetwork, QNetwork};
 
 /// The largest share of node-steps that may be hot in a packed cluster.
@@ -241,16 +241,14 @@ fn greedy(world: &World, settings: Option<Greedy>) -> Controller {
     else {
         return Controller::new(world, Scorer::analytic());
     };
-    let outlook = Outlook::Latest {
-        variance_weight: variance_weight.max(0.0),
-    };
-    Controller::new(world, Scorer::with_outlook(outlook))
+    let heuristic = Heuristic { variance_weight: variance_weight.max(0.0), ..Heuristic::default() };
+    Controller::new(world, Scorer::with_heuristic(heuristic))
         .with_payback(Duration::from_secs(60) * payback_minutes.get().into())
 }
 
 fn clairvoyant(world: &World) -> Run {
     let mut controller =
-        Controller::new(world, Scorer::with_outlook(Outlook::Foreseen)).with_payback(FORESIGHT);
+        Controller::new(world, Scorer::with_heuristic(Heuristic { outlook: Outlook::Foreseen, ..Heuristic::default() })).with_payback(FORESIGHT);
     let mut simulation = Simulation::new(world, &mut controller);
     while simulation.advance(&mut controller) {
         if simulation.step() >= world.scenario.history_steps() {

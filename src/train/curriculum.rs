@@ -34,7 +34,7 @@ pub struct CheckpointSettings {
     #[arg(long, default_value_t = 4, value_parser = within(1..=1000_usize))]
     checkpoints: usize,
     /// Held-back worlds for each trace, and for generated load
-    #[arg(long, default_value_t = 3, value_parser = within(1..=1000_u64))]
+    #[arg(long, default_value_t = 3, value_parser = within(0..=1000_u64))]
     held_back_worlds: u64,
 }
 
@@ -107,10 +107,10 @@ impl Curriculum {
             let seed = rng.random();
             let typical = typical(task, seed);
             let mut scenario = if rng.random_bool(TYPICAL_SHARE) {
-                Scenario {
+                if typical.base == Base::Fleet { typical } else { Scenario {
                     cpu_use: rng.random_range(0.45..0.62),
                     ..typical
-                }
+                } }
             } else {
                 Scenario {
                     nodes: rng.random_range(2..=16),
@@ -118,7 +118,7 @@ impl Curriculum {
                     cpu_use: rng.random_range(0.05..0.9),
                     requested: rng.random_range(0.3..0.8),
                     history: [2 * STEP, 12 * STEP, DAY][rng.random_range(0..3)],
-                    ..typical
+                    ..self::typical(task, 0)
                 }
             };
             let min_cores = scenario
@@ -160,7 +160,8 @@ impl Curriculum {
 
 /// Uses half the benchmark's nodes and moves, so that training sees more clusters in the same time.
 fn typical(task: Task, seed: u64) -> Scenario {
-    let edge = task == Task::Migration && seed % EDGE_EVERY == EDGE_EVERY - 1;
+    if task == Task::Placement && seed % 8 == 7 { return Scenario { nodes: 30, ..Scenario::built_in(Base::Fleet) }; }
+    let edge = if task == Task::Migration { seed % EDGE_EVERY == EDGE_EVERY - 1 } else { seed % 8 == 6 };
     Scenario {
         nodes: 20,
         moves_per_step: 2,

@@ -1,8 +1,8 @@
 //! DQN for placement and moves.
 //!
-//! The reward is a sum over nodes, so the network learns the value of one node, and
-//! Q(pod, node) is that value with the pod minus that without. Every node gives a transition at
-//! every step. Values are kept as costs, and count the moves that a node is going to need.
+//! The agent is a pod. Its actions are to stay and to move to a candidate node, and its cost in a step is
+//! what it adds to the objective there. The network values one node, and Q is that value with the pod minus
+//! that without. A decision rests only on the difference between two actions, so the loss is on that.
 
 mod episode;
 
@@ -24,12 +24,14 @@ use crate::decide::scorer::Scorer;
 use crate::flags::within;
 use crate::model::{Layer, QNetwork, Ranges};
 use crate::sim::STEP;
-use episode::Episode;
+use crate::sim::runner::run_without_fallback;
+use crate::sim::controller::Controller;
+use crate::sim::world::World;
+use rayon::prelude::*;
 
-const CONTEXT_COUNT: usize = 7;
 const BATCH: usize = 256;
-const REPLAY_CAPACITY: usize = 1_000_000;
-const STEPS_PER_TARGET_COPY: usize = 100;
+const REPLAY_CAPACITY: usize = 300_000;
+const STEPS_PER_TARGET_COPY: usize = 40;
 /// This share of the episodes is played before the first gradient step, so that early batches span many worlds.
 const WARMUP_EPISODES: f64 = 0.2;
 /// ε falls linearly over the training run.
@@ -65,6 +67,12 @@ pub struct Hyperparameters {
     /// A move must gain this many times its cost: the best of many noisy quotes is too hopeful
     #[arg(long, default_value_t = 1.3, value_parser = within(0.1..=10.0_f32))]
     pub caution: f32,
+    #[arg(long, default_value_t = 0.3)]
+    pub random_targets: f64,
+    #[arg(long, default_value_t = 78.0)]
+    pub distance_steps: f32,
+    #[arg(long, default_value_t = 1.0)]
+    pub next_move: f32,
     /// The reward's weight of imbalance [default: 1, or that of the model that is fine-tuned]
     #[arg(long, value_parser = within(0.0..=100.0_f32))]
     pub alpha: Option<f32>,
@@ -86,6 +94,16 @@ impl Hyperparameters {
         }
     }
 
+    /// Q is a cost for each step of the shipped `payback`. The planner's rule, that a move must earn its cost
+    /// in that time, is then the greedy choice by Q.
+    fn steps_per_value(&self) -> f32 {
+        self.caution * payback_steps()
+    }
+
+    fn move_threshold(&self) -> f32 {
+        self.reward().move_cost() / payback_steps()
+    }
+
     /// Fills in the weights that were not given.
     pub fn inherit(&mut self, reward: Weights) {
         self.alpha.get_or_insert(reward.imbalance);
@@ -104,30 +122,29 @@ pub fn train(
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
     let mut learner = Learner::new(settings, start, rng)?;
     let mut replay = Replay::default();
-    let play = |world: &_, learner: &Learner, epsilon| {
-        let network = QNetwork::from_dense(learner.online.residual.to_dense()?, settings.reward());
-        Result::Ok(Episode::play(world, Scorer::learned(network), epsilon))
+    let scorer = |learner: &Learner| {
+        Result::Ok(Scorer::learned(QNetwork::from_dense(learner.online.to_dense()?, settings.reward())))
     };
     let held_back = curriculum.held_back_worlds(Task::Placement);
     let held_back_costs = |learner: &Learner| -> Result<Vec<f64>> {
-        held_back
-            .iter()
-            .map(|world| Ok(play(world, learner, 0.0)?.mean_cost))
-            .collect()
+        let cost = |world: &World| {
+            let run = run_without_fallback(world, Controller::new(world, scorer(learner)?));
+            Ok(run.map_err(candle_core::Error::wrap)?.metrics.objective)
+        };
+        held_back.par_iter().map(cost).collect()
     };
-    let mut selection = BestCheckpoint::new(&learner.online.residual, held_back_costs(&learner)?)?;
+    let mut selection = BestCheckpoint::new(&learner.online, held_back_costs(&learner)?)?;
 
     for step in 1..=settings.steps {
         let done = (step - 1) as f64 / settings.steps as f64;
         let episodes_due = (WARMUP_EPISODES + done).min(1.0) * settings.episodes as f64;
         while replay.transitions.is_empty() || (replay.episodes as f64) < episodes_due {
             let epsilon = EPSILON_START + done * (EPSILON_END - EPSILON_START);
-            let episode = play(
-                &curriculum.training_world(Task::Placement, rng),
-                &learner,
-                epsilon,
-            )?;
-            replay.add_episode(episode.transitions(settings), rng);
+            let worlds = [(); 2].map(|()| curriculum.training_world(Task::Placement, rng));
+            let play = |world| Ok(episode::play(world, scorer(&learner)?, epsilon, settings));
+            for episode in worlds.par_iter().map(play).collect::<Result<Vec<_>>>()? {
+                replay.add_episode(episode.into_iter(), rng);
+            }
         }
 
         learner
@@ -140,65 +157,47 @@ pub fn train(
         report(Progress::Step);
         if curriculum.is_checkpoint(step, settings.steps) {
             let costs = held_back_costs(&learner)?;
-            let score = selection.consider(step, &learner.online.residual, &costs)?;
+            let score = selection.consider(step, &learner.online, &costs)?;
             report(Progress::Scored(score));
         }
     }
-    let seen = replay.transitions.iter().map(|it| &it.from.features);
+    let seen = replay.transitions.iter().flat_map(|it| &it.actions[0].features);
+    if held_back.is_empty() { selection.trained.layers = learner.online.layers()?; }
     Ok(Trained {
         ranges: Some(Ranges::of(seen)),
         ..selection.trained
     })
 }
 
-/// A node's state. Costs here are those above an evenly loaded cluster's, which no placement changes.
+/// A pod's being on one node.
 #[derive(Clone, Copy)]
-pub(super) struct State {
-    pub features: Features,
+pub(super) struct Action {
+    /// The node without the pod, and with it.
+    pub features: [Features; 2],
+    /// The node's cores, over the average node's.
+    pub size: f32,
+    /// The part of Q that needs no network. Q is kept as a cost.
     pub analytic: f32,
-    /// The node's size and the cluster's load, which no placement changes either.
-    pub context: [f32; CONTEXT_COUNT],
 }
 
-impl State {
-    /// Estimates the standard deviation of the costs that follow this state. It is at least 1.
-    fn cost_deviation(&self) -> f32 {
-        let spread: f32 = self.features.iter().map(|feature| feature.powi(2)).sum();
-        (1.0 + self.analytic.powi(2) + spread / FEATURE_COUNT as f32).sqrt()
-    }
-}
-
+/// Two actions of one pod, of which the simulator knows both outcomes.
 #[derive(Clone, Copy)]
 pub(super) struct Transition {
-    pub from: State,
-    /// The discounted cost between the two states.
-    pub cost: f32,
-    pub to: State,
+    pub actions: [Action; 2],
+    pub costs: [f32; 2],
+    /// The same two nodes a step later, and then other candidates.
+    pub next: [Action; NEXT_ACTIONS],
+    pub move_cost: f32,
+    /// About how large its error may be. Dividing by it keeps overloaded nodes from drowning out the rest.
+    pub scale: f32,
 }
 
-/// `analytic + residual + baseline`, as a cost for each step of the shipped `payback`. The planner's
-/// rule, that a move must earn its cost in that time, is then the greedy choice by Q.
-///
-/// The baseline takes up what depends on context alone, which would otherwise be blamed on the pods.
-/// It cancels in Q, and is not exported.
-pub(super) struct Value {
-    pub residual: Mlp,
-    baseline: Mlp,
-}
+const NEXT_ACTIONS: usize = 4;
 
-impl Value {
-    pub fn of<'a>(&self, states: impl Iterator<Item = &'a State> + Clone) -> Result<Tensor> {
-        outputs(&self.residual, states.clone().map(|state| state.features))?
-            + outputs(&self.baseline, states.clone().map(|state| state.context))?
-            + column(states.map(|state| state.analytic))?
-    }
-
-    fn frozen(&self) -> Result<Self> {
-        Ok(Self {
-            residual: frozen(&self.residual)?,
-            baseline: frozen(&self.baseline)?,
-        })
-    }
+pub(super) fn q<'a>(network: &Mlp, actions: impl Iterator<Item = &'a Action> + Clone) -> Result<Tensor> {
+    let [without, with] = [0, 1].map(|side| outputs(network, actions.clone().map(|it| it.features[side])));
+    let residual = ((with? - without?)? * column(actions.clone().map(|it| it.size))?)?;
+    residual + column(actions.map(|it| it.analytic))?
 }
 
 pub(super) fn payback_steps() -> f32 {
@@ -206,30 +205,23 @@ pub(super) fn payback_steps() -> f32 {
 }
 
 pub(super) struct Learner {
-    pub online: Value,
-    target: Value,
+    pub online: Mlp,
+    target: Mlp,
     optimizer: AdamW,
-    /// γ to the power of a transition's length.
-    bootstrap: f64,
+    discount: f32,
     steps_per_value: f32,
+    next_move: f32,
 }
 
 impl Learner {
     /// Without layers to `start` from, its first policy is the analytic one.
-    pub fn new(
-        settings: &Hyperparameters,
-        start: Option<&[Layer]>,
-        rng: &mut Pcg64,
-    ) -> Result<Self> {
+    pub fn new(settings: &Hyperparameters, start: Option<&[Layer]>, rng: &mut Pcg64) -> Result<Self> {
         let mut widths = [&[FEATURE_COUNT], &settings.hidden[..], &[1]].concat();
         widths.retain(|&width| width > 0);
         let mut variables = Vec::new();
-        let online = Value {
-            residual: match start {
-                Some(layers) => trainable(layers, &mut variables)?,
-                None => init_network(&widths, &mut variables, rng)?,
-            },
-            baseline: init_network(&[CONTEXT_COUNT, 16, 1], &mut variables, rng)?,
+        let online = match start {
+            Some(layers) => trainable(layers, &mut variables)?,
+            None => init_network(&widths, &mut variables, rng)?,
         };
         let parameters = ParamsAdamW {
             lr: settings.learning_rate,
@@ -237,30 +229,40 @@ impl Learner {
             ..ParamsAdamW::default()
         };
         Ok(Self {
-            target: online.frozen()?,
+            target: frozen(&online)?,
             online,
             optimizer: AdamW::new(variables, parameters)?,
-            steps_per_value: settings.caution * payback_steps(),
-            bootstrap: f64::from(settings.discount).powi(settings.return_steps as i32),
+            discount: settings.discount,
+            steps_per_value: settings.steps_per_value(),
+            next_move: settings.next_move,
         })
     }
 
     /// One gradient step on the temporal-difference error. Returns the loss.
     pub fn learn(&mut self, batch: &[Transition]) -> Result<f32> {
-        let later = self.target.of(batch.iter().map(|it| &it.to))?;
-        let costs = column(batch.iter().map(|it| it.cost / self.steps_per_value))?;
-        let target = (costs + (later * self.bootstrap)?)?;
-        let error = (self.online.of(batch.iter().map(|it| &it.from))? - target)?;
-        // Overloaded nodes have the largest errors, yet get no pods. Weighting by the state
-        // quiets them; a Huber loss would also hide the rare overloads of the nodes that matter.
-        let weight = column(batch.iter().map(|it| 1.0 / it.from.cost_deviation()))?;
-        let loss = (error * weight)?.sqr()?.mean_all()?;
+        let next = || batch.iter().flat_map(|it| &it.next);
+        let chosen_by: Vec<f32> = q(&frozen(&self.online)?, next())?.to_vec1()?;
+        let valued_by: Vec<f32> = q(&self.target, next())?.to_vec1()?;
+        let later = chosen_by.chunks(NEXT_ACTIONS).zip(valued_by.chunks(NEXT_ACTIONS));
+        let targets = batch.iter().zip(later).map(|(it, (chosen_by, valued_by))| {
+            let [first, second] = [0, 1].map(|here| {
+                // Double Q: the online network picks the best next action, and the target network values it.
+                let moving = |to| if to == here { 0.0 } else { self.next_move * it.move_cost / self.steps_per_value };
+                let by_cost = |&a: &usize, &b: &usize| (chosen_by[a] + moving(a)).total_cmp(&(chosen_by[b] + moving(b)));
+                let best = if here == 1 { 1 } else { (0..NEXT_ACTIONS).min_by(by_cost).unwrap_or(here) };
+                it.costs[here] / self.steps_per_value + self.discount * (valued_by[best] + moving(best))
+            });
+            first - second
+        });
+        let [first, second] = [0, 1].map(|side| q(&self.online, batch.iter().map(move |it| &it.actions[side])));
+        let error = ((first? - second?)? - column(targets)?)?;
+        let loss = (error / column(batch.iter().map(|it| it.scale))?)?.sqr()?.mean_all()?;
         self.optimizer.backward_step(&loss)?;
         loss.to_scalar()
     }
 
     pub fn copy_to_target(&mut self) -> Result<()> {
-        self.target = self.online.frozen()?;
+        self.target = frozen(&self.online)?;
         Ok(())
     }
 }

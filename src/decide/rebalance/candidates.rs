@@ -137,7 +137,7 @@ impl Slopes {
         let mut slopes = |cpu, memory| {
             let load = Profile::steady(Usage { cpu, memory });
             let changes: Vec<_> = nodes.iter().map(|&id| (id, &load, 1.0)).collect();
-            let rises = evaluator.cost_increases(cluster, view, &changes);
+            let rises = evaluator.cost_increases(cluster, view, &changes, |_| 0.0);
             Vec::from_iter(rises.into_iter().map(|rise| rise / (cpu + memory)))
         };
         let mean = view.averages.mean_capacity;
@@ -203,7 +203,7 @@ fn upper_bounds(
             let additions = slopes.coolest.map(|node| (node, load, 1.0));
             [(pod.node(), load, -1.0)].into_iter().chain(additions)
         });
-        let rises = evaluator.cost_increases(cluster, view, &changes.collect::<Vec<_>>());
+        let rises = evaluator.cost_increases(cluster, view, &changes.collect::<Vec<_>>(), |_| 0.0);
         for ((bound, _), rises) in batch.iter_mut().zip(rises.chunks(1 + slopes.coolest.len())) {
             *bound -= rises[0] + rises[1..].iter().copied().fold(f32::MAX, f32::min);
         }

@@ -16,7 +16,7 @@ use crate::cluster::{
 use crate::decide::locality::{LocalityCost, PeerDistanceCost};
 use crate::decide::objective::tier_factor;
 use crate::decide::scorer::{ScoredBy, Scorer};
-use crate::decide::value::{Averages, NodeState, Outlook};
+use crate::decide::value::{Averages, NodeState};
 use crate::decide::{pack, place};
 
 /// The period that the objective's costs are stated for.
@@ -143,6 +143,10 @@ impl<'a> Evaluator<'a> {
         (self.targets.entry(view.pool.id()).or_insert_with(sorted)).clone()
     }
 
+    pub(super) fn looks_ahead(&self) -> bool {
+        self.scorer.looks_ahead()
+    }
+
     pub fn state(&self, cluster: &Cluster, node: NodeId) -> NodeState {
         NodeState::of(cluster, cluster.node(node), self.now)
     }
@@ -153,6 +157,7 @@ impl<'a> Evaluator<'a> {
         cluster: &Cluster,
         PoolView { pool, averages }: &PoolView,
         changes: &[(NodeId, &Profile, f32)],
+        round_trip_cost: impl Fn(NodeId) -> f32,
     ) -> Vec<f32> {
         let usage = |node| cluster.node(node).load().usage();
         let mut unknown: Vec<_> = changes
@@ -167,11 +172,7 @@ impl<'a> Evaluator<'a> {
         unknown.dedup();
 
         let state = |node| NodeState::of(cluster, cluster.node(node), averages.now);
-        let changed = changes.iter().map(|&(node, load, times)| {
-            let mut state = state(node);
-            state.load.add_scaled(load, times);
-            state
-        });
+        let changed = (changes.iter()).map(|&(node, load, times)| state(node).changed_by(load, round_trip_cost(node), times));
         let states = unknown.iter().map(|&node| state(node)).chain(changed);
         let (costs, policy) = self.scorer.costs(states, averages);
         let (before, after) = costs.split_at(unknown.len());
@@ -183,7 +184,7 @@ impl<'a> Evaluator<'a> {
             self.fallback = Some(cause);
             let weights = self.scorer.weights();
             let cost =
-                |state: NodeState| Outlook::default().weighted_cost(&state, averages, &weights);
+                |state: NodeState| self.scorer.heuristic().weighted_cost(&state, averages, &weights);
             self.known.clear();
             return changes
                 .iter()
@@ -268,7 +269,6 @@ impl<'a> Evaluator<'a> {
             .into_iter()
             .chain(additions)
             .collect();
-        let cost_increases = self.cost_increases(cluster, &view, &changes);
         let locality_cost = LocalityCost::new(
             cluster,
             template,
@@ -277,6 +277,7 @@ impl<'a> Evaluator<'a> {
             &self.scorer.weights(),
             self.placement,
         );
+        let cost_increases = self.cost_increases(cluster, &view, &changes, |it| locality_cost.round_trip_cost(it));
         let here = locality_cost.cost_of_staying(pod.node()) - cost_increases[0];
         let gains = targets
             .iter()

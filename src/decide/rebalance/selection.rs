@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+use crate::decide::value::NodeState;
 use super::evaluator::{Evaluator, Move};
 use super::fit;
 use super::gate::{Gate, InFlight, Rivals, Strategy};
@@ -14,6 +15,8 @@ use crate::cluster::{Cluster, NodeId, PodId};
 
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
 const PRESENT_GAP: f32 = 0.05;
+/// Or it must be forecast to be this much emptier at some time in the coming hour.
+const COMING_GAP: f32 = 0.1;
 /// This part of the hourly cap is kept for nodes that are overloaded, or about to be.
 pub const RESERVED_FOR_RELIEF: f32 = 0.25;
 
@@ -32,7 +35,10 @@ pub fn is_rationed(gate: &Gate) -> bool {
 pub fn helps_now(cluster: &Cluster, evaluator: &mut Evaluator, candidate: &Move) -> bool {
     let ends = [candidate.source, candidate.target];
     let [source, target] = ends.map(|node| evaluator.state(cluster, node));
+    let ahead = |node: &NodeState| node.load.forecast.hour().map(|cores| cores / node.capacity.cpu);
+    let mut coming = ahead(&source).into_iter().zip(ahead(&target));
     source.cpu() > target.cpu() + PRESENT_GAP
+        || (evaluator.looks_ahead() && coming.any(|(source, target)| source > target + COMING_GAP))
         || (evaluator.is_overloaded(cluster, candidate.source)
             && source.memory() > target.memory() + PRESENT_GAP)
         || cluster.is_spare(candidate.source)

@@ -1,129 +1,177 @@
-//! What each node goes through in one run of the product's controller, as transitions for DQN.
+//! One run of the product's controller, as transitions for DQN.
 
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::{Hyperparameters, State, Transition};
+use super::{Action, Hyperparameters, Transition};
+use crate::cluster::{Cluster, NodeId, PodId, Timestamp};
 use crate::decide::features;
-use crate::decide::objective::Weights;
+use crate::decide::locality::{DISTANCE_OUTLASTS_LOAD, round_trip_cost_per_ms};
+use crate::decide::objective::{IMBALANCE_COST, Weights, tier_factor};
 use crate::decide::scorer::Scorer;
-use crate::decide::value::{Averages, NodeState, Outlook};
+use crate::decide::value::{Averages, Heuristic, NodeState};
 use crate::sim::controller::Controller;
-use crate::sim::simulation::{Cause, Simulation};
+use crate::sim::simulation::Simulation;
 use crate::sim::world::World;
 
-/// One node during one scored step. Costs are for each of its cores.
-struct NodeStep {
-    /// The state that Q scores: the step's pods are placed, but their usage is not yet measured.
-    state: State,
-    /// The node bears half the cost of each move to or from it.
-    move_cost: f32,
-    /// The cost above that of an evenly loaded cluster, which no placement changes.
-    cost: f32,
-    /// Whether exploration chose the state.
-    explored: bool,
+const TRANSITIONS_PER_STEP: usize = 8;
+/// Without exploration, a pod is tried on one of this many coolest nodes that have room for it.
+const COOL_NODES: usize = 4;
+
+/// A pod that may stay on `source` or move to `target`, before the step's use is known.
+struct Choice {
+    pod: PodId,
+    nodes: [NodeId; 2],
+    actions: [Action; 2],
+    scale: f32,
 }
 
-pub struct Episode {
-    node_steps: Vec<Vec<NodeStep>>,
-    /// Minus the reward, for each core and step.
-    pub mean_cost: f64,
-}
-
-impl Episode {
-    /// With chance `epsilon` a round of moves is skipped, which shows what staying would have cost.
-    pub fn play(world: &World, scorer: Scorer, epsilon: f64) -> Self {
-        let reward = scorer.weights();
-        let rng = &mut Pcg64::seed_from_u64(!world.seed);
-        let mut controller = Controller::new(world, scorer);
-        let mut simulation = Simulation::new(world, &mut controller);
-        let mut node_steps: Vec<Vec<NodeStep>> = world.nodes.iter().map(|_| Vec::new()).collect();
-        let (mut total, mut weight) = (0.0, 0.0);
-        for step in 0..world.scenario.steps() {
-            let explored = rng.random_bool(epsilon);
-            let pod_nodes = simulation.pod_nodes().to_vec();
-            let mut ends = vec![0.0; world.nodes.len()];
-            for placement in simulation
-                .act(&mut controller, !explored)
-                .iter()
-                .filter(|placement| placement.cause == Cause::Move)
-            {
-                ends[pod_nodes[placement.pod]] += 0.5;
-                ends[placement.node] += 0.5;
-            }
-            let before = if step >= world.scenario.history_steps() {
-                controller.averages()
-            } else {
-                None
-            };
-            let state =
-                |node| before.map(|before| state(&controller.node_state(node), &before, &reward));
-            let states: Vec<_> = (0..world.nodes.len()).filter_map(state).collect();
-            simulation.measure(&mut controller);
-
-            let Some(after) = controller.averages() else {
-                continue;
-            };
-            let mean = after.per_core.latest;
-            let states = states.into_iter().enumerate();
-            for (index, state) in states.filter(|&(node, _)| simulation.scheduler().has_node(node))
-            {
-                let node = controller.node_state(index);
-                let size = node.capacity.cpu / after.mean_capacity.cpu;
-                let cost = reward.node_cost(node.cpu(), mean);
-                let move_cost = ends[index] * reward.move_cost() / size;
-                total += f64::from(size * (cost + move_cost));
-                weight += f64::from(size);
-                node_steps[index].push(NodeStep {
-                    state,
-                    move_cost,
-                    cost: cost - reward.node_cost(mean, mean),
-                    explored,
-                });
+/// With chance `epsilon`, a step also moves a random pod to a random node, and a transition's target is random.
+pub fn play(world: &World, scorer: Scorer, epsilon: f64, settings: &Hyperparameters) -> Vec<Transition> {
+    let rng = &mut Pcg64::seed_from_u64(!world.seed);
+    let mut controller = Controller::new(world, scorer);
+    let mut simulation = Simulation::new(world, &mut controller);
+    let mut transitions = Vec::new();
+    for step in 0..world.scenario.steps() {
+        let is_scored = step >= world.scenario.history_steps();
+        if is_scored && rng.random_bool(epsilon) {
+            let pods = Vec::from_iter(simulation.running_pods());
+            let nodes = Vec::from_iter(simulation.scheduler().present_nodes());
+            if let Some((&pod, &node)) = pods.choose(rng).zip(nodes.choose(rng)) {
+                controller.force_move(pod, node);
             }
         }
+        simulation.act(&mut controller, true);
+        let before = View::of(&controller, settings);
+        let choices = if is_scored { before.choices(epsilon, rng) } else { Vec::new() };
+        simulation.measure(&mut controller);
+        let after = View::of(&controller, settings);
+        transitions.extend(choices.into_iter().filter_map(|it| after.transition(it)));
+    }
+    transitions
+}
+
+/// The cluster as the controller sees it at one moment.
+struct View<'a> {
+    cluster: &'a Cluster,
+    now: Timestamp,
+    reward: Weights,
+    settings: &'a Hyperparameters,
+}
+
+impl<'a> View<'a> {
+    fn of(controller: &'a Controller, settings: &'a Hyperparameters) -> Self {
         Self {
-            node_steps,
-            mean_cost: total / weight,
+            cluster: controller.cluster(),
+            now: controller.now(),
+            reward: settings.reward(),
+            settings,
         }
     }
 
-    /// Only greedy choices follow a transition's first state, which takes the maximum over actions.
-    /// The end of an episode is a time limit, not a terminal state: no transition crosses it.
-    pub fn transitions(&self, settings: &Hyperparameters) -> impl Iterator<Item = Transition> {
-        let gamma = settings.discount;
-        let steps = settings.return_steps;
-        let windows = self
-            .node_steps
-            .iter()
-            .flat_map(move |node| node.windows(steps + 1));
-        windows
-            .filter(|window| !window[1..].iter().any(|node_step| node_step.explored))
-            .map(move |window| Transition {
-                from: window[0].state,
-                cost: window.windows(2).rfold(0.0, |later, pair| {
-                    pair[0].cost + gamma * (pair[1].move_cost + later)
-                }),
-                to: window[steps].state,
-            })
+    /// Large pods are drawn more often, since their moves are the ones that pay.
+    fn choices(&self, epsilon: f64, rng: &mut Pcg64) -> Vec<Choice> {
+        let cluster = self.cluster;
+        let pods = cluster.pods().filter(|(_, it)| !it.spec().template.is_node_bound());
+        let size = |(id, pod)| {
+            let load = cluster.load_of(pod);
+            let has_peers = !cluster.peers(&pod.spec().template).by_node.is_empty();
+            (id, load.latest + load.mean_1h + load.peak / 4.0 + 0.1 * f32::from(has_peers))
+        };
+        let pods = Vec::from_iter(pods.map(size));
+        let mut choose = |_| {
+            let pod = pods.choose_weighted(rng, |it| it.1).ok()?.0;
+            let (averages, mut targets) = self.targets(pod)?;
+            if !rng.random_bool(epsilon + self.settings.random_targets) {
+                targets.truncate(COOL_NODES);
+            }
+            let nodes = [cluster.pod(pod).node(), *targets.choose(rng)?];
+            let actions = nodes.map(|node| self.action(pod, node, &averages));
+            let load = cluster.load_of(cluster.pod(pod));
+            let share = load.latest.max(load.peak / 2.0) / averages.mean_capacity.cpu;
+            let spread = [
+                self.settings.move_threshold(),
+                actions[0].analytic - actions[1].analytic,
+                IMBALANCE_COST * share.powi(2),
+            ];
+            let scale = spread.iter().map(|it| it * it).sum::<f32>().sqrt();
+            Some(Choice { pod, nodes, actions, scale })
+        };
+        (0..TRANSITIONS_PER_STEP).filter_map(&mut choose).collect()
     }
-}
 
-fn state(node: &NodeState, averages: &Averages, reward: &Weights) -> State {
-    let cluster = &averages.per_core;
-    let cores = node.capacity.cpu;
-    let even_cost = reward.node_cost(cluster.latest, cluster.latest);
-    State {
-        features: features::encode(node, averages),
-        analytic: Outlook::default().cost(node, averages, reward) - even_cost,
-        context: [
-            averages.mean_capacity.cpu / cores,
-            cluster.latest,
-            cluster.mean_1d(),
-            (cluster.jitter / cores).max(0.0).sqrt() * 5.0,
-            (cluster.swing / cores).max(0.0).sqrt(),
-            features::turbulence(averages),
-            even_cost,
-        ],
+    /// The other nodes of the pod's pool that have room for it, the coolest first.
+    fn targets(&self, id: PodId) -> Option<(Averages, Vec<NodeId>)> {
+        let (cluster, pod) = (self.cluster, self.cluster.pod(id));
+        let (template, pool) = (&pod.spec().template, cluster.pool_of(&pod.spec().template));
+        let averages = Averages::of_pool(cluster, &pool, self.now)?;
+        let mut targets = pool.nodes().to_vec();
+        targets.retain(|&it| {
+            let node = cluster.node(it);
+            it != pod.node() && node.has_room_for(template.requests) && cluster.is_measured(node, self.now)
+        });
+        let excess = |&id: &NodeId| {
+            let node = cluster.node(id);
+            node.load().latest - averages.per_core.latest * node.capacity().cpu
+        };
+        targets.sort_by(|a, b| excess(a).total_cmp(&excess(b)));
+        Some((averages, targets))
+    }
+
+    /// The node without the pod and with it, as the planner would pass them to the network.
+    fn states(&self, id: PodId, node: NodeId, averages: &Averages) -> ([NodeState; 2], f32) {
+        let (cluster, pod) = (self.cluster, self.cluster.pod(id));
+        let peers = cluster.peers(&pod.spec().template);
+        let round_trip = if peers.by_node.is_empty() {
+            0.0
+        } else {
+            round_trip_cost_per_ms(&peers, averages, &self.reward) * cluster.distances(&peers).from(node)
+        };
+        let (present, load) = (NodeState::of(cluster, cluster.node(node), self.now), cluster.load_of(pod));
+        let states = if node == pod.node() {
+            [present.changed_by(&load, round_trip, -1.0), present]
+        } else {
+            [present, present.changed_by(&load, round_trip, 1.0)]
+        };
+        (states, round_trip)
+    }
+
+    fn action(&self, pod: PodId, node: NodeId, averages: &Averages) -> Action {
+        let (states, round_trip) = self.states(pod, node, averages);
+        let [without, with] = states.map(|it| Heuristic::default().weighted_cost(&it, averages, &self.reward));
+        Action {
+            features: states.map(|it| features::encode(&it, it.load.moments(), averages)),
+            size: states[0].capacity.cpu / averages.mean_capacity.cpu,
+            analytic: with - without + DISTANCE_OUTLASTS_LOAD * round_trip,
+        }
+    }
+
+    /// What the pod added to the objective on this node in the step that has just ended.
+    fn cost(&self, pod: PodId, node: NodeId, averages: &Averages) -> f32 {
+        let (states, round_trip) = self.states(pod, node, averages);
+        let [without, with] = states.map(|it| {
+            let size = it.capacity.cpu / averages.mean_capacity.cpu;
+            let lasting = (1.0 - self.settings.discount) * self.settings.steps_per_value();
+            size * self.reward.node_cost(it.cpu(), averages.per_core.latest)
+                + lasting * Heuristic::default().constraint_cost(&it, averages)
+        });
+        let lasting = (1.0 - self.settings.discount) * self.settings.distance_steps;
+        with - without + lasting * round_trip
+    }
+
+    fn transition(&self, choice: Choice) -> Option<Transition> {
+        let Choice { pod, nodes, actions, scale } = choice;
+        let (averages, targets) = self.targets(pod)?;
+        let mut others = targets.into_iter().filter(|it| !nodes.contains(it));
+        let others = [(); 2].map(|()| others.next().unwrap_or(nodes[1]));
+        let tier = self.cluster.pod(pod).spec().template.mobility.tier;
+        Some(Transition {
+            actions,
+            costs: nodes.map(|node| self.cost(pod, node, &averages)),
+            next: [nodes[0], nodes[1], others[0], others[1]].map(|node| self.action(pod, node, &averages)),
+            move_cost: self.reward.move_cost() * tier_factor(tier),
+            scale,
+        })
     }
 }

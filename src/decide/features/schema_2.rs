@@ -1,31 +1,13 @@
-//! A node's state as the network sees it. Changing a feature means a new `SCHEMA_VERSION`.
-//!
-//! Every feature fades with the cluster's turbulence, so all are zero where use hardly changes. There
-//! the residual is one constant, and any model ranks nodes as the analytic cost does. All are in
-//! units of cost, which keeps Q smooth for small pods.
+//! The features of placement models of schema 2. They are fixed, since stored models depend on them.
 
-use super::objective::IMBALANCE_COST;
-use super::value::{Averages, NodeState};
+use super::{MOVABLE_GAP, overload, turbulence};
 use crate::cluster::{Moments, Profile};
+use crate::decide::objective::IMBALANCE_COST;
+use crate::decide::value::{Averages, NodeState};
 
-pub const SCHEMA_VERSION: u32 = 2;
 pub const FEATURE_COUNT: usize = 18;
 
-pub type Features = [f32; FEATURE_COUNT];
-
-/// Where queueing begins to dominate the cost, and about how steeply it rises from there.
-const OVERLOAD_FROM: f32 = 0.9;
-const OVERLOAD_COST: f32 = 10.0;
-/// The jitter of an average node's utilization at which a cluster counts as half turbulent.
-const TURBULENT_JITTER: f32 = 0.001;
-/// A gap about this wide is closed by a move, so its cost stops growing as a square.
-const MOVABLE_GAP: f32 = 0.15;
-
-pub fn encode(node: &NodeState, averages: &Averages) -> Features {
-    encode_with(node, node.load.moments(), averages)
-}
-
-pub(super) fn encode_with(node: &NodeState, moments: Moments, averages: &Averages) -> Features {
+pub fn encode(node: &NodeState, moments: Moments, averages: &Averages) -> [f32; FEATURE_COUNT] {
     let (load, cluster) = (&node.load, &averages.per_core);
     let per_core = 1.0 / node.capacity.cpu;
     let above_cluster = |part: fn(&Profile) -> f32| part(load) * per_core - part(cluster);
@@ -72,16 +54,4 @@ pub(super) fn encode_with(node: &NodeState, moments: Moments, averages: &Average
         overload(latest, jitter),
     ]
     .map(|feature| turbulence * feature)
-}
-
-/// From 0 where no node's load changes to 1 where it changes all the time.
-pub fn turbulence(averages: &Averages) -> f32 {
-    let jitter = averages.per_core.jitter / averages.mean_capacity.cpu;
-    jitter.powi(2) / (jitter.powi(2) + TURBULENT_JITTER.powi(2))
-}
-
-/// A smooth bound on the expected cost of use past `OVERLOAD_FROM`, whatever its distribution.
-fn overload(mean: f32, variance: f32) -> f32 {
-    let excess = mean - OVERLOAD_FROM;
-    OVERLOAD_COST * excess.midpoint((excess.powi(2) + variance).sqrt())
 }

@@ -1,0 +1,186 @@
+//! Learns from a pod's own past how long its present load will last, and when it comes again.
+//!
+//! Use is taken as a level plus a pattern that repeats every hour. Each prediction is weighted by how well
+//! it has done for this pod, so one without a rhythm gets no pattern.
+
+use super::history::SLOTS;
+
+/// How fast the pattern follows, at each hour's visit to a slot.
+const PATTERN_RATE: f32 = 0.15;
+/// The evidence for each weight fades over about a day.
+const SLOT_RATE: f32 = 1.0 / 288.0;
+const HOUR_RATE: f32 = 1.0 / 48.0;
+const ERROR_RATE: f32 = 1.0 / 144.0;
+/// The coming hour is predicted, and the last prediction judged, at the end of this slot.
+const MID_HOUR: usize = SLOTS / 2 - 1;
+/// Without evidence, this much of a departure from the daily mean is left in the coming hour.
+const PRIOR_PERSISTENCE: f32 = 0.6;
+/// How much the priors weigh, against all the evidence.
+const PRIOR_WEIGHT: f32 = 0.15;
+
+/// What is expected of the coming hour, in cores. Forecasts add up over pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Forecast {
+    /// The level in the next five minutes, and its mean over the hour.
+    pub next_level: f32,
+    pub hour_level: f32,
+    /// What comes on top of the level in each five minutes, by minute of the hour.
+    pub pattern: [f32; SLOTS],
+    /// The variance of use around the forecast. A sum takes the pods' errors for independent.
+    pub error: f32,
+}
+
+impl Forecast {
+    pub fn steady(cores: f32) -> Self {
+        Self {
+            next_level: cores,
+            hour_level: cores,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn add_scaled(&mut self, other: &Self, factor: f32) {
+        self.next_level += factor * other.next_level;
+        self.hour_level += factor * other.hour_level;
+        self.error += factor * other.error;
+        for (slot, added) in self.pattern.iter_mut().zip(&other.pattern) {
+            *slot += factor * added;
+        }
+    }
+
+    /// Use in the slot that is about to begin.
+    pub fn next(&self, slot: usize) -> f32 {
+        self.next_level + self.pattern[slot]
+    }
+
+    /// Use in each slot of the hour, by minute of the hour.
+    pub fn hour(&self) -> [f32; SLOTS] {
+        self.pattern.map(|added| self.hour_level + added)
+    }
+
+    pub(super) fn figures(self) -> impl Iterator<Item = f32> {
+        let Self { next_level, hour_level, pattern, error } = self;
+        pattern.into_iter().chain([next_level, hour_level, error])
+    }
+}
+
+/// A pod's use as a slot ends, or so far in the slot.
+pub(super) struct Past {
+    pub slot: usize,
+    pub in_slot: f32,
+    pub last_hour: f32,
+    pub last_day: f32,
+    /// In the next hour of the clock, a day ago.
+    pub yesterday: f32,
+}
+
+/// A least-squares slope through the origin, in which older evidence fades.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Slope {
+    xx: f32,
+    xy: f32,
+}
+
+impl Slope {
+    fn add(&mut self, x: f32, y: f32, rate: f32) {
+        self.xx += rate * (x * x - self.xx);
+        self.xy += rate * (x * y - self.xy);
+    }
+
+    /// From 0 to 1, and `prior` without evidence.
+    fn or(self, prior: f32) -> f32 {
+        if self.xx > 0.0 { (self.xy / self.xx).clamp(0.0, 1.0) } else { prior }
+    }
+}
+
+/// What was known when the coming hour was last predicted. The departures are from `last_day`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct HourAhead {
+    last_day: f32,
+    departure: f32,
+    departure_yesterday: f32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Forecaster {
+    pattern: [f32; SLOTS],
+    pattern_weight: Slope,
+    /// How much of a departure from the last hour's mean is left after five minutes.
+    persistence: Slope,
+    last_departure: f32,
+    /// How the coming hour follows from the present level, and from the same hour a day ago.
+    hour_by_level: Slope,
+    hour_by_yesterday: Slope,
+    /// The mean product of those two predictors.
+    overlap: f32,
+    hour_ahead: Option<HourAhead>,
+    error: f32,
+}
+
+impl Forecaster {
+    /// To be called once for each slot, when it has ended.
+    pub fn learn(&mut self, past: &Past) {
+        let (deviation, level) = (past.in_slot - past.last_hour, self.level(past));
+        self.pattern_weight.add(self.pattern[past.slot], deviation, SLOT_RATE);
+        self.pattern[past.slot] += PATTERN_RATE * (deviation - self.pattern[past.slot]);
+
+        // The hour's mean has moved since the last slot, but by only a twelfth of a change.
+        let departure = level - past.last_hour;
+        self.persistence.add(self.last_departure, departure, SLOT_RATE);
+        self.last_departure = departure;
+
+        if let Some(earlier) = self.hour_ahead {
+            self.error += ERROR_RATE * ((level - self.hour_level(earlier)).powi(2) - self.error);
+        }
+        if past.slot == MID_HOUR
+            && let Some(earlier) = self.hour_ahead.replace(self.look_ahead(past))
+        {
+            let outcome = past.last_hour - earlier.last_day;
+            self.hour_by_level.add(earlier.departure, outcome, HOUR_RATE);
+            self.hour_by_yesterday.add(earlier.departure_yesterday, outcome, HOUR_RATE);
+            self.overlap += HOUR_RATE * (earlier.departure * earlier.departure_yesterday - self.overlap);
+        }
+    }
+
+    pub fn forecast(&self, past: &Past) -> Forecast {
+        let (ahead, weight) = (self.look_ahead(past), self.pattern_weight.or(0.0));
+        let mean = self.pattern.iter().sum::<f32>() / SLOTS as f32;
+        Forecast {
+            next_level: (ahead.last_day + ahead.departure).max(0.0),
+            hour_level: self.hour_level(ahead).max(0.0),
+            pattern: self.pattern.map(|it| weight * (it - mean)),
+            error: self.error,
+        }
+    }
+
+    fn level(&self, past: &Past) -> f32 {
+        past.in_slot - self.pattern_weight.or(0.0) * self.pattern[past.slot]
+    }
+
+    fn look_ahead(&self, past: &Past) -> HourAhead {
+        let lasting = self.persistence.or(1.0) * (self.level(past) - past.last_hour);
+        HourAhead {
+            last_day: past.last_day,
+            departure: past.last_hour + lasting - past.last_day,
+            departure_yesterday: past.yesterday - past.last_day,
+        }
+    }
+
+    /// A ridge regression on the two departures, drawn toward the prior.
+    fn hour_level(&self, ahead: HourAhead) -> f32 {
+        let (level, yesterday) = (self.hour_by_level, self.hour_by_yesterday);
+        // Scaling the sums keeps the determinant within range for a pod of a few millicores.
+        let scale = 1.0 / (level.xx + yesterday.xx).max(f32::MIN_POSITIVE);
+        let (a, b, overlap) = (
+            scale * level.xx + PRIOR_WEIGHT,
+            scale * yesterday.xx + PRIOR_WEIGHT,
+            scale * self.overlap,
+        );
+        let (ay, by) = (scale * level.xy + PRIOR_WEIGHT * PRIOR_PERSISTENCE, scale * yesterday.xy);
+        let weight = |numerator: f32| (numerator / (a * b - overlap * overlap)).clamp(0.0, 1.0);
+        ahead.last_day
+            + weight(b * ay - overlap * by) * ahead.departure
+            + weight(a * by - overlap * ay) * ahead.departure_yesterday
+    }
+}
