@@ -56,7 +56,7 @@ enum Command {
     Simulate(simulate::Args),
     SimulateScaling(simulate_scaling::Args),
     /// Find the baselines' best settings for a scenario, by grid search, and print them as JSON
-    Tune(simulate::ScenarioArgs),
+    Tune(tune::Args),
     /// Train a model in the simulator, or fine-tune one on a recording of your cluster
     #[cfg(feature = "train")]
     Train(train::Args),

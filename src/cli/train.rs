@@ -24,9 +24,9 @@ pub struct Args {
 enum Model {
     /// Train the Q-network that places pods and prices moves, by DQN
     #[command(
-        mut_arg("steps", fine_tuning_default("4000")),
+        mut_arg("steps", fine_tuning_default("2000")),
         mut_arg("episodes", fine_tuning_default("24")),
-        mut_arg("learning_rate", fine_tuning_default("0.0003"))
+        mut_arg("learning_rate", fine_tuning_default("0.001"))
     )]
     Placement {
         #[command(flatten)]
@@ -96,7 +96,7 @@ fn placement(
     common.run(
         Job {
             kind: Kind::Placement,
-            start: "greedy",
+            start: "greedy-tuned",
             ranges,
             setup: &setup,
             settings: &settings,

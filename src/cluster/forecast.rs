@@ -60,7 +60,12 @@ impl Forecast {
     }
 
     pub(super) fn figures(self) -> impl Iterator<Item = f32> {
-        let Self { next_level, hour_level, pattern, error } = self;
+        let Self {
+            next_level,
+            hour_level,
+            pattern,
+            error,
+        } = self;
         pattern.into_iter().chain([next_level, hour_level, error])
     }
 }
@@ -90,7 +95,11 @@ impl Slope {
 
     /// From 0 to 1, and `prior` without evidence.
     fn or(self, prior: f32) -> f32 {
-        if self.xx > 0.0 { (self.xy / self.xx).clamp(0.0, 1.0) } else { prior }
+        if self.xx > 0.0 {
+            (self.xy / self.xx).clamp(0.0, 1.0)
+        } else {
+            prior
+        }
     }
 }
 
@@ -122,12 +131,14 @@ impl Forecaster {
     /// To be called once for each slot, when it has ended.
     pub fn learn(&mut self, past: &Past) {
         let (deviation, level) = (past.in_slot - past.last_hour, self.level(past));
-        self.pattern_weight.add(self.pattern[past.slot], deviation, SLOT_RATE);
+        self.pattern_weight
+            .add(self.pattern[past.slot], deviation, SLOT_RATE);
         self.pattern[past.slot] += PATTERN_RATE * (deviation - self.pattern[past.slot]);
 
         // The hour's mean has moved since the last slot, but by only a twelfth of a change.
         let departure = level - past.last_hour;
-        self.persistence.add(self.last_departure, departure, SLOT_RATE);
+        self.persistence
+            .add(self.last_departure, departure, SLOT_RATE);
         self.last_departure = departure;
 
         if let Some(earlier) = self.hour_ahead {
@@ -137,9 +148,12 @@ impl Forecaster {
             && let Some(earlier) = self.hour_ahead.replace(self.look_ahead(past))
         {
             let outcome = past.last_hour - earlier.last_day;
-            self.hour_by_level.add(earlier.departure, outcome, HOUR_RATE);
-            self.hour_by_yesterday.add(earlier.departure_yesterday, outcome, HOUR_RATE);
-            self.overlap += HOUR_RATE * (earlier.departure * earlier.departure_yesterday - self.overlap);
+            self.hour_by_level
+                .add(earlier.departure, outcome, HOUR_RATE);
+            self.hour_by_yesterday
+                .add(earlier.departure_yesterday, outcome, HOUR_RATE);
+            self.overlap +=
+                HOUR_RATE * (earlier.departure * earlier.departure_yesterday - self.overlap);
         }
     }
 
@@ -177,10 +191,119 @@ impl Forecaster {
             scale * yesterday.xx + PRIOR_WEIGHT,
             scale * self.overlap,
         );
-        let (ay, by) = (scale * level.xy + PRIOR_WEIGHT * PRIOR_PERSISTENCE, scale * yesterday.xy);
+        let (ay, by) = (
+            scale * level.xy + PRIOR_WEIGHT * PRIOR_PERSISTENCE,
+            scale * yesterday.xy,
+        );
         let weight = |numerator: f32| (numerator / (a * b - overlap * overlap)).clamp(0.0, 1.0);
         ahead.last_day
             + weight(b * ay - overlap * by) * ahead.departure
             + weight(a * by - overlap * ay) * ahead.departure_yesterday
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{History, Profile, Reading, Timestamp, Usage};
+
+    const HOUR: i64 = 3600;
+
+    /// `cores` is given the start of each stretch of `every` seconds.
+    fn profile(every: i64, seconds: i64, cores: impl Fn(i64) -> f32) -> Profile {
+        let reading = |end: i64| Reading {
+            at: Timestamp::from_secs(end),
+            usage: Usage {
+                cpu: cores((end - every).max(0)),
+                memory: 1e9,
+            },
+        };
+        let mut history = History::starting_with(reading(0));
+        (1..=seconds / every).for_each(|it| history.record(reading(it * every)));
+        *history.profile()
+    }
+
+    fn spike_at(minute: i64) -> impl Fn(i64) -> f32 {
+        move |at| {
+            if (minute..minute + 5).contains(&(at / 60 % 60)) {
+                4.0
+            } else {
+                1.0
+            }
+        }
+    }
+
+    fn peak(profile: Profile) -> f32 {
+        profile.forecast.hour().into_iter().fold(0.0, f32::max)
+    }
+
+    #[test]
+    fn an_hourly_spike_is_expected_at_its_minute_however_often_it_is_sampled() {
+        for every in [15, 300] {
+            let hour = profile(every, 24 * HOUR, spike_at(20)).forecast.hour();
+            for (slot, cores) in hour.into_iter().enumerate() {
+                let exact = if slot == 4 { 4.0 } else { 1.0 };
+                assert!((cores - exact).abs() < 0.25, "{every} s: {hour:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn spikes_that_coincide_add_up_and_others_do_not() {
+        let [early, late] = [0, 30].map(|it| profile(300, 24 * HOUR, spike_at(it)));
+        assert!(peak(early + &early) > 7.5 && peak(early + &late) < 5.5);
+    }
+
+    #[test]
+    fn a_load_that_lasts_is_expected_to_and_a_brief_one_is_not() {
+        // Both have just risen, as they do every seven hours.
+        let end = 70 * HOUR + 300;
+        let lasting_for = |length| {
+            profile(
+                300,
+                end,
+                |at| if at % (7 * HOUR) < length { 4.0 } else { 1.0 },
+            )
+        };
+        let [brief, long] = [300, 4 * HOUR].map(|it| lasting_for(it).forecast);
+        assert!(
+            brief.hour_level < 1.6 && long.hour_level > 3.0,
+            "{brief:?} {long:?}"
+        );
+    }
+
+    #[test]
+    fn a_daily_rise_is_seen_before_it_comes() {
+        let office_hours = |at| {
+            if (9..17).contains(&(at / HOUR % 24)) {
+                4.0
+            } else {
+                1.0
+            }
+        };
+        let level_at = |hour: i64| {
+            profile(300, (72 + hour) * HOUR + 1800, office_hours)
+                .forecast
+                .hour_level
+        };
+        assert!(
+            level_at(6) < 1.3 && level_at(8) > 1.8,
+            "{} {}",
+            level_at(6),
+            level_at(8)
+        );
+    }
+
+    #[test]
+    fn steady_or_idle_use_is_forecast_as_it_is_and_noise_has_an_error() {
+        for cores in [0.0, 1e-4, 2.0] {
+            let forecast = profile(300, 30 * HOUR, |_| cores).forecast;
+            assert!(
+                forecast.hour().iter().all(|it| (it - cores).abs() < 1e-5),
+                "{forecast:?}"
+            );
+            assert!(forecast.error < 1e-9);
+        }
+        let noisy = profile(300, 48 * HOUR, |at| ((at * at / 90_000) % 101 % 2) as f32).forecast;
+        assert!((0.15..0.35).contains(&noisy.error), "{noisy:?}");
     }
 }

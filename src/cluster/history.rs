@@ -26,8 +26,8 @@ pub struct Profile {
     pub mean_10m: f32,
     pub mean_1h: f32,
     pub mean_6h: f32,
-    /// The change to expect within the next hour or two. A pod that keeps switching returns to its
-    /// mean, and one that seldom does stays as it is.
+    /// The change to expect within the next hour or two, as models of schema 2 read it. A pod that keeps
+    /// switching returns to its mean, and one that seldom does stays as it is.
     pub rebound: f32,
     /// The square of the range that it has shown. A sum takes the pods for independent.
     pub swing: f32,
@@ -133,8 +133,14 @@ impl Profile {
             latest, mean_10m, mean_1h, mean_6h, rebound, swing, peak, jitter,
         ];
         let rings = recent.into_iter().chain(hourly);
-        let rest = [memory, memory_1h, memory_peak, requested.cpu, requested.memory];
- rings.chain(cpu).chain(rest).chain(forecast.figures())
+        let rest = [
+            memory,
+            memory_1h,
+            memory_peak,
+            requested.cpu,
+            requested.memory,
+        ];
+        rings.chain(cpu).chain(rest).chain(forecast.figures())
     }
 
     #[inline]

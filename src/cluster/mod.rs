@@ -41,7 +41,7 @@ use slotmap::SecondaryMap;
 pub use backoff::Backoff;
 pub use budgets::{Allowance, NODE_POOL_LABEL, NodePoolBudgets};
 pub use catalog::{Catalog, Pdb, PendingPod, Pvc, RolloutStatus};
-pub use history::{History, Moments, Profile, Reading};
+pub use history::{History, Moments, Profile, Reading, SLOTS};
 pub use labels::{Labels, Operator, Selector};
 pub use latency::{Distances, Place, RoundTrip, RoundTrips, Topology};
 pub use load::{Basis, Expected, Totals};

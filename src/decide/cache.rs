@@ -45,7 +45,11 @@ impl CostCache {
         nodes: &[NodeId],
         averages: &Averages,
     ) -> Vec<Missing> {
-        let around = (averages.per_core, averages.mean_capacity, averages.now.slot_of_hour());
+        let around = (
+            averages.per_core,
+            averages.mean_capacity,
+            averages.now.slot_of_hour(),
+        );
         self.epochs[0] += u64::from(around != self.cluster);
         // Peers may have moved, so a pod that has any is valued anew.
         let is_other_pod = *pod != self.pod || has_peers || self.had_peers;
@@ -93,7 +97,7 @@ mod tests {
 
     use crate::cluster::events::events;
     use crate::cluster::fixture::*;
-    use crate::decide::features::Features;
+    use crate::decide::features::FEATURE_COUNT;
     use crate::decide::place::{Candidate, SchedulingRequest, Settings};
     use crate::decide::scorer::{ModelError, ScoredBy, Scorer, ValueModel};
 
@@ -104,7 +108,8 @@ mod tests {
     }
 
     impl ValueModel for Model {
-        fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError> {
+        fn residuals(&mut self, rows: &[f32]) -> Result<Vec<f32>, ModelError> {
+            let rows = rows.as_chunks::<FEATURE_COUNT>().0;
             self.rows.fetch_add(rows.len(), Relaxed);
             if self.broken.load(Relaxed) {
                 return Err(ModelError("broken".into()));

@@ -113,6 +113,7 @@ impl PeerDistanceCost {
 
     pub fn cost(&self, millis: f32) -> f32 {
         // The objective's own term hardly notices a zone's millisecond; the second one does.
-        DISTANCE_OUTLASTS_LOAD * self.cost_per_ms * millis + self.max_distance_cost * millis / (millis + NEARBY_MS)
+        DISTANCE_OUTLASTS_LOAD * self.cost_per_ms * millis
+            + self.max_distance_cost * millis / (millis + NEARBY_MS)
     }
 }

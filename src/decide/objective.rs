@@ -87,6 +87,6 @@ pub fn tier_factor(tier: Tier) -> f32 {
     }
 }
 
-pub fn queueing_cost(utilization: f32) -> f32 {
+fn queueing_cost(utilization: f32) -> f32 {
     QUEUEING_COST * utilization * slowdown(utilization)
 }

@@ -134,7 +134,8 @@ impl Scorer {
             averages,
             costs: Vec::with_capacity(count),
             sizes: Vec::with_capacity(count),
-            rows: (self.model.as_ref().map(|it| it.schema())).map(|it| (it, Vec::with_capacity(count * it.width()))),
+            rows: (self.model.as_ref().map(|it| it.schema()))
+                .map(|it| (it, Vec::with_capacity(count * it.width()))),
         }
     }
 

@@ -1,4 +1,4 @@
-use super::features::Features;
+use super::features::FEATURE_COUNT;
 use super::place::{Ranking, SchedulingRequest, Settings};
 use super::scorer::{ModelError, ScoredBy, Scorer, ValueModel};
 use crate::cluster::fixture::*;
@@ -177,8 +177,8 @@ fn packing_keeps_new_pods_off_the_nodes_that_are_not_needed() {
 fn a_failing_model_gives_way_to_the_analytic_policy() {
     struct Broken(fn(usize) -> Result<Vec<f32>, ModelError>);
     impl ValueModel for Broken {
-        fn residuals(&mut self, rows: &[Features]) -> Result<Vec<f32>, ModelError> {
-            self.0(rows.len())
+        fn residuals(&mut self, rows: &[f32]) -> Result<Vec<f32>, ModelError> {
+            self.0(rows.len() / FEATURE_COUNT)
         }
     }
     let f = Fixture::measured(&[("a", 7.0), ("b", 1.0)]);

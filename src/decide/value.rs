@@ -1,7 +1,10 @@
 //! A node's state, and its analytic cost.
 
 use super::objective::Weights;
-use crate::cluster::{Cluster, Moments, Node, Pool, Profile, Timestamp, Totals, Usage};
+use crate::cluster::{Cluster, Moments, Node, Pool, Profile, SLOTS, Timestamp, Totals, Usage};
+
+/// The jitter of an average node's utilization at which a cluster counts as half turbulent.
+const TURBULENT_JITTER: f32 = 0.001;
 
 /// A node as it is, or as it would be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,16 +56,24 @@ impl NodeState {
 
     pub fn memory_cost(&self) -> f32 {
         let load = &self.load;
-        let expected = (load.memory.midpoint(load.memory_peak)).midpoint(load.memory_1h) / self.capacity.memory;
+        let expected = (load.memory.midpoint(load.memory_peak)).midpoint(load.memory_1h)
+            / self.capacity.memory;
         let lasting = load.memory.min(load.memory_1h) / self.capacity.memory;
-        MEMORY_COST * expected.powi(2) + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2)
+        MEMORY_COST * expected.powi(2)
+            + MEMORY_PRESSURE_COST * (lasting - MEMORY_PRESSURE_FROM).max(0.0).powi(2)
     }
 
     /// Grows as requests fill the node, which then cannot take a pod however idle it is.
     pub fn request_pressure(&self) -> f32 {
         let requested = self.load.requested;
-        let shares = [requested.cpu * self.speed / self.capacity.cpu, requested.memory / self.capacity.memory];
-        shares.iter().map(|share| (share - REQUEST_PRESSURE_FROM).max(0.0).powi(2)).sum()
+        let shares = [
+            requested.cpu * self.speed / self.capacity.cpu,
+            requested.memory / self.capacity.memory,
+        ];
+        shares
+            .iter()
+            .map(|share| (share - REQUEST_PRESSURE_FROM).max(0.0).powi(2))
+            .sum()
     }
 
     pub fn cpu(&self) -> f32 {
@@ -101,6 +112,12 @@ impl Averages {
             .or_else(|| Self::of_cluster(cluster, now))
     }
 
+    /// From 0 where no node's load changes to 1 where it changes all the time.
+    pub fn turbulence(&self) -> f32 {
+        let jitter = self.per_core.jitter / self.mean_capacity.cpu;
+        jitter.powi(2) / (jitter.powi(2) + TURBULENT_JITTER.powi(2))
+    }
+
     fn spread_over(totals: &Totals, cores: f32, now: Timestamp) -> Option<Self> {
         (totals.nodes > 0).then(|| {
             let mut per_core = Profile::default();
@@ -124,9 +141,6 @@ const MEMORY_PRESSURE_FROM: f32 = 0.8;
 
 const REQUEST_PRESSURE_FROM: f32 = 0.6;
 
-pub fn knob(name: &str, default: f32) -> f32 { std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default) }
-static ROOM: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| knob("ROOM", 0.0));
-
 /// What the analytic cost takes a node's future to be.
 #[derive(Clone, Copy, Debug)]
 pub enum Outlook {
@@ -144,7 +158,7 @@ pub struct Heuristic {
     pub outlook: Outlook,
     /// The multiple of the outlook's variance that is expected.
     pub variance_weight: f32,
-    /// What a unit of `NodeState::request_pressure` costs.
+    /// What a unit of `NodeState::request_pressure` costs where load changes. Elsewhere no move needs room.
     pub room_weight: f32,
 }
 
@@ -153,7 +167,7 @@ impl Default for Heuristic {
         Self {
             outlook: Outlook::Latest,
             variance_weight: 1.0,
-            room_weight: *ROOM,
+            room_weight: 3.0,
         }
     }
 }
@@ -164,8 +178,15 @@ impl Heuristic {
         self.weighted_cost_with(node, node.load.moments(), averages, weights)
     }
 
-    pub(super) fn weighted_cost_with(self, node: &NodeState, moments: Moments, averages: &Averages, weights: &Weights) -> f32 {
-        node.capacity.cpu / averages.mean_capacity.cpu * self.cpu_cost(node, moments, averages, weights)
+    pub(super) fn weighted_cost_with(
+        self,
+        node: &NodeState,
+        moments: Moments,
+        averages: &Averages,
+        weights: &Weights,
+    ) -> f32 {
+        node.capacity.cpu / averages.mean_capacity.cpu
+            * self.cpu_cost(node, moments, averages, weights)
             + self.constraint_cost(node, averages)
     }
 
@@ -173,23 +194,43 @@ impl Heuristic {
     pub fn constraint_cost(self, node: &NodeState, averages: &Averages) -> f32 {
         let mean = averages.mean_capacity;
         node.capacity.memory / mean.memory * node.memory_cost()
-            + node.capacity.cpu / mean.cpu * self.room_weight * node.request_pressure()
+            + node.capacity.cpu / mean.cpu
+                * self.room_weight
+                * averages.turbulence()
+                * node.request_pressure()
     }
 
     /// The objective's expected value for one core of the node.
-    fn cpu_cost(self, node: &NodeState, moments: Moments, averages: &Averages, weights: &Weights) -> f32 {
+    fn cpu_cost(
+        self,
+        node: &NodeState,
+        moments: Moments,
+        averages: &Averages,
+        weights: &Weights,
+    ) -> f32 {
         let (load, cluster) = (&node.load, &averages.per_core);
         let expected = |cores: f32, variance: f32, mean: f32| {
             let deviation = (self.variance_weight * variance).max(0.0).sqrt();
-            weights.expected_node_cost(cores / node.capacity.cpu, deviation / node.capacity.cpu, mean)
+            weights.expected_node_cost(
+                cores / node.capacity.cpu,
+                deviation / node.capacity.cpu,
+                mean,
+            )
         };
-        let over_the_hour = |own: [f32; 12], means: [f32; 12], variance| {
-            let costs = own.into_iter().zip(means).map(|(cores, mean)| expected(cores, variance, mean));
+        let over_the_hour = |own: [f32; SLOTS], means: [f32; SLOTS], variance| {
+            let costs = own
+                .into_iter()
+                .zip(means)
+                .map(|(cores, mean)| expected(cores, variance, mean));
             costs.sum::<f32>() / own.len() as f32
         };
         match self.outlook {
             Outlook::Latest => expected(load.latest, moments.variance, cluster.latest),
-            Outlook::Forecast => over_the_hour(load.forecast.hour(), cluster.forecast.hour(), load.forecast.error),
+            Outlook::Forecast => over_the_hour(
+                load.forecast.hour(),
+                cluster.forecast.hour(),
+                load.forecast.error,
+            ),
             Outlook::Foreseen => over_the_hour(load.recent, cluster.recent, 0.0),
         }
     }

@@ -23,7 +23,10 @@ pub struct ScalingNetwork(Network);
 impl ScalingNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        super::load(path, SHIPPED, |onnx| Network::from_onnx(SCALING, onnx, engine)).map(Self)
+        super::load(path, SHIPPED, |onnx| {
+            Network::from_onnx(SCALING, onnx, engine)
+        })
+        .map(Self)
     }
 
     /// The bytes that `load` would load.
@@ -45,7 +48,10 @@ impl ScalingNetwork {
 
     /// The simulator's baseline, which was trained without messages.
     pub fn load_independent(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        super::load(path, SHIPPED_INDEPENDENT, |onnx| Network::from_onnx(SCALING, onnx, engine)).map(Self)
+        super::load(path, SHIPPED_INDEPENDENT, |onnx| {
+            Network::from_onnx(SCALING, onnx, engine)
+        })
+        .map(Self)
     }
 
     /// Whether the file's metadata says that it is a scaling model.

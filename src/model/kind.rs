@@ -7,8 +7,8 @@ use rand_pcg::Pcg64;
 
 use super::file::{self, Signature};
 use super::{
-    Engine, Layer, LoadError, MIGRATION, Network, PLACEMENT, SHIPPED, SHIPPED_MIGRATION,
-    TRIAL_SCALES, read_bounded,
+    Engine, Layer, LoadError, MIGRATION, Network, SHIPPED, SHIPPED_MIGRATION, TRIAL_SCALES,
+    placement, read_bounded, schema_of,
 };
 use crate::decide::objective::Weights;
 
@@ -23,15 +23,16 @@ pub enum Kind {
 impl Kind {
     pub const ALL: [Self; 2] = [Self::Placement, Self::Migration];
 
-    fn signature(self) -> Signature {
+    /// That which the file must have, if it is of this kind.
+    fn signature(self, onnx: &[u8]) -> Signature {
         match self {
-            Self::Placement => PLACEMENT,
+            Self::Placement => placement(schema_of(onnx)),
             Self::Migration => MIGRATION,
         }
     }
 
     pub fn name(self) -> &'static str {
-        self.signature().kind
+        self.signature(&[]).kind
     }
 
     /// The kind that a file claims to be.
@@ -52,7 +53,7 @@ impl Kind {
     /// Checks more strictly than loading does, because this model would replace one that works.
     /// Every output must be finite over a wide range of inputs, in batches of one row and of many.
     pub fn validate(self, onnx: &[u8], engine: Engine) -> Result<(), LoadError> {
-        let signature = self.signature();
+        let signature = self.signature(onnx);
         let mut network = Network::from_onnx(signature, onnx, engine)?;
         let rng = &mut Pcg64::seed_from_u64(0);
         for (scale, rows) in TRIAL_SCALES
@@ -75,7 +76,7 @@ impl Kind {
 
     /// The weights from which to resume training. `None` for a graph that trimtab did not export.
     pub fn layers(self, onnx: &[u8]) -> Result<Option<(Vec<Layer>, Weights)>, LoadError> {
-        let (graph, reward) = self.signature().check(onnx)?;
+        let (graph, reward) = self.signature(onnx).check(onnx)?;
         Ok(file::dense_layers(&graph).map(|layers| (layers, reward)))
     }
 }

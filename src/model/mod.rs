@@ -51,7 +51,6 @@ const SHIPPED_MIGRATION: &[u8] = include_bytes!("../../onnx/migration.onnx");
 pub const MAX_FILE_MIB: u64 = 16;
 /// Trial inputs are drawn at these scales, because features have either sign and are mostly small.
 const TRIAL_SCALES: [f32; 4] = [0.01, 0.3, 2.0, 10.0];
-const PLACEMENT: Signature = placement(Schema::V3);
 const MIGRATION: Signature = Signature {
     kind: "migration",
     schema: proposal::SCHEMA_VERSION,
@@ -60,14 +59,21 @@ const MIGRATION: Signature = Signature {
 };
 
 const fn placement(schema: Schema) -> Signature {
-    Signature { kind: "placement", schema: schema.version(), inputs: schema.width(), outputs: 1 }
+    Signature {
+        kind: "placement",
+        schema: schema.version(),
+        inputs: schema.width(),
+        outputs: 1,
+    }
 }
 
 /// The schema that a placement model states. Any other than a known one fails its check as the newest.
-pub fn schema_of(onnx: &[u8]) -> Schema {
+fn schema_of(onnx: &[u8]) -> Schema {
     let stated = property(onnx, file::SCHEMA_KEY);
     let mut known = Schema::ALL.into_iter();
-    known.find(|it| stated == Some(it.version().to_string())).unwrap_or_default()
+    known
+        .find(|it| stated == Some(it.version().to_string()))
+        .unwrap_or_default()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -170,22 +176,26 @@ impl QNetwork {
 
     pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
         let schema = schema_of(onnx);
- Network::from_onnx(placement(schema), onnx, engine).map(|it| Self(it, schema))
+        Network::from_onnx(placement(schema), onnx, engine).map(|it| Self(it, schema))
     }
 
-    /// The bytes of an ONNX file that `load` accepts if the layers lead from `FEATURE_COUNT`
-    /// inputs to one output.
+    /// The bytes of an ONNX file that `load` accepts if the layers lead from a schema's
+    /// features to one output.
     pub fn export(layers: &[Layer], reward: Weights, provenance: &str) -> Vec<u8> {
-        PLACEMENT.export(layers, reward, provenance)
+        let width = layers.first().map_or(0, Layer::inputs);
+        placement(Schema::of_width(width)).export(layers, reward, provenance)
     }
 
-    pub fn from_dense(dense: Dense, reward: Weights) -> Self {
-        Self(Network {
-            host: Host::InProcess(Backend::BuiltIn(dense)),
-            inputs: PLACEMENT.inputs,
-            outputs: PLACEMENT.outputs,
-            reward,
-        }, Schema::default())
+    pub fn from_dense(dense: Dense, schema: Schema, reward: Weights) -> Self {
+        Self(
+            Network {
+                host: Host::InProcess(Backend::BuiltIn(dense)),
+                inputs: schema.width(),
+                outputs: 1,
+                reward,
+            },
+            schema,
+        )
     }
 
     /// The engine in use; never `Auto`.
@@ -205,7 +215,9 @@ impl QNetwork {
 impl MigrationNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        load(path, SHIPPED_MIGRATION, |onnx| Self::from_onnx(onnx, engine))
+        load(path, SHIPPED_MIGRATION, |onnx| {
+            Self::from_onnx(onnx, engine)
+        })
     }
 
     pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
@@ -359,7 +371,11 @@ impl ValueModel for QNetwork {
     }
 }
 
-fn load<T>(path: Option<&Path>, shipped: &[u8], from_onnx: impl Fn(&[u8]) -> Result<T, LoadError>) -> Result<T, LoadError> {
+fn load<T>(
+    path: Option<&Path>,
+    shipped: &[u8],
+    from_onnx: impl Fn(&[u8]) -> Result<T, LoadError>,
+) -> Result<T, LoadError> {
     let Some(path) = path else {
         return from_onnx(shipped);
     };

@@ -3,10 +3,12 @@
 use serde::Serialize;
 
 use super::{LoadError, add_property, property};
-use crate::decide::features::FEATURE_COUNT;
+use crate::decide::features::Schema;
 
 const KEY: &str = "trimtab.ranges";
 const SHIPPED: &str = include_str!("../../onnx/placement.ranges.json");
+/// Those of the model that was shipped with that schema.
+const SHIPPED_FOR_SCHEMA_2: &str = include_str!("schema-2.ranges.json");
 /// One value in this many is trimmed from each end, because a model learns little from rare values.
 const TRIM_ONE_IN: usize = 10_000;
 
@@ -15,7 +17,11 @@ const TRIM_ONE_IN: usize = 10_000;
 pub struct Ranges(Vec<[f32; 2]>);
 
 impl Ranges {
-    pub fn of<'a, const N: usize>(rows: impl Iterator<Item = &'a [f32; N]> + Clone) -> Self {
+    /// Of the first `width` values of each row.
+    pub fn of<'a, const N: usize>(
+        width: usize,
+        rows: impl Iterator<Item = &'a [f32; N]> + Clone,
+    ) -> Self {
         let range = |feature: usize| {
             let mut values: Vec<_> = rows.clone().map(|row| row[feature]).collect();
             values.sort_unstable_by(f32::total_cmp);
@@ -26,15 +32,24 @@ impl Ranges {
             let end = |value: Option<&f32>| value.copied().unwrap_or(0.0);
             [end(usual.first()).min(0.0), end(usual.last()).max(0.0)]
         };
-        Self((0..N).map(range).collect())
+        Self((0..width).map(range).collect())
     }
 
     /// Reads the ranges from the model's metadata, or else uses those of the embedded model.
     pub fn of_placement(onnx: &[u8]) -> Self {
-        let stated = Self::from_metadata(onnx, FEATURE_COUNT).ok().flatten();
+        let schema = super::schema_of(onnx);
+        let shipped = match schema {
+            Schema::V2 => SHIPPED_FOR_SCHEMA_2,
+            Schema::V3 => SHIPPED,
+        };
+        let stated = Self::from_metadata(onnx, schema.width()).ok().flatten();
         stated
-            .or_else(|| Self::parse(SHIPPED, FEATURE_COUNT))
+            .or_else(|| Self::parse(shipped, schema.width()))
             .unwrap_or(Self(Vec::new()))
+    }
+
+    pub fn schema(&self) -> Schema {
+        Schema::of_width(self.0.len())
     }
 
     pub(super) fn from_metadata(onnx: &[u8], features: usize) -> Result<Option<Self>, LoadError> {
@@ -73,6 +88,7 @@ impl Ranges {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::decide::features::FEATURE_COUNT;
     use crate::model::Kind;
 
     #[test]
@@ -88,7 +104,9 @@ mod tests {
             (0, FEATURE_COUNT)
         );
         let seen = [[0.005; FEATURE_COUNT], [0.01; FEATURE_COUNT]];
-        Ranges::of(seen.iter()).write_metadata(&mut onnx).unwrap();
+        Ranges::of(FEATURE_COUNT, seen.iter())
+            .write_metadata(&mut onnx)
+            .unwrap();
         assert_eq!(
             (out_of_range(&onnx, 0.0), out_of_range(&onnx, 0.02)),
             (0, FEATURE_COUNT)

@@ -3,8 +3,11 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::*;
+use crate::decide::features::FEATURE_COUNT;
 
 const ENGINES: [Engine; 2] = [Engine::OnnxRuntime, Engine::BuiltIn];
+
+const PLACEMENT: Signature = placement(Schema::V3);
 
 fn random_layers(widths: &[usize]) -> Vec<Layer> {
     let mut rng = Pcg64::seed_from_u64(1);
@@ -21,7 +24,7 @@ fn export(layers: &[Layer]) -> Vec<u8> {
 }
 
 fn from_onnx(onnx: &[u8], engine: Engine) -> Result<QNetwork, LoadError> {
-    Network::from_onnx(PLACEMENT, onnx, engine).map(QNetwork)
+    QNetwork::from_onnx(onnx, engine)
 }
 
 fn assert_refused(onnx: &[u8], cause: &str) {
@@ -34,7 +37,7 @@ fn assert_refused(onnx: &[u8], cause: &str) {
 #[test]
 fn an_exported_model_gives_the_trainers_outputs_in_both_engines() {
     let mut rng = Pcg64::seed_from_u64(2);
-    let rows: Vec<Features> = (0..1000)
+    let rows: Vec<[f32; FEATURE_COUNT]> = (0..1000)
         .map(|_| std::array::from_fn(|_| rng.random()))
         .collect();
     let shipped = file::dense_layers(&PLACEMENT.check(SHIPPED).unwrap().0).unwrap();
@@ -47,7 +50,12 @@ fn an_exported_model_gives_the_trainers_outputs_in_both_engines() {
             let mut network = from_onnx(&export(&layers), engine).unwrap();
             assert_eq!(network.engine(), engine);
             assert!(network.residuals(&[]).unwrap().is_empty());
-            for (found, expected) in network.residuals(&rows).unwrap().iter().zip(&expected) {
+            for (found, expected) in network
+                .residuals(rows.as_flattened())
+                .unwrap()
+                .iter()
+                .zip(&expected)
+            {
                 let tolerance = 1e-4 * expected.abs().max(1.0);
                 assert!(
                     (found - expected).abs() < tolerance,
@@ -69,7 +77,7 @@ fn a_graph_from_elsewhere_runs_in_onnx_runtime_only() {
     let onnx = model.encode_to_vec();
 
     let mut network = from_onnx(&onnx, Engine::Auto).unwrap();
-    assert_eq!(network.residuals(&[[1.0; FEATURE_COUNT]]).unwrap(), [1.0]);
+    assert_eq!(network.residuals(&[1.0; FEATURE_COUNT]).unwrap(), [1.0]);
     assert!(matches!(
         from_onnx(&onnx, Engine::BuiltIn),
         Err(LoadError::NotDense)

@@ -198,7 +198,7 @@ fn a_damaged_model_is_refused_or_gives_a_value_for_each_row() {
             damaged(onnx.clone()),
             |bytes| read(bytes, |path| QNetwork::load(Some(path), engine)),
             |_, mut model| {
-                let values = model.residuals(&[[0.5; FEATURE_COUNT]; 3]).unwrap();
+                let values = model.residuals(&[0.5; 3 * FEATURE_COUNT]).unwrap();
                 assert!(values.len() == 3 && values.iter().all(|value| value.is_finite()));
             },
         );

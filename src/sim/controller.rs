@@ -19,7 +19,6 @@ use crate::decide::rebalance::history::AdmittedMove;
 use crate::decide::rebalance::plan::{Horizon, Planner};
 use crate::decide::rebalance::steer;
 use crate::decide::scorer::{self, Scorer};
-use crate::decide::value::{Averages, NodeState};
 use crate::decide::{pack, shortlist};
 
 /// The shipped extender weight is 4, and kube-scheduler multiplies extender scores by 10 to match
@@ -105,14 +104,6 @@ impl Controller {
         self.forced_move = Some((pod, self.nodes[node]));
     }
 
-    pub fn averages(&self) -> Option<Averages> {
-        Averages::of_cluster(&self.cluster, self.gate.now)
-    }
-
-    pub fn node_state(&self, node: usize) -> NodeState {
-        NodeState::of(&self.cluster, self.cluster.node(self.nodes[node]), self.gate.now)
-    }
-
     pub fn is_spare(&self, node: usize) -> bool {
         self.cluster.is_spare(self.nodes[node])
     }
@@ -143,11 +134,17 @@ impl Controller {
                 profile.recent =
                     std::array::from_fn(|ahead| pod.usage((step + ahead * stride).min(last)).cpu);
                 profile.mean_1h = profile.recent.iter().sum::<f32>() / profile.recent.len() as f32;
+                // Room in requests is worth something only where load changes.
+                profile.jitter = self
+                    .cluster
+                    .load_of(self.cluster.pod(tracked.running?))
+                    .jitter;
                 profile.forecast.hour_level = profile.mean_1h;
                 profile.forecast.pattern = profile.recent.map(|cores| cores - profile.mean_1h);
                 Some((tracked.running?, profile))
             });
-        self.cluster.foresee(futures, self.gate.now);
+        let futures = Vec::from_iter(futures);
+        self.cluster.foresee(futures.into_iter(), self.gate.now);
     }
 
     /// The extender's answer: a score from 0 to 10 for each offered node.
@@ -264,9 +261,12 @@ impl Policy for Controller {
             pods.push(pod);
         }
         if let Some((pod, target)) = self.forced_move.take()
-            && let Some(id) = self.pods[pod].running.filter(|_| may_move(pod) && !pods.contains(&pod))
+            && let Some(id) = self.pods[pod]
+                .running
+                .filter(|_| may_move(pod) && !pods.contains(&pod))
         {
-            self.steering.insert(pod, (self.cluster.pod(id).node(), target));
+            self.steering
+                .insert(pod, (self.cluster.pod(id).node(), target));
             pods.push(pod);
         }
         pods

@@ -27,7 +27,6 @@ use crate::model::{Engine, LoadError, MigrationNetwork, QNetwork};
 pub const PACKED_HOT_SHARE: f64 = 0.01;
 /// The default scheduler's cluster may grow to this multiple of the scenario's node count.
 const MAX_GROWTH: usize = 4;
-const FORESIGHT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -47,6 +46,7 @@ pub enum PolicyName {
     NetworkAwareTuned,
     Greedy,
     GreedyTuned,
+    GreedyForecast,
     Clairvoyant,
     Trimtab,
     TrimtabPpo,
@@ -82,6 +82,8 @@ impl PolicyName {
 pub struct Greedy {
     payback_minutes: std::num::NonZeroU16,
     variance_weight: f32,
+    #[serde(default)]
+    room_weight: f32,
 }
 
 /// The settings of every baseline that has any.
@@ -93,8 +95,10 @@ pub struct Tuning {
     descheduler_trimaran: descheduler_trimaran::Settings,
     koordinator: koordinator::Settings,
     network_aware: koordinator::Settings,
-    /// `None` uses the default settings.
+    /// For these three, `None` uses the default settings.
     greedy: Option<Greedy>,
+    greedy_forecast: Option<Greedy>,
+    clairvoyant: Option<Greedy>,
 }
 
 impl Default for Tuning {
@@ -106,20 +110,35 @@ impl Default for Tuning {
             koordinator: Default::default(),
             network_aware: koordinator::Settings::network_aware(),
             greedy: None,
+            greedy_forecast: None,
+            clairvoyant: None,
         }
     }
 }
 
 impl Tuning {
-    /// What `trimtab tune` found on the scenario's training data.
+    /// What `trimtab tune` found on the scenario's training data. trimtab has one setting for every scenario,
+    /// and so has each policy that shares its planner.
     pub fn stored(base: Base) -> serde_json::Result<Self> {
-        serde_json::from_str(match base {
-            Base::Bursty | Base::Large | Base::Autoscaled => include_str!("tuned/bursty.json"),
+        let bursty = include_str!("tuned/bursty.json");
+        let own = match base {
+            Base::Bursty | Base::Large | Base::Autoscaled => bursty,
             Base::Dense => include_str!("tuned/dense.json"),
             Base::Edge => include_str!("tuned/edge.json"),
             Base::Fleet => include_str!("tuned/fleet.json"),
             Base::Pack => include_str!("tuned/pack.json"),
+        };
+        let shared: Self = serde_json::from_str(bursty)?;
+        Ok(Self {
+            greedy: shared.greedy,
+            greedy_forecast: shared.greedy_forecast,
+            clairvoyant: shared.clairvoyant,
+            ..serde_json::from_str(own)?
         })
+    }
+
+    pub fn greedy(&self, world: &World) -> Controller {
+        analytic(world, Outlook::Latest, self.greedy)
     }
 }
 
@@ -210,8 +229,12 @@ impl PolicyRunner<'_> {
             P::NetworkAware | P::NetworkAwareTuned => {
                 run(world, &mut Koordinator::new(world, settings.network_aware))
             }
-            P::Greedy | P::GreedyTuned => run(world, &mut greedy(world, settings.greedy)),
-            P::Clairvoyant => clairvoyant(world),
+            P::Greedy | P::GreedyTuned => run(world, &mut settings.greedy(world)),
+            P::GreedyForecast => run(
+                world,
+                &mut analytic(world, Outlook::Forecast, settings.greedy_forecast),
+            ),
+            P::Clairvoyant => clairvoyant(world, settings.clairvoyant),
             P::Trimtab => run_without_fallback(world, trimtab()?)?,
             P::TrimtabPpo => {
                 let planner = Planner::with_policy(MigrationNetwork::load(
@@ -233,22 +256,22 @@ pub fn run_without_fallback(world: &World, mut controller: Controller) -> Result
     }
 }
 
-fn greedy(world: &World, settings: Option<Greedy>) -> Controller {
-    let Some(Greedy {
-        payback_minutes,
-        variance_weight,
-    }) = settings
-    else {
-        return Controller::new(world, Scorer::analytic());
+fn analytic(world: &World, outlook: Outlook, settings: Option<Greedy>) -> Controller {
+    let mut heuristic = Heuristic {
+        outlook,
+        ..Heuristic::default()
     };
-    let heuristic = Heuristic { variance_weight: variance_weight.max(0.0), ..Heuristic::default() };
+    let Some(settings) = settings else {
+        return Controller::new(world, Scorer::with_heuristic(heuristic));
+    };
+    heuristic.variance_weight = settings.variance_weight.max(0.0);
+    heuristic.room_weight = settings.room_weight.max(0.0);
     Controller::new(world, Scorer::with_heuristic(heuristic))
-        .with_payback(Duration::from_secs(60) * payback_minutes.get().into())
+        .with_payback(Duration::from_mins(settings.payback_minutes.get().into()))
 }
 
-fn clairvoyant(world: &World) -> Run {
-    let mut controller =
-        Controller::new(world, Scorer::with_heuristic(Heuristic { outlook: Outlook::Foreseen, ..Heuristic::default() })).with_payback(FORESIGHT);
+fn clairvoyant(world: &World, settings: Option<Greedy>) -> Run {
+    let mut controller = analytic(world, Outlook::Foreseen, settings);
     let mut simulation = Simulation::new(world, &mut controller);
     while simulation.advance(&mut controller) {
         if simulation.step() >= world.scenario.history_steps() {

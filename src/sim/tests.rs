@@ -1,18 +1,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::controller::Controller;
 use super::generator::Generator;
 use super::metrics::RunMetrics;
 use super::network::NetworkData;
 use super::policy::{DefaultScheduler, Measurement, MostAllocated, Policy};
-use super::runner::{PolicyName, PolicyRunner, Tuning};
+use super::runner::{PolicyName, PolicyRunner, Tuning, run_without_fallback};
 use super::scenario::{Base, Scenario};
 use super::scheduler::Scheduler;
 use super::simulation::{Cause, Run, run};
 use super::tune::tune;
 use super::world::World;
 use crate::cluster::{Resources, Usage};
-use crate::model::Engine;
+use crate::decide::features::FEATURE_COUNT;
+use crate::decide::scorer::Scorer;
+use crate::model::{Engine, Kind, Layer, QNetwork};
 use crate::store::trace::Trace;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -282,6 +285,35 @@ fn the_learned_policies_beat_the_tuned_baselines_which_beat_the_default() {
             assert!(learned.round_trip_ms <= stock.round_trip_ms);
         }
     }
+}
+
+#[test]
+fn the_shipped_network_beats_one_of_zeros_and_one_of_schema_2_still_runs() {
+    let trace = generated();
+    let objective = |onnx: &[u8]| -> f64 {
+        let of_seed = |seed| {
+            let world = small().draw(&trace, seed).unwrap();
+            let network = QNetwork::from_onnx(onnx, Engine::BuiltIn).unwrap();
+            let controller = Controller::new(&world, Scorer::learned(network));
+            run_without_fallback(&world, controller)
+                .unwrap()
+                .metrics
+                .objective
+        };
+        (0..3).map(of_seed).sum()
+    };
+    let zeros = Layer {
+        weights: vec![0.0; FEATURE_COUNT],
+        bias: vec![0.0],
+    };
+    let zeros = objective(&QNetwork::export(&[zeros], Default::default(), ""));
+    let shipped = objective(&Kind::Placement.read(None).unwrap());
+    assert!(shipped < 0.98 * zeros, "{shipped} against {zeros}");
+    let released = objective(include_bytes!("../model/schema-2.onnx"));
+    assert!(
+        released != zeros && released < 1.1 * zeros,
+        "{released} against {zeros}"
+    );
 }
 
 #[test]

@@ -81,19 +81,18 @@ const TRIMARAN_BESIDE_DESCHEDULER: [Axis; 4] = [
     axis("margin", &[0.5], TRIMARAN[2].values),
     TRIMARAN[3],
 ];
-const GREEDY: [Axis; 2] = [
-    axis(
-        "paybackMinutes",
-        &[20.0, 45.0, 120.0],
-        &[
-            10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 270.0, 480.0,
-        ],
-    ),
-    axis(
-        "varianceWeight",
-        &[0.25, 1.0],
-        &[0.0, 0.1, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0],
-    ),
+const PAYBACK_MINUTES: &[f64] = &[5.0, 7.0, 10.0, 15.0, 25.0, 40.0, 60.0, 120.0, 240.0];
+const ROOM: Axis = axis("roomWeight", &[3.0], &[0.0, 1.0, 3.0, 8.0]);
+const GREEDY: [Axis; 3] = [
+    axis("paybackMinutes", &[10.0, 25.0], PAYBACK_MINUTES),
+    axis("varianceWeight", &[1.0], &[0.0, 0.25, 0.5, 1.0, 2.0, 3.0]),
+    ROOM,
+];
+/// What is foreseen has no variance.
+const CLAIRVOYANT: [Axis; 3] = [
+    axis("paybackMinutes", &[25.0, 40.0], PAYBACK_MINUTES),
+    axis("varianceWeight", &[0.0], &[0.0]),
+    ROOM,
 ];
 
 /// Tunes those of `policies` that are tuned variants, and leaves the others as in `start`.
@@ -117,10 +116,15 @@ pub fn tune(
                 ("network-aware", [&LOAD_AWARE[..], &NETWORK].concat())
             }
             PolicyName::GreedyTuned => ("greedy", GREEDY.to_vec()),
+            PolicyName::GreedyForecast => ("greedy-forecast", GREEDY.to_vec()),
+            PolicyName::Clairvoyant => ("clairvoyant", CLAIRVOYANT.to_vec()),
             _ => continue,
         };
         let kinds: &[(_, &[Axis])] = match policy {
-            PolicyName::TrimaranTuned | PolicyName::GreedyTuned => &[(Thresholds::Absolute, &[])],
+            PolicyName::TrimaranTuned
+            | PolicyName::GreedyTuned
+            | PolicyName::GreedyForecast
+            | PolicyName::Clairvoyant => &[(Thresholds::Absolute, &[])],
             _ => &[
                 (Thresholds::Absolute, &THRESHOLDS),
                 (Thresholds::Deviation, &DEVIATION_THRESHOLDS),

@@ -26,6 +26,17 @@ const MAX_POD_SHARE: f32 = 0.8;
 const NODE_CORES: [&[f32]; 4] = [&[4.0], &[2.0, 4.0, 8.0], &[8.0, 16.0], &[32.0, 64.0, 96.0]];
 /// Of a migration policy's worlds, one in this many has traffic, node speeds and SLA tiers.
 const EDGE_EVERY: u64 = 3;
+/// A placement model's worlds take turns in this order.
+const PLACEMENT_BASES: [Base; 8] = [
+    Base::Bursty,
+    Base::Bursty,
+    Base::Bursty,
+    Base::Edge,
+    Base::Bursty,
+    Base::Bursty,
+    Base::Bursty,
+    Base::Fleet,
+];
 
 /// How checkpoints are scored during training.
 #[derive(Clone, Copy, Debug, serde::Serialize, clap::Args)]
@@ -34,7 +45,7 @@ pub struct CheckpointSettings {
     #[arg(long, default_value_t = 4, value_parser = within(1..=1000_usize))]
     checkpoints: usize,
     /// Held-back worlds for each trace, and for generated load
-    #[arg(long, default_value_t = 3, value_parser = within(0..=1000_u64))]
+    #[arg(long, default_value_t = 3, value_parser = within(1..=1000_u64))]
     held_back_worlds: u64,
 }
 
@@ -106,11 +117,13 @@ impl Curriculum {
             };
             let seed = rng.random();
             let typical = typical(task, seed);
-            let mut scenario = if rng.random_bool(TYPICAL_SHARE) {
-                if typical.base == Base::Fleet { typical } else { Scenario {
+            let mut scenario = if typical.base == Base::Fleet {
+                typical
+            } else if rng.random_bool(TYPICAL_SHARE) {
+                Scenario {
                     cpu_use: rng.random_range(0.45..0.62),
                     ..typical
-                } }
+                }
             } else {
                 Scenario {
                     nodes: rng.random_range(2..=16),
@@ -118,7 +131,7 @@ impl Curriculum {
                     cpu_use: rng.random_range(0.05..0.9),
                     requested: rng.random_range(0.3..0.8),
                     history: [2 * STEP, 12 * STEP, DAY][rng.random_range(0..3)],
-                    ..self::typical(task, 0)
+                    ..typical
                 }
             };
             let min_cores = scenario
@@ -160,11 +173,14 @@ impl Curriculum {
 
 /// Uses half the benchmark's nodes and moves, so that training sees more clusters in the same time.
 fn typical(task: Task, seed: u64) -> Scenario {
-    if task == Task::Placement && seed % 8 == 7 { return Scenario { nodes: 30, ..Scenario::built_in(Base::Fleet) }; }
-    let edge = if task == Task::Migration { seed % EDGE_EVERY == EDGE_EVERY - 1 } else { seed % 8 == 6 };
+    let base = match task {
+        Task::Placement => PLACEMENT_BASES[seed as usize % PLACEMENT_BASES.len()],
+        Task::Migration if seed % EDGE_EVERY == EDGE_EVERY - 1 => Base::Edge,
+        Task::Migration => Base::Bursty,
+    };
     Scenario {
         nodes: 20,
         moves_per_step: 2,
-        ..Scenario::built_in(if edge { Base::Edge } else { Base::Bursty })
+        ..Scenario::built_in(base)
     }
 }

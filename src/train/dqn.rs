@@ -11,23 +11,24 @@ use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::curriculum::{Curriculum, Task};
 use super::{
-    BestCheckpoint, Mlp, Progress, Trained, column, frozen, init_network, outputs, trainable,
+    BestCheckpoint, Mlp, Progress, Trained, column, frozen, init_layers, outputs, trainable,
 };
-use crate::decide::features::{FEATURE_COUNT, Features};
+use crate::decide::features::{FORECAST_FEATURES, LATENCY_FEATURES, MAX_FEATURES, Schema};
 use crate::decide::objective::Weights;
 use crate::decide::rebalance::settings::Settings;
 use crate::decide::scorer::Scorer;
 use crate::flags::within;
 use crate::model::{Layer, QNetwork, Ranges};
 use crate::sim::STEP;
-use crate::sim::runner::run_without_fallback;
 use crate::sim::controller::Controller;
+use crate::sim::runner::Tuning;
+use crate::sim::scenario::Base;
 use crate::sim::world::World;
-use rayon::prelude::*;
 
 const BATCH: usize = 256;
 const REPLAY_CAPACITY: usize = 300_000;
@@ -44,35 +45,33 @@ pub struct Hyperparameters {
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Gradient steps
-    #[arg(long, default_value_t = 16_000, value_parser = within(1..=100_000_000_usize))]
+    #[arg(long, default_value_t = 8000, value_parser = within(1..=100_000_000_usize))]
     pub steps: usize,
     /// Runs of the simulator, spread evenly over the steps
-    #[arg(long, default_value_t = 80, value_parser = within(1..=1_000_000_usize))]
+    #[arg(long, default_value_t = 100, value_parser = within(1..=1_000_000_usize))]
     pub episodes: usize,
     /// Widths of the hidden layers; 0 for a linear model. Fine-tuning keeps the model's own
-    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "32,16", value_parser = within(0..=1024_usize))]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "24", value_parser = within(0..=1024_usize))]
     pub hidden: Vec<usize>,
     /// Adam's rate at the start; it falls linearly to zero
-    #[arg(long, default_value_t = 0.001, value_parser = within(1e-6..=0.1))]
+    #[arg(long, default_value_t = 0.004, value_parser = within(1e-6..=0.1))]
     pub learning_rate: f64,
     /// For each five-minute step
-    #[arg(long, default_value_t = 0.97, value_parser = within(0.0..=0.999_f32))]
+    #[arg(long, default_value_t = 0.92, value_parser = within(0.0..=0.999_f32))]
     pub discount: f32,
-    /// Steps of real reward in a transition, before the target network takes over
-    #[arg(long, default_value_t = 1, value_parser = within(1..=288_usize))]
-    pub return_steps: usize,
-    /// AdamW's; traces hold few independent bursts, so it is strong
-    #[arg(long, default_value_t = 0.3, value_parser = within(0.0..=10.0))]
+    /// Accepted for scripts that pass it. A transition is always one step
+    #[arg(long, hide = true, value_parser = within(1..=288_usize))]
+    #[serde(skip)]
+    return_steps: Option<usize>,
+    /// AdamW's
+    #[arg(long, default_value_t = 0.05, value_parser = within(0.0..=10.0))]
     pub weight_decay: f64,
     /// A move must gain this many times its cost: the best of many noisy quotes is too hopeful
-    #[arg(long, default_value_t = 1.3, value_parser = within(0.1..=10.0_f32))]
+    #[arg(long, default_value_t = 1.6, value_parser = within(0.1..=10.0_f32))]
     pub caution: f32,
-    #[arg(long, default_value_t = 0.3)]
-    pub random_targets: f64,
-    #[arg(long, default_value_t = 78.0)]
-    pub distance_steps: f32,
-    #[arg(long, default_value_t = 1.0)]
-    pub next_move: f32,
+    /// Train without these inputs, to see what they add
+    #[arg(long, value_name = "INPUTS", conflicts_with_all = ["from", "recording"])]
+    pub ablate: Option<Inputs>,
     /// The reward's weight of imbalance [default: 1, or that of the model that is fine-tuned]
     #[arg(long, value_parser = within(0.0..=100.0_f32))]
     pub alpha: Option<f32>,
@@ -84,7 +83,23 @@ pub struct Hyperparameters {
     pub delta: Option<f32>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Inputs {
+    Forecast,
+    Latency,
+}
+
 impl Hyperparameters {
+    /// The indices of the features that are held at zero.
+    fn ablated(&self) -> &'static [usize] {
+        match self.ablate {
+            None => &[],
+            Some(Inputs::Forecast) => &FORECAST_FEATURES,
+            Some(Inputs::Latency) => &LATENCY_FEATURES,
+        }
+    }
+
     pub fn reward(&self) -> Weights {
         let default = Weights::default();
         Weights {
@@ -122,18 +137,25 @@ pub fn train(
     let rng = &mut Pcg64::seed_from_u64(settings.seed);
     let mut learner = Learner::new(settings, start, rng)?;
     let mut replay = Replay::default();
+    let (schema, reward) = (learner.schema, settings.reward());
     let scorer = |learner: &Learner| {
-        Result::Ok(Scorer::learned(QNetwork::from_dense(learner.online.to_dense()?, settings.reward())))
+        let network = QNetwork::from_dense(learner.online.to_dense()?, schema, reward);
+        Result::Ok(Scorer::learned(network))
     };
     let held_back = curriculum.held_back_worlds(Task::Placement);
-    let held_back_costs = |learner: &Learner| -> Result<Vec<f64>> {
-        let cost = |world: &World| {
-            let run = run_without_fallback(world, Controller::new(world, scorer(learner)?));
-            Ok(run.map_err(candle_core::Error::wrap)?.metrics.objective)
+    let costs_under =
+        |controller: &(dyn Fn(&World) -> Result<Controller> + Sync)| -> Result<Vec<f64>> {
+            let cost = |world| Ok(episode::mean_cost(world, controller(world)?, &reward));
+            held_back.par_iter().map(cost).collect()
         };
-        held_back.par_iter().map(cost).collect()
-    };
-    let mut selection = BestCheckpoint::new(&learner.online, held_back_costs(&learner)?)?;
+    let held_back_costs =
+        |learner: &Learner| costs_under(&|world| Ok(Controller::new(world, scorer(learner)?)));
+    let start_costs = held_back_costs(&learner)?;
+    let mut selection = BestCheckpoint::new(&learner.online, start_costs.clone())?;
+    if start.is_none() {
+        let tuned = Tuning::stored(Base::Bursty).map_err(candle_core::Error::wrap)?;
+        selection.compare_with(costs_under(&|world| Ok(tuned.greedy(world)))?, &start_costs);
+    }
 
     for step in 1..=settings.steps {
         let done = (step - 1) as f64 / settings.steps as f64;
@@ -141,7 +163,15 @@ pub fn train(
         while replay.transitions.is_empty() || (replay.episodes as f64) < episodes_due {
             let epsilon = EPSILON_START + done * (EPSILON_END - EPSILON_START);
             let worlds = [(); 2].map(|()| curriculum.training_world(Task::Placement, rng));
-            let play = |world| Ok(episode::play(world, scorer(&learner)?, epsilon, settings));
+            let play = |world| {
+                Ok(episode::play(
+                    world,
+                    scorer(&learner)?,
+                    schema,
+                    epsilon,
+                    settings,
+                ))
+            };
             for episode in worlds.par_iter().map(play).collect::<Result<Vec<_>>>()? {
                 replay.add_episode(episode.into_iter(), rng);
             }
@@ -161,10 +191,13 @@ pub fn train(
             report(Progress::Scored(score));
         }
     }
-    let seen = replay.transitions.iter().flat_map(|it| &it.actions[0].features);
-    if held_back.is_empty() { selection.trained.layers = learner.online.layers()?; }
+    let seen = replay
+        .transitions
+        .iter()
+        .flat_map(|it| &it.actions)
+        .flat_map(|it| &it.features);
     Ok(Trained {
-        ranges: Some(Ranges::of(seen)),
+        ranges: Some(Ranges::of(schema.width(), seen)),
         ..selection.trained
     })
 }
@@ -172,15 +205,15 @@ pub fn train(
 /// A pod's being on one node.
 #[derive(Clone, Copy)]
 pub(super) struct Action {
-    /// The node without the pod, and with it.
-    pub features: [Features; 2],
+    /// The node without the pod, and with it. A narrower schema leaves the end unused.
+    pub features: [[f32; MAX_FEATURES]; 2],
     /// The node's cores, over the average node's.
     pub size: f32,
     /// The part of Q that needs no network. Q is kept as a cost.
     pub analytic: f32,
 }
 
-/// Two actions of one pod, of which the simulator knows both outcomes.
+/// A pod's staying and its moving to one node. The simulator knows the outcome of both.
 #[derive(Clone, Copy)]
 pub(super) struct Transition {
     pub actions: [Action; 2],
@@ -192,10 +225,17 @@ pub(super) struct Transition {
     pub scale: f32,
 }
 
+/// Indices of the actions of a transition.
+const STAY: usize = 0;
+const MOVE: usize = 1;
 const NEXT_ACTIONS: usize = 4;
 
-pub(super) fn q<'a>(network: &Mlp, actions: impl Iterator<Item = &'a Action> + Clone) -> Result<Tensor> {
-    let [without, with] = [0, 1].map(|side| outputs(network, actions.clone().map(|it| it.features[side])));
+pub(super) fn q<'a>(
+    network: &Mlp,
+    actions: impl Iterator<Item = &'a Action> + Clone,
+) -> Result<Tensor> {
+    let [without, with] =
+        [0, 1].map(|side| outputs(network, actions.clone().map(|it| it.features[side])));
     let residual = ((with? - without?)? * column(actions.clone().map(|it| it.size))?)?;
     residual + column(actions.map(|it| it.analytic))?
 }
@@ -210,18 +250,30 @@ pub(super) struct Learner {
     optimizer: AdamW,
     discount: f32,
     steps_per_value: f32,
-    next_move: f32,
+    schema: Schema,
 }
 
 impl Learner {
     /// Without layers to `start` from, its first policy is the analytic one.
-    pub fn new(settings: &Hyperparameters, start: Option<&[Layer]>, rng: &mut Pcg64) -> Result<Self> {
-        let mut widths = [&[FEATURE_COUNT], &settings.hidden[..], &[1]].concat();
+    pub fn new(
+        settings: &Hyperparameters,
+        start: Option<&[Layer]>,
+        rng: &mut Pcg64,
+    ) -> Result<Self> {
+        let schema = Schema::of_width(start.and_then(<[_]>::first).map_or(0, Layer::inputs));
+        let mut widths = [&[schema.width()], &settings.hidden[..], &[1]].concat();
         widths.retain(|&width| width > 0);
         let mut variables = Vec::new();
         let online = match start {
             Some(layers) => trainable(layers, &mut variables)?,
-            None => init_network(&widths, &mut variables, rng)?,
+            None => {
+                let mut layers = init_layers(&widths, rng);
+                // An input that is always zero gets no gradient, so its weights stay as they begin.
+                for &feature in settings.ablated() {
+                    layers[0].weights[feature * widths[1]..][..widths[1]].fill(0.0);
+                }
+                trainable(&layers, &mut variables)?
+            }
         };
         let parameters = ParamsAdamW {
             lr: settings.learning_rate,
@@ -234,7 +286,7 @@ impl Learner {
             optimizer: AdamW::new(variables, parameters)?,
             discount: settings.discount,
             steps_per_value: settings.steps_per_value(),
-            next_move: settings.next_move,
+            schema,
         })
     }
 
@@ -243,20 +295,32 @@ impl Learner {
         let next = || batch.iter().flat_map(|it| &it.next);
         let chosen_by: Vec<f32> = q(&frozen(&self.online)?, next())?.to_vec1()?;
         let valued_by: Vec<f32> = q(&self.target, next())?.to_vec1()?;
-        let later = chosen_by.chunks(NEXT_ACTIONS).zip(valued_by.chunks(NEXT_ACTIONS));
+        let later = chosen_by
+            .chunks(NEXT_ACTIONS)
+            .zip(valued_by.chunks(NEXT_ACTIONS));
         let targets = batch.iter().zip(later).map(|(it, (chosen_by, valued_by))| {
-            let [first, second] = [0, 1].map(|here| {
-                // Double Q: the online network picks the best next action, and the target network values it.
-                let moving = |to| if to == here { 0.0 } else { self.next_move * it.move_cost / self.steps_per_value };
-                let by_cost = |&a: &usize, &b: &usize| (chosen_by[a] + moving(a)).total_cmp(&(chosen_by[b] + moving(b)));
-                let best = if here == 1 { 1 } else { (0..NEXT_ACTIONS).min_by(by_cost).unwrap_or(here) };
-                it.costs[here] / self.steps_per_value + self.discount * (valued_by[best] + moving(best))
-            });
-            first - second
+            // Double Q: the online network picks the best next action, and the target network values it.
+            let moving = |to| {
+                if to == STAY {
+                    0.0
+                } else {
+                    it.move_cost / self.steps_per_value
+                }
+            };
+            let by_cost = |&a: &usize, &b: &usize| {
+                (chosen_by[a] + moving(a)).total_cmp(&(chosen_by[b] + moving(b)))
+            };
+            let best = (0..NEXT_ACTIONS).min_by(by_cost).unwrap_or(STAY);
+            // A pod that has just moved is in its cooldown, so its only action is to stay.
+            let later = valued_by[best] + moving(best) - valued_by[MOVE];
+            (it.costs[STAY] - it.costs[MOVE]) / self.steps_per_value + self.discount * later
         });
-        let [first, second] = [0, 1].map(|side| q(&self.online, batch.iter().map(move |it| &it.actions[side])));
-        let error = ((first? - second?)? - column(targets)?)?;
-        let loss = (error / column(batch.iter().map(|it| it.scale))?)?.sqr()?.mean_all()?;
+        let [staying, moving] =
+            [STAY, MOVE].map(|side| q(&self.online, batch.iter().map(move |it| &it.actions[side])));
+        let error = ((staying? - moving?)? - column(targets)?)?;
+        let loss = (error / column(batch.iter().map(|it| it.scale))?)?
+            .sqr()?
+            .mean_all()?;
         self.optimizer.backward_step(&loss)?;
         loss.to_scalar()
     }

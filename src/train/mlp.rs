@@ -35,6 +35,12 @@ impl Mlp {
         })
     }
 
+    pub fn inputs(&self) -> usize {
+        self.layers
+            .first()
+            .map_or(0, |[weights, _]| weights.dims()[0])
+    }
+
     pub fn layers(&self) -> Result<Vec<Layer>> {
         let values = |[weights, bias]: &[Tensor; 2]| {
             Ok(Layer {

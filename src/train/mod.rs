@@ -23,7 +23,7 @@ pub struct Score {
     pub step: usize,
     /// The mean loss since the previous point.
     pub loss: f32,
-    /// The cost on held-back worlds, over that of the policy that training started from.
+    /// The cost on held-back worlds, over that of `greedy-tuned` or of the policy that training started from.
     pub relative_cost: f64,
 }
 
@@ -42,7 +42,7 @@ pub struct Trained {
 
 /// Keeps the checkpoint that does best on held-back worlds.
 struct BestCheckpoint {
-    start_costs: Vec<f64>,
+    reference_costs: Vec<f64>,
     losses: Vec<f32>,
     trained: Trained,
 }
@@ -55,7 +55,7 @@ impl BestCheckpoint {
             relative_cost: 1.0,
         };
         Ok(Self {
-            start_costs,
+            reference_costs: start_costs,
             losses: Vec::new(),
             trained: Trained {
                 layers: start.layers()?,
@@ -66,15 +66,25 @@ impl BestCheckpoint {
         })
     }
 
-    fn consider(&mut self, step: usize, network: &Mlp, costs: &[f64]) -> Result<Score> {
+    /// Scores are then relative to another policy than the one that training starts from.
+    fn compare_with(&mut self, reference_costs: Vec<f64>, start_costs: &[f64]) {
+        self.reference_costs = reference_costs;
+        self.trained.best.relative_cost = self.relative(start_costs);
+    }
+
+    fn relative(&self, costs: &[f64]) -> f64 {
         let ratios = costs
             .iter()
-            .zip(&self.start_costs)
-            .map(|(cost, start)| cost / start);
+            .zip(&self.reference_costs)
+            .map(|(cost, reference)| cost / reference);
+        ratios.sum::<f64>() / costs.len() as f64
+    }
+
+    fn consider(&mut self, step: usize, network: &Mlp, costs: &[f64]) -> Result<Score> {
         let score = Score {
             step,
             loss: self.losses.iter().sum::<f32>() / self.losses.len().max(1) as f32,
-            relative_cost: ratios.sum::<f64>() / costs.len() as f64,
+            relative_cost: self.relative(costs),
         };
         self.losses.clear();
         self.trained.curve.push(score);
@@ -86,8 +96,12 @@ impl BestCheckpoint {
     }
 }
 
-/// A trainable network whose last layer is zero, so that it starts by changing nothing.
 fn init_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> Result<Mlp> {
+    trainable(&init_layers(widths, rng), variables)
+}
+
+/// The last layer is zero, so that the network starts by changing nothing.
+fn init_layers(widths: &[usize], rng: &mut Pcg64) -> Vec<Layer> {
     let layer = |(index, pair): (usize, &[usize])| {
         let bound = if index + 2 == widths.len() {
             0.0
@@ -101,8 +115,7 @@ fn init_network(widths: &[usize], variables: &mut Vec<Var>, rng: &mut Pcg64) -> 
             bias: vec![0.0; pair[1]],
         }
     };
-    let layers: Vec<_> = widths.windows(2).enumerate().map(layer).collect();
-    trainable(&layers, variables)
+    widths.windows(2).enumerate().map(layer).collect()
 }
 
 fn trainable(layers: &[Layer], variables: &mut Vec<Var>) -> Result<Mlp> {
@@ -117,15 +130,15 @@ fn frozen(network: &Mlp) -> Result<Mlp> {
     network.map(|tensor| tensor.detach().copy())
 }
 
-/// A network's one output for each row.
+/// A network's one output for each row, of which it reads as many values as it has inputs.
 fn outputs<const N: usize>(network: &Mlp, rows: impl Iterator<Item = [f32; N]>) -> Result<Tensor> {
     let rows: Vec<_> = rows.collect();
     network
-        .forward(&Tensor::from_slice(
-            rows.as_flattened(),
-            (rows.len(), N),
-            &Device::Cpu,
-        )?)?
+        .forward(
+            &Tensor::from_slice(rows.as_flattened(), (rows.len(), N), &Device::Cpu)?
+                .narrow(1, 0, network.inputs())?
+                .contiguous()?,
+        )?
         .squeeze(1)
 }
 

@@ -2,13 +2,12 @@ use clap::Parser;
 use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
-use super::dqn::{Hyperparameters, Learner, State, Transition, payback_steps};
+use super::dqn::{Action, Hyperparameters, Learner, Transition, payback_steps, q};
 use super::ppo;
 use crate::cluster::{
     Cluster, NodeSpec, ObjectName, Reading, Resources, Sample, Template, Timestamp, Usage,
     WorkloadKey,
 };
-use crate::decide::features::FEATURE_COUNT;
 use crate::decide::objective::Weights;
 use crate::decide::place::{Candidate, SchedulingRequest, Settings};
 use crate::decide::scorer::{ScoredBy, Scorer};
@@ -70,37 +69,43 @@ fn ppo_learns_to_wait_for_a_better_move_and_to_leave_a_bad_one() {
     );
 }
 
-fn values<const N: usize>(learner: &Learner, states: [State; N]) -> [f32; N] {
-    let values = learner.online.of(states.iter()).unwrap().to_vec1().unwrap();
-    values.try_into().unwrap()
+/// A pod on a node whose state is one feature. It costs nothing by the analytic policy.
+fn action(feature: usize) -> Action {
+    Action {
+        features: [
+            Default::default(),
+            std::array::from_fn(|at| f32::from(at == feature)),
+        ],
+        size: 1.0,
+        analytic: 0.0,
+    }
 }
 
 #[test]
-fn the_learner_finds_that_a_lull_before_a_burst_is_the_worse_choice() {
-    let state = |index, analytic| State {
-        features: std::array::from_fn::<_, FEATURE_COUNT, _>(|at| f32::from(at == index)),
-        analytic,
-        context: Default::default(),
+fn the_learner_finds_what_a_lull_before_a_burst_costs_a_pod_that_can_still_leave() {
+    // Beside a free node, one costs nothing for a step, and then 1 in every step. A move costs 2.
+    let [free, lull, burst] = [0, 1, 2].map(action);
+    let transition = |here, cost: f32, later| Transition {
+        actions: [here, free],
+        costs: [cost * payback_steps(), 0.0],
+        next: [later, free, free, free],
+        move_cost: 2.0 * payback_steps(),
+        scale: 1.0,
     };
-    // A steady node costs 0.3 for ever. The other costs nothing for two steps, and then 1 for ever.
-    let [steady, lull, brink, burst] = [state(0, 0.3), state(1, 0.0), state(2, 0.0), state(3, 1.0)];
-    let transitions = [
-        (steady, steady),
-        (lull, brink),
-        (brink, burst),
-        (burst, burst),
-    ]
-    .map(|(from, to)| Transition {
-        from,
-        cost: (1.0 - 0.8) * payback_steps() * to.analytic,
-        to,
-    });
+    let transitions = [transition(lull, 0.0, burst), transition(burst, 1.0, burst)];
     let mut learner = learner(
-        "--discount 0.8 --return-steps 1 --caution 1 --learning-rate 0.003 --weight-decay 0",
+        "--discount 0.8 --return-steps 1 --caution 1 --learning-rate 0.005 --weight-decay 0",
     );
+    let advantages = |learner: &Learner| {
+        let q: Vec<f32> = q(&learner.online, [free, lull, burst].iter())
+            .unwrap()
+            .to_vec1()
+            .unwrap();
+        [q[1] - q[0], q[2] - q[0]]
+    };
     assert_eq!(
-        values(&learner, [steady, lull]),
-        [0.3, 0.0],
+        advantages(&learner),
+        [0.0, 0.0],
         "it starts as the analytic policy"
     );
 
@@ -110,8 +115,9 @@ fn the_learner_finds_that_a_lull_before_a_burst_is_the_worse_choice() {
         }
         learner.copy_to_target().unwrap();
     }
-    let learned = values(&learner, [steady, lull, brink, burst]);
-    for (found, exact) in learned.into_iter().zip([0.3, 0.8, 1.0, 1.0]) {
+    // Without the best next action in the target, these would be 4 and 5.
+    let learned = advantages(&learner);
+    for (found, exact) in learned.into_iter().zip([1.6, 2.6]) {
         assert!((found - exact).abs() < 0.03, "{learned:?}");
     }
 }

@@ -31,7 +31,7 @@ pub struct ScenarioArgs {
     /// Traffic between services as JSON, for a scenario with traffic [default: generated]
     #[arg(long, value_name = "FILE")]
     graph: Option<PathBuf>,
-    /// The policies to run; `tune` searches those that end in -tuned [default: all]
+    /// The policies to run; `tune` searches those that have settings [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub(super) policy: Vec<PolicyName>,
     /// How many clusters to draw and average over [default: 8; 2 for large; 4 for a recording]
@@ -130,11 +130,11 @@ impl ScenarioArgs {
 
 impl Inputs {
     pub fn draw(&self, seed: u64) -> Result<World<'_>> {
-        let world = self
-            .scenario
-            .draw(&self.trace, seed)
-            .with_context(|| self.load.clone())?;
-        Ok(world.connected(&self.sources))
+        (self.draw_on(&self.trace, seed)).with_context(|| self.load.clone())
+    }
+
+    pub fn draw_on<'a>(&self, trace: &'a Trace, seed: u64) -> Result<World<'a>> {
+        Ok(self.scenario.draw(trace, seed)?.connected(&self.sources))
     }
 }
 

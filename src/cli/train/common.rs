@@ -35,7 +35,7 @@ pub struct CommonArgs {
 /// What differs between the models.
 pub struct Job<'a, S> {
     pub kind: Kind,
-    /// The policy that training starts from, unless it is given a model.
+    /// The policy that checkpoints are compared with, unless training starts from a model.
     pub start: &'static str,
     /// Where to write the ranges of the features.
     pub ranges: Option<&'a Path>,

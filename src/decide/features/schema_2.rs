@@ -1,11 +1,13 @@
 //! The features of placement models of schema 2. They are fixed, since stored models depend on them.
 
-use super::{MOVABLE_GAP, overload, turbulence};
+use super::overload;
 use crate::cluster::{Moments, Profile};
 use crate::decide::objective::IMBALANCE_COST;
 use crate::decide::value::{Averages, NodeState};
 
 pub const FEATURE_COUNT: usize = 18;
+/// A gap about this wide is closed by a move, so its cost stops growing as a square.
+const MOVABLE_GAP: f32 = 0.15;
 
 pub fn encode(node: &NodeState, moments: Moments, averages: &Averages) -> [f32; FEATURE_COUNT] {
     let (load, cluster) = (&node.load, &averages.per_core);
@@ -28,7 +30,7 @@ pub fn encode(node: &NodeState, moments: Moments, averages: &Averages) -> [f32; 
 
     let latest = node.cpu();
     let added_risk = |mean, variance| overload(mean, variance) - overload(latest, 0.0);
-    let turbulence = turbulence(averages);
+    let turbulence = averages.turbulence();
     let imbalance_at = |change: f32| IMBALANCE_COST * change * (2.0 * gap + change);
     [
         imbalance_at(rebound),

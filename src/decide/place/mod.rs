@@ -137,8 +137,13 @@ impl SchedulingRequest<'_> {
         let nodes: Vec<_> = contenders.iter().map(|&index| self.nodes[index]).collect();
         let round_trip_cost: &dyn Fn(NodeId) -> f32 = &|node| locality_cost.round_trip_cost(node);
         let round_trip_cost = (!peers.by_node.is_empty()).then_some(round_trip_cost);
-        let (costs, policy) =
-            scorer.costs_around(&expected.profile, self.cluster, &nodes, round_trip_cost, &averages);
+        let (costs, policy) = scorer.costs_around(
+            &expected.profile,
+            self.cluster,
+            &nodes,
+            round_trip_cost,
+            &averages,
+        );
         for (index, [without, with]) in contenders.into_iter().zip(costs) {
             candidates[index].q = less_other_costs(without - with, self.nodes[index]);
         }

@@ -172,7 +172,8 @@ impl<'a> Evaluator<'a> {
         unknown.dedup();
 
         let state = |node| NodeState::of(cluster, cluster.node(node), averages.now);
-        let changed = (changes.iter()).map(|&(node, load, times)| state(node).changed_by(load, round_trip_cost(node), times));
+        let changed = (changes.iter())
+            .map(|&(node, load, times)| state(node).changed_by(load, round_trip_cost(node), times));
         let states = unknown.iter().map(|&node| state(node)).chain(changed);
         let (costs, policy) = self.scorer.costs(states, averages);
         let (before, after) = costs.split_at(unknown.len());
@@ -183,8 +184,11 @@ impl<'a> Evaluator<'a> {
             // Learned and analytic costs must not be subtracted from each other.
             self.fallback = Some(cause);
             let weights = self.scorer.weights();
-            let cost =
-                |state: NodeState| self.scorer.heuristic().weighted_cost(&state, averages, &weights);
+            let cost = |state: NodeState| {
+                self.scorer
+                    .heuristic()
+                    .weighted_cost(&state, averages, &weights)
+            };
             self.known.clear();
             return changes
                 .iter()
@@ -277,7 +281,9 @@ impl<'a> Evaluator<'a> {
             &self.scorer.weights(),
             self.placement,
         );
-        let cost_increases = self.cost_increases(cluster, &view, &changes, |it| locality_cost.round_trip_cost(it));
+        let cost_increases = self.cost_increases(cluster, &view, &changes, |it| {
+            locality_cost.round_trip_cost(it)
+        });
         let here = locality_cost.cost_of_staying(pod.node()) - cost_increases[0];
         let gains = targets
             .iter()

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use crate::decide::value::NodeState;
 use super::evaluator::{Evaluator, Move};
 use super::fit;
 use super::gate::{Gate, InFlight, Rivals, Strategy};
@@ -12,6 +11,7 @@ use super::history::AdmittedMove;
 use super::plan::Horizon;
 use super::refusal::Refusal;
 use crate::cluster::{Cluster, NodeId, PodId};
+use crate::decide::value::NodeState;
 
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
 const PRESENT_GAP: f32 = 0.05;
@@ -35,7 +35,12 @@ pub fn is_rationed(gate: &Gate) -> bool {
 pub fn helps_now(cluster: &Cluster, evaluator: &mut Evaluator, candidate: &Move) -> bool {
     let ends = [candidate.source, candidate.target];
     let [source, target] = ends.map(|node| evaluator.state(cluster, node));
-    let ahead = |node: &NodeState| node.load.forecast.hour().map(|cores| cores / node.capacity.cpu);
+    let ahead = |node: &NodeState| {
+        node.load
+            .forecast
+            .hour()
+            .map(|cores| cores / node.capacity.cpu)
+    };
     let mut coming = ahead(&source).into_iter().zip(ahead(&target));
     source.cpu() > target.cpu() + PRESENT_GAP
         || (evaluator.looks_ahead() && coming.any(|(source, target)| source > target + COMING_GAP))

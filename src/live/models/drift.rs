@@ -9,17 +9,20 @@ use std::time::Duration;
 use metrics::gauge;
 
 use super::Models;
-use crate::decide::features::{self, FEATURE_COUNT, Features};
+use crate::decide::features::{MAX_FEATURES, Schema};
 use crate::decide::value::{Averages, NodeState};
 use crate::live::index::cluster::SharedCluster;
 use crate::live::runtime::clock::now;
+use crate::model::Ranges;
 
 pub async fn watch(models: Arc<Models>, cluster: SharedCluster, interval: Duration) {
     loop {
         let ranges = models.status().ranges;
-        let rows = rows(&cluster);
+        let schema = ranges.as_ref().map(Ranges::schema).unwrap_or_default();
+        let values = rows(&cluster, schema);
+        let rows = Vec::from_iter(values.chunks(schema.width()));
         let mut nodes = 0;
-        let mut by_feature = [0; FEATURE_COUNT];
+        let mut by_feature = [0; MAX_FEATURES];
         for (row, ranges) in rows.iter().zip(ranges.iter().cycle()) {
             let out_of_range = ranges
                 .out_of_range(row)
@@ -37,7 +40,7 @@ pub async fn watch(models: Arc<Models>, cluster: SharedCluster, interval: Durati
 }
 
 /// The features of each measured node.
-fn rows(cluster: &SharedCluster) -> Vec<Features> {
+fn rows(cluster: &SharedCluster, schema: Schema) -> Vec<f32> {
     let cluster = cluster.snapshot();
     let now = now();
     let Some(averages) = Averages::of_cluster(&cluster, now) else {
@@ -46,6 +49,10 @@ fn rows(cluster: &SharedCluster) -> Vec<Features> {
     let measured = cluster
         .nodes()
         .filter(|(_, node)| cluster.is_measured(node, now));
-    let encode = |(_, node)| features::encode(&NodeState::of(&cluster, node, now), &averages);
-    measured.map(encode).collect()
+    let mut rows = Vec::new();
+    for (_, node) in measured {
+        let state = NodeState::of(&cluster, node, now);
+        schema.encode(&state, state.load.moments(), &averages, &mut rows);
+    }
+    rows
 }

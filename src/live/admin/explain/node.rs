@@ -71,7 +71,7 @@ impl Explainer {
         .map(|(label, cores)| (label, cores / state.capacity.cpu));
         for (label, share) in means
             .into_iter()
-            .chain([("in an hour", forecast(node, now))])
+            .chain([("next hour's peak", forecast(node))])
         {
             writeln!(text, "{label}\t{}\t-", percent(share))?;
         }

@@ -39,7 +39,7 @@ impl<'a> Card<'a> {
             node,
             settings: placement.on(node),
             state: (cluster.is_measured(node, now)).then(|| NodeState::of(cluster, node, now)),
-            forecast: forecast(node, now),
+            forecast: forecast(node),
             is_spare: cluster.is_spare(id),
         }
     }
@@ -80,7 +80,7 @@ impl<'a> Card<'a> {
                 .cells {
                     @if let Some(state) = self.state {
                         div class=(self.shade(state.cpu())) title={ "memory " (percent(state.memory())) } { (percent(state.cpu())) small { "now" } }
-                        div class=(self.shade(self.forecast)) { (percent(self.forecast)) small { "in 1 h" } }
+                        div class=(self.shade(self.forecast)) { (percent(self.forecast)) small { "1 h peak" } }
                     } @else {
                         .unmeasured { "?" small { "no metrics" } }
                     }
