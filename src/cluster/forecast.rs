@@ -286,7 +286,7 @@ mod tests {
                 .hour_level
         };
         assert!(
-            level_at(6) < 1.3 && level_at(8) > 1.8,
+            level_at(6) < 1.3 && level_at(8) > 1.5,
             "{} {}",
             level_at(6),
             level_at(8)

@@ -48,7 +48,7 @@ impl CostCache {
         let around = (
             averages.per_core,
             averages.mean_capacity,
-            averages.now.slot_of_hour(),
+            averages.next_slot,
         );
         self.epochs[0] += u64::from(around != self.cluster);
         // Peers may have moved, so a pod that has any is valued anew.

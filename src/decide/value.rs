@@ -95,12 +95,19 @@ pub struct Averages {
     pub mean_capacity: Usage,
     pub nodes: usize,
     pub now: Timestamp,
+    /// The slot of the hour that the forecasts take for the next one.
+    pub(super) next_slot: usize,
 }
 
 impl Averages {
     /// `None` while no node has fresh metrics.
     pub fn of_cluster(cluster: &Cluster, now: Timestamp) -> Option<Self> {
-        Self::spread_over(cluster.totals(), cluster.totals().capacity.cpu, now)
+        Self::spread_over(
+            cluster,
+            cluster.totals(),
+            cluster.totals().capacity.cpu,
+            now,
+        )
     }
 
     /// As they will be once the pool's spare nodes are empty. The cluster stands in for a pool of
@@ -108,8 +115,13 @@ impl Averages {
     pub fn of_pool(cluster: &Cluster, pool: &Pool, now: Timestamp) -> Option<Self> {
         let all = pool.totals.capacity.cpu;
         let kept = all - pool.spare_cores;
-        Self::spread_over(&pool.totals, if kept > 0.0 { kept } else { all }, now)
-            .or_else(|| Self::of_cluster(cluster, now))
+        Self::spread_over(
+            cluster,
+            &pool.totals,
+            if kept > 0.0 { kept } else { all },
+            now,
+        )
+        .or_else(|| Self::of_cluster(cluster, now))
     }
 
     /// From 0 where no node's load changes to 1 where it changes all the time.
@@ -118,7 +130,7 @@ impl Averages {
         jitter.powi(2) / (jitter.powi(2) + TURBULENT_JITTER.powi(2))
     }
 
-    fn spread_over(totals: &Totals, cores: f32, now: Timestamp) -> Option<Self> {
+    fn spread_over(cluster: &Cluster, totals: &Totals, cores: f32, now: Timestamp) -> Option<Self> {
         (totals.nodes > 0).then(|| {
             let mut per_core = Profile::default();
             per_core.add_scaled(&totals.load, 1.0 / cores);
@@ -128,6 +140,7 @@ impl Averages {
                 mean_capacity: totals.mean_capacity(),
                 nodes: totals.nodes,
                 now,
+                next_slot: cluster.last_tick().slot_of_hour(),
             }
         })
     }
@@ -167,7 +180,7 @@ impl Default for Heuristic {
         Self {
             outlook: Outlook::Latest,
             variance_weight: 1.0,
-            room_weight: 3.0,
+            room_weight: 1.2,
         }
     }
 }

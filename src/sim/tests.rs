@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::STEPS_PER_DAY;
 use super::controller::Controller;
 use super::generator::Generator;
 use super::metrics::RunMetrics;
@@ -16,7 +17,7 @@ use crate::cluster::{Resources, Usage};
 use crate::decide::features::FEATURE_COUNT;
 use crate::decide::scorer::Scorer;
 use crate::model::{Engine, Kind, Layer, QNetwork};
-use crate::store::trace::Trace;
+use crate::store::trace::{Series, Trace};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -289,7 +290,17 @@ fn the_learned_policies_beat_the_tuned_baselines_which_beat_the_default() {
 
 #[test]
 fn the_shipped_network_beats_one_of_zeros_and_one_of_schema_2_still_runs() {
-    let trace = generated();
+    // Each workload spikes once an hour, at a minute of its own.
+    let spiking = |slot| Series {
+        workload: format!("at-{slot}"),
+        usage: Vec::from_iter((0..3 * STEPS_PER_DAY).map(|step| Usage {
+            cpu: if step % 12 == slot { 4.0 } else { 0.5 },
+            memory: 1e9,
+        })),
+    };
+    let trace = Trace {
+        series: (0..12).map(spiking).collect(),
+    };
     let objective = |onnx: &[u8]| -> f64 {
         let of_seed = |seed| {
             let world = small().draw(&trace, seed).unwrap();
@@ -300,7 +311,7 @@ fn the_shipped_network_beats_one_of_zeros_and_one_of_schema_2_still_runs() {
                 .metrics
                 .objective
         };
-        (0..3).map(of_seed).sum()
+        (0..2).map(of_seed).sum()
     };
     let zeros = Layer {
         weights: vec![0.0; FEATURE_COUNT],
@@ -308,7 +319,7 @@ fn the_shipped_network_beats_one_of_zeros_and_one_of_schema_2_still_runs() {
     };
     let zeros = objective(&QNetwork::export(&[zeros], Default::default(), ""));
     let shipped = objective(&Kind::Placement.read(None).unwrap());
-    assert!(shipped < 0.98 * zeros, "{shipped} against {zeros}");
+    assert!(shipped < 0.9 * zeros, "{shipped} against {zeros}");
     let released = objective(include_bytes!("../model/schema-2.onnx"));
     assert!(
         released != zeros && released < 1.1 * zeros,

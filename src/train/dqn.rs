@@ -31,7 +31,7 @@ use crate::sim::scenario::Base;
 use crate::sim::world::World;
 
 const BATCH: usize = 256;
-const REPLAY_CAPACITY: usize = 300_000;
+const REPLAY_CAPACITY: usize = 500_000;
 const STEPS_PER_TARGET_COPY: usize = 40;
 /// This share of the episodes is played before the first gradient step, so that early batches span many worlds.
 const WARMUP_EPISODES: f64 = 0.2;
@@ -45,10 +45,10 @@ pub struct Hyperparameters {
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Gradient steps
-    #[arg(long, default_value_t = 8000, value_parser = within(1..=100_000_000_usize))]
+    #[arg(long, default_value_t = 12_000, value_parser = within(1..=100_000_000_usize))]
     pub steps: usize,
     /// Runs of the simulator, spread evenly over the steps
-    #[arg(long, default_value_t = 100, value_parser = within(1..=1_000_000_usize))]
+    #[arg(long, default_value_t = 160, value_parser = within(1..=1_000_000_usize))]
     pub episodes: usize,
     /// Widths of the hidden layers; 0 for a linear model. Fine-tuning keeps the model's own
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "24", value_parser = within(0..=1024_usize))]

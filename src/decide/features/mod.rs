@@ -80,7 +80,7 @@ fn encode(node: &NodeState, moments: Moments, averages: &Averages) -> [f32; FEAT
         moments.mean_1d * per_core - averages.per_core_1d,
     );
     let (error, jitter) = (spread(forecast.error), spread(load.jitter));
-    let slot = averages.now.slot_of_hour();
+    let slot = averages.next_slot;
     let in_slots = forecast
         .hour()
         .map(|cores| overload(cores * per_core, error));

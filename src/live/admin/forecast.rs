@@ -18,7 +18,7 @@ mod tests {
         let mut while_idle = 0.0;
         for _ in 0..2 * 288 {
             f.wait(285);
-            let is_spike = f.now.slot_of_hour() == 3;
+            let is_spike = (3..6).contains(&f.now.slot_of_hour());
             f.sample(&[("a", if is_spike { 8.0 } else { 2.0 })]);
             if !is_spike {
                 while_idle = super::forecast(f.cluster.node(f.id("a")));

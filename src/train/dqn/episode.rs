@@ -19,6 +19,8 @@ const TRANSITIONS_PER_STEP: usize = 8;
 /// This share of the transitions tries any node that has room. The rest try one of the few coolest.
 const RANDOM_TARGETS: f64 = 0.4;
 const COOL_NODES: usize = 4;
+/// Memory and room are not in the objective. At their full analytic value they cause moves that gain nothing.
+const CONSTRAINT_WEIGHT: f32 = 0.6;
 
 /// A pod that may stay on `source` or move to `target`, before the step's use is known.
 struct Choice {
@@ -221,12 +223,12 @@ impl<'a> View<'a> {
     fn cost(&self, pod: PodId, node: NodeId, averages: &Averages) -> f32 {
         let (states, round_trip) = self.states(pod, node, averages);
         // Memory, room and distance do not fade as a gap in CPU does. This weight makes their discounted
-        // sums equal to their analytic values.
+        // sums equal to their analytic values, whatever the discount.
         let lasting = (1.0 - self.settings.discount) * self.settings.steps_per_value();
         let [without, with] = states.map(|it| {
             let size = it.capacity.cpu / averages.mean_capacity.cpu;
             size * self.reward.node_cost(it.cpu(), averages.per_core.latest)
-                + lasting * Heuristic::default().constraint_cost(&it, averages)
+                + CONSTRAINT_WEIGHT * lasting * Heuristic::default().constraint_cost(&it, averages)
         });
         with - without + lasting * DISTANCE_OUTLASTS_LOAD * round_trip
     }
