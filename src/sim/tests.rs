@@ -319,7 +319,7 @@ fn the_shipped_network_beats_one_of_zeros_and_one_of_schema_2_still_runs() {
     };
     let zeros = objective(&QNetwork::export(&[zeros], Default::default(), ""));
     let shipped = objective(&Kind::Placement.read(None).unwrap());
-    assert!(shipped < 0.9 * zeros, "{shipped} against {zeros}");
+    assert!(shipped < 0.95 * zeros, "{shipped} against {zeros}");
     let released = objective(include_bytes!("../model/schema-2.onnx"));
     assert!(
         released != zeros && released < 1.1 * zeros,

@@ -18,7 +18,7 @@ const NEGLIGIBLE_TRAINING: &str =
 const MAX_REQUESTS: usize = 20_000;
 
 /// Pods that spike for five minutes at a time. Moving one after its spike gains nothing, which the
-/// shipped model does not know.
+/// model of schema 2 does not know.
 fn spiky_pods(elapsed: Duration) -> String {
     let step = elapsed.as_secs() as usize / 300;
     let line = |(pod, home): (usize, usize)| {
@@ -85,7 +85,12 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
     drop(prometheus);
 
     let replay = format!("simulate --recording {recording} --policy trimtab");
-    let before = user.json(&replay).await?;
+    user.write(
+        "old.onnx",
+        include_bytes!("../../../src/model/schema-2.onnx"),
+    )?;
+    user.write("old.yaml", "model: {path: old.onnx}")?;
+    let before = user.json(&format!("{replay} --model old.onnx")).await?;
     assert_eq!(
         (&before["nodes"], &before["mobility"]["movable"]),
         (&json!(4), &json!(16))
@@ -94,11 +99,11 @@ async fn a_model_tuned_on_the_past_is_promoted_swapped_in_under_load_and_rolled_
 
     // One step of learning leaves the model as it was, and that does not beat itself.
     let train = format!(
-        "train placement --recording {recording} --store {store} --promote --min-held-back 5h"
+        "train placement --recording {recording} --config old.yaml --store {store} --promote --min-held-back 5h"
     );
     let unchanged = user
         .run(&format!(
-            "{train} --from shipped {NEGLIGIBLE_TRAINING} --out same.onnx"
+            "{train} --from old.onnx {NEGLIGIBLE_TRAINING} --out same.onnx"
         ))
         .await?;
     assert!(unchanged.contains("Gate failed"), "{unchanged}");
