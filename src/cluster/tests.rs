@@ -96,6 +96,26 @@ fn expected_use_comes_from_the_workload_then_the_request_then_a_default() {
 }
 
 #[test]
+fn the_pods_of_a_rollout_go_on_with_their_workloads_forecast() {
+    let mut f = Fixture::measured(&[("a", 0.0)]);
+    let live = |f: &mut Fixture, name, slots| {
+        for _ in 0..slots {
+            f.wait(285);
+            let cores = if f.now.slot_of_hour() == 4 { 4.0 } else { 1.0 };
+            f.sample(&[("a", cores), (name, cores)]);
+        }
+    };
+    f.run(pod("old", &template("web", 300)), "a");
+    live(&mut f, "old", 288);
+    f.cluster.remove_pod(&Uid("old".into()), f.now);
+    f.run(pod("new", &template("web", 200)), "a");
+    live(&mut f, "new", 2);
+    let hour = f.cluster.node(f.id("a")).load().forecast.hour();
+    let peak = hour.into_iter().fold(0.0, f32::max);
+    assert!(f.cores("a") == 1.0 && peak > 2.5, "{hour:?}");
+}
+
+#[test]
 fn a_departure_is_credited_at_once_and_a_lagging_sample_does_not_undo_that() {
     let mut f = Fixture::measured(&[("a", 1.0)]);
     f.run(pod("big", &template("web", 100)), "a");

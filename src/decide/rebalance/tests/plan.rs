@@ -31,6 +31,28 @@ fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {
 }
 
 #[test]
+fn the_model_parts_pods_whose_spikes_coincide_while_they_are_still_quiet() {
+    let moves = [0, 1].map(|index| {
+        let mut scene = Scene::new(&[("a", 1.0), ("b", 3.0), ("c", 3.0)], policy(index));
+        scene.deploy(&movable("report", 100), 1.0, &["a"]);
+        scene.deploy(&movable("backup", 100), 1.0, &["a"]);
+        // They take 5 cores each for ten minutes of every hour, and the last step is a quarter of an hour before that.
+        for slot in 0.. {
+            scene.f.wait(285);
+            let of_hour = scene.f.now.slot_of_hour();
+            let cores = if (6..8).contains(&of_hour) { 5.0 } else { 1.0 };
+            scene.cores.values_mut().for_each(|it| *it = cores);
+            scene.sample();
+            if slot > 288 && of_hour == 3 {
+                break;
+            }
+        }
+        scene.plan_at_once(|_| {}).moves.len()
+    });
+    assert_eq!(moves, [0, 1]);
+}
+
+#[test]
 fn a_new_leader_does_not_send_a_workload_back_to_the_node_that_it_left() {
     let mut scene = Scene::new(&[("hot", 6.0), ("cool", 0.0)], policy(0));
     let web = movable("web", 100);

@@ -147,6 +147,33 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::cluster::fixture;
+
+    #[tokio::test]
+    async fn a_restarted_server_knows_a_pods_hourly_spike_from_the_backfill() -> Result<()> {
+        crate::live::runtime::tls::install_crypto();
+        let answer = async |form: String| {
+            let form: FxHashMap<_, _> = url::form_urlencoded::parse(form.as_bytes()).collect();
+            let [start, end] = ["start", "end"].map(|key| form[key].parse::<i64>().unwrap());
+            let point = |at| json!([at, if at % 3600 == 1500 { "4" } else { "1" }]);
+            let values = Vec::from_iter((start..=end).step_by(300).map(point));
+            let metric = json!({"node": "a", "namespace": "ns", "pod": "web"});
+            json!({"data": {"result": [{"metric": metric, "values": values}]}}).to_string()
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+
+        let index = Index::default();
+        let node = index.cluster.lock().apply_node(fixture::node("a"));
+        let web = fixture::pod("web", &fixture::template("web", 100));
+        (index.cluster.lock()).apply_pod(web, "a", Default::default());
+        let prometheus = Prometheus::new(&from_value(json!({"url": url}))?)?;
+        backfill(&prometheus, &Settings::default(), &index).await?;
+        let hour = index.cluster.lock().node(node).load().forecast.hour();
+        assert!(hour[4] > hour[8] + 2.5, "{hour:?}");
+        Ok(())
+    }
 
     #[tokio::test]
     async fn the_backfill_waits_for_prometheus_and_runs_once_whichever_query_fails() -> Result<()> {
