@@ -14,21 +14,24 @@ mod migration;
 
 mod draw;
 mod figures;
+mod metrics_api;
 mod plot;
 mod replay;
 mod report;
 mod run;
+mod scaling;
 mod shutdown;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use crate::draw::Draw;
 use crate::harness::{Cluster, ClusterSpec, isolate};
 use crate::run::{RunId, Scheduler};
+use crate::scaling::Autoscaler;
 
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench-nodes")]
@@ -48,6 +51,14 @@ enum Command {
     Report { out: PathBuf },
     /// Counts the requests that an app which exits at SIGTERM loses in rollouts and in moves
     Shutdown,
+    /// Runs a chain of services under a ramp and a spike, with the HPA controller and trimtab in turns
+    Scaling {
+        #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=100))]
+        seeds: u64,
+    },
+    /// One run of `scaling`, inside its cluster's namespaces
+    #[command(hide = true)]
+    Scale { autoscaler: Autoscaler, seed: u64 },
     /// One run of `neighbours`, inside its cluster's namespaces
     #[command(hide = true)]
     Run {
@@ -77,6 +88,18 @@ fn main() -> Result<()> {
         Command::Shutdown => isolate(&["shutdown"], async |namespaces| {
             shutdown::compare(&Cluster::start(namespaces, ClusterSpec::default()).await?).await
         }),
+        Command::Scaling { seeds } => {
+            println!("{}", scaling::HEADER);
+            for seed in 0..seeds {
+                let mut autoscalers = Autoscaler::value_variants().to_vec();
+                autoscalers.rotate_right(seed as usize % Autoscaler::value_variants().len());
+                for autoscaler in autoscalers {
+                    scale_isolated(autoscaler, seed)?;
+                }
+            }
+            Ok(())
+        }
+        Command::Scale { autoscaler, seed } => scale_isolated(autoscaler, seed),
         Command::Run {
             out,
             seed,
@@ -100,4 +123,17 @@ fn run_isolated(out: &Path, id: RunId) -> Result<()> {
             outcome
         },
     )
+}
+
+fn scale_isolated(autoscaler: Autoscaler, seed: u64) -> Result<()> {
+    let name = autoscaler.to_possible_value().context("it has no name")?;
+    let arguments = ["scale", name.get_name(), &seed.to_string()];
+    isolate(&arguments, async |namespaces| {
+        let cluster = Cluster::start(namespaces, scaling::CLUSTER).await?;
+        let outcome = scaling::measure(&cluster, autoscaler, seed).await;
+        if outcome.is_err() {
+            eprintln!("{}", cluster.diagnostics().await);
+        }
+        outcome
+    })
 }

@@ -29,6 +29,7 @@ pub const CLUSTER: ClusterSpec = ClusterSpec {
     },
     memory_mib: 2048,
     scrape_interval: Duration::from_secs(2),
+    controller_flags: &[],
 };
 
 const SERVICES: u32 = 4;

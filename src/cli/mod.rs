@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod flags;
+mod from_hpa;
 mod import;
 mod invocation;
 mod model;
@@ -62,6 +63,7 @@ enum Command {
     Train(train::Args),
     Record(record::Args),
     Advise(advise::Args),
+    FromHpa(from_hpa::Args),
     Import(import::Args),
     #[command(alias = "models")]
     Model(model::Args),
@@ -108,6 +110,7 @@ pub fn run() -> ExitCode {
         Command::Train(args) => train::run(args),
         Command::Record(args) => record::run(args),
         Command::Advise(args) => advise::run(args),
+        Command::FromHpa(args) => from_hpa::run(args),
         Command::Import(args) => import::run(args),
         Command::Model(args) => model::run(args),
         Command::Completions(args) => completions::run(args),

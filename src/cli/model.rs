@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::print_columns;
 use super::{Failure, block_on};
-use crate::model::{Engine, Kind, ScalingNetwork, failed_promotion_gate};
+use crate::model::{Engine, Kind, failed_promotion_gate};
 use crate::store::bucket::{Bucket, Location};
 use crate::store::models::{Digest, ModelRegistry};
 
@@ -21,7 +21,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Say whether a server would accept a placement or migration model, and print its digest
+    /// Say whether a server would accept a model, and print its digest
     Check { file: PathBuf },
     /// Check an ONNX file and add it to the store as a version, without promoting it
     #[command(alias = "push", alias = "publish")]
@@ -162,12 +162,6 @@ fn describe(digest: Option<&Digest>) -> String {
 
 fn read(file: &Path) -> Result<(Kind, Vec<u8>)> {
     let onnx = Kind::Placement.read(Some(file))?;
-    ensure!(
-        !ScalingNetwork::is_scaling_model(&onnx),
-        "{} is a scaling model, and `trimtab model` handles only placement and migration models; \
-         `trimtab simulate-scaling --model` tries it out",
-        file.display()
-    );
     // A model of unknown kind is checked as a placement model, so that the error says what is wrong.
     let kind = Kind::of(&onnx).unwrap_or(Kind::Placement);
     kind.validate(&onnx, Engine::Auto)

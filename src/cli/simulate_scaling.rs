@@ -8,9 +8,12 @@ use clap::ValueEnum;
 use super::flags::{Services, describe};
 use super::output::{check_writable, print_columns, print_json};
 use super::{Failure, progress};
+use crate::decide::scale::DEFAULT_SUCCESS_RATE;
+use crate::flags::within;
 use crate::model::Engine;
 use crate::sim::scaling::STEP;
 use crate::sim::scaling::compare::{PolicyName, PolicyRunner, compare};
+use crate::sim::scaling::curve::Curve;
 use crate::sim::scaling::generator::{self, Load};
 use crate::sim::scaling::report::Report;
 use crate::sim::scaling::world::{Variation, World};
@@ -41,6 +44,12 @@ pub struct Args {
     /// Give the agents neither rate, latency, queue nor errors
     #[arg(long)]
     cpu_only: bool,
+    /// The success rate that the agents are asked for, in percent
+    #[arg(long, value_name = "N", default_value_t = 100.0 * DEFAULT_SUCCESS_RATE, value_parser = within(50.0..=99.99_f32))]
+    success_percent: f32,
+    /// How the services slow down as they fill
+    #[arg(long, default_value = "queue")]
+    curve: Curve,
     /// The actor of the policy trimtab [default: the shipped one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
@@ -89,6 +98,8 @@ fn simulate(args: &Args) -> Result<Report> {
     let load = describe(generated, "trace", args.trace.as_ref());
     let variation = Variation {
         cpu_only: args.cpu_only,
+        success_rate: args.success_percent / 100.0,
+        curve: args.curve,
         ..Variation::default()
     };
     let worlds = (0..args.seeds).map(|seed| World::draw(&requests, &applications, variation, seed));
@@ -111,6 +122,8 @@ fn simulate(args: &Args) -> Result<Report> {
         load,
         graphs: describe("call graphs", "graph", args.graph.as_ref()),
         seeds: args.seeds,
+        success_percent: args.success_percent,
+        curve: args.curve,
         cpu_only: args.cpu_only,
     })
 }

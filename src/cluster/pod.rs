@@ -58,6 +58,8 @@ impl PodSpec {
 pub struct Template {
     pub workload: WorkloadKey,
     pub requests: Resources,
+    /// The part of `requests` that is only for init containers or the sandbox. Recordings leave it out.
+    pub requests_to_start: Resources,
     pub labels: Labels,
     pub talks_to: Vec<Peer>,
     pub rules: Rules,
@@ -104,11 +106,17 @@ impl Template {
         Self {
             workload,
             requests,
+            requests_to_start: Resources::default(),
             labels: Labels::default(),
             talks_to: Vec::new(),
             rules: Rules::default(),
             mobility: Mobility::default(),
         }
+    }
+
+    /// What its running containers request, which is what an HPA measures utilization against.
+    pub fn running_requests(&self) -> Resources {
+        self.requests - self.requests_to_start
     }
 
     /// Whether this is a DaemonSet's pod or a static one, which comes and goes with its node.

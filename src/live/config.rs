@@ -59,7 +59,7 @@ pub struct Config {
     pub log: telemetry::Settings,
 }
 
-fn read_text(source: impl Read) -> Result<String> {
+pub fn read_text(source: impl Read) -> Result<String> {
     let mut text = String::new();
     DecodeReaderBytes::new(source)
         .take(MAX_FILE_BYTES + 1)

@@ -147,7 +147,12 @@ impl Server {
         index.watch_cluster(tasks, client);
         index.watch_own_objects(tasks, client);
         self.sources.clone().start(tasks, client, &index);
-        let models = Arc::new(Models::load(config.model.clone(), config.rebalancer.policy));
+        let scales = config.scaling.mode != scaler::Mode::Off;
+        let models = Arc::new(Models::load(
+            config.model.clone(),
+            config.rebalancer.policy,
+            scales,
+        ));
         models.start(tasks, &index, config.usage.interval);
         let address = AdminAddress::own(self.admin.address()?);
         let election = Arc::new(Election::new(
@@ -156,7 +161,7 @@ impl Server {
             Some(address),
         ));
 
-        let scaler = (config.scaling.mode != scaler::Mode::Off).then(|| {
+        let scaler = scales.then(|| {
             let scaler = Scaler::new(
                 tasks,
                 config.scaling.clone(),
@@ -165,7 +170,7 @@ impl Server {
                 index.clone(),
                 client.clone(),
             );
-            tasks.spawn(scaler.clone().run(models.load_scaling_policy()));
+            tasks.spawn(scaler.clone().run(models.scaling_policy()));
             scaler
         });
         let rebalancer = Rebalancer {

@@ -2,72 +2,79 @@
 
 use std::path::Path;
 
-use super::file::{KIND_KEY, Signature, property};
-use super::{CallLimit, Engine, Layer, LoadError, Network, WorkerProcess, read_bounded};
+use super::file::{Signature, add_property, property};
+use super::{CallLimit, Engine, Layer, LoadError, Network, WorkerProcess};
 use crate::decide::objective::Weights;
 use crate::decide::scale::Actor;
 use crate::decide::scale::observation::{FEATURE_COUNT, Features, Leaning, SCHEMA_VERSION};
 use crate::decide::scorer::ModelError;
 
-const SHIPPED: &[u8] = include_bytes!("../../onnx/scaling.onnx");
+pub(super) const SHIPPED: &[u8] = include_bytes!("../../onnx/scaling.onnx");
 const SHIPPED_INDEPENDENT: &[u8] = include_bytes!("../../onnx/scaling-independent.onnx");
-const SCALING: Signature = Signature {
+pub(super) const SCALING: Signature = Signature {
     kind: "scaling",
     schema: SCHEMA_VERSION,
     inputs: FEATURE_COUNT,
     outputs: 2,
 };
 
-pub struct ScalingNetwork(Network);
+const HEADROOM_KEY: &str = "trimtab.headroom";
+
+pub struct ScalingNetwork {
+    network: Network,
+    extra_headroom: f32,
+}
+
+pub(super) fn extra_headroom(onnx: &[u8]) -> Result<f32, LoadError> {
+    let Some(found) = property(onnx, HEADROOM_KEY) else {
+        return Ok(0.0);
+    };
+    let share = found.parse().ok().filter(|it| (0.0..=1.0).contains(it));
+    share.ok_or_else(|| LoadError::Metadata {
+        key: HEADROOM_KEY,
+        found: format!("{found:.40}"),
+        expected: "a share from 0 to 1".into(),
+    })
+}
 
 impl ScalingNetwork {
     /// Without a path, loads the model that is embedded in the binary.
     pub fn load(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        super::load(path, SHIPPED, |onnx| {
-            Network::from_onnx(SCALING, onnx, engine)
-        })
-        .map(Self)
-    }
-
-    /// The bytes that `load` would load.
-    pub fn read(path: Option<&Path>) -> Result<Vec<u8>, LoadError> {
-        match path {
-            Some(path) => read_bounded(path).map_err(|cause| cause.in_file(path)),
-            None => Ok(SHIPPED.to_vec()),
-        }
+        super::load(path, SHIPPED, |onnx| Self::from_onnx(onnx, engine))
     }
 
     pub fn from_onnx(onnx: &[u8], engine: Engine) -> Result<Self, LoadError> {
-        Network::from_onnx(SCALING, onnx, engine).map(Self)
+        Ok(Self {
+            network: Network::from_onnx(SCALING, onnx, engine)?,
+            extra_headroom: extra_headroom(onnx)?,
+        })
     }
 
     /// Limits each later call, and returns the model's worker if it has one.
     pub fn limit_calls(&mut self, limit: CallLimit) -> Option<WorkerProcess> {
-        self.0.limit_calls(limit)
+        self.network.limit_calls(limit)
     }
 
     /// The simulator's baseline, which was trained without messages.
     pub fn load_independent(path: Option<&Path>, engine: Engine) -> Result<Self, LoadError> {
-        super::load(path, SHIPPED_INDEPENDENT, |onnx| {
-            Network::from_onnx(SCALING, onnx, engine)
-        })
-        .map(Self)
-    }
-
-    /// Whether the file's metadata says that it is a scaling model.
-    pub fn is_scaling_model(onnx: &[u8]) -> bool {
-        property(onnx, KIND_KEY).is_some_and(|kind| kind == SCALING.kind)
+        super::load(path, SHIPPED_INDEPENDENT, |it| Self::from_onnx(it, engine))
     }
 
     /// Nothing reads this model's reward, so its weights are recorded in the provenance alone.
-    pub fn export(layers: &[Layer], provenance: &str) -> Vec<u8> {
-        SCALING.export(layers, Weights::default(), provenance)
+    pub fn export(layers: &[Layer], extra_headroom: f32, provenance: &str) -> Vec<u8> {
+        let mut onnx = SCALING.export(layers, Weights::default(), provenance);
+        add_property(&mut onnx, HEADROOM_KEY, extra_headroom.to_string());
+        onnx
     }
 }
 
 impl Actor for ScalingNetwork {
     fn leanings(&mut self, rows: &[Features]) -> Result<Vec<Leaning>, ModelError> {
-        let outputs = self.0.run(rows.as_flattened()).map_err(ModelError)?;
+        let outputs = self.network.run(rows.as_flattened()).map_err(ModelError)?;
         Ok(outputs.as_chunks().0.to_vec())
+    }
+
+    fn extra_headroom(&self) -> f32 {
+        self.extra_headroom
     }
 }

@@ -7,27 +7,29 @@ use rand_pcg::Pcg64;
 
 use super::file::{self, Signature};
 use super::{
-    Engine, Layer, LoadError, MIGRATION, Network, SHIPPED, SHIPPED_MIGRATION, TRIAL_SCALES,
+    Engine, Layer, LoadError, MIGRATION, Network, SHIPPED, SHIPPED_MIGRATION, TRIAL_SCALES, actor,
     placement, read_bounded, schema_of,
 };
 use crate::decide::objective::Weights;
 
 const VALIDATION_ROWS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Kind {
     Placement,
     Migration,
+    Scaling,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Placement, Self::Migration];
+    pub const ALL: [Self; 3] = [Self::Placement, Self::Migration, Self::Scaling];
 
     /// That which the file must have, if it is of this kind.
     fn signature(self, onnx: &[u8]) -> Signature {
         match self {
             Self::Placement => placement(schema_of(onnx)),
             Self::Migration => MIGRATION,
+            Self::Scaling => actor::SCALING,
         }
     }
 
@@ -47,6 +49,7 @@ impl Kind {
             (Some(path), _) => read_bounded(path).map_err(|cause| cause.in_file(path)),
             (None, Self::Placement) => Ok(SHIPPED.to_vec()),
             (None, Self::Migration) => Ok(SHIPPED_MIGRATION.to_vec()),
+            (None, Self::Scaling) => Ok(actor::SHIPPED.to_vec()),
         }
     }
 
@@ -70,6 +73,9 @@ impl Kind {
             {
                 return Err(LoadError::NotFinite);
             }
+        }
+        if self == Self::Scaling {
+            actor::extra_headroom(onnx)?;
         }
         super::Ranges::from_metadata(onnx, signature.inputs).map(drop)
     }

@@ -3,7 +3,7 @@
 pub mod bucket;
 pub mod calls;
 pub mod import;
-mod input;
+pub mod input;
 pub mod models;
 pub mod network;
 pub mod output;

@@ -132,10 +132,7 @@ fn bad_input_exits_with_2_and_names_the_cause() {
             "short.csv: no workload",
         ),
         ("train placement --discount 1", "from 0 to 0.999"),
-        (
-            "model check scaling.onnx",
-            "scaling.onnx is a scaling model",
-        ),
+        ("simulate --model scaling.onnx", "kind is scaling"),
         ("train placement --alpha NaN", "--alpha"),
         ("train placement --out none/model.onnx", "cannot write"),
     ] {

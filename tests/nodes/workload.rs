@@ -1,7 +1,7 @@
 //! The program that test pods run. It serves HTTP at a fixed CPU cost, and burns CPU along a trace.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{env, hint, thread};
@@ -26,6 +26,9 @@ struct Args {
     /// The CPU time that `GET /` takes.
     #[arg(long, default_value = "0s", value_parser = parse_duration)]
     request_cost: Duration,
+    /// Another of these programs, which `GET /` then asks in turn.
+    #[arg(long)]
+    call: Option<SocketAddr>,
     /// Fail `GET /readyz` until `GET /release`.
     #[arg(long)]
     hold_readiness: bool,
@@ -51,7 +54,7 @@ async fn main() -> io::Result<()> {
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))?;
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                thread::spawn(move || respond(&stream, args.request_cost));
+                thread::spawn(move || respond(&stream, args.request_cost, args.call));
             }
         });
     }
@@ -69,7 +72,7 @@ async fn main() -> io::Result<()> {
 }
 
 /// Every answer's body is the pod's name.
-fn respond(mut stream: &TcpStream, cost: Duration) -> io::Result<()> {
+fn respond(mut stream: &TcpStream, cost: Duration, callee: Option<SocketAddr>) -> io::Result<()> {
     let mut lines = BufReader::new(stream).lines();
     let request = lines.next().transpose()?.unwrap_or_default();
     // Closing a socket with unread headers would reset the connection.
@@ -81,7 +84,10 @@ fn respond(mut stream: &TcpStream, cost: Duration) -> io::Result<()> {
     let status = match request.split(' ').nth(1) {
         Some("/") => {
             spin(cost);
-            "200 OK"
+            match callee.map_or(Ok(true), call) {
+                Ok(true) => "200 OK",
+                _ => "502 Bad Gateway",
+            }
         }
         Some("/release") => {
             READY.store(true, Ordering::Relaxed);
@@ -93,6 +99,13 @@ fn respond(mut stream: &TcpStream, cost: Duration) -> io::Result<()> {
     };
     let pod = env::var("HOSTNAME").unwrap_or_default();
     stream.write_all(format!("HTTP/1.0 {status}\r\n\r\n{pod}").as_bytes())
+}
+
+fn call(callee: SocketAddr) -> io::Result<bool> {
+    let (mut stream, mut response) = (TcpStream::connect(callee)?, String::new());
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+    stream.read_to_string(&mut response)?;
+    Ok(response.starts_with("HTTP/1.0 200"))
 }
 
 /// Keeps this thread's CPU time at the step's share of the time that passes, the cost of waking included.

@@ -68,10 +68,11 @@ recommend:
   - {apiGroups: [trimtab.dev], resources: [servicescalers], verbs: [list]}
   - {apiGroups: [trimtab.dev], resources: [servicescalers/status], verbs: [patch]}
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+  # The score is kept against a target's HPA, and no target that has one is scaled.
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list], requiredBy: [scale]}
 
 scale:
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [patch]}
-  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   # The scaler sets the deletion cost of pods.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
 

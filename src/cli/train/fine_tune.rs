@@ -178,6 +178,7 @@ impl Flags {
                 placement: Some(&setup.placement),
                 migration: Some(onnx),
             },
+            Kind::Scaling => unreachable!("`train scaling` reads no recording"),
         };
         eprintln!("Replaying the held-back period.");
         let validation = periods.evaluate(

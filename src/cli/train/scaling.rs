@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         "checkpoint": trained.best,
         "curve": trained.curve,
     });
-    let onnx = ScalingNetwork::export(&trained.layers, &provenance.to_string());
+    let onnx = ScalingNetwork::export(&trained.layers, settings.headroom, &provenance.to_string());
 
     Ok(all_written([
         write_model(&args.out, &onnx, &trained, START),

@@ -1,7 +1,6 @@
 //! A service's load over time, in fully used replicas, so that it is the same at any replica count.
 
 use super::Reading;
-use crate::decide::objective::slowdown;
 
 /// From this share of its requested CPU on, a service may be serving less than it is offered.
 pub const SATURATED: f32 = 0.95;
@@ -16,20 +15,21 @@ const CREST_DECAY: f32 = 1.0 / 60.0;
 const FIRST_SPREAD: f32 = 0.15;
 /// In standard deviations. A step in the load is no reason to expect another as large.
 const MAX_SURPRISE: f32 = 4.0;
-/// These three are from a search on the training traces.
-const PEAK_DEVIATIONS: f32 = 2.7;
+/// These two are from a search on the training traces.
 const PEAK_OVER_MEAN: f32 = 1.1;
 const PEAK_OVER_LATEST: f32 = 1.2;
 /// Below this, much of a replica's use may be what it spends on being idle.
 const MIN_TELLING_CPU: f32 = 0.2;
 /// Keeps ratios finite for a service that is idle.
-const MIN_LOAD: f32 = 0.05;
+pub const MIN_LOAD: f32 = 0.05;
 /// Too small to divide by.
 const NEGLIGIBLE: f32 = 1e-6;
 
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
-    pub rounds: u32,
+    rounds: u32,
+    /// Rounds since the agent began, or since what it is shown has changed.
+    pub rounds_watched: u32,
     pub latest: f32,
     /// Rounds in a row in which more load was meant for it than it served.
     pub rounds_behind: u32,
@@ -38,17 +38,17 @@ pub struct Demand {
     /// The highest of late, sinking towards the mean.
     pub crest: f32,
     /// Replicas that one request a second keeps busy.
-    cost_of_request: Option<f32>,
-    /// In seconds, its callees' time left out.
-    pub unloaded_latency: Option<f32>,
+    pub cost_of_request: Option<f32>,
 }
 
 impl Demand {
     /// The load that reached the service. Once it is saturated, only the rate can tell.
-    pub fn offered(&mut self, reading: &Reading) -> f32 {
+    pub fn offered(&mut self, reading: &Reading, is_late: bool) -> f32 {
         let busy = reading.busy();
+        // A lock or a pool of threads can saturate a service before its CPU does.
+        let is_saturated = reading.cpu >= SATURATED || is_late;
         match (reading.rate, self.cost_of_request) {
-            (Some(rate), Some(cost)) if reading.cpu >= SATURATED => {
+            (Some(rate), Some(cost)) if is_saturated => {
                 return (rate * cost).clamp(busy, MAX_OVERLOAD * busy);
             }
             (Some(rate), _) if rate > NEGLIGIBLE && reading.is_telling() => {
@@ -59,13 +59,17 @@ impl Demand {
         busy
     }
 
-    pub fn note_own_latency(&mut self, reading: &Reading, seconds: Option<f32>) {
-        match seconds {
-            Some(seconds) if seconds > NEGLIGIBLE && reading.cpu < SATURATED => {
-                calibrate(&mut self.unloaded_latency, seconds / slowdown(reading.cpu));
-            }
-            _ => {}
-        }
+    pub fn rescale(&mut self, factor: f32) {
+        let loads = [&mut self.latest, &mut self.crest].into_iter();
+        let loads = loads
+            .chain(&mut self.means)
+            .chain(&mut self.cost_of_request);
+        loads.for_each(|load| *load *= factor);
+        self.variances = self.variances.map(|variance| variance * factor * factor);
+    }
+
+    pub fn restart_watch(&mut self) {
+        self.rounds_watched = 0;
     }
 
     pub fn record(&mut self, load: f32) {
@@ -74,6 +78,7 @@ impl Demand {
             self.variances = [(FIRST_SPREAD * load).powi(2); 2];
         }
         self.rounds = self.rounds.saturating_add(1);
+        self.rounds_watched = self.rounds_watched.saturating_add(1);
         // Until a window has filled, its average is that of all there is.
         let weight = |window: f32, prior: f32| 1.0 / window.min(self.rounds as f32 + prior);
         let bound = MAX_SURPRISE * self.spreads()[1] + 0.1 * self.means[1];
@@ -101,10 +106,6 @@ impl Demand {
         (PEAK_OVER_MEAN * mean + deviations * spread)
             .max(PEAK_OVER_LATEST * self.latest)
             .max(MIN_LOAD)
-    }
-
-    pub fn expected_peak(&self) -> f32 {
-        self.peak(PEAK_DEVIATIONS)
     }
 }
 

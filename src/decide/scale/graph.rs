@@ -7,6 +7,7 @@ pub struct CallGraph {
     callees: Vec<Vec<usize>>,
     /// Every caller before its callees.
     order: Vec<usize>,
+    applications: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +59,7 @@ impl CallGraph {
             }
         }
         graph.order.reverse();
+        graph.find_applications();
         (graph, cyclic)
     }
 
@@ -66,6 +68,26 @@ impl CallGraph {
             callers: vec![Vec::new(); services],
             callees: vec![Vec::new(); services],
             order: (0..services).collect(),
+            applications: (0..services).collect(),
+        }
+    }
+
+    /// The lowest index among the services that calls connect it with.
+    pub fn application(&self, service: usize) -> usize {
+        self.applications[service]
+    }
+
+    fn find_applications(&mut self) {
+        for first in 0..self.applications.len() {
+            let mut reached = vec![first];
+            while let Some(service) = reached.pop() {
+                for &other in self.callers[service].iter().chain(&self.callees[service]) {
+                    if self.applications[other] > first {
+                        self.applications[other] = first;
+                        reached.push(other);
+                    }
+                }
+            }
         }
     }
 

@@ -1,7 +1,10 @@
 //! The rules that hold whatever a policy wishes.
 
+use std::cmp::Ordering;
+
 use super::demand::SATURATED;
 use super::{Agent, Service};
+use crate::cluster::Timestamp;
 
 /// A saturated service gets at least what an HPA with this target would give it.
 const FLOOR_UTILIZATION: f32 = 0.8;
@@ -22,6 +25,8 @@ pub enum Reason {
     Saturated,
     MemoryFull,
     RateLimited,
+    Stabilizing,
+    CatchingUp,
     AtMinimum,
     AtMaximum,
     NoMetrics,
@@ -42,7 +47,11 @@ impl Reason {
             Self::Saturated => "the service is out of CPU",
             Self::MemoryFull => "its memory use allows no fewer replicas",
             Self::RateLimited => "a larger change is spread over several rounds",
-            Self::AtMinimum => "minReplicas allows no fewer",
+            Self::Stabilizing => {
+                "behavior's stabilization window or tolerance holds the change back"
+            }
+            Self::CatchingUp => "it does not shrink while it catches up on a stall",
+            Self::AtMinimum => "minReplicas, or a schedule's, allows no fewer",
             Self::AtMaximum => "maxReplicas allows no more",
             Self::NoMetrics => "there is no fresh sample of its CPU",
             Self::StaleMetrics => "it does not shrink while some of its metrics are missing or old",
@@ -71,9 +80,13 @@ pub fn bar_to_scaling_in(agent: &Agent, service: &Service) -> Option<Reason> {
             service.stale || reading.unmeasured > 0,
             Reason::StaleMetrics,
         ),
+        (agent.stalls.is_recovering(), Reason::CatchingUp),
         (service.rolling_out, Reason::RollingOut),
         (service.contested, Reason::OtherWriter),
-        (agent.demand.rounds < ROUNDS_TO_LEARN, Reason::Learning),
+        (
+            agent.demand.rounds_watched < ROUNDS_TO_LEARN,
+            Reason::Learning,
+        ),
         (
             agent.last_change_was_out && agent.rounds_unchanged < wait,
             Reason::WarmingUp,
@@ -87,16 +100,46 @@ pub fn bar_to_scaling_in(agent: &Agent, service: &Service) -> Option<Reason> {
         .find_map(|(applies, reason)| applies.then_some(reason))
 }
 
-pub fn apply(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
+pub fn apply(agent: &mut Agent, service: &Service, wish: u32, now: Timestamp) -> (u32, Reason) {
     let (replicas, limits) = (service.replicas, service.limits);
     if service.paused {
         return (replicas, Reason::Paused);
     }
-    let mut verdict = match service.reading {
-        None => (replicas, Reason::NoMetrics),
-        Some(_) if wish > replicas => (wish, Reason::LoadExpected),
-        Some(_) if wish == replicas => (replicas, Reason::Steady),
-        Some(_) => {
+    let mut verdict = recommend(agent, service, wish);
+    let (mut fewest, mut most) = (None, None);
+    if let Some(behavior) = &service.behavior {
+        let stable = agent.history.stabilize(behavior, now, replicas, verdict.0);
+        if stable != verdict.0 {
+            verdict = (stable, Reason::Stabilizing);
+        }
+        fewest = agent.history.fewest(&behavior.down, now, replicas);
+        most = agent.history.most(&behavior.up, now, replicas);
+    }
+    let fewest = fewest.unwrap_or(replicas - replicas.div_ceil(4));
+    // This is the HPA's own limit.
+    let most = most.unwrap_or(replicas.saturating_add(replicas.max(4)));
+    if !(fewest..=most).contains(&verdict.0) {
+        verdict = (verdict.0.clamp(fewest, most), Reason::RateLimited);
+    }
+    if verdict.0 < limits.min {
+        verdict = (limits.min, Reason::AtMinimum);
+    }
+    if verdict.0 > limits.max {
+        verdict = (limits.max, Reason::AtMaximum);
+    }
+    verdict
+}
+
+/// The wish, as far as the service's state allows it.
+fn recommend(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
+    let replicas = service.replicas;
+    let Some(reading) = service.reading else {
+        return (replicas, Reason::NoMetrics);
+    };
+    let mut verdict = match wish.cmp(&replicas) {
+        Ordering::Greater => (wish, Reason::LoadExpected),
+        Ordering::Equal => (replicas, Reason::Steady),
+        Ordering::Less => {
             bar_to_scaling_in(agent, service).map_or((wish, Reason::Surplus), |bar| (replicas, bar))
         }
     };
@@ -105,31 +148,16 @@ pub fn apply(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
             verdict = (least, reason);
         }
     };
-    if let Some(reading) = service.reading {
-        let (load, serving) = (agent.demand.latest, reading.serving as f32);
-        let replicas_for = |load: f32, target: f32| (load / target).ceil() as u32;
-        let for_latest = replicas_for(load, FULLEST_AFTER_SCALING_IN);
-        at_least(for_latest.min(replicas), Reason::Steady);
-        if load >= SATURATED * serving {
-            at_least(replicas_for(load, FLOOR_UTILIZATION), Reason::Saturated);
-        }
-        if let Some(target) = limits.memory_target {
-            let for_memory = replicas_for(reading.memory * serving, target);
-            at_least(for_memory, Reason::MemoryFull);
-        }
+    let (load, serving) = (agent.demand.latest, reading.serving as f32);
+    let replicas_for = |load: f32, target: f32| (load / target).ceil() as u32;
+    let for_latest = replicas_for(load, FULLEST_AFTER_SCALING_IN);
+    at_least(for_latest.min(replicas), Reason::Steady);
+    if load >= SATURATED * serving {
+        at_least(replicas_for(load, FLOOR_UTILIZATION), Reason::Saturated);
     }
-    at_least(replicas - replicas.div_ceil(4), Reason::RateLimited);
-    at_least(limits.min, Reason::AtMinimum);
-
-    // The HPA's own limit, except on the way up to the minimum.
-    let fastest = replicas.saturating_add(replicas.max(4)).max(limits.min);
-    for (most, reason) in [
-        (fastest, Reason::RateLimited),
-        (limits.max, Reason::AtMaximum),
-    ] {
-        if verdict.0 > most {
-            verdict = (most, reason);
-        }
+    if let Some(target) = service.limits.memory_target {
+        let for_memory = replicas_for(reading.memory * serving, target);
+        at_least(for_memory, Reason::MemoryFull);
     }
     verdict
 }

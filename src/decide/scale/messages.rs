@@ -5,16 +5,20 @@
 //! objective and hands on the rest. A service that keeps `load` replicas busy needs
 //! `load × unloaded / extra` more of them to add only `extra` to its unloaded latency. The sum along a
 //! path is least when each takes extra in proportion to √(load × unloaded), which is its stake.
+//!
+//! Replicas are whole, so no service is exactly at its share. Each also hears the latency of the rest of its
+//! slowest path, and may use what the others leave.
 
-use super::demand::MAX_OVERLOAD;
+use super::demand::{MAX_OVERLOAD, SATURATED};
 use super::graph::CallGraph;
-use super::{Agent, Service};
-use crate::decide::objective::slowdown;
+use super::latency::{DEFAULT_SLOWDOWN, Delay, LatencyCurve};
+use super::{Agent, Clock, Service};
 
-/// The objective of a service that has none, as a multiple of its unloaded latency.
-const DEFAULT_SLOWDOWN: f32 = 4.0;
-/// Whatever the objective, the expected peak is planned at 33% to 93% of the requested CPU.
-const SLOWDOWNS: (f32, f32) = (1.5, 14.0);
+/// Whatever the objective, the expected peak is planned within these shares of the requested CPU.
+const MIN_UTILIZATION: f32 = 1.0 / 3.0;
+const MAX_UTILIZATION: f32 = 0.9;
+/// A service gives up at most this part of its share to the others on its path, which may be unable to grow.
+const MAX_CONCESSION: f32 = 0.03;
 /// A caller that has not caught up by then is not growing, and its load is not coming.
 const ROUNDS_TO_CATCH_UP: u32 = 40;
 /// A caller's and a callee's percentiles do not subtract exactly.
@@ -31,56 +35,142 @@ pub struct Inbox {
     pub pressure: f32,
     /// What its share of the objective allows at the expected peak.
     pub allowed_utilization: f32,
-    /// What the others on its paths leave to it, at the replicas that they have.
-    pub affordable_utilization: f32,
     /// Its part of the slack of the calls that it serves.
     pub share: f32,
+    /// At the expected peak and at the latest load. They are `None` if its latency is not measured.
+    at_peak: Option<Path>,
+    at_latest: Option<Path>,
 }
 
-/// From a callee to its callers. Times are of the slowest path from it down, in seconds.
+/// The slowest path through a service, without the service itself.
+#[derive(Clone, Copy, Debug)]
+struct Path {
+    objective: f32,
+    delay: Delay,
+}
+
+/// From a callee to its callers, about the slowest path from it down. Times are in seconds.
 #[derive(Clone, Copy, Default)]
 struct Report {
     unloaded: f32,
-    at_peak: f32,
+    default_objective: f32,
     stake: f32,
+    at_peak: Delay,
+    at_latest: Delay,
 }
 
-/// From a caller to its callees: the time that is left to them, in seconds.
+/// From a caller to its callees.
 #[derive(Clone, Copy)]
 struct Allowance {
+    /// The seconds that the shares leave to them.
     planned: f32,
-    at_peak: f32,
     /// The caller's whole slack, for comparison.
     slack: f32,
+    /// The path down to them.
+    at_peak: Path,
+    at_latest: Path,
+}
+
+impl Inbox {
+    /// The multiple of the expected peak that its path could serve in time, with the service at `utilization`.
+    pub fn room_at_peak(&self, agent: &Agent, utilization: f32) -> f32 {
+        self.room(self.at_peak.zip(agent.curve), utilization, MAX_UTILIZATION)
+    }
+
+    /// The same for the latest load, by the latency that was measured.
+    pub fn room_at_latest(&self, agent: &Agent, utilization: f32) -> f32 {
+        let Some(curve) = agent.curve else {
+            return self.room(None, utilization, SATURATED);
+        };
+        let measured = curve.times(agent.latency_residual);
+        let share = curve.at(self.allowed_utilization).seconds;
+        let as_measured = Self {
+            allowed_utilization: within_reason(measured.utilization_at(share)),
+            ..*self
+        };
+        as_measured.room(self.at_latest.zip(Some(measured)), utilization, SATURATED)
+    }
+
+    /// What the others on its paths leave to it, at the replicas that they have.
+    pub fn affordable_utilization(&self, agent: &Agent) -> f32 {
+        let left =
+            |(path, curve): (Path, LatencyCurve)| within_reason(curve.utilization_at(path.left()));
+        (self.at_peak.zip(agent.curve)).map_or(self.allowed_utilization, left)
+    }
+
+    fn room(&self, path: Option<(Path, LatencyCurve)>, utilization: f32, fullest: f32) -> f32 {
+        let utilization = utilization.max(f32::MIN_POSITIVE);
+        let limit = path.map_or(self.allowed_utilization, |(path, curve)| {
+            let room = (path.delay + curve.at(utilization)).room(path.objective);
+            let least = ((1.0 - MAX_CONCESSION) * self.allowed_utilization).max(MIN_UTILIZATION);
+            (room * utilization.min(SATURATED)).max(least).min(fullest)
+        });
+        limit / utilization
+    }
+}
+
+impl Path {
+    fn left(self) -> f32 {
+        self.objective - self.delay.seconds
+    }
+
+    fn tighter(self, other: Self) -> Self {
+        if self.left() <= other.left() {
+            self
+        } else {
+            other
+        }
+    }
+
+    fn with(self, delay: Delay) -> Self {
+        Self {
+            delay: self.delay + delay,
+            ..self
+        }
+    }
 }
 
 /// Also records each reading in its agent, as load that callers hold back is part of it.
-pub fn exchange(agents: &mut [Agent], services: &[Service], graph: &CallGraph) -> Vec<Inbox> {
-    let mut inboxes = pass_load_down(agents, services, graph);
-    let reports = pass_costs_up(agents, services, graph);
-    share_objectives(agents, services, graph, &reports, &mut inboxes);
+pub fn exchange(
+    agents: &mut [Agent],
+    services: &[Service],
+    graph: &CallGraph,
+    clock: Clock,
+) -> Vec<Inbox> {
+    let mut inboxes = pass_load_down(agents, services, graph, clock);
+    let own = agents.iter().zip(services);
+    let own: Vec<_> = own.map(|it| own_report(it.0, it.1, clock)).collect();
+    let below = pass_costs_up(&own, graph);
+    share_objectives(agents, services, graph, &own, &below, &mut inboxes);
     inboxes
 }
 
-pub fn pass_load_down(agents: &mut [Agent], services: &[Service], graph: &CallGraph) -> Vec<Inbox> {
+pub fn pass_load_down(
+    agents: &mut [Agent],
+    services: &[Service],
+    graph: &CallGraph,
+    clock: Clock,
+) -> Vec<Inbox> {
     let silence = Inbox {
         held_back: 1.0,
         trend: 1.0,
         pressure: 0.0,
-        allowed_utilization: utilization_at(DEFAULT_SLOWDOWN),
-        affordable_utilization: utilization_at(DEFAULT_SLOWDOWN),
+        allowed_utilization: 1.0 - 1.0 / DEFAULT_SLOWDOWN,
         share: 1.0,
+        at_peak: None,
+        at_latest: None,
     };
     let mut inboxes = vec![silence; services.len()];
     let mut sent = inboxes.clone();
     let latency_of = |service: usize| services[service].reading?.latency;
     for index in graph.callers_first() {
+        let (agent, service) = (&mut agents[index], &services[index]);
         let heard = || graph.callers(index).map(|caller| &sent[caller]);
         // One caller of several may be a small part of the load, so all must be behind.
         let held_back = heard().map(|from| from.held_back).reduce(f32::min);
         let trend = heard().map(|from| from.trend).reduce(f32::max);
         let own_pressure = latency_of(index)
-            .zip(services[index].limits.latency_objective)
+            .zip(service.limits.latency_objective)
             .map_or(0.0, |(latency, objective)| {
                 latency / objective.as_secs_f32()
             });
@@ -92,15 +182,22 @@ pub fn pass_load_down(agents: &mut [Agent], services: &[Service], graph: &CallGr
             pressure: inbox.pressure,
             ..silence
         };
-        if let Some(reading) = &services[index].reading {
-            let demand = &mut agents[index].demand;
+        if let Some(reading) = &service.reading {
+            let is_late = inbox.pressure > 1.0;
+            let offered = agent.demand.offered(reading, is_late);
+            agent.record_load(inbox.held_back * offered, reading.serving, service, clock);
+
             let in_callees = graph.callees(index).filter_map(latency_of);
             let in_callees = in_callees.fold(0.0, f32::max);
-            let own = |whole: f32| (whole - in_callees).max(MIN_OWN_SHARE * whole);
-            demand.note_own_latency(reading, reading.latency.map(own));
-            let load = inbox.held_back * demand.offered(reading);
-            demand.record(load);
-            let busy = reading.busy();
+            let own = |whole: f32| {
+                let (own, least) = (whole - in_callees, MIN_OWN_SHARE * whole);
+                // Beside a callee that is overloaded, its own part cannot be told.
+                (own > least || !is_late).then_some(own.max(least))
+            };
+            agent.record_latency(reading, reading.latency.and_then(own));
+
+            let demand = &mut agent.demand;
+            let (load, busy) = (demand.latest, reading.busy());
             demand.rounds_behind = if load > busy {
                 demand.rounds_behind.saturating_add(1)
             } else {
@@ -111,7 +208,7 @@ pub fn pass_load_down(agents: &mut [Agent], services: &[Service], graph: &CallGr
                 if demand.rounds_behind <= ROUNDS_TO_CATCH_UP {
                     // Replicas that have no sample yet already pass their part on.
                     let relayed = load.min(busy + reading.unmeasured as f32).max(busy);
-                    let coming = load.min(busy.max(services[index].limits.max as f32));
+                    let coming = load.min(busy.max(service.limits.max as f32));
                     message.held_back = (coming.max(relayed.min(load)) / relayed).min(MAX_OVERLOAD);
                 }
             }
@@ -122,46 +219,51 @@ pub fn pass_load_down(agents: &mut [Agent], services: &[Service], graph: &CallGr
     inboxes
 }
 
-/// A service whose latency is not measured reports nothing, and is part of its callers' own time.
-fn pass_costs_up(agents: &[Agent], services: &[Service], graph: &CallGraph) -> Vec<Report> {
-    let mut reports = vec![Report::default(); services.len()];
+/// Returns what each service hears from its callees. One whose latency is not measured reports nothing,
+/// and is part of its callers' own time.
+fn pass_costs_up(own: &[Option<Report>], graph: &CallGraph) -> Vec<Report> {
+    let mut heard = vec![Report::default(); own.len()];
     for index in graph.callers_first().rev() {
-        let Some(own) = own_report(&agents[index], &services[index]) else {
-            continue;
-        };
         let mut below = Report::default();
         for callee in graph.callees(index) {
-            below.unloaded = below.unloaded.max(reports[callee].unloaded);
-            below.at_peak = below.at_peak.max(reports[callee].at_peak);
+            let Some(report) = own[callee].map(|own| own.and(heard[callee])) else {
+                continue;
+            };
+            below.unloaded = below.unloaded.max(report.unloaded);
+            below.default_objective = below.default_objective.max(report.default_objective);
+            below.at_peak = below.at_peak.slower(report.at_peak);
+            below.at_latest = below.at_latest.slower(report.at_latest);
             // Callees wait side by side, so their costs add, and not their stakes.
-            below.stake += reports[callee].stake.powi(2) / graph.callers(callee).len() as f32;
+            below.stake += report.stake.powi(2) / graph.callers(callee).len() as f32;
         }
-        reports[index] = Report {
-            unloaded: own.unloaded + below.unloaded,
-            at_peak: own.at_peak + below.at_peak,
-            stake: own.stake + below.stake.sqrt(),
-        };
+        below.stake = below.stake.sqrt();
+        heard[index] = below;
     }
-    reports
+    heard
 }
 
 fn share_objectives(
     agents: &[Agent],
     services: &[Service],
     graph: &CallGraph,
-    reports: &[Report],
+    own: &[Option<Report>],
+    below: &[Report],
     inboxes: &mut [Inbox],
 ) {
     let mut handed_on: Vec<Option<Allowance>> = vec![None; services.len()];
     for index in graph.callers_first() {
-        let Some(own) = own_report(&agents[index], &services[index]) else {
+        let Some((own, curve)) = own[index].zip(agents[index].curve) else {
             continue;
         };
-        let whole = reports[index];
-        let of_objective = |seconds: f32| Allowance {
-            planned: seconds,
-            at_peak: seconds,
-            slack: seconds - whole.unloaded,
+        let (below, whole) = (below[index], own.and(below[index]));
+        let of_objective = |objective: f32| {
+            let delay = Delay::default();
+            Allowance {
+                planned: objective,
+                slack: objective - whole.unloaded,
+                at_peak: Path { objective, delay },
+                at_latest: Path { objective, delay },
+            }
         };
         let objective = services[index].limits.latency_objective;
         let allowance = graph
@@ -169,38 +271,57 @@ fn share_objectives(
             .filter_map(|caller| handed_on[caller])
             .chain(objective.map(|objective| of_objective(objective.as_secs_f32())))
             .reduce(|a, b| Allowance {
-                at_peak: a.at_peak.min(b.at_peak),
+                at_peak: a.at_peak.tighter(b.at_peak),
+                at_latest: a.at_latest.tighter(b.at_latest),
                 ..if a.planned <= b.planned { a } else { b }
             })
-            .unwrap_or(of_objective(DEFAULT_SLOWDOWN * whole.unloaded));
+            .unwrap_or(of_objective(whole.default_objective));
 
-        let within_reason = |seconds: f32| (seconds / own.unloaded).clamp(SLOWDOWNS.0, SLOWDOWNS.1);
         let extra = (allowance.planned - whole.unloaded) * own.stake / whole.stake;
-        let allowed = within_reason(own.unloaded + extra);
-        let affordable = within_reason(allowance.at_peak - (whole.at_peak - own.at_peak));
+        let allowed = within_reason(curve.utilization_at(own.unloaded + extra));
         let inbox = &mut inboxes[index];
-        inbox.allowed_utilization = utilization_at(allowed);
-        inbox.affordable_utilization = utilization_at(affordable);
+        inbox.allowed_utilization = allowed;
+        inbox.at_peak = Some(allowance.at_peak.with(below.at_peak));
+        inbox.at_latest = Some(allowance.at_latest.with(below.at_latest));
         if allowance.slack > 0.0 {
             inbox.share = (extra / allowance.slack).clamp(0.0, 1.0);
         }
         handed_on[index] = Some(Allowance {
-            planned: allowance.planned - allowed * own.unloaded,
-            at_peak: allowance.at_peak - own.at_peak,
+            planned: allowance.planned - curve.at(allowed).seconds,
+            at_peak: allowance.at_peak.with(own.at_peak),
+            at_latest: allowance.at_latest.with(own.at_latest),
             ..allowance
         });
     }
 }
 
-fn own_report(agent: &Agent, service: &Service) -> Option<Report> {
-    let (unloaded, peak) = (agent.demand.unloaded_latency?, agent.demand.expected_peak());
+impl Report {
+    /// This service, and then the path beneath it.
+    fn and(self, below: Self) -> Self {
+        Self {
+            unloaded: self.unloaded + below.unloaded,
+            default_objective: self.default_objective + below.default_objective,
+            stake: self.stake + below.stake,
+            at_peak: self.at_peak + below.at_peak,
+            at_latest: self.at_latest + below.at_latest,
+        }
+    }
+}
+
+fn own_report(agent: &Agent, service: &Service, clock: Clock) -> Option<Report> {
+    let curve = agent.curve.filter(|_| agent.peak > 0.0)?;
+    let measured = curve.times(agent.latency_residual);
+    let unloaded = curve.unloaded();
     Some(Report {
         unloaded,
-        at_peak: unloaded * slowdown(peak / service.replicas.max(1) as f32),
-        stake: (peak * unloaded).sqrt(),
+        default_objective: curve.default_objective(),
+        // A steeper curve gains as much from a replica as a slower service does.
+        stake: (agent.peak * unloaded).sqrt() * curve.steepness(),
+        at_peak: curve.at(agent.peak / service.replicas.max(1) as f32),
+        at_latest: measured.at(agent.utilization_as_wanted(service, clock)),
     })
 }
 
-fn utilization_at(slowdown: f32) -> f32 {
-    1.0 - 1.0 / slowdown
+fn within_reason(utilization: f32) -> f32 {
+    utilization.clamp(MIN_UTILIZATION, MAX_UTILIZATION)
 }

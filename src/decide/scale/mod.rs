@@ -1,21 +1,37 @@
 //! Scaling: one agent a service, which each round scales out, scales in or holds.
 //!
-//! `demand` follows a service's load, `messages` pass along the `graph` of calls, `observation` is
-//! what the actor sees, and `guard` has the last word. Time is counted in rounds.
+//! An `agent` follows its service's `demand`, less any `stall`. It plans for the `predictor`'s load plus
+//! `headroom`, or for a `daily` rise, and measures its `latency`. `messages` pass along the `graph` of calls,
+//! `observation` is what the actor sees, and `guard` has the last word, within the owner's `behavior`.
+//! Time is counted in rounds, apart from the time of day and `behavior`.
 
+mod agent;
+pub mod behavior;
+mod daily;
 mod demand;
+#[cfg(test)]
+pub mod fixture;
 pub mod forecast;
 pub mod graph;
 mod guard;
+mod headroom;
+mod latency;
 mod messages;
 pub mod observation;
+mod predictor;
+mod snapshot;
+mod stall;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::scorer::ModelError;
-use demand::Demand;
+use crate::cluster::Timestamp;
+pub use agent::Agent;
+use behavior::Behavior;
+pub use demand::SATURATED;
 use forecast::Forecast;
 use graph::CallGraph;
 pub use guard::Reason;
@@ -24,16 +40,24 @@ use observation::{Features, Leaning, Observation};
 
 /// The length of a round that the shipped actor was trained at.
 pub const ROUND: Duration = Duration::from_secs(15);
-/// From one round to the next, so that the chances of an hour ago fade.
-const URGE_KEPT: f32 = 1.0 - 1.0 / 240.0;
+/// For a service whose owner states none.
+pub const DEFAULT_SUCCESS_RATE: f32 = 0.995;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub now: Timestamp,
+    /// The time between rounds.
+    pub round: Duration,
+}
 
 /// A service as it stands at the start of a round.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Service {
     /// Asked for, whether ready or not.
     pub replicas: u32,
     pub ready: u32,
     pub limits: Limits,
+    pub behavior: Option<Arc<Behavior>>,
     /// From a replica's creation until it is ready.
     pub start_up: Duration,
     /// `None` without a fresh sample of its CPU.
@@ -52,6 +76,8 @@ pub struct Limits {
     pub min: u32,
     pub max: u32,
     pub latency_objective: Option<Duration>,
+    /// The share of the load that should arrive while the service meets that objective.
+    pub success_rate: f32,
     /// A share of the request, for a service whose memory is spread over its replicas.
     pub memory_target: Option<f32>,
 }
@@ -93,7 +119,9 @@ pub struct Decision {
 /// What an agent plans for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CapacityTarget {
-    /// The load that the service should be ready for, in fully used replicas.
+    /// The latest load, in fully used replicas.
+    pub load: f32,
+    /// The load that the service should be ready for.
     pub expected_peak: f32,
     /// The CPU use that its share of the latency objective allows at that load.
     pub allowed_utilization: f32,
@@ -102,6 +130,11 @@ pub struct CapacityTarget {
 /// The network that all agents share.
 pub trait Actor: Send {
     fn leanings(&mut self, rows: &[Features]) -> Result<Vec<Leaning>, ModelError>;
+
+    /// The share of replicas to keep beyond what the success rate needs.
+    fn extra_headroom(&self) -> f32 {
+        0.0
+    }
 }
 
 pub enum Policy {
@@ -109,86 +142,62 @@ pub enum Policy {
     Learned(Box<dyn Actor>),
 }
 
-/// What one service's agent remembers.
-#[derive(Clone, Debug, Default)]
-pub struct Agent {
-    demand: Demand,
-    /// The replicas of the round before, by which it notices a change, whoever made it.
-    replicas: Option<u32>,
-    rounds_unchanged: u32,
-    last_change_was_out: bool,
-    /// The chances of scaling out, and in, that have added up since the last change.
-    urges: [f32; 2],
+impl Policy {
+    pub fn extra_headroom(&self) -> f32 {
+        match self {
+            Self::Forecast(_) => 0.0,
+            Self::Learned(actor) => actor.extra_headroom(),
+        }
+    }
 }
 
-impl Agent {
-    fn note_replicas(&mut self, replicas: u32) {
-        self.rounds_unchanged = self.rounds_unchanged.saturating_add(1);
-        if let Some(before) = self.replicas.replace(replicas)
-            && before != replicas
-        {
-            self.rounds_unchanged = 0;
-            self.last_change_was_out = replicas > before;
-            self.urges = [0.0; 2];
-        }
-    }
-
-    /// The actor was trained to draw its actions. This acts once such draws would on average have
-    /// acted, which keeps the trained pace and leaves nothing to chance.
-    fn choose(&mut self, [_, outward, inward]: [f32; 3], open: [bool; 2]) -> Action {
-        let due = [(0, outward), (1, inward)].map(|(way, chance)| {
-            let urge = &mut self.urges[way];
-            *urge = if open[way] {
-                (*urge * URGE_KEPT + chance).min(1.0)
-            } else {
-                0.0
-            };
-            // An action that is not open is still chosen, so that the guards can say why it is not taken.
-            *urge >= 1.0 || chance > 0.5
-        });
-        match due {
-            [true, _] => Action::ScaleOut,
-            [_, true] => Action::ScaleIn,
-            _ => Action::Hold,
-        }
-    }
+/// What the agents of a round have in common.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// Agents, services and its nodes share their indices. It is `None` for the baseline whose agents
+    /// exchange no messages.
+    pub graph: Option<&'a CallGraph>,
+    pub clock: Clock,
+    /// The policy's.
+    pub extra_headroom: f32,
 }
 
 /// One round: what each agent has seen and heard, and has yet to act on.
 pub struct Round<'a> {
     agents: &'a mut [Agent],
     services: &'a [Service],
+    context: Context<'a>,
     pub observations: Vec<Observation>,
 }
 
 impl<'a> Round<'a> {
-    /// Agents, services and the graph's nodes share their indices.
-    pub fn begin(agents: &'a mut [Agent], services: &'a [Service], graph: &CallGraph) -> Self {
-        let inboxes = messages::exchange(agents, services, graph);
-        Self::observe(agents, services, &inboxes)
-    }
-
-    /// For the baseline whose agents exchange no messages.
-    pub fn begin_alone(agents: &'a mut [Agent], services: &'a [Service]) -> Self {
-        let inboxes =
-            messages::pass_load_down(agents, services, &CallGraph::unconnected(services.len()));
-        Self::observe(agents, services, &inboxes)
-    }
-
-    fn observe(agents: &'a mut [Agent], services: &'a [Service], inboxes: &[Inbox]) -> Self {
-        let observe = |((agent, service), inbox): ((&mut Agent, &Service), _)| {
-            agent.note_replicas(service.replicas);
+    pub fn begin(agents: &'a mut [Agent], services: &'a [Service], context: Context<'a>) -> Self {
+        let clock = context.clock;
+        for (agent, service) in agents.iter_mut().zip(services) {
+            agent.begin_round(service.replicas, context);
+        }
+        let inboxes = match context.graph {
+            Some(graph) => messages::exchange(agents, services, graph, clock),
+            None => {
+                let alone = CallGraph::unconnected(services.len());
+                messages::pass_load_down(agents, services, &alone, clock)
+            }
+        };
+        let observe = |((agent, service), inbox): ((&mut Agent, &Service), &Inbox)| {
+            let utilization = agent.utilization_as_wanted(service, clock);
+            agent.record_room(inbox.room_at_latest(agent, utilization));
             Observation::new(agent, service, inbox)
         };
         let observations = agents
             .iter_mut()
             .zip(services)
-            .zip(inboxes)
+            .zip(&inboxes)
             .map(observe)
             .collect();
         Self {
             agents,
             services,
+            context,
             observations,
         }
     }
@@ -205,7 +214,7 @@ impl<'a> Round<'a> {
             return Err(ModelError("the actor's outputs are not finite".into()));
         }
         let actions = self.choose(&leanings);
-        Ok(self.carry_out(actions.into_iter()))
+        Ok(self.carry_out(&actions))
     }
 
     pub fn choose(&mut self, leanings: &[Leaning]) -> Vec<Action> {
@@ -220,29 +229,52 @@ impl<'a> Round<'a> {
             .collect()
     }
 
-    pub fn carry_out(&self, actions: impl Iterator<Item = Action>) -> Vec<Decision> {
-        let wishes = self.observations.iter().zip(actions);
-        self.guard(wishes.map(|(seen, action)| seen.replicas_after(action)))
+    /// What the shares leave over, or lack, is common to an application. So of the agents that would act on that
+    /// alone, only the keenest does, and the others look again in the next round.
+    pub fn carry_out(&mut self, actions: &[Action]) -> Vec<Decision> {
+        let application = |service| {
+            self.context
+                .graph
+                .map_or(service, |it| it.application(service))
+        };
+        let bid = |service: usize| self.observations[service].bid(actions[service]);
+        let mut keenest = vec![None; actions.len()];
+        for service in (0..actions.len()).filter(|&service| bid(service).is_some()) {
+            let other: &mut Option<usize> = &mut keenest[application(service)];
+            if other.is_none_or(|other| bid(other) < bid(service)) {
+                *other = Some(service);
+            }
+        }
+        let wish = |(service, seen): (usize, &Observation)| {
+            let must_wait =
+                bid(service).is_some() && keenest[application(service)] != Some(service);
+            seen.replicas_after(if must_wait {
+                Action::Hold
+            } else {
+                actions[service]
+            })
+        };
+        let wishes = self.observations.iter().enumerate().map(wish).collect();
+        self.guard(wishes)
     }
 
-    pub fn by_forecast(&self, forecast: &Forecast) -> Vec<Decision> {
+    pub fn by_forecast(&mut self, forecast: &Forecast) -> Vec<Decision> {
         let wish = |(agent, service): (&Agent, &Service)| {
             forecast.replicas(&agent.demand, service.replicas)
         };
-        self.guard(self.agents.iter().zip(self.services).map(wish))
+        self.guard(self.agents.iter().zip(self.services).map(wish).collect())
     }
 
-    fn guard(&self, wishes: impl Iterator<Item = u32>) -> Vec<Decision> {
+    fn guard(&mut self, wishes: Vec<u32>) -> Vec<Decision> {
         let decide = |(index, wish): (usize, u32)| {
-            let (replicas, reason) = guard::apply(&self.agents[index], &self.services[index], wish);
+            let (agent, service) = (&mut self.agents[index], &self.services[index]);
+            let (replicas, reason) = guard::apply(agent, service, wish, self.context.clock.now);
             Decision {
                 replicas,
                 reason,
-                plan: self.services[index]
-                    .reading
-                    .map(|_| self.observations[index].plan),
+                plan: service.reading.map(|_| self.observations[index].plan),
             }
         };
-        wishes.enumerate().map(decide).collect()
+        wishes.into_iter().enumerate().map(decide).collect()
     }
 }

@@ -3,6 +3,7 @@
 //! The log odds of scaling out rise as a service falls short of what it needs, and those of scaling in
 //! as it could spare a step. The actor's outputs add to them, so that training starts from a good policy.
 
+use super::demand::MIN_LOAD;
 use super::messages::Inbox;
 use super::{Action, Agent, CapacityTarget, Service, guard};
 
@@ -15,16 +16,26 @@ pub const ACTIONS: [Action; 3] = [Action::Hold, Action::ScaleOut, Action::ScaleI
 
 /// The log odds that a leaning of 1 adds.
 pub const ODDS_PER_LEANING: f32 = 3.0;
+/// The constants below are from a search on the training traces. Most scale with the prediction's error, as a
+/// share of the peak, and are given at this one. Noisy load is followed loosely, and smooth load closely.
+const TYPICAL_ERROR: f32 = 0.1;
 /// The log odds for each unit of the logarithm of replicas.
-const SHARPNESS: f32 = 32.0;
-/// The log odds against acting in any one round, at just the replicas needed.
-const HOLD_BIAS: f32 = 1.5;
+const SHARPNESS: f32 = 80.0;
+/// The log odds against scaling out, and in, in any one round, at just the replicas needed.
+const HOLD_BIAS: [f32; 2] = [6.3, 3.8];
 /// How much more than it needs a service may keep, before the actor has its say.
-const SLACK: f32 = 0.15;
-/// A step is one replica for every so many.
-const REPLICAS_PER_STEP: u32 = 16;
-/// A service with more than this multiple of what it needs sheds the excess in one step.
-const GROSS_EXCESS: f32 = 1.4;
+const SLACK: f32 = 0.06;
+const MIN_SLACK: f32 = 0.005;
+/// What a service gets on top if every change stalls it.
+const SLACK_FOR_STALLS: f32 = 0.2;
+/// The share of the replicas in a step, which is at least one.
+const STEP: f32 = 0.055;
+/// A service that scales out by more than a step aims this far above its share.
+const OVERSHOOT: f32 = 0.02;
+/// One that scales in by more than a step keeps this part of its slack.
+const SLACK_KEPT: f32 = 0.4;
+/// How far its distance from its own share sways an agent, beside the room on its path.
+const SHARE_WEIGHT: f32 = 0.85;
 const MAX_FEATURE: f32 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,16 +47,31 @@ pub struct Observation {
     pub open: [bool; 2],
     pub(super) plan: CapacityTarget,
     replicas: u32,
+    step: u32,
+    /// The replicas that its share calls for: at least, and at most with its slack.
+    fewest: u32,
+    most: u32,
 }
 
 impl Observation {
     pub(super) fn new(agent: &Agent, service: &Service, inbox: &Inbox) -> Self {
         let demand = &agent.demand;
         let reading = service.reading.unwrap_or_default();
-        let (peak, replicas) = (demand.expected_peak(), service.replicas.max(1));
+        let (peak, replicas) = (agent.peak.max(MIN_LOAD), service.replicas.max(1));
         let needed = peak / inbox.allowed_utilization;
         let shortfall = (needed / replicas as f32).ln();
-        let one_step_fewer = (replicas - step(replicas)) as f32;
+
+        let noise = (agent.prediction.error / peak).max(1e-3) / TYPICAL_ERROR;
+        let count = replicas as f32;
+        let step = (STEP * noise.min(4.0) * count).round().max(1.0);
+        let log_room = |replicas: f32| inbox.room_at_peak(agent, peak / replicas.max(1e-3)).ln();
+        let slack = MIN_SLACK
+            + SLACK * noise.powf(1.7)
+            + SLACK_FOR_STALLS * agent.stalls.share
+            + (agent.recent_peak / peak).max(1.0).ln();
+        let outward = SHARE_WEIGHT * (needed / (count + step / 2.0)).ln() - log_room(count);
+        let inward = SHARE_WEIGHT * ((count - step / 2.0) / needed).ln() + log_room(count - step);
+        let (margins, sharpness) = ([outward, inward - slack], SHARPNESS / noise.powf(1.5));
 
         let usual = demand.means[2];
         let against_usual = |load: f32| 5.0 * (load - usual) / peak;
@@ -67,7 +93,7 @@ impl Observation {
             20.0 * (quick_spread - slow_spread) / peak,
             (service.start_up.as_secs_f32().min(180.0) - 75.0) / 30.0,
             10.0 * (inbox.allowed_utilization - 0.75),
-            10.0 * (inbox.affordable_utilization - inbox.allowed_utilization),
+            10.0 * (inbox.affordable_utilization(agent) - inbox.allowed_utilization),
             3.0 * inbox.share - 1.0,
             inbox.pressure.min(2.0),
             (inbox.trend - 1.0).min(2.0),
@@ -87,44 +113,47 @@ impl Observation {
             reading.memory.min(1.0) - 0.5,
             (queue_seconds / 5.0).min(2.0),
             reading.errors.unwrap_or(0.0).min(1.0),
-            f32::from(demand.unloaded_latency.is_none()),
+            f32::from(agent.curve.is_none()),
         ];
         Self {
             features: features.map(|value| value.clamp(-MAX_FEATURE, MAX_FEATURE)),
-            priors: [shortfall, (one_step_fewer.max(1e-3) / needed).ln() - SLACK]
-                .map(|margin| SHARPNESS * margin - HOLD_BIAS),
+            priors: [0, 1].map(|way| sharpness * margins[way] - HOLD_BIAS[way]),
             open: [
                 service.reading.is_some() && service.replicas < service.limits.max,
                 guard::bar_to_scaling_in(agent, service).is_none(),
             ],
             plan: CapacityTarget {
+                load: demand.latest,
                 expected_peak: peak,
                 allowed_utilization: inbox.allowed_utilization,
             },
             replicas: service.replicas,
+            step: step as u32,
+            fewest: ((1.0 + OVERSHOOT * noise) * needed).round() as u32,
+            most: (needed * (SLACK_KEPT * slack).exp()).ceil() as u32,
         }
     }
 
     /// A step grows with the service, and with its distance from what it needs.
     pub(super) fn replicas_after(&self, action: Action) -> u32 {
-        let (replicas, needed) = (
-            self.replicas,
-            self.plan.expected_peak / self.plan.allowed_utilization,
-        );
+        let replicas = self.replicas;
         match action {
             Action::Hold => replicas,
-            Action::ScaleOut => replicas.saturating_add(step(replicas)).max(needed as u32),
-            Action::ScaleIn => replicas
-                .saturating_sub(step(replicas))
-                .min((GROSS_EXCESS * needed).ceil() as u32),
+            Action::ScaleOut => replicas.saturating_add(self.step).max(self.fewest),
+            Action::ScaleIn => replicas.saturating_sub(self.step).min(self.most),
         }
     }
-}
 
-/// The leaning that keeps about this share more replicas.
-pub fn leaning_for(headroom: f32) -> Leaning {
-    let outward = headroom * SHARPNESS / ODDS_PER_LEANING;
-    [outward, -outward]
+    /// How keen it is on an action that the guards allow, and that its own share does not clearly call for.
+    pub(super) fn bid(&self, action: Action) -> Option<f32> {
+        let (replicas, step) = (self.replicas, self.step);
+        let way = match action {
+            Action::ScaleOut if self.fewest <= replicas.saturating_add(step) => 0,
+            Action::ScaleIn if self.most > replicas.saturating_sub(step) => 1,
+            _ => return None,
+        };
+        self.open[way].then_some(self.priors[way])
+    }
 }
 
 /// Of each of `ACTIONS`.
@@ -134,8 +163,4 @@ pub fn chances(priors: [f32; 2], leaning: Leaning) -> [f32; 3] {
     let weights = [0.0, outward, inward].map(|odds| (odds - top).max(-30.0).exp());
     let total: f32 = weights.iter().sum();
     weights.map(|weight| weight / total)
-}
-
-fn step(replicas: u32) -> u32 {
-    (replicas / REPLICAS_PER_STEP).max(1)
 }

@@ -2,6 +2,7 @@
 
 pub mod names;
 pub mod pod_migration;
+pub mod scaling_behavior;
 pub mod service_scaler;
 
 #[cfg(test)]

@@ -5,14 +5,17 @@
     reason = "printer columns repeat their types"
 )]
 
+use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::scaling_behavior::Behavior;
 use crate::cluster::ObjectName;
-use crate::decide::scale::Limits;
+use crate::decide::scale::{DEFAULT_SUCCESS_RATE, Limits};
 use crate::live::runtime::object::{object_name, text};
+use crate::live::runtime::window::{Day, Window};
 
 /// What to scale, within which bounds, and by which signals.
 #[derive(Clone, CustomResource, Debug, Deserialize, KubeSchema, Serialize)]
@@ -52,6 +55,7 @@ use crate::live::runtime::object::{object_name, text};
 ))]
 #[x_kube(validation = Rule::new("self.minReplicas <= self.maxReplicas").message("minReplicas is above maxReplicas"))]
 #[x_kube(validation = Rule::new("!has(self.latencyObjective) || (has(self.queries) && has(self.queries.latency))").message("latencyObjective needs queries.latency"))]
+#[x_kube(validation = Rule::new("!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)").message("a schedule's minReplicas is above maxReplicas"))]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceScalerSpec {
     pub target: Target,
@@ -65,6 +69,13 @@ pub struct ServiceScalerSpec {
     /// For the figure that `queries.latency` gives, such as 250ms.
     #[schemars(regex(pattern = r"^[1-9][0-9]{0,5}(ms|s)$"))]
     pub latency_objective: Option<String>,
+    /// The share of requests that should arrive while the service meets its latency objective. The default is 99.5.
+    #[schemars(range(min = 50, max = 99.99))]
+    pub success_percent: Option<f64>,
+    pub behavior: Option<Behavior>,
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub schedules: Vec<Schedule>,
     /// Keeps mean memory use under this percentage of the request, by adding replicas.
     #[schemars(range(min = 1, max = 10_000))]
     pub memory_target_percent: Option<i32>,
@@ -81,6 +92,27 @@ pub struct ServiceScalerSpec {
 
 fn one() -> i32 {
     1
+}
+
+/// A higher minimum for some hours of the day. The highest of those that apply holds.
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    /// The days on which it begins; all if empty.
+    #[serde(default)]
+    #[schemars(length(max = 7))]
+    days: Vec<Day>,
+    /// Such as "08:00".
+    #[schemars(regex(pattern = r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    from: String,
+    /// On the next day, unless it is later than `from`.
+    #[schemars(regex(pattern = r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    to: String,
+    /// Such as Europe/Berlin. The default is UTC.
+    #[schemars(length(max = 64))]
+    time_zone: Option<String>,
+    #[schemars(range(min = 1, max = 100_000))]
+    min_replicas: i32,
 }
 
 /// An object in the same namespace that has a scale subresource.
@@ -145,6 +177,57 @@ pub struct Status {
     pub last_scale_time: Option<Time>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
+    pub comparison: Option<Comparison>,
+    pub learned: Option<Learned>,
+}
+
+/// The score against the HorizontalPodAutoscaler that has the same target.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    #[schemars(length(max = 253))]
+    pub hpa_name: String,
+    pub since: Time,
+    pub trimtab: Score,
+    pub hpa: Score,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Score {
+    /// What it wanted.
+    pub replica_hours: f64,
+    /// How long the replicas that it would have had ready were too few for the load.
+    pub short_seconds: f64,
+}
+
+/// What the agent has learned, for the next leader.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Learned {
+    #[schemars(length(max = 317))]
+    pub target: String,
+    /// A digest of spec.queries.
+    #[schemars(length(max = 128))]
+    pub queries: String,
+    /// The CPU request that its loads are counted in.
+    pub replica_millicores: i64,
+    #[schemars(with = "String", length(max = 16_384))]
+    pub state: ByteString,
+}
+
+impl Comparison {
+    pub fn rounded(&self) -> Self {
+        let rounded = |score: &Score| Score {
+            replica_hours: (score.replica_hours * 1000.0).round() / 1000.0,
+            short_seconds: score.short_seconds.round(),
+        };
+        Self {
+            trimtab: rounded(&self.trimtab),
+            hpa: rounded(&self.hpa),
+            ..self.clone()
+        }
+    }
 }
 
 impl ServiceScaler {
@@ -156,17 +239,29 @@ impl ServiceScaler {
         text(&self.metadata.namespace)
     }
 
-    pub fn limits(&self) -> Limits {
+    /// Also says why a schedule was left out, if one was.
+    pub fn limits(&self, now: jiff::Timestamp) -> (Limits, Option<String>) {
         let spec = &self.spec;
+        let (mut min, mut error) = (spec.min_replicas, None);
+        for (index, it) in spec.schedules.iter().enumerate() {
+            match Window::new(&it.days, &it.from, &it.to, it.time_zone.as_deref()) {
+                Ok(window) if window.contains(now) => min = min.max(it.min_replicas),
+                Ok(_) => {}
+                Err(cause) => error = Some(format!("schedules[{index}] is ignored: {cause}")),
+            }
+        }
         let objective = spec.latency_objective.as_deref();
-        Limits {
-            min: spec.min_replicas.unsigned_abs(),
+        let limits = Limits {
+            min: min.unsigned_abs(),
             max: spec.max_replicas.unsigned_abs(),
             latency_objective: objective.and_then(|text| humantime::parse_duration(text).ok()),
+            success_rate: (spec.success_percent)
+                .map_or(DEFAULT_SUCCESS_RATE, |it| it as f32 / 100.0),
             memory_target: spec
                 .memory_target_percent
                 .map(|percent| percent as f32 / 100.0),
-        }
+        };
+        (limits, error)
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = ObjectName> {
@@ -210,6 +305,20 @@ impl ServiceScaler {
 mod tests {
     use super::ServiceScaler;
     use crate::live::api::assert_crd_is_shipped;
+
+    #[test]
+    fn the_highest_minimum_that_applies_holds_and_a_bad_schedule_spoils_no_other() {
+        let spec = "{target: {name: web}, minReplicas: 2, maxReplicas: 20, schedules: [
+            {from: '08:00', to: '18:00', minReplicas: 5, days: [Fri], timeZone: Asia/Tokyo},
+            {from: '00:00', to: '00:00', minReplicas: 20, timeZone: Mars/Olympus},
+            {from: '03:00', to: '04:00', minReplicas: 9}]}";
+        let scaler = ServiceScaler::new("web", serde_saphyr::from_str(spec).unwrap());
+        let at = |time: &str| scaler.limits(format!("2026-01-{time}:00+09:00").parse().unwrap());
+        // The 2nd is a Friday.
+        let times = ["02T07:59", "02T08:00", "02T12:30", "02T18:00", "03T08:00"];
+        assert_eq!(times.map(|time| at(time).0.min), [2, 5, 9, 2, 2]);
+        assert!(at(times[0]).1.unwrap().contains("schedules[1]"));
+    }
 
     #[test]
     fn the_shipped_crd_is_the_one_that_the_types_generate() {

@@ -22,7 +22,11 @@ impl Actor for SharedActor {
     fn leanings(&mut self, rows: &[Features]) -> Result<Vec<Leaning>, ModelError> {
         match &mut *self.0.lock() {
             Some(network) => network.leanings(rows),
-            None => Err(ModelError("the model was dropped".into())),
+            None => Err(ModelError("no model is loaded".into())),
         }
+    }
+
+    fn extra_headroom(&self) -> f32 {
+        self.0.lock().as_ref().map_or(0.0, Actor::extra_headroom)
     }
 }

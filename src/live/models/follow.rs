@@ -8,7 +8,7 @@ use futures::future::join_all;
 use metrics::{counter, gauge};
 use tracing::{error, info};
 
-use super::{MigrationPolicy, Models};
+use super::Models;
 use crate::live::runtime::polls::Polls;
 use crate::live::runtime::readiness::Readiness;
 use crate::model::Kind;
@@ -50,7 +50,7 @@ pub fn follow(
     polls: Polls,
 ) -> impl Future<Output = ()> {
     readiness.wait_for(FIRST_POLL);
-    let is_used = |&kind: &Kind| kind == Kind::Placement || models.policy == MigrationPolicy::Ppo;
+    let is_used = |&kind: &Kind| models.is_used(kind);
     let follower = |kind| Follower {
         kind,
         models: models.clone(),

@@ -53,38 +53,12 @@ pub struct Models {
     actor: SharedActor,
     settings: Settings,
     policy: MigrationPolicy,
+    scales: bool,
     /// This is held for the whole of a change of model, so only blocking threads may wait for it.
     supervisor: Mutex<Supervisor>,
-    workers: Mutex<BTreeMap<Role, Vec<WorkerProcess>>>,
-    dropped: Mutex<BTreeMap<Role, String>>,
+    workers: Mutex<BTreeMap<Kind, Vec<WorkerProcess>>>,
+    dropped: Mutex<BTreeMap<Kind, String>>,
     status: Mutex<ModelStatus>,
-}
-
-/// What a model is used for. The store holds no scaling models, so `Kind` lacks that one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
-    Placement,
-    Migration,
-    Scaling,
-}
-
-impl Role {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Placement => Kind::Placement.name(),
-            Self::Migration => Kind::Migration.name(),
-            Self::Scaling => "scaling",
-        }
-    }
-}
-
-impl From<Kind> for Role {
-    fn from(kind: Kind) -> Self {
-        match kind {
-            Kind::Placement => Self::Placement,
-            Kind::Migration => Self::Migration,
-        }
-    }
 }
 
 /// A new copy of the placement model for each of its users.
@@ -96,7 +70,7 @@ struct Scorers {
 }
 
 impl Models {
-    pub fn load(settings: Settings, policy: MigrationPolicy) -> Self {
+    pub fn load(settings: Settings, policy: MigrationPolicy, scales: bool) -> Self {
         let models = Self {
             for_extender: Arc::default(),
             for_rebalancer: Arc::default(),
@@ -105,6 +79,7 @@ impl Models {
             actor: SharedActor::default(),
             settings,
             policy,
+            scales,
             supervisor: Mutex::default(),
             workers: Mutex::default(),
             dropped: Mutex::default(),
@@ -122,7 +97,7 @@ impl Models {
                     cause = format!("{cause:#}"),
                     "cannot use the model; ranking by the analytic policy"
                 );
-                models.deactivate(Role::Placement, &name, &cause);
+                models.deactivate(Kind::Placement, &name, &cause);
             }
         }
         if policy == MigrationPolicy::Dqn {
@@ -131,12 +106,16 @@ impl Models {
             error!(%cause, "cannot use the migration model; moving by Q alone");
             publish_policy("dqn", true);
         }
+        if scales && let Err(cause) = models.use_configured(Kind::Scaling) {
+            error!(%cause, "cannot use the scaling model; scaling by the forecast");
+            publish_scaling(false);
+        }
         models
     }
 
     fn use_configured(&self, kind: Kind) -> Result<()> {
         let name = self.settings.configured_name(kind);
-        let start = |onnx| self.supervisor.lock().start(self, kind.into(), name, onnx);
+        let start = |onnx| self.supervisor.lock().start(self, kind, name, onnx);
         self.settings.load_configured(kind, start)
     }
 
@@ -171,44 +150,38 @@ impl Models {
         }
     }
 
-    pub fn load_scaling_policy(&self) -> scale::Policy {
-        let path = self.settings.scaling_path.as_deref();
-        let name = path.map_or("embedded".into(), |path| path.display().to_string());
-        let start = || {
-            let onnx = ScalingNetwork::read(path)?;
-            self.supervisor
-                .lock()
-                .start(self, Role::Scaling, name.clone(), onnx)
-        };
-        match start() {
-            Ok(()) => scale::Policy::Learned(Box::new(self.actor.clone())),
-            Err(cause) => {
-                error!(model = name, %cause, "cannot use the scaling model; scaling by the forecast");
-                publish_scaling(false);
-                scale::Policy::Forecast(Default::default())
-            }
+    /// While it has no model, the scaler falls back to the forecast.
+    pub fn scaling_policy(&self) -> scale::Policy {
+        scale::Policy::Learned(Box::new(self.actor.clone()))
+    }
+
+    fn is_used(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Placement => true,
+            Kind::Migration => self.policy == MigrationPolicy::Ppo,
+            Kind::Scaling => self.scales,
         }
     }
 
     fn swap(&self, kind: Kind, onnx: Vec<u8>, name: String) -> Result<()> {
         kind.validate(&onnx, self.settings.engine)?;
-        self.supervisor.lock().start(self, kind.into(), name, onnx)
+        self.supervisor.lock().start(self, kind, name, onnx)
     }
 
     /// Falls back for good to the policy that a server uses if its model is unusable at startup.
     fn unload(&self, kind: Kind, name: &str, cause: &anyhow::Error) {
         let mut supervisor = self.supervisor.lock();
-        supervisor.forget(kind.into());
-        self.dropped.lock().remove(&kind.into());
-        self.deactivate(kind.into(), name, cause);
+        supervisor.forget(kind);
+        self.dropped.lock().remove(&kind);
+        self.deactivate(kind, name, cause);
     }
 
     /// Loads the model first, and holds its users' locks only to exchange it.
-    fn activate(&self, role: Role, name: &str, onnx: &[u8]) -> Result<()> {
+    fn activate(&self, kind: Kind, name: &str, onnx: &[u8]) -> Result<()> {
         let engine = self.settings.engine;
         let mut workers = Vec::new();
-        match role {
-            Role::Placement => {
+        match kind {
+            Kind::Placement => {
                 let mut load = |limit| -> Result<_> {
                     let mut network = QNetwork::from_onnx(onnx, engine)?;
                     workers.extend(network.limit_calls(limit));
@@ -223,51 +196,51 @@ impl Models {
                 };
                 self.install(scorers, workers, status);
             }
-            Role::Migration => {
+            Kind::Migration => {
                 let mut network = MigrationNetwork::from_onnx(onnx, engine)?;
                 workers.extend(network.limit_calls(BACKGROUND_CALL));
-                self.replace_workers(role, workers);
+                self.replace_workers(kind, workers);
                 self.planner.lock().set_policy(Some(Box::new(network)));
                 publish_migration(true);
             }
-            Role::Scaling => {
+            Kind::Scaling => {
                 let mut network = ScalingNetwork::from_onnx(onnx, engine)?;
                 workers.extend(network.limit_calls(BACKGROUND_CALL));
-                self.replace_workers(role, workers);
+                self.replace_workers(kind, workers);
                 self.actor.set(Some(network));
                 publish_scaling(true);
             }
         }
-        self.dropped.lock().remove(&role);
+        self.dropped.lock().remove(&kind);
         Ok(())
     }
 
-    fn deactivate(&self, role: Role, name: &str, cause: &anyhow::Error) {
-        match role {
-            Role::Placement => {
+    fn deactivate(&self, kind: Kind, name: &str, cause: &anyhow::Error) {
+        match kind {
+            Kind::Placement => {
                 let status = ModelStatus::unusable(name.into(), cause);
                 self.install(Scorers::default(), Vec::new(), status);
             }
-            Role::Migration => {
-                self.replace_workers(role, Vec::new());
+            Kind::Migration => {
+                self.replace_workers(kind, Vec::new());
                 self.planner.lock().set_policy(None);
                 publish_migration(false);
             }
-            Role::Scaling => {
-                self.replace_workers(role, Vec::new());
+            Kind::Scaling => {
+                self.replace_workers(kind, Vec::new());
                 self.actor.set(None);
                 publish_scaling(false);
             }
         }
     }
 
-    fn workers(&self, role: Role) -> Vec<WorkerProcess> {
-        self.workers.lock().get(&role).cloned().unwrap_or_default()
+    fn workers(&self, kind: Kind) -> Vec<WorkerProcess> {
+        self.workers.lock().get(&kind).cloned().unwrap_or_default()
     }
 
     /// Kills the old workers, so that a slow model cannot keep the lock that its successor needs.
-    fn replace_workers(&self, role: Role, workers: Vec<WorkerProcess>) {
-        let old = self.workers.lock().insert(role, workers);
+    fn replace_workers(&self, kind: Kind, workers: Vec<WorkerProcess>) {
+        let old = self.workers.lock().insert(kind, workers);
         old.iter().flatten().for_each(WorkerProcess::kill);
     }
 
@@ -277,7 +250,7 @@ impl Models {
             let _old = std::mem::replace(&mut *shared.lock(), scorer);
         };
         exchange(&self.for_extender, scorers.extender);
-        self.replace_workers(Role::Placement, workers);
+        self.replace_workers(Kind::Placement, workers);
         exchange(&self.for_rebalancer, scorers.rebalancer);
         exchange(&self.for_explain, scorers.explain);
         let mut current = self.status.lock();

@@ -26,8 +26,8 @@ pub struct Settings {
     path: Option<PathBuf>,
     /// The model for `rebalancer.policy: ppo`.
     migration_path: Option<PathBuf>,
-    /// The scaling agents' model, which the store does not hold.
-    pub(super) scaling_path: Option<PathBuf>,
+    /// The scaling agents' model.
+    scaling_path: Option<PathBuf>,
     pub(super) engine: Engine,
     pub(super) store: Option<Location>,
     #[serde(deserialize_with = "setting::period")]
@@ -35,6 +35,7 @@ pub struct Settings {
     /// Pins the version to run, whichever is promoted.
     digest: Option<Digest>,
     migration_digest: Option<Digest>,
+    scaling_digest: Option<Digest>,
 }
 
 impl Default for Settings {
@@ -48,6 +49,7 @@ impl Default for Settings {
             poll_interval: Duration::from_secs(30),
             digest: None,
             migration_digest: None,
+            scaling_digest: None,
         }
     }
 }
@@ -65,6 +67,7 @@ impl Settings {
         match kind {
             Kind::Placement => self.path.as_deref(),
             Kind::Migration => self.migration_path.as_deref(),
+            Kind::Scaling => self.scaling_path.as_deref(),
         }
     }
 
@@ -72,6 +75,7 @@ impl Settings {
         match kind {
             Kind::Placement => self.digest.as_ref(),
             Kind::Migration => self.migration_digest.as_ref(),
+            Kind::Scaling => self.scaling_digest.as_ref(),
         }
     }
 

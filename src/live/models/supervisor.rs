@@ -10,8 +10,8 @@ use anyhow::{Result, anyhow};
 use metrics::counter;
 use tracing::{error, info};
 
-use super::{Models, Role};
-use crate::model::WorkerProcess;
+use super::Models;
+use crate::model::{Kind, WorkerProcess};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const MIN_BACKOFF: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// The models that were last chosen, whether they run or were dropped.
 #[derive(Default)]
-pub struct Supervisor(BTreeMap<Role, Supervised>);
+pub struct Supervisor(BTreeMap<Kind, Supervised>);
 
 struct Supervised {
     name: String,
@@ -45,37 +45,37 @@ impl Supervisor {
     pub fn start(
         &mut self,
         models: &Models,
-        role: Role,
+        kind: Kind,
         name: String,
         onnx: Vec<u8>,
     ) -> Result<()> {
-        models.activate(role, &name, &onnx)?;
+        models.activate(kind, &name, &onnx)?;
         let supervised = Supervised {
             name,
             onnx,
             backoff: MIN_BACKOFF,
             retry_at: None,
         };
-        self.0.insert(role, supervised);
+        self.0.insert(kind, supervised);
         Ok(())
     }
 
-    pub fn forget(&mut self, role: Role) {
-        self.0.remove(&role);
+    pub fn forget(&mut self, kind: Kind) {
+        self.0.remove(&kind);
     }
 
     fn check(&mut self, models: &Models, now: Instant) {
-        for (&role, model) in &mut self.0 {
-            let (kind, name) = (role.name(), &model.name);
+        for (&kind, model) in &mut self.0 {
+            let (label, name) = (kind.name(), &model.name);
             let cause = match model.retry_at {
-                None => match models.workers(role).iter().find_map(WorkerProcess::overrun) {
+                None => match models.workers(kind).iter().find_map(WorkerProcess::overrun) {
                     Some(overrun) => anyhow!(overrun),
                     None => continue,
                 },
                 Some(at) if now < at => continue,
-                Some(_) => match models.activate(role, name, &model.onnx) {
+                Some(_) => match models.activate(kind, name, &model.onnx) {
                     Ok(()) => {
-                        info!(kind, model = name, "trying a dropped model again");
+                        info!(kind = label, model = name, "trying a dropped model again");
                         model.retry_at = None;
                         continue;
                     }
@@ -83,11 +83,11 @@ impl Supervisor {
                 },
             };
             let retry_in = humantime::format_duration(model.backoff);
-            error!(kind, model = name, %cause, %retry_in, "dropped a model; doing without");
-            models.deactivate(role, name, &cause);
-            let report = format!("the {kind} model {name} was dropped: {cause}");
-            models.dropped.lock().insert(role, report);
-            counter!("trimtab_model_swaps_total", "kind" => kind, "outcome" => "dropped")
+            error!(kind = label, model = name, %cause, %retry_in, "dropped a model; doing without");
+            models.deactivate(kind, name, &cause);
+            let report = format!("the {label} model {name} was dropped: {cause}");
+            models.dropped.lock().insert(kind, report);
+            counter!("trimtab_model_swaps_total", "kind" => label, "outcome" => "dropped")
                 .increment(1);
             model.retry_at = Some(now + model.backoff);
             model.backoff = (2 * model.backoff).min(MAX_BACKOFF);
@@ -112,28 +112,28 @@ mod tests {
 
     #[test]
     fn a_model_of_any_kind_whose_worker_dies_is_dropped_and_later_restored() {
-        let models = Models::load(Settings::default(), MigrationPolicy::Ppo);
-        let Policy::Learned(mut actor) = models.load_scaling_policy() else {
+        let models = Models::load(Settings::default(), MigrationPolicy::Ppo, true);
+        let Policy::Learned(mut actor) = models.scaling_policy() else {
             panic!("the shipped model loads");
         };
         let shipped: [(_, &[u8]); 3] = [
             (
-                Role::Placement,
+                Kind::Placement,
                 include_bytes!("../../../onnx/placement.onnx"),
             ),
             (
-                Role::Migration,
+                Kind::Migration,
                 include_bytes!("../../../onnx/migration.onnx"),
             ),
-            (Role::Scaling, include_bytes!("../../../onnx/scaling.onnx")),
+            (Kind::Scaling, include_bytes!("../../../onnx/scaling.onnx")),
         ];
         let mut supervisor = models.supervisor.lock();
-        for (role, onnx) in shipped {
-            assert!(models.workers(role).is_empty());
+        for (kind, onnx) in shipped {
+            assert!(models.workers(kind).is_empty());
             supervisor
-                .start(&models, role, "mine".into(), foreign(onnx))
+                .start(&models, kind, "mine".into(), foreign(onnx))
                 .unwrap();
-            let worker = models.workers(role).pop().unwrap();
+            let worker = models.workers(kind).pop().unwrap();
             worker.kill();
             while worker.overrun().is_none() {
                 std::thread::sleep(Duration::from_millis(5));

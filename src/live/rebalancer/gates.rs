@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::settings::{Mode, Settings};
-use super::window::{self, Window};
 use crate::cluster::Name;
 use crate::decide::rebalance::gate::{Gate, HeldBack, InFlight, Strategy};
 use crate::decide::rebalance::history::MoveHistory;
@@ -16,6 +15,7 @@ use crate::live::api::names::DEFAULT_SCHEDULERS;
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::index::Index;
 use crate::live::runtime::clock::now;
+use crate::live::runtime::window::{self, Window};
 
 #[derive(Clone)]
 pub struct Gates {

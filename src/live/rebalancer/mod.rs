@@ -24,7 +24,6 @@ mod spare;
 mod successor;
 mod surge;
 mod sweeper;
-mod window;
 
 use std::sync::Arc;
 use std::time::Duration;

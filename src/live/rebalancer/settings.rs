@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::health::Health;
-use super::window::Window;
 use crate::cluster::Name;
 use crate::decide::rebalance::migration::Timing;
 use crate::decide::rebalance::settings::{self as rules, Allow, Limits};
@@ -13,6 +12,7 @@ use crate::flags::duration;
 use crate::live::index::scope::LabelSelector;
 use crate::live::models::MigrationPolicy;
 use crate::live::runtime::setting::{period, section};
+use crate::live::runtime::window::Window;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]

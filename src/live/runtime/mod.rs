@@ -20,5 +20,6 @@ pub mod retry;
 pub mod setting;
 pub mod telemetry;
 pub mod tls;
+pub mod window;
 
 pub use client::within_deadline;

@@ -1,9 +1,10 @@
-//! The times of the week in which moves may start.
+//! Times of the week, such as those in which moves may start.
 
 use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -17,8 +18,8 @@ pub struct Window {
     time_zone: Option<Zone>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-enum Day {
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Day {
     Mon,
     Tue,
     Wed,
@@ -60,7 +61,17 @@ pub fn is_open(windows: &[Window], now: Timestamp) -> bool {
 }
 
 impl Window {
-    fn contains(&self, now: Timestamp) -> bool {
+    pub fn new(days: &[Day], from: &str, to: &str, zone: Option<&str>) -> Result<Self, String> {
+        let zone = zone.map(|name| Zone::try_from(name.to_owned())).transpose();
+        Ok(Self {
+            days: days.to_vec(),
+            from: from.to_owned().try_into()?,
+            to: to.to_owned().try_into()?,
+            time_zone: zone.map_err(|cause| cause.to_string())?,
+        })
+    }
+
+    pub fn contains(&self, now: Timestamp) -> bool {
         let local = now.to_zoned(
             self.time_zone
                 .as_ref()

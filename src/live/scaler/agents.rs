@@ -8,18 +8,34 @@ use super::status::ConditionError;
 use crate::cluster::ObjectName;
 use crate::decide::scale::forecast::Forecast;
 use crate::decide::scale::graph::{Call, CallGraph};
-use crate::decide::scale::{Decision, Policy, Round};
+use crate::decide::scale::{Clock, Context, Decision, Policy, Round};
+use crate::live::runtime::log::RateLimitedLog;
 
-pub fn decide(services: &mut [ScaledService], policy: &mut Policy) -> Vec<Decision> {
+pub fn decide(
+    services: &mut [ScaledService],
+    policy: &mut Policy,
+    clock: Clock,
+    log: &mut RateLimitedLog,
+) -> Vec<Decision> {
     let graph = call_graph(services);
-    let observed: Vec<_> = services.iter().map(|service| service.observed).collect();
-    let mut agents: Vec<_> = services
+    let observed: Vec<_> = services
         .iter()
-        .map(|service| service.state.agent.clone())
+        .map(|service| service.observed.clone())
         .collect();
-    let mut round = Round::begin(&mut agents, &observed, &graph);
+    let mut agents: Vec<_> = services
+        .iter_mut()
+        .map(|service| std::mem::take(&mut service.state.agent))
+        .collect();
+    let context = Context {
+        graph: Some(&graph),
+        clock,
+        extra_headroom: policy.extra_headroom(),
+    };
+    let mut round = Round::begin(&mut agents, &observed, context);
     let decisions = round.decide(policy).unwrap_or_else(|cause| {
-        tracing::warn!(%cause, "the scaling model failed; deciding by the forecast");
+        log.warn(format!(
+            "deciding by the forecast, since the scaling model failed: {cause}"
+        ));
         counter!("trimtab_scaling_fallbacks_total").increment(1);
         round.by_forecast(&Forecast::default())
     });

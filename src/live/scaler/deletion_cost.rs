@@ -6,7 +6,7 @@ use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use serde_json::json;
 
-use super::concurrently;
+use super::fair::concurrently;
 use super::service::ScaledService;
 use crate::cluster::{Cluster, Timestamp};
 use crate::decide::scale::Decision;

@@ -4,9 +4,13 @@
 //! updates the statuses. Each ServiceScaler has its own errors, which hold up no other.
 
 mod agents;
+mod comparison;
 mod deletion_cost;
+mod fair;
+pub mod from_hpa;
 mod gauges;
 mod ownership;
+mod queries;
 mod reader;
 mod replicas;
 mod service;
@@ -20,7 +24,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
 use kube::api::{ListParams, VersionMatch};
 use kube::{Api, Client};
 use parking_lot::Mutex;
@@ -35,11 +38,11 @@ use self::state::ScalerState;
 use self::status::{StatusUpdate, Summary};
 use self::writer::Writer;
 use crate::cluster::Uid;
-use crate::decide::scale::{Policy, ROUND};
+use crate::decide::scale::{Clock, Policy, ROUND};
 use crate::live::api::service_scaler::ServiceScaler;
 use crate::live::index::Index;
 use crate::live::index::control::StateConfigMaps;
-use crate::live::runtime::clock::timestamp;
+use crate::live::runtime::clock::{now, timestamp};
 use crate::live::runtime::error::{describe, is_lost_race};
 use crate::live::runtime::events::Events;
 use crate::live::runtime::lease::Election;
@@ -47,18 +50,18 @@ use crate::live::runtime::log::RateLimitedLog;
 use crate::live::runtime::readable::Readable;
 use crate::live::runtime::{object, setting, within_deadline};
 use crate::live::sources::prometheus::Prometheus;
-
-/// This many ServiceScalers, or pods of one target, have a request in flight at once.
-const MAX_CONCURRENCY: usize = 32;
+use crate::live::sources::prometheus::confine::NamespaceLabel;
 
 type States = FxHashMap<Uid, ScalerState>;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub mode: Mode,
     #[serde(deserialize_with = "setting::period")]
     interval: Duration,
+    /// Confines each ServiceScaler's queries to series that have its namespace in this label.
+    namespace_label: Option<NamespaceLabel>,
 }
 
 /// The most that any ServiceScaler may do.
@@ -75,6 +78,7 @@ impl Default for Settings {
         Self {
             mode: Mode::Off,
             interval: ROUND,
+            namespace_label: None,
         }
     }
 }
@@ -103,6 +107,7 @@ pub struct Scaler {
     writer: Writer,
     last_round: Mutex<LastRound>,
     skipped: Mutex<RateLimitedLog>,
+    fallbacks: Mutex<RateLimitedLog>,
 }
 
 impl Scaler {
@@ -129,6 +134,7 @@ impl Scaler {
             client,
             last_round: Mutex::default(),
             skipped: Mutex::default(),
+            fallbacks: Mutex::default(),
         })
     }
 
@@ -192,10 +198,12 @@ impl Scaler {
             summaries,
         };
 
-        let writes = updates
-            .iter()
-            .map(|(scaler, update)| self.writer.update_status(scaler, update));
-        let results = concurrently(writes.collect()).await;
+        let mut writes = Vec::new();
+        for (scaler, update) in &updates {
+            let write = self.writer.update_status(scaler, update);
+            writes.push((scaler.namespace_name(), write));
+        }
+        let results = fair::by_namespace(writes).await;
         for ((scaler, _), result) in updates.iter().zip(results) {
             if let Some(cause) = result.err().filter(|cause| !is_lost_race(cause)) {
                 states.entry(uid(scaler)).or_default().log.warn(format!(
@@ -216,8 +224,7 @@ impl Scaler {
         policy: &mut Policy,
         paused: bool,
     ) -> Vec<(&'a ServiceScaler, StatusUpdate)> {
-        let reads = all.iter().map(|scaler| self.reader.read(scaler, all));
-        let inputs = concurrently(reads.collect()).await;
+        let inputs = self.reader.read_all(all, states).await;
 
         let cluster = self.index.cluster.snapshot();
         let mut services = Vec::new();
@@ -235,16 +242,22 @@ impl Scaler {
                 }
             }
         }
-        let decisions = agents::decide(&mut services, policy);
+        let clock = Clock {
+            now: now(),
+            round: self.interval,
+        };
+        let decisions = agents::decide(&mut services, policy, clock, &mut self.fallbacks.lock());
         let mut writes = Vec::new();
         for (service, decision) in services.iter_mut().zip(decisions) {
             let costs = deletion_cost::plan(service, &cluster, decision);
-            writes.push(self.writer.apply(service, decision, costs));
+            service.record(decision, clock);
+            let namespace = service.scaler.namespace_name();
+            writes.push((namespace, self.writer.apply(service, decision, costs)));
         }
         // The snapshot is copy-on-write, so it slows every change to the cluster while it lives.
         drop(cluster);
 
-        concurrently(writes).await;
+        fair::by_namespace(writes).await;
         updates.extend(
             services
                 .into_iter()
@@ -262,20 +275,6 @@ impl Scaler {
                 .record_scale_time(&service.workloads, timestamp(time.0));
         }
     }
-}
-
-/// Returns every result, in order. A slow future takes one slot, and holds back none after it.
-async fn concurrently<T>(futures: Vec<impl Future<Output = T>>) -> Vec<T> {
-    let mut numbered = Vec::new();
-    for (index, future) in futures.into_iter().enumerate() {
-        numbered.push(async move { (index, future.await) });
-    }
-    let mut done: Vec<_> = stream::iter(numbered)
-        .buffer_unordered(MAX_CONCURRENCY)
-        .collect()
-        .await;
-    done.sort_by_key(|&(index, _)| index);
-    done.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Names each ServiceScaler that is not Ready, with the reason.

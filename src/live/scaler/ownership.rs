@@ -11,10 +11,10 @@ use crate::live::runtime::lean::Lean;
 type Hpa = Lean<HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec>;
 
 /// Fails if an older ServiceScaler or an HPA has the same target. `all` is sorted oldest first.
-pub async fn check(
-    client: &Client,
+pub fn check(
     scaler: &ServiceScaler,
     all: &[ServiceScaler],
+    hpa: &Result<Option<String>, ConditionError>,
 ) -> Result<(), ConditionError> {
     let namespace = scaler.namespace_name();
     let target = &scaler.spec.target;
@@ -32,7 +32,21 @@ pub async fn check(
         );
         return Err(ConditionError::new("OwnedByAnotherScaler", message));
     }
+    if let Some(hpa) = hpa.clone()? {
+        let message = format!(
+            "the HorizontalPodAutoscaler {hpa} owns the target; delete it, or use mode: Recommend"
+        );
+        return Err(ConditionError::new("OwnedByHpa", message));
+    }
+    Ok(())
+}
 
+/// The name of an HPA that has the same target.
+pub async fn find_hpa(
+    client: &Client,
+    scaler: &ServiceScaler,
+) -> Result<Option<String>, ConditionError> {
+    let namespace = scaler.namespace_name();
     let api = Api::<Hpa>::namespaced(client.clone(), namespace);
     let hpas = api.list(&super::cached()).await.map_err(|cause| {
         let message = format!("cannot list HorizontalPodAutoscalers: {}", describe(&cause));
@@ -45,12 +59,5 @@ pub async fn check(
             scaler.aims_at(namespace, api_version, &theirs.kind, &theirs.name)
         })
     };
-    if let Some(hpa) = hpas.iter().find(has_same_target) {
-        let message = format!(
-            "the HorizontalPodAutoscaler {} owns the target; delete it, or use mode: Recommend",
-            hpa.name_any()
-        );
-        return Err(ConditionError::new("OwnedByHpa", message));
-    }
-    Ok(())
+    Ok(hpas.iter().find(has_same_target).map(Hpa::name_any))
 }

@@ -26,6 +26,8 @@ pub struct Replicas {
     /// The number of pods that are not Ready, or have yet to warm up.
     pub starting: u32,
     pub start_up: Duration,
+    /// The mean CPU request of the pods that serve, if all have one.
+    pub millicores: Option<i64>,
     pub oldest_sample: Option<Timestamp>,
     pub rolling_out: bool,
     pub workloads: BTreeSet<WorkloadKey>,
@@ -68,9 +70,13 @@ impl Replicas {
             }
         }
 
-        let requests_cpu = serving
-            .iter()
-            .all(|pod| pod.spec().template.requests.millicores > 0);
+        let requests = || {
+            serving
+                .iter()
+                .map(|pod| pod.spec().template.running_requests().millicores)
+        };
+        let requests_cpu = requests().all(|millicores| millicores > 0);
+        let mean_request = requests().sum::<u64>().checked_div(serving.len() as u64);
         let error = if !requests_cpu {
             Some(ConditionError::new(
                 "NoCpuRequest",
@@ -98,6 +104,7 @@ impl Replicas {
             }),
             oldest_sample: sample_times.iter().min().copied(),
             error,
+            millicores: mean_request.filter(|_| requests_cpu).map(|it| it as i64),
             starting: (pods.len() - warm.len() - overdue) as u32,
             start_up: start_ups
                 .get(start_ups.len() / 2)
@@ -140,7 +147,7 @@ fn utilization(
         now.since(sample.at) <= settings.stale_after && cluster.is_measured(node, now)
     };
     let sample = pod.reading().filter(fresh)?;
-    let requested = Usage::from(pod.spec().template.requests);
+    let requested = Usage::from(pod.spec().template.running_requests());
     let share = |used: f32, requested: f32| {
         if requested > 0.0 {
             used / requested

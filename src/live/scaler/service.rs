@@ -1,14 +1,16 @@
 //! One ServiceScaler as it passes through a round, from its inputs to its status.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::comparison::Scorekeeper;
 use super::reader::Inputs;
 use super::replicas::Replicas;
 use super::state::ScalerState;
 use super::status::{ConditionError, StatusUpdate};
 use super::target::Target;
 use crate::cluster::{Cluster, WorkloadKey};
-use crate::decide::scale::Service;
+use crate::decide::scale::{Clock, Decision, Service};
 use crate::live::api::service_scaler::{Mode, ServiceScaler};
 use crate::live::runtime::clock::now;
 
@@ -36,10 +38,20 @@ impl<'a, 's> ScaledService<'a, 's> {
     ) -> Self {
         let Inputs {
             target,
+            hpa,
             blocked,
             signals,
         } = inputs;
         let replicas = Replicas::measure(cluster, cluster.settings(), &target.pods, now());
+        if let Some(millicores) = replicas.millicores {
+            state.note_request(millicores);
+        }
+        if state.scorekeeper.as_ref().map(|it| &it.totals.hpa_name) != hpa.as_ref() {
+            let saved = scaler.status.as_ref().and_then(|it| it.comparison.as_ref());
+            state.scorekeeper = hpa.map(|name| Scorekeeper::new(&name, saved));
+        }
+        let (limits, schedules) = scaler.limits(jiff::Timestamp::now());
+        let schedules = schedules.map(|cause| ConditionError::new("InvalidSchedule", cause));
         let writes = scaler.spec.mode == Mode::Active && blocked.is_none();
         state.detect_other_writer(writes, target.replicas);
         // A recommendation that is not applied builds on the last one, so that the limit on each
@@ -60,7 +72,8 @@ impl<'a, 's> ScaledService<'a, 's> {
             observed: Service {
                 replicas: current,
                 ready: current.saturating_sub(replicas.starting),
-                limits: scaler.limits(),
+                limits,
+                behavior: (scaler.spec.behavior.as_ref()).map(|it| Arc::new(it.rules())),
                 start_up: replicas.start_up,
                 reading: replicas.reading.map(|reading| signals.add_to(reading)),
                 stale: metrics.is_some() || outdated,
@@ -71,12 +84,25 @@ impl<'a, 's> ScaledService<'a, 's> {
             writes,
             status: StatusUpdate {
                 metrics,
+                schedules,
                 control: blocked.or(pause).or(other_writer),
                 current_replicas: Some(target.replicas),
                 ..StatusUpdate::default()
             },
             target,
             state,
+        }
+    }
+
+    /// Puts the decision in the state and the status, whether or not it will be applied.
+    pub fn record(&mut self, decision: Decision, clock: Clock) {
+        self.state.recommended = Some(decision.replicas);
+        self.status.decision = Some(decision);
+        self.status.is_disturbed = self.state.agent.is_disturbed_by_changes();
+        self.status.learned = self.state.learned();
+        if let Some(keeper) = &mut self.state.scorekeeper {
+            keeper.record(&self.observed, decision, self.target.replicas, clock);
+            self.status.comparison = Some(keeper.totals.clone());
         }
     }
 }

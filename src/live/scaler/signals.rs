@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+use tokio::time::error::Elapsed;
 
 use super::status::ConditionError;
 use crate::decide::scale::Reading;
 use crate::live::api::service_scaler::Queries;
+use crate::live::sources::prometheus::confine::NamespaceLabel;
 use crate::live::sources::prometheus::{Prometheus, Series, When};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,7 +22,7 @@ enum Signal {
 }
 
 /// A signal whose query fails is left out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Signals {
     rate: Option<f32>,
     latency: Option<f32>,
@@ -26,39 +30,78 @@ pub struct Signals {
     errors: Option<f32>,
     /// Names the first query that failed.
     pub error: Option<ConditionError>,
+    pub timed_out: bool,
 }
 
-impl Signals {
-    pub async fn query(
-        prometheus: Option<&Prometheus>,
-        queries: &Queries,
-        timeout: Duration,
-    ) -> Self {
+/// A ServiceScaler's queries, as they are sent.
+pub struct Requests {
+    queries: Queries,
+    /// The label and the namespace to confine them to.
+    confinement: Option<(NamespaceLabel, String)>,
+    /// By `Signal`. A query is parsed once.
+    confined: [OnceCell<Result<String, String>>; 4],
+}
+
+impl Requests {
+    pub fn new(queries: &Queries, label: Option<&NamespaceLabel>, namespace: &str) -> Self {
+        Self {
+            queries: queries.clone(),
+            confinement: label.map(|label| (label.clone(), namespace.into())),
+            confined: Default::default(),
+        }
+    }
+
+    pub async fn send(&self, prometheus: Option<&Prometheus>, timeout: Duration) -> Signals {
         let run = async |signal: Signal, name: &str, query: &Option<String>| {
             let Some(query) = query else { return Ok(None) };
             let value = async {
                 let prometheus = prometheus.context("trimtab's config has no prometheus.url")?;
+                let query = self.confine(signal, query).await?;
                 let answer =
-                    tokio::time::timeout(timeout, prometheus.query(query, When::Now)).await;
+                    tokio::time::timeout(timeout, prometheus.query(&query, When::Now)).await;
                 signal.value(&answer.with_context(|| format!("no answer within {timeout:?}"))??)
             };
             value.await.with_context(|| format!("queries.{name}"))
         };
+        let queries = &self.queries;
         let (rate, latency, queue, errors) = tokio::join!(
             run(Signal::Rate, "rate", &queries.rate),
             run(Signal::Latency, "latency", &queries.latency),
             run(Signal::Queue, "queue", &queries.queue),
             run(Signal::Errors, "errors", &queries.errors),
         );
-        let failure = [&rate, &latency, &queue, &errors]
-            .into_iter()
-            .find_map(|result| result.as_ref().err());
-        Self {
-            error: failure.map(|cause| ConditionError::new("QueryFailed", format!("{cause:#}"))),
+        let results = [&rate, &latency, &queue, &errors];
+        let failures = || results.iter().filter_map(|result| result.as_ref().err());
+        let failed = |cause| ConditionError::new("QueryFailed", format!("{cause:#}"));
+        Signals {
+            error: failures().next().map(failed),
+            timed_out: failures().any(|cause| cause.is::<Elapsed>()),
             rate: rate.unwrap_or_default(),
             latency: latency.unwrap_or_default(),
             queue: queue.unwrap_or_default(),
             errors: errors.unwrap_or_default(),
+        }
+    }
+
+    async fn confine(&self, signal: Signal, query: &str) -> Result<String> {
+        let (query, Some((label, namespace))) = (query.to_owned(), self.confinement.clone()) else {
+            return Ok(query.into());
+        };
+        let confine = move || {
+            label
+                .confine(&query, &namespace)
+                .map_err(|it| it.to_string())
+        };
+        let confined = self.confined[signal as usize].get_or_try_init(|| spawn_blocking(confine));
+        confined.await?.clone().map_err(|cause| anyhow!(cause))
+    }
+}
+
+impl Signals {
+    pub fn failed(error: ConditionError) -> Self {
+        Self {
+            error: Some(error),
+            ..Self::default()
         }
     }
 

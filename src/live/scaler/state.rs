@@ -1,19 +1,32 @@
 //! What the leader keeps in memory for a ServiceScaler from round to round.
 
+use k8s_openapi::ByteString;
+use tokio::time::Instant;
+
+use super::comparison::Scorekeeper;
+use super::queries::QueryState;
 use super::status::ConditionError;
 use crate::cluster::Timestamp;
 use crate::decide::scale::Agent;
-use crate::live::api::service_scaler::ServiceScaler;
+use crate::live::api::service_scaler::{Learned, ServiceScaler};
 use crate::live::runtime::log::RateLimitedLog;
+use crate::store::models::Digest;
 
+/// What changes in every round is put in the status once in this many.
+const ROUNDS_BETWEEN_SAVES: u32 = 20;
 /// After something else has set the replicas, they are not lowered for this many rounds.
 const OTHER_WRITER_ROUNDS: u32 = 20;
 
 #[derive(Default)]
 pub struct ScalerState {
-    /// Identifies the target and the queries that the agent has learned from.
-    fingerprint: String,
+    /// What the agent has learned from. Its `state` is not kept up to date.
+    subject: Learned,
     pub agent: Agent,
+    pub queries: QueryState,
+    /// When its target last failed to answer, if it has not answered since.
+    pub target_timed_out: Option<Instant>,
+    pub scorekeeper: Option<Scorekeeper>,
+    rounds: u32,
     pub recommended: Option<u32>,
     /// What the replicas will be unless something else sets them.
     pub expected: Option<u32>,
@@ -35,16 +48,51 @@ struct SeenReplicas {
 }
 
 impl ScalerState {
-    /// Starts afresh if the target or the queries have changed, since the agent's history no longer applies.
+    /// A new leader goes on from the status. Another target starts afresh, and other queries lose what the old ones taught.
     pub fn for_scaler(previous: Option<Self>, scaler: &ServiceScaler) -> Self {
-        let fingerprint = format!("{:?}", (&scaler.spec.target, &scaler.spec.queries));
-        match previous {
-            Some(state) if state.fingerprint == fingerprint => state,
-            _ => Self {
-                fingerprint,
-                ..Self::default()
-            },
+        let mut state = previous
+            .or_else(|| Self::restore(scaler))
+            .unwrap_or_default();
+        let target = format!("{}/{}", scaler.spec.target.kind, scaler.spec.target.name);
+        if state.subject.target != target {
+            state = Self::default();
+            state.subject.target = target;
         }
+        let queries = serde_json::to_vec(&scaler.spec.queries).unwrap_or_default();
+        let queries = Digest::of(&queries).to_string();
+        if state.subject.queries != queries {
+            state.agent.forget_signals();
+            state.queries = QueryState::default();
+            state.subject.queries = queries;
+        }
+        state
+    }
+
+    fn restore(scaler: &ServiceScaler) -> Option<Self> {
+        let mut subject = scaler.status.as_ref()?.learned.clone()?;
+        let agent = Agent::restore(&std::mem::take(&mut subject.state).0)?;
+        Some(Self {
+            subject,
+            agent,
+            ..Self::default()
+        })
+    }
+
+    /// Load is counted in replicas, so what was learned must follow a change of their request.
+    pub fn note_request(&mut self, millicores: i64) {
+        let before = std::mem::replace(&mut self.subject.replica_millicores, millicores);
+        if before > 0 && before != millicores {
+            self.agent.rescale(before as f32 / millicores as f32);
+        }
+    }
+
+    /// Call this once a round. It gives what to put in the status, when that is due.
+    pub fn learned(&mut self) -> Option<Learned> {
+        self.rounds = self.rounds.wrapping_add(1);
+        (self.rounds % ROUNDS_BETWEEN_SAVES == 1).then(|| Learned {
+            state: ByteString(self.agent.snapshot()),
+            ..self.subject.clone()
+        })
     }
 
     pub fn unchanged_since(&mut self, replicas: u32, now: Timestamp) -> Timestamp {

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use crate::cluster::ObjectName;
 use crate::decide::scale::Decision;
-use crate::live::api::service_scaler::{Mode, ServiceScaler, Status};
+use crate::live::api::service_scaler::{Comparison, Learned, Mode, ServiceScaler, Status};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -27,11 +27,16 @@ pub struct StatusUpdate {
     pub target: Option<ConditionError>,
     pub metrics: Option<ConditionError>,
     pub dependencies: Option<ConditionError>,
+    pub schedules: Option<ConditionError>,
     /// Why an Active scaler does not have the target to itself, or may not write.
     pub control: Option<ConditionError>,
     pub current_replicas: Option<u32>,
     pub decision: Option<Decision>,
     pub scaled: bool,
+    pub is_disturbed: bool,
+    pub comparison: Option<Comparison>,
+    /// `None` in most rounds, in which the status keeps what it has, and its comparison too.
+    pub learned: Option<Learned>,
 }
 
 /// A ServiceScaler as the status page shows it.
@@ -91,12 +96,21 @@ impl StatusUpdate {
         if self.target.is_none() {
             conditions.push(condition("MetricsAvailable", self.metrics.as_ref()));
             conditions.push(condition("DependenciesValid", self.dependencies.as_ref()));
+            if !scaler.spec.schedules.is_empty() {
+                conditions.push(condition("SchedulesValid", self.schedules.as_ref()));
+            }
             if scaler.spec.mode == Mode::Active {
                 conditions.push(condition("InControl", self.control.as_ref()));
             }
         }
         let (reason, message) = match (&self.decision, &self.target) {
-            (Some(decision), _) => Some((format!("{:?}", decision.reason), describe(decision))),
+            (Some(decision), _) => {
+                let mut message = describe(decision);
+                if self.is_disturbed {
+                    message += "; changes of replicas stall it, so it makes fewer";
+                }
+                Some((format!("{:?}", decision.reason), message))
+            }
             (None, error) => error
                 .as_ref()
                 .map(|error| (error.reason.into(), error.message.clone())),
@@ -113,6 +127,11 @@ impl StatusUpdate {
                 before.last_scale_time
             },
             conditions,
+            comparison: match &self.learned {
+                Some(_) => self.comparison.as_ref().map(Comparison::rounded),
+                None => before.comparison,
+            },
+            learned: self.learned.clone().or(before.learned),
         }
     }
 
@@ -122,6 +141,7 @@ impl StatusUpdate {
             &self.control,
             &self.metrics,
             &self.dependencies,
+            &self.schedules,
         ]
         .into_iter()
         .find_map(Option::as_ref)

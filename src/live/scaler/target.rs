@@ -11,6 +11,7 @@ use serde_json::json;
 use super::status::ConditionError;
 use crate::live::api::service_scaler::ServiceScaler;
 use crate::live::index::cluster::UNFINISHED_PODS;
+use crate::live::index::convert;
 use crate::live::runtime::error::describe;
 use crate::live::runtime::lean::Metadata;
 
@@ -19,7 +20,7 @@ pub struct Target {
     pub pods_api: Api<Pod>,
     name: String,
     pub replicas: u32,
-    /// The pods that are not terminating, whether or not they are bound.
+    /// Its own pods that are not terminating, whether or not they are bound.
     pub pods: Vec<ObjectMeta>,
 }
 
@@ -93,14 +94,14 @@ impl Target {
             .await
             .map_err(unreadable)?;
         let pods = listed.into_iter().map(|pod| pod.metadata);
+        let pods = pods.filter(|pod| pod.deletion_timestamp.is_none());
+        let kind = convert::kind_of(&reference.api_version, &reference.kind);
         Ok(Self {
             api,
             pods_api,
             name: reference.name.clone(),
             replicas: replicas.unsigned_abs(),
-            pods: pods
-                .filter(|pod| pod.deletion_timestamp.is_none())
-                .collect(),
+            pods: own_pods(pods.collect(), &kind, &reference.name),
         })
     }
 
@@ -118,5 +119,55 @@ impl Target {
             .patch_scale(&self.name, &params, &Patch::<()>::Json(patch))
             .await?;
         Ok(())
+    }
+}
+
+/// A selector may also match a Job's pods, a canary's or one made by hand, whose use says nothing of the target.
+fn own_pods(mut pods: Vec<ObjectMeta>, kind: &str, name: &str) -> Vec<ObjectMeta> {
+    let is_owned = |pod: &ObjectMeta| {
+        let workload = convert::workload(pod);
+        (&*workload.kind, workload.name.name()) == (kind, name)
+            || convert::controller(pod).is_some_and(|owner| {
+                convert::kind_of(&owner.api_version, &owner.kind) == kind && owner.name == name
+            })
+    };
+    if pods.iter().any(is_owned) || matches!(kind, "Deployment" | "ReplicaSet" | "StatefulSet") {
+        pods.retain(is_owned);
+    } else {
+        // An operator owns its pods through other objects, so only kinds that have no replicas can be ruled out.
+        pods.retain(|pod| {
+            !matches!(
+                &*convert::workload(pod).kind,
+                "Job" | "CronJob" | "DaemonSet"
+            )
+        });
+    }
+    pods
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_that_only_share_the_targets_labels_are_not_its_own() {
+        let owners = [
+            ("apps/v1", "ReplicaSet", "web-abc"),
+            ("apps/v1", "ReplicaSet", "web-canary-abc"),
+            ("batch/v1", "Job", "migrate"),
+        ];
+        let pods = owners.map(|(api_version, kind, name)| {
+            let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true});
+            let pod = json!({"name": name, "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner]});
+            serde_json::from_value(pod).unwrap()
+        });
+        let own = |kind, name| {
+            let own = own_pods(pods.to_vec(), kind, name);
+            Vec::from_iter(own.into_iter().filter_map(|pod| pod.name))
+        };
+        assert_eq!(own("Deployment", "web"), ["web-abc"]);
+        assert_eq!(own("ReplicaSet", "web-canary-abc"), ["web-canary-abc"]);
+        assert_eq!(own("Deployment", "empty"), [""; 0]);
+        assert_eq!(own("Widget", "web"), ["web-abc", "web-canary-abc"]);
     }
 }

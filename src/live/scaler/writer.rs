@@ -40,8 +40,6 @@ impl Writer {
         decision: Decision,
         costs: Vec<CostPatch>,
     ) {
-        service.status.decision = Some(decision);
-        service.state.recommended = Some(decision.replicas);
         if !service.writes || decision.replicas == service.target.replicas {
             return;
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::STEP;
 use super::world::{App, UNLOADED_LATENCY, World};
-use crate::decide::objective::slowdown;
-use crate::decide::scale::{Limits, Reading, Service};
+use crate::cluster::Timestamp;
+use crate::decide::scale::{Clock, Limits, Reading, Service};
 
 /// Metrics are 30 s old.
 const METRIC_LAG_STEPS: usize = 2;
@@ -63,6 +63,13 @@ impl<'a> Environment<'a> {
         }
     }
 
+    pub fn clock(&self) -> Clock {
+        Clock {
+            now: Timestamp::default() + STEP * self.step as u32,
+            round: STEP,
+        }
+    }
+
     pub fn replicas(&self, service: usize) -> u32 {
         self.pools[service].ready + self.pools[service].starting.len() as u32
     }
@@ -74,7 +81,15 @@ impl<'a> Environment<'a> {
     /// The latest utilization of the ready replicas, and their count. It may exceed 1, as for pods
     /// with no CPU limit, which lets the HPA scale up in fewer steps.
     pub fn offered_utilization(&self, service: usize) -> Option<(f32, u32)> {
-        self.pools[service].samples[0].map(|(offered, reading)| (offered, reading.serving))
+        let cpu_when_full = self.world.service_models[service].curve.cpu_when_full();
+        let (offered, reading) = self.pools[service].samples[0]?;
+        // A service that something else holds back uses no more CPU, however much it is offered.
+        let used = if cpu_when_full < 1.0 {
+            reading.cpu
+        } else {
+            offered
+        };
+        Some((used, reading.serving))
     }
 
     /// The services as a live controller would observe them.
@@ -91,8 +106,10 @@ impl<'a> Environment<'a> {
                         min: 1,
                         max: MAX_REPLICAS,
                         latency_objective: objective.filter(|_| service_model.from_users > 0.0),
+                        success_rate: app.success_rate,
                         memory_target: None,
                     },
+                    behavior: None,
                     start_up: service_model.start_up(),
                     reading: self.pools[index].samples[0].map(|(_, reading)| reading),
                     stale: false,
@@ -150,7 +167,8 @@ impl<'a> Environment<'a> {
             pool.backlog = left.min(capacity * QUEUE_SECONDS);
             let dropped = ((left - pool.backlog) / (offered * seconds).max(1e-12)).min(1.0);
 
-            let (cpu, queued) = (pool.served / capacity, pool.backlog / capacity);
+            let cpu = service_model.curve.cpu_when_full() * pool.served / capacity;
+            let queued = pool.backlog / capacity;
             let reading = Reading {
                 serving: pool.ready,
                 unmeasured: 0,
@@ -174,7 +192,8 @@ impl<'a> Environment<'a> {
             };
             let queued =
                 pool.backlog / (pool.ready as f32 * service_models[index].rate_per_replica);
-            let whole = self.latencies[index] + UNLOADED_LATENCY * slowdown(*offered) + queued;
+            let own = UNLOADED_LATENCY * service_models[index].curve.slowdown(*offered);
+            let whole = self.latencies[index] + own + queued;
             reading.latency = (!app.cpu_only).then_some(whole);
             for &(caller, _) in &service_models[index].callers {
                 self.latencies[caller] = self.latencies[caller].max(whole);

@@ -8,7 +8,8 @@ use super::hpa;
 use super::run::ScalingMetrics;
 use crate::decide::scale::forecast::Forecast;
 
-const HPA_WINDOWS: [u64; 3] = [60, 300, 900];
+const HPA_WINDOWS: [u64; 5] = [60, 300, 900, 1800, 3600];
+const HPA_TOLERANCES: [u32; 3] = [0, 5, 10];
 const COARSE_PERCENT: u32 = 5;
 
 /// One setting of a baseline, and its means over the seeds.
@@ -26,14 +27,18 @@ pub fn of_hpa(
     evaluate: impl Fn(hpa::Settings) -> Result<ScalingMetrics>,
 ) -> Result<Vec<Trial>> {
     let mut trials = Vec::new();
-    for seconds in HPA_WINDOWS {
+    let settings = HPA_WINDOWS.map(|seconds| HPA_TOLERANCES.map(|percent| (seconds, percent)));
+    for &(seconds, tolerance_percent) in settings.as_flattened() {
         let mut reaches = |target_percent| {
             let metrics = evaluate(hpa::Settings {
                 target_percent,
                 window: Duration::from_secs(seconds),
+                tolerance_percent,
             })?;
             trials.push(Trial {
-                setting: format!("target {target_percent}%, window {seconds} s"),
+                setting: format!(
+                    "target {target_percent}%, window {seconds} s, tolerance {tolerance_percent}%"
+                ),
                 metrics,
             });
             anyhow::Ok(metrics.success_rate >= success)

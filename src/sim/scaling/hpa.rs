@@ -7,7 +7,6 @@ use super::STEP;
 use super::environment::Environment;
 use super::run::Scaler;
 
-const TOLERANCE: f32 = 0.1;
 const ROUNDING_ERROR: f32 = 1e-4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +14,7 @@ pub struct Settings {
     pub target_percent: u32,
     /// The stabilization window: the HPA scales down to the highest recommendation within it.
     pub window: Duration,
+    pub tolerance_percent: u32,
 }
 
 impl Default for Settings {
@@ -22,6 +22,7 @@ impl Default for Settings {
         Self {
             target_percent: 80,
             window: Duration::from_secs(300),
+            tolerance_percent: 10,
         }
     }
 }
@@ -45,9 +46,10 @@ impl Hpa {
         let ratio = used / (self.settings.target_percent as f32 / 100.0);
         let wanted = (ratio * measured as f32 - ROUNDING_ERROR).ceil() as u32;
         let with_unready_idle = ratio * measured as f32 / replicas.max(measured) as f32;
-        if with_unready_idle > 1.0 + TOLERANCE {
+        let tolerance = self.settings.tolerance_percent as f32 / 100.0;
+        if with_unready_idle > 1.0 + tolerance {
             wanted
-        } else if ratio < 1.0 - TOLERANCE {
+        } else if ratio < 1.0 - tolerance {
             wanted.min(replicas)
         } else {
             replicas

@@ -1,6 +1,7 @@
 //! The scaling simulator: applications of queueing services, in virtual time, under one autoscaler.
 
 pub mod compare;
+pub mod curve;
 pub mod environment;
 mod frontier;
 pub mod generator;

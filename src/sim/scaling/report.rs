@@ -4,6 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde::Serialize;
 
 use super::compare::{PolicyName, ScalerResult};
+use super::curve::Curve;
 use super::run::{ChartSample, ScalingMetrics};
 use crate::sim::page::STYLE;
 use crate::sim::table::{self, Column};
@@ -24,6 +25,8 @@ pub struct Report {
     pub load: String,
     pub graphs: String,
     pub seeds: u64,
+    pub success_percent: f32,
+    pub curve: Curve,
     pub cpu_only: bool,
     pub results: Vec<ScalerResult>,
 }
@@ -40,9 +43,13 @@ impl Report {
         } else {
             ""
         };
+        let curve = match self.curve {
+            Curve::Queue => String::new(),
+            other => format!(", with the latency curve {other:?}"),
+        };
         format!(
-            "Scaling on {} and {}{signals}, seeds: {}.{margins}",
-            self.load, self.graphs, self.seeds
+            "Scaling on {} and {}{signals}{curve}, seeds: {}. The agents are asked for {}% success.{margins}",
+            self.load, self.graphs, self.seeds, self.success_percent
         )
     }
 
@@ -61,8 +68,10 @@ impl Report {
         };
         let more = if saving < 0.0 { "more" } else { "fewer" };
         Some(format!(
-            "trimtab takes {:.1}% {more} replica-hours than hpa-tuned{reach}.",
-            saving.abs()
+            "trimtab takes {:.1}% {more} replica-hours than hpa-tuned{reach}. It makes {:.0} changes a service a day, against {:.0}.",
+            saving.abs(),
+            own.actions_per_service_day,
+            tuned.actions_per_service_day
         ))
     }
 

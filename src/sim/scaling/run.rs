@@ -7,7 +7,7 @@ use super::environment::Environment;
 use super::world::World;
 use super::{STEP, STEPS_PER_DAY};
 use crate::decide::scale::graph::CallGraph;
-use crate::decide::scale::{Agent, Policy, Round, Service};
+use crate::decide::scale::{Agent, Clock, Context, Policy, Round, Service};
 use crate::sim::metrics::mean;
 
 /// Each sample in the report's chart covers five minutes.
@@ -33,18 +33,26 @@ impl AgentGroup {
         }
     }
 
-    pub fn begin_round<'a>(&'a mut self, services: &'a [Service]) -> Round<'a> {
-        match &self.graph {
-            Some(graph) => Round::begin(&mut self.agents, services, graph),
-            None => Round::begin_alone(&mut self.agents, services),
-        }
+    pub fn begin_round<'a>(
+        &'a mut self,
+        services: &'a [Service],
+        clock: Clock,
+        extra_headroom: f32,
+    ) -> Round<'a> {
+        let context = Context {
+            graph: self.graph.as_ref(),
+            clock,
+            extra_headroom,
+        };
+        Round::begin(&mut self.agents, services, context)
     }
 }
 
 impl Scaler for (AgentGroup, Policy) {
     fn replicas(&mut self, environment: &Environment) -> Result<Vec<u32>> {
-        let (group, policy) = self;
-        let decisions = group.begin_round(&environment.services()).decide(policy)?;
+        let ((group, policy), services) = (self, environment.services());
+        let mut round = group.begin_round(&services, environment.clock(), policy.extra_headroom());
+        let decisions = round.decide(policy)?;
         Ok(decisions.iter().map(|decided| decided.replicas).collect())
     }
 }

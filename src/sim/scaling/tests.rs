@@ -3,6 +3,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
 use super::compare::{PolicyName, PolicyRunner, compare};
+use super::curve::Curve;
 use super::environment::Environment;
 use super::frontier::{Trial, interpolate};
 use super::generator::{self, Load};
@@ -224,4 +225,36 @@ fn the_shipped_agents_ride_out_flash_crowds_better_than_the_hpa_on_either_engine
     );
     let built_in = play(Engine::BuiltIn, &[PolicyName::Trimtab])[0].metrics;
     assert!((built_in.replica_hours / own.replica_hours - 1.0).abs() < 0.002);
+}
+
+#[test]
+fn services_that_slow_down_unlike_a_queue_still_meet_their_objective() {
+    let (load, applications) = (
+        generator::requests(Load::Daily, 0),
+        generator::applications(2..=2),
+    );
+    let runner = PolicyRunner {
+        model: None,
+        independent_model: None,
+        engine: Engine::BuiltIn,
+    };
+    for curve in [Curve::Steep, Curve::Cliff, Curve::EarlyKnee] {
+        let variation = Variation {
+            curve,
+            ..Variation::default()
+        };
+        let mut world = World::draw(&load, &applications, variation, 0).unwrap();
+        for app in &mut world.apps {
+            app.rates = &app.rates[..2 * STEPS_PER_DAY];
+        }
+        let policies = [PolicyName::Trimtab, PolicyName::Forecast];
+        let results = compare(&[world], &policies, &runner, || ()).unwrap();
+        let [own, by_cpu] = [0, 1].map(|index| results[index].metrics);
+        // The forecast takes every service for a queue, so it either fails or pays too much.
+        let is_better = by_cpu.success_rate < 0.9 || own.replica_hours < by_cpu.replica_hours;
+        assert!(
+            own.success_rate > 0.99 && is_better,
+            "{curve:?}: {own:?} {by_cpu:?}"
+        );
+    }
 }

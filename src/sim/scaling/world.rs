@@ -8,7 +8,9 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use super::curve::Curve;
 use super::{STEP, STEPS_PER_DAY};
+use crate::decide::scale::DEFAULT_SUCCESS_RATE;
 use crate::decide::scale::graph::{Call, CallGraph};
 use crate::store::calls::Application;
 use crate::store::requests::Requests;
@@ -29,6 +31,8 @@ pub struct App<'a> {
     pub services: Range<usize>,
     /// The latency objective, in seconds.
     pub objective: f32,
+    /// What its agents are asked for.
+    pub success_rate: f32,
     /// Its agents get neither rate, latency, queue nor errors.
     pub cpu_only: bool,
 }
@@ -42,6 +46,7 @@ pub struct ServiceModel {
     /// Calls for each request of the application, if nothing is dropped.
     pub visits: f32,
     pub rate_per_replica: f32,
+    pub curve: Curve,
     pub start_up_steps: usize,
     /// Memory usage when idle, as a share of the memory request.
     pub idle_memory: f32,
@@ -61,6 +66,8 @@ pub struct Variation {
     /// Scales the number of replicas that the application's peak load saturates.
     pub size: f32,
     pub tolerated_slowdown: f32,
+    pub success_rate: f32,
+    pub curve: Curve,
     pub cpu_only: bool,
 }
 
@@ -69,6 +76,8 @@ impl Default for Variation {
         Self {
             size: 1.0,
             tolerated_slowdown: TOLERATED_SLOWDOWN,
+            success_rate: DEFAULT_SUCCESS_RATE,
+            curve: Curve::Queue,
             cpu_only: false,
         }
     }
@@ -132,6 +141,7 @@ impl<'a> World<'a> {
                     .collect(),
                 visits,
                 rate_per_replica: peak * visits / peak_replicas,
+                curve: variation.curve.of_service(self.service_models.len()),
                 start_up_steps: rng.random_range(2..=8),
                 idle_memory: rng.random_range(0.05..0.7),
             });
@@ -141,6 +151,7 @@ impl<'a> World<'a> {
             rates,
             services: first..self.service_models.len(),
             objective: variation.tolerated_slowdown * UNLOADED_LATENCY * depth,
+            success_rate: variation.success_rate,
             cpu_only: variation.cpu_only,
         });
     }

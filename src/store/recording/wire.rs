@@ -276,6 +276,7 @@ impl From<Template> for cluster::Template {
                 millicores: template.millicores,
                 bytes: template.bytes,
             },
+            requests_to_start: Resources::default(),
             labels: template.labels,
             talks_to: template.talks_to.into_iter().map(peer).collect(),
             rules: template.rules,

@@ -116,6 +116,7 @@ fn draw_variation(rng: &mut Pcg64) -> Variation {
             _ => Variation::default().tolerated_slowdown,
         },
         cpu_only,
+        ..Variation::default()
     }
 }
 

@@ -76,7 +76,7 @@ pub fn play(
     };
     for step in 0..world.steps() {
         let services = environment.services();
-        let mut round = group.begin_round(&services);
+        let mut round = group.begin_round(&services, environment.clock(), 0.0);
         let visible = |observation: &Observation| {
             let mut features = observation.features;
             features[settings.observation_size..].fill(0.0);
@@ -104,7 +104,7 @@ pub fn play(
                 .for_each(|app| app.fill_critic_state(&environment, settings, &mut choices));
         }
 
-        let decisions = round.carry_out(actions.into_iter());
+        let decisions = round.carry_out(&actions);
         let scale =
             |(service, decision): (usize, &Decision)| environment.scale(service, decision.replicas);
         let changed: Vec<_> = decisions.iter().enumerate().map(scale).collect();

@@ -21,7 +21,7 @@ use rand_pcg::Pcg64;
 use serde::Serialize;
 
 use super::{BestCheckpoint, Mlp, Progress, Trained, column, frozen, init_network, outputs};
-use crate::decide::scale::observation::{FEATURE_COUNT, ODDS_PER_LEANING, leaning_for};
+use crate::decide::scale::observation::{FEATURE_COUNT, ODDS_PER_LEANING};
 use crate::flags::within;
 use curriculum::Curriculum;
 use episode::{Choice, Episode, STATE_WIDTH};
@@ -72,8 +72,8 @@ pub struct Hyperparameters {
     /// What a change of replicas costs, in rounds of the service's mean load
     #[arg(long, default_value_t = 0.15, value_parser = within(0.0..=1000.0_f32))]
     pub action_cost: f32,
-    /// Replicas to keep beyond what training chose, as a share: a margin for load that is noisier than the training data
-    #[arg(long, default_value_t = 0.06, value_parser = within(0.0..=1.0_f32))]
+    /// Replicas to keep beyond what each service's success rate needs, as a share
+    #[arg(long, default_value_t = 0.0, value_parser = within(0.0..=1.0_f32))]
     pub headroom: f32,
     /// Show the actor only so many of its inputs, the most telling first
     #[arg(long, value_name = "N", default_value_t = FEATURE_COUNT, value_parser = within(1..=FEATURE_COUNT))]
@@ -120,14 +120,6 @@ pub fn train(
     // Inputs that were hidden in training must not count afterwards.
     let mut trained = selection.trained;
     trained.layers[0].weights[settings.observation_size * ACTOR[1]..].fill(0.0);
-    let biases = trained
-        .layers
-        .last_mut()
-        .into_iter()
-        .flat_map(|layer| &mut layer.bias);
-    for (bias, leaning) in biases.zip(leaning_for(settings.headroom)) {
-        *bias += leaning;
-    }
     Ok(trained)
 }
 

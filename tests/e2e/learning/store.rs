@@ -26,7 +26,7 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     let sandbox = cluster(&[("hot", 8.0), ("cool", 1.0)]).await?;
     let user = User::of(&sandbox).await?;
     let settings = |model: Value| {
-        let mut settings = json!({"usage": {"interval": "200ms"}, "rebalancer": {"policy": "ppo"}, "model": model});
+        let mut settings = json!({"usage": {"interval": "200ms"}, "rebalancer": {"policy": "ppo"}, "scaling": {"mode": "recommend"}, "model": model});
         settings["model"]["store"] = json!(user.path("models"));
         settings["model"]["pollInterval"] = json!("100ms");
         settings
@@ -122,6 +122,15 @@ async fn a_model_from_elsewhere_is_swapped_in_and_unsound_ones_leave_it_in_place
     wait_for_value(&pinned, swapped, 1.0).await?;
     wait_for_value(&trimtab, "trimtab_model_refused", 0.0).await?;
     wait_for_model(&pinned, &narrow).await?;
+
+    let actor = concat!(env!("CARGO_MANIFEST_DIR"), "/onnx/scaling-independent.onnx");
+    fs::copy(actor, user.path("actor.onnx"))?;
+    let swapped = r#"trimtab_model_swaps_total{kind="scaling",outcome="swapped"}"#;
+    user.run("model promote actor.onnx --store models").await?;
+    wait_for_value(&trimtab, swapped, 1.0).await?;
+    user.run("model rollback --kind scaling --store models")
+        .await?;
+    wait_for_value(&trimtab, swapped, 2.0).await?;
 
     // The version before is the one with the wrong checksum.
     user.is_refused("model rollback --store models", "wrong checksum")

@@ -21,6 +21,10 @@ pub struct App {
     /// Also the value of its pods' label `app`.
     pub name: String,
     pub request_millicores: u32,
+    /// Its CPU limit is its request.
+    pub is_limited: bool,
+    /// The Service that it calls for each request.
+    pub calls: Option<SocketAddr>,
     /// The CPU time that serving one request takes.
     pub request_cost: Duration,
     /// An app that burns CPU serves nothing, and has no probe.
@@ -47,6 +51,8 @@ impl App {
             namespace: namespace.into(),
             name: name.into(),
             request_millicores: 10,
+            is_limited: false,
+            calls: None,
             request_cost: Duration::from_micros(200),
             burn: None,
             shutdown_delay: Duration::from_secs(6),
@@ -87,6 +93,10 @@ impl App {
             format!("--request-cost={}us", self.request_cost.as_micros()),
             format!("--shutdown-delay={}ms", self.shutdown_delay.as_millis()),
         ];
+        if self.is_limited {
+            container["resources"]["limits"] = requests;
+        }
+        args.extend(self.calls.map(|callee| format!("--call={callee}")));
         if self.hold_readiness {
             args.push("--hold-readiness".into());
         }

@@ -33,6 +33,8 @@ pub struct ClusterSpec {
     pub memory_mib: u64,
     /// For cAdvisor, Prometheus and trimtab alike.
     pub scrape_interval: Duration,
+    /// For kube-controller-manager.
+    pub controller_flags: &'static [&'static str],
 }
 
 impl Default for ClusterSpec {
@@ -42,6 +44,7 @@ impl Default for ClusterSpec {
             cpu: CpuLimit::Quota { millicores: 1000 },
             memory_mib: 2048,
             scrape_interval: Duration::from_secs(4),
+            controller_flags: &[],
         }
     }
 }
@@ -75,8 +78,10 @@ impl Cluster {
         let ca = Ca::generate()?;
         network::create_bridge(spec.workers + 1).await?;
         let nodes = (0..=spec.workers).map(|number| boot(namespaces, &spec, number, &archives));
-        let (client, nodes) =
-            tokio::try_join!(control_plane::start(dir, &ca), try_join_all(nodes))?;
+        let (client, nodes) = tokio::try_join!(
+            control_plane::start(dir, &ca, spec.controller_flags),
+            try_join_all(nodes)
+        )?;
         for node in &nodes {
             kubelet::start(node, &spec, &ca)?;
         }

@@ -13,7 +13,7 @@ use super::pki::Ca;
 use super::process::{eventually, spawn, tool};
 
 /// Writes `ca.crt`, `admin.pem` and `kubeconfig` to `dir`, and returns once the API server is ready.
-pub async fn start(dir: &Path, ca: &Ca) -> Result<Client> {
+pub async fn start(dir: &Path, ca: &Ca, controller_flags: &[&str]) -> Result<Client> {
     let hosts = [HARNESS_IP.to_string(), API_SERVICE_IP.to_owned()];
     let account_key = rcgen::KeyPair::generate()?;
     for (file, text) in [
@@ -72,19 +72,20 @@ pub async fn start(dir: &Path, ca: &Ca) -> Result<Client> {
         Ok(client.request_text(request).await?)
     })
     .await?;
+    let flags = [
+        "--kubeconfig=kubeconfig",
+        "--root-ca-file=ca.crt",
+        "--service-account-private-key-file=sa.key",
+        "--leader-elect=false",
+        "--secure-port=0",
+        // The default is a system folder, which it would create.
+        "--flex-volume-plugin-dir=volume-plugins",
+        // A lost node is noticed in half the usual time.
+        "--node-monitor-grace-period=25s",
+    ];
     start(
         "kube-controller-manager",
-        &[
-            "--kubeconfig=kubeconfig",
-            "--root-ca-file=ca.crt",
-            "--service-account-private-key-file=sa.key",
-            "--leader-elect=false",
-            "--secure-port=0",
-            // The default is a system folder, which it would create.
-            "--flex-volume-plugin-dir=volume-plugins",
-            // A lost node is noticed in half the usual time.
-            "--node-monitor-grace-period=25s",
-        ],
+        &[&flags, controller_flags].concat(),
     )?;
     Ok(client)
 }

@@ -32,5 +32,7 @@ pub use node::Node;
 pub use paths::{repository, tools};
 pub use pods::{is_ready, node_name};
 pub use process::{eventually, run};
+#[allow(unused_imports, reason = "a benchmark uses it")]
+pub use prometheus::prometheus_url;
 pub use prometheus::root_cgroup_queries;
 pub use traffic::{Traffic, http_get};

@@ -82,6 +82,6 @@ impl Cluster {
     }
 }
 
-fn prometheus_url() -> String {
+pub fn prometheus_url() -> String {
     format!("http://{HARNESS_IP}:9090")
 }

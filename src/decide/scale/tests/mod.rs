@@ -1,5 +1,9 @@
+mod behavior;
+mod learning;
+
 use proptest::prelude::*;
 
+use super::fixture::service;
 use super::graph::Call;
 use super::*;
 use crate::decide::objective::slowdown;
@@ -19,30 +23,14 @@ fn bent(leaning: Leaning) -> Policy {
     Policy::Learned(Box::new(Bent(leaning)))
 }
 
-/// `load` is in replicas, of which each serves 100 requests a second.
-fn service(replicas: u32, load: f32) -> Service {
-    let cpu = (load / replicas as f32).min(1.0);
-    Service {
-        replicas,
-        ready: replicas,
-        limits: Limits {
-            min: 1,
-            max: 1000,
-            latency_objective: None,
-            memory_target: None,
+fn context(graph: &CallGraph, round: u32) -> Context<'_> {
+    Context {
+        graph: Some(graph),
+        clock: Clock {
+            now: Timestamp::default() + round * ROUND,
+            round: ROUND,
         },
-        start_up: Duration::from_secs(60),
-        reading: Some(Reading {
-            serving: replicas,
-            cpu,
-            memory: 0.5,
-            rate: Some(100.0 * load),
-            ..Reading::default()
-        }),
-        stale: false,
-        rolling_out: false,
-        contested: false,
-        paused: false,
+        extra_headroom: 0.0,
     }
 }
 
@@ -63,16 +51,21 @@ fn decide_all(
     mut policy: Policy,
 ) -> Vec<Decision> {
     let mut agents = vec![Agent::default(); now.len()];
-    for _ in 0..60 {
-        Round::begin(&mut agents, before, graph);
+    for round in 0..60 {
+        Round::begin(&mut agents, before, context(graph, round));
     }
-    Round::begin(&mut agents, now, graph)
+    Round::begin(&mut agents, now, context(graph, 60))
         .decide(&mut policy)
         .unwrap()
 }
 
-fn decide(before: Service, now: Service, policy: Policy) -> (u32, Reason) {
-    let decided = decide_all(&[before], &[now], &CallGraph::unconnected(1), policy)[0];
+fn decide(before: &Service, now: &Service, policy: Policy) -> (u32, Reason) {
+    let decided = decide_all(
+        std::slice::from_ref(before),
+        std::slice::from_ref(now),
+        &CallGraph::unconnected(1),
+        policy,
+    )[0];
     (decided.replicas, decided.reason)
 }
 
@@ -137,7 +130,7 @@ fn a_service_off_the_slowest_path_may_run_fuller() {
 
 #[test]
 fn a_tighter_objective_asks_for_more_headroom_within_reason() {
-    for (millis, expected) in [(1, 1.0 / 3.0), (20, 0.5), (50, 0.8), (5000, 13.0 / 14.0)] {
+    for (millis, expected) in [(1, 1.0 / 3.0), (20, 0.5), (50, 0.8), (5000, 0.9)] {
         let mut alone = service(20, 10.0);
         alone.limits.latency_objective = Some(Duration::from_millis(millis));
         assert!(
@@ -150,7 +143,7 @@ fn a_tighter_objective_asks_for_more_headroom_within_reason() {
 #[test]
 fn a_callee_scales_for_the_load_that_its_saturated_caller_holds_back() {
     let (before, now) = (
-        [service(10, 5.0); 2],
+        vec![service(10, 5.0); 2],
         [service(10, 40.0), service(20, 10.0)],
     );
     let callee = |graph| decide_all(&before, &now, &graph, bent([0.0; 2]))[1].replicas;
@@ -161,11 +154,19 @@ fn a_callee_scales_for_the_load_that_its_saturated_caller_holds_back() {
 #[test]
 fn load_that_a_caller_will_never_pass_on_or_already_does_is_not_announced() {
     let (chain, callee) = (graph(2, &[(0, 1)]).0, service(20, 10.0));
-    let planned = |caller: Service, rounds: usize| {
+    let planned = |caller: Service, rounds: u32| {
         let mut agents = vec![Agent::default(); 2];
-        Round::begin(&mut agents, &[service(10, 5.0), callee], &chain);
-        for _ in 0..rounds {
-            Round::begin(&mut agents, &[caller, callee], &chain);
+        Round::begin(
+            &mut agents,
+            &[service(10, 5.0), callee.clone()],
+            context(&chain, 0),
+        );
+        for round in 1..=rounds {
+            Round::begin(
+                &mut agents,
+                &[caller.clone(), callee.clone()],
+                context(&chain, round),
+            );
         }
         agents[1].demand.latest.round()
     };
@@ -175,7 +176,7 @@ fn load_that_a_caller_will_never_pass_on_or_already_does_is_not_announced() {
     growing.reading.as_mut().unwrap().unmeasured = 30;
     assert_eq!(
         [
-            planned(behind, 1),
+            planned(behind.clone(), 1),
             planned(at_most, 1),
             planned(growing, 1),
             planned(behind, 50)
@@ -190,41 +191,35 @@ fn the_cost_of_a_request_is_not_learned_from_idling() {
     idle.reading.as_mut().unwrap().rate = Some(0.2);
     burst.reading.as_mut().unwrap().rate = Some(200.0);
     assert_eq!(
-        decide(idle, burst, bent([-1e3, 0.0])),
+        decide(&idle, &burst, bent([-1e6, 0.0])),
         (3, Reason::Saturated)
     );
 }
 
 #[test]
-fn a_step_grows_with_the_service() {
-    for (replicas, step) in [(8, 1), (64, 4), (320, 20)] {
-        let steady = service(replicas, 0.65 * replicas as f32);
-        assert_eq!(
-            decide(steady, steady, bent([100.0, 0.0])).0,
-            replicas + step
-        );
-        assert_eq!(
-            decide(steady, steady, bent([-100.0, 100.0])).0,
-            replicas - step
-        );
-    }
+fn of_two_services_that_could_each_use_the_same_slack_only_one_does() {
+    let chain = graph(2, &[(0, 1)]).0;
+    let services = with_latencies(vec![service(4, 2.0); 2], &chain);
+    let decisions = decide_all(&services, &services, &chain, bent([-1e6, 1e6]));
+    let total: u32 = decisions.iter().map(|decided| decided.replicas).sum();
+    assert_eq!(total, 7);
 }
 
 #[test]
 fn a_saturated_service_gets_the_floor_whatever_the_actor_says() {
-    let never = || bent([-1e3, 1e3]);
+    let never = || bent([-1e6, 1e6]);
     assert_eq!(
-        decide(service(10, 5.0), service(10, 12.0), never()),
+        decide(&service(10, 5.0), &service(10, 12.0), never()),
         (15, Reason::Saturated)
     );
     assert_eq!(
-        decide(service(10, 5.0), service(10, 50.0), never()),
+        decide(&service(10, 5.0), &service(10, 50.0), never()),
         (20, Reason::RateLimited)
     );
     let mut cpu_only = service(10, 50.0);
     cpu_only.reading.as_mut().unwrap().rate = None;
     assert_eq!(
-        decide(service(10, 5.0), cpu_only, never()),
+        decide(&service(10, 5.0), &cpu_only, never()),
         (13, Reason::Saturated)
     );
 }
@@ -232,8 +227,8 @@ fn a_saturated_service_gets_the_floor_whatever_the_actor_says() {
 #[test]
 fn each_guard_bars_scaling_in_and_says_so() {
     let idle = service(20, 1.0);
-    let shrink = || bent([-100.0, 100.0]);
-    assert_eq!(decide(idle, idle, shrink()), (15, Reason::RateLimited));
+    let shrink = || bent([-1e6, 1e6]);
+    assert_eq!(decide(&idle, &idle, shrink()), (15, Reason::RateLimited));
     let full = Reading {
         memory: 1.2,
         ..idle.reading.unwrap()
@@ -242,14 +237,14 @@ fn each_guard_bars_scaling_in_and_says_so() {
         (
             Service {
                 reading: None,
-                ..idle
+                ..idle.clone()
             },
             Reason::NoMetrics,
         ),
         (
             Service {
                 stale: true,
-                ..idle
+                ..idle.clone()
             },
             Reason::StaleMetrics,
         ),
@@ -259,7 +254,7 @@ fn each_guard_bars_scaling_in_and_says_so() {
                     unmeasured: 1,
                     ..idle.reading.unwrap()
                 }),
-                ..idle
+                ..idle.clone()
             },
             Reason::StaleMetrics,
         ),
@@ -267,35 +262,35 @@ fn each_guard_bars_scaling_in_and_says_so() {
         (
             Service {
                 reading: service(4, 4.0).reading,
-                ..idle
+                ..idle.clone()
             },
             Reason::Saturated,
         ),
         (
             Service {
                 rolling_out: true,
-                ..idle
+                ..idle.clone()
             },
             Reason::RollingOut,
         ),
         (
             Service {
                 contested: true,
-                ..idle
+                ..idle.clone()
             },
             Reason::OtherWriter,
         ),
         (
             Service {
                 paused: true,
-                ..idle
+                ..idle.clone()
             },
             Reason::Paused,
         ),
         (
             Service {
                 reading: Some(full),
-                ..idle
+                ..idle.clone()
             },
             Reason::MemoryFull,
         ),
@@ -305,24 +300,24 @@ fn each_guard_bars_scaling_in_and_says_so() {
                     min: 20,
                     ..idle.limits
                 },
-                ..idle
+                ..idle.clone()
             },
             Reason::AtMinimum,
         ),
     ] {
-        assert_eq!(decide(idle, now, shrink()), (20, reason));
+        assert_eq!(decide(&idle, &now, shrink()), (20, reason));
     }
     assert_eq!(
-        decide(service(10, 1.0), idle, shrink()),
+        decide(&service(10, 1.0), &idle, shrink()),
         (20, Reason::WarmingUp)
     );
     assert_eq!(
         decide(
-            Service {
+            &Service {
                 reading: None,
-                ..idle
+                ..idle.clone()
             },
-            idle,
+            &idle,
             shrink()
         ),
         (20, Reason::Learning)
@@ -334,7 +329,7 @@ fn a_memory_target_adds_replicas() {
     let mut heavy = service(10, 1.0);
     heavy.limits.memory_target = Some(0.4);
     assert_eq!(
-        decide(heavy, heavy, bent([0.0; 2])),
+        decide(&heavy, &heavy, bent([0.0; 2])),
         (13, Reason::MemoryFull)
     );
 }
@@ -354,7 +349,8 @@ fn small_chances_add_up_to_an_action_and_tiny_ones_never_do() {
 #[test]
 fn an_actor_that_gives_no_number_is_an_error() {
     let (mut agents, services) = ([Agent::default()], [service(10, 5.0)]);
-    let mut round = Round::begin(&mut agents, &services, &CallGraph::unconnected(1));
+    let alone = CallGraph::unconnected(1);
+    let mut round = Round::begin(&mut agents, &services, context(&alone, 0));
     assert!(round.decide(&mut bent([f32::NAN, 0.0])).is_err());
 }
 
@@ -372,7 +368,7 @@ proptest! {
     ) {
         let (mut agents, mut replicas) = (vec![Agent::default(); 2], [min; 2]);
         let graph = graph(2, &[(0, 1)]).0;
-        for (cpu, rate, latency, stale, leaning) in rounds {
+        for (number, (cpu, rate, latency, stale, leaning)) in (0..).zip(rounds) {
             let services = replicas.map(|replicas| {
                 let mut seen = Service { stale, ..service(replicas, 0.0) };
                 (seen.limits.min, seen.limits.max) = (min, min + span);
@@ -386,7 +382,7 @@ proptest! {
                 });
                 seen
             });
-            let mut round = Round::begin(&mut agents, &services, &graph);
+            let mut round = Round::begin(&mut agents, &services, context(&graph, number));
             let mut features = round.observations.iter().flat_map(|seen| seen.features);
             prop_assert!(features.all(f32::is_finite));
             let decisions = round.decide(&mut bent(leaning)).unwrap();

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use tracing::warn;
 
-use super::requests::{request, with_default_requests};
+use super::requests::{request, running_request, with_default_requests};
 use super::{entry, labels, mobility, resources, rules};
 use crate::cluster::is_object_name;
 use crate::cluster::{ObjectName, Peer, PodSpec, Template, Timestamp, WorkloadKey};
@@ -31,9 +31,11 @@ pub fn pod(pod: &Pod) -> Result<PodSpec> {
         .with_context(|| format!("pod {name} has no spec"))?;
     let requests = resources(|resource| request(spec, pod.status.as_ref(), resource))
         .with_context(|| format!("pod {name}"))?;
+    let running = resources(|resource| running_request(spec, pod.status.as_ref(), resource))?;
     let template = Template {
         workload: workload(&pod.metadata),
         requests,
+        requests_to_start: requests - running,
         labels: labels(&pod.metadata.labels),
         talks_to: talks_to(&pod.metadata),
         rules: rules::rules(&pod.metadata, spec).with_context(|| format!("pod {name}"))?,

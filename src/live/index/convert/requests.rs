@@ -7,9 +7,12 @@ use super::{Quantities, amount};
 use crate::live::runtime::object::{list, text};
 
 pub fn request(spec: &PodSpec, status: Option<&PodStatus>, resource: &str) -> Result<f64> {
-    total(spec, status, resource, |resources| {
-        resources.requests.as_ref()
-    })
+    Ok(totals(spec, status, resource, |it| it.requests.as_ref())?.reserved)
+}
+
+/// Leaves out init containers that have finished, and the overhead, as the HPA does.
+pub fn running_request(spec: &PodSpec, status: Option<&PodStatus>, resource: &str) -> Result<f64> {
+    Ok(totals(spec, status, resource, |it| it.requests.as_ref())?.running)
 }
 
 /// What a pod made from this template will request.
@@ -36,7 +39,7 @@ pub fn with_default_requests(template: &PodSpec) -> PodSpec {
 
 /// Limits add up as requests do.
 pub fn limit(spec: &PodSpec, resource: &str) -> Result<f64> {
-    total(spec, None, resource, |resources| resources.limits.as_ref())
+    Ok(totals(spec, None, resource, |it| it.limits.as_ref())?.reserved)
 }
 
 /// Kubernetes 1.33 moved this from `status.resize` to a condition.
@@ -46,12 +49,17 @@ fn is_resize_infeasible(status: &PodStatus) -> bool {
         || conditions.any(|it| it.type_ == "PodResizePending" && text(&it.reason) == "Infeasible")
 }
 
-fn total(
+struct Totals {
+    reserved: f64,
+    running: f64,
+}
+
+fn totals(
     spec: &PodSpec,
     status: Option<&PodStatus>,
     resource: &str,
     side: fn(&ResourceRequirements) -> Option<&Quantities>,
-) -> Result<f64> {
+) -> Result<Totals> {
     let requested =
         |resources: Option<&ResourceRequirements>| amount(resources.and_then(side), resource);
     let is_infeasible = status.is_some_and(is_resize_infeasible);
@@ -100,5 +108,8 @@ fn total(
             .sum::<Result<f64>>()?;
     let pod_level = requested(spec.resources.as_ref()).context("pod-level request")?;
     let overhead = amount(spec.overhead.as_ref(), resource).context("overhead")?;
-    Ok(pod_level.unwrap_or(while_running.max(while_starting)) + overhead.unwrap_or(0.0))
+    Ok(Totals {
+        reserved: pod_level.unwrap_or(while_running.max(while_starting)) + overhead.unwrap_or(0.0),
+        running: pod_level.unwrap_or(while_running),
+    })
 }

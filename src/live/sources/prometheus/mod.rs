@@ -1,6 +1,7 @@
 //! A client for the two query endpoints of the Prometheus HTTP API.
 
 pub mod clusters;
+pub mod confine;
 mod credentials;
 mod node_finder;
 pub mod promql;

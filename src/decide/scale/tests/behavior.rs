@@ -1,0 +1,82 @@
+use super::super::behavior::{ScalingRules, Select, Step, StepPolicy};
+use super::*;
+
+/// The replicas after each round in which the policy wishes for the given number, starting from 80.
+fn follow(behavior: Behavior, wishes: &[u32]) -> Vec<u32> {
+    let (mut agents, alone) = ([Agent::default()], CallGraph::unconnected(1));
+    let (behavior, mut replicas) = (Arc::new(behavior), 80);
+    let mut after = Vec::new();
+    for (round, &wish) in (0..).zip([80; 30].iter().chain(wishes)) {
+        let idle = [Service {
+            behavior: Some(behavior.clone()),
+            ..service(replicas, 0.1)
+        }];
+        let mut round = Round::begin(&mut agents, &idle, context(&alone, round));
+        replicas = round.guard(vec![wish])[0].replicas;
+        after.push(replicas);
+    }
+    after.split_off(30)
+}
+
+fn down(down: ScalingRules) -> Behavior {
+    Behavior {
+        down,
+        ..Behavior::default()
+    }
+}
+
+fn up(up: ScalingRules) -> Behavior {
+    Behavior {
+        up,
+        ..Behavior::default()
+    }
+}
+
+fn each_minute(select: Select, steps: &[Step]) -> ScalingRules {
+    let period = Duration::from_secs(60);
+    ScalingRules {
+        select,
+        policies: Vec::from_iter(steps.iter().map(|&step| StepPolicy { step, period })),
+        ..ScalingRules::default()
+    }
+}
+
+#[test]
+fn a_window_follows_the_most_cautious_recommendation_within_it() {
+    let minute = || ScalingRules {
+        window: Duration::from_secs(60),
+        ..ScalingRules::default()
+    };
+    assert_eq!(
+        follow(down(minute()), &[70, 75, 70, 70, 70, 70, 90]),
+        [80, 80, 80, 75, 75, 70, 90]
+    );
+    assert_eq!(
+        follow(up(minute()), &[99, 90, 99, 99, 99, 99]),
+        [80, 80, 80, 90, 90, 99]
+    );
+}
+
+#[test]
+fn policies_limit_the_change_within_their_period_as_in_the_hpas_documentation() {
+    let minutes = |select| {
+        let rules = each_minute(select, &[Step::Pods(4), Step::Percent(10)]);
+        let rounds = follow(down(rules), &[10; 12]);
+        [rounds[0], rounds[3], rounds[4], rounds[8]]
+    };
+    assert_eq!(minutes(Select::LargestChange), [72, 72, 64, 57]);
+    assert_eq!(minutes(Select::SmallestChange), [76, 76, 72, 68]);
+    assert_eq!(minutes(Select::Disabled), [80; 4]);
+}
+
+#[test]
+fn a_policy_replaces_the_limit_on_a_round_and_a_tolerance_ignores_small_changes() {
+    let tenfold = each_minute(Select::LargestChange, &[Step::Percent(900)]);
+    assert_eq!(follow(up(tenfold), &[300, 900]), [300, 800]);
+    assert_eq!(follow(Behavior::default(), &[300, 900]), [160, 320]);
+    let tolerant = ScalingRules {
+        tolerance: 0.1,
+        ..ScalingRules::default()
+    };
+    assert_eq!(follow(down(tolerant), &[73, 71]), [80, 71]);
+}
