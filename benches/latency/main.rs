@@ -2,6 +2,9 @@
 //!
 //! `scripts/bench-nodes` runs this, and docs/reference/benchmarks.md has the method.
 
+#[path = "../../tests/nodes/counter.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod counter;
 #[path = "../../tests/nodes/harness/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
@@ -15,6 +18,7 @@ mod migration;
 mod draw;
 mod figures;
 mod metrics_api;
+mod pause;
 mod plot;
 mod replay;
 mod report;
@@ -51,6 +55,8 @@ enum Command {
     Report { out: PathBuf },
     /// Counts the requests that an app which exits at SIGTERM loses in rollouts and in moves
     Shutdown,
+    /// Times a move by Checkpoint against the pod's memory, beside a restart with its warm-up
+    Pause,
     /// Runs a chain of services under a ramp and a spike, with the HPA controller and trimtab in turns
     Scaling {
         #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=100))]
@@ -87,6 +93,9 @@ fn main() -> Result<()> {
         Command::Report { out } => report::print(&out),
         Command::Shutdown => isolate(&["shutdown"], async |namespaces| {
             shutdown::compare(&Cluster::start(namespaces, ClusterSpec::default()).await?).await
+        }),
+        Command::Pause => isolate(&["pause"], async |namespaces| {
+            pause::compare(&Cluster::start(namespaces, pause::CLUSTER).await?).await
         }),
         Command::Scaling { seeds } => {
             println!("{}", scaling::HEADER);

@@ -53,6 +53,15 @@ secondScheduler:
 webhook:
   enabled: false
 
+# Experimental: agents that move a bare pod with its memory. Each is root on its node, through containerd's socket.
+# docs/reference/checkpoint.md says what is lost.
+checkpoint:
+  enabled: false
+  containerdSocket: /run/containerd/containerd.sock
+  # The nodes that get an agent.
+  nodeSelector: {}
+  tolerations: []
+
 # For the webhook, and for the extender behind a Service.
 tls:
   # helm, cert-manager, or existing for Secrets that you make.

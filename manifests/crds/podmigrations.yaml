@@ -50,7 +50,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One move of a pod to another node. A move is a restart.
+        description: >-
+          One move of a pod to another node. Unless its strategy is Checkpoint, a move is
+          a restart.
         properties:
           spec:
             description: Which pod to move, and optionally where and how. It cannot be changed.
@@ -71,6 +73,7 @@ spec:
                 - Evict
                 - Surge
                 - Recreate
+                - Checkpoint
                 - null
                 nullable: true
                 type: string
@@ -88,6 +91,49 @@ spec:
           status:
             nullable: true
             properties:
+              checkpoint:
+                description: What has become of the pod's memory, under the experimental strategy Checkpoint.
+                nullable: true
+                properties:
+                  cause:
+                    description: Why it was lost.
+                    nullable: true
+                    type: string
+                  frozen:
+                    description: When the container was frozen, by its node's clock.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lostWorkMillis:
+                    description: >-
+                      How long the old container ran after its checkpoint. It is 0 if it stayed
+                      frozen to its end.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  pauseMillis:
+                    description: From then until the restored container ran, by the other node's clock.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  sizeBytes:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  state:
+                    enum:
+                    - Taking
+                    - Transferred
+                    - Restored
+                    - Lost
+                    type: string
+                  transferMillis:
+                    format: int64
+                    nullable: true
+                    type: integer
+                required:
+                - state
+                type: object
               measuredGain:
                 description: >-
                   The fall in the cost of the two nodes, from the plan until a while after the
@@ -145,6 +191,7 @@ spec:
                     - Evict
                     - Surge
                     - Recreate
+                    - Checkpoint
                     type: string
                   target:
                     type: string

@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, holding its flags, wiring and printing.
 
 mod advise;
+mod checkpoint;
 mod completions;
 mod connection;
 #[cfg(all(feature = "sandbox", target_os = "linux"))]
@@ -30,6 +31,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::live::checkpoint::{agent, hold};
 use crate::live::config::Config;
 use crate::live::runtime::error::describe;
 
@@ -68,6 +70,13 @@ enum Command {
     #[command(alias = "models")]
     Model(model::Args),
     Completions(completions::Args),
+    #[command(hide = true)]
+    CheckpointAgent(agent::Args),
+    /// Hold a pod until its container has been restored, or until this many milliseconds since 1970
+    #[command(name = hold::COMMAND, hide = true)]
+    AwaitRestore {
+        until: i64,
+    },
     /// Run one model for the trimtab that started this process
     #[command(name = crate::model::WORKER_COMMAND, hide = true)]
     ModelWorker,
@@ -114,6 +123,8 @@ pub fn run() -> ExitCode {
         Command::Import(args) => import::run(args),
         Command::Model(args) => model::run(args),
         Command::Completions(args) => completions::run(args),
+        Command::CheckpointAgent(args) => checkpoint::agent(args),
+        Command::AwaitRestore { until } => checkpoint::await_restore(until),
         Command::ModelWorker => crate::model::serve_as_worker().map_err(Failure::Other),
     };
     let (error, status) = match outcome {

@@ -21,6 +21,8 @@ pub struct Catalog {
     pub scalings: Map<WorkloadKey, Timestamp>,
     pub pending: PendingPods,
     pub node_pool_budgets: NodePoolBudgets,
+    /// The bytes that the last large Checkpoint carried in each second of its pause.
+    pub checkpoint_rate: Option<f32>,
 }
 
 /// Pods that wait for a node.

@@ -22,6 +22,8 @@ pub struct Mobility {
     pub inline_csi_drivers: Vec<Name>,
     /// One of its own containers has a preStop hook. Recordings do not keep this.
     pub has_pre_stop: bool,
+    /// It is a bare pod that asks to be moved by Checkpoint. Recordings do not keep this.
+    pub keeps_memory: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

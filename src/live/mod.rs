@@ -4,6 +4,7 @@
 //! which `tests/e2e/layers.rs` checks.
 
 // Only these know the whole config.
+pub mod checkpoint;
 pub mod config;
 pub mod server;
 

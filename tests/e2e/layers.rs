@@ -20,7 +20,7 @@ const LAYERS: [&[&str]; 17] = [
     &["live::api"],
     &["live::index"],
     &["live::sources"],
-    &["live::models"],
+    &["live::models", "live::checkpoint"],
     &[
         "live::extender",
         "live::webhook",

@@ -3,7 +3,9 @@
 #![cfg(target_os = "linux")]
 
 mod attach;
+mod checkpoint;
 mod cleanup;
+mod counter;
 mod harness;
 mod hot_node;
 mod install;

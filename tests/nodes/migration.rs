@@ -161,6 +161,17 @@ impl Migration {
         Ok(self.api.get(&self.name).await?.data["status"].take())
     }
 
+    pub async fn delete(self) -> Result<()> {
+        self.api
+            .delete(&self.name, &DeleteParams::default())
+            .await?;
+        eventually("the PodMigration is gone", async || {
+            ensure!(self.api.get_opt(&self.name).await?.is_none());
+            Ok(())
+        })
+        .await
+    }
+
     /// Waits until a Surge has detached the old pod and its replacement is on the target, and returns the replacement's name.
     pub async fn surging(&self, cluster: &Cluster) -> Result<String> {
         let status = self
@@ -183,7 +194,7 @@ impl Migration {
         Ok(())
     }
 
-    async fn status_when(&self, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub async fn status_when(&self, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         eventually(&format!("the move of {} gets on", self.name), async || {
             let status = self.status().await?;
             ensure!(

@@ -2,7 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{env, hint, thread};
 
@@ -17,6 +18,10 @@ const BURN_SLICE: Duration = Duration::from_micros(250);
 const MAX_LAG: Duration = Duration::from_millis(100);
 
 static READY: AtomicBool = AtomicBool::new(false);
+/// `GET /count` gives these two, by which a restored process is told from a new one.
+static STARTED: LazyLock<Duration> = LazyLock::new(|| UNIX_EPOCH.elapsed().unwrap_or_default());
+static COUNT: AtomicU64 = AtomicU64::new(0);
+static MEMORY: OnceLock<Vec<u64>> = OnceLock::new();
 
 #[derive(Parser)]
 struct Args {
@@ -35,6 +40,12 @@ struct Args {
     /// How long to go on after SIGTERM.
     #[arg(long, default_value = "0s", value_parser = parse_duration)]
     shutdown_delay: Duration,
+    /// The memory to fill before it serves.
+    #[arg(long, default_value_t = 0)]
+    memory_mib: usize,
+    /// The CPU time that filling each MiB takes, as when a cache is warmed.
+    #[arg(long, default_value = "0s", value_parser = parse_duration)]
+    warm_up_per_mib: Duration,
     /// The millicores to burn in each step. The trace repeats.
     #[arg(long, value_delimiter = ',')]
     burn: Vec<u32>,
@@ -50,6 +61,13 @@ async fn main() -> io::Result<()> {
     let args = Args::parse();
     let mut terminate = signal(SignalKind::terminate())?;
     READY.store(!args.hold_readiness, Ordering::Relaxed);
+    spin(args.warm_up_per_mib * args.memory_mib as u32);
+    let (seed, words) = (STARTED.as_nanos() as u64, (args.memory_mib as u64) << 17);
+    MEMORY.get_or_init(|| {
+        (0..words)
+            .map(|it| (seed ^ it).wrapping_mul(seed))
+            .collect()
+    });
     if let Some(port) = args.port {
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))?;
         thread::spawn(move || {
@@ -71,7 +89,7 @@ async fn main() -> io::Result<()> {
     Ok(())
 }
 
-/// Every answer's body is the pod's name.
+/// The body is the pod's name, unless the path asks for something else.
 fn respond(mut stream: &TcpStream, cost: Duration, callee: Option<SocketAddr>) -> io::Result<()> {
     let mut lines = BufReader::new(stream).lines();
     let request = lines.next().transpose()?.unwrap_or_default();
@@ -81,6 +99,7 @@ fn respond(mut stream: &TcpStream, cost: Duration, callee: Option<SocketAddr>) -
         .transpose()?
         .is_some_and(|line| !line.is_empty())
     {}
+    let mut body = env::var("HOSTNAME").unwrap_or_default();
     let status = match request.split(' ').nth(1) {
         Some("/") => {
             spin(cost);
@@ -89,6 +108,19 @@ fn respond(mut stream: &TcpStream, cost: Duration, callee: Option<SocketAddr>) -
                 _ => "502 Bad Gateway",
             }
         }
+        Some("/count") => {
+            let count = COUNT.fetch_add(1, Ordering::Relaxed) + 1;
+            body = format!("{} {count}", STARTED.as_nanos());
+            "200 OK"
+        }
+        Some("/checksum") => {
+            let words = MEMORY.get().into_iter().flatten();
+            body = words
+                .fold(0_u64, |sum, word| sum.rotate_left(1) ^ word)
+                .to_string();
+            "200 OK"
+        }
+        Some("/exit") => std::process::exit(1),
         Some("/release") => {
             READY.store(true, Ordering::Relaxed);
             "200 OK"
@@ -97,8 +129,7 @@ fn respond(mut stream: &TcpStream, cost: Duration, callee: Option<SocketAddr>) -
         Some("/readyz") => "503 Service Unavailable",
         _ => "404 Not Found",
     };
-    let pod = env::var("HOSTNAME").unwrap_or_default();
-    stream.write_all(format!("HTTP/1.0 {status}\r\n\r\n{pod}").as_bytes())
+    stream.write_all(format!("HTTP/1.0 {status}\r\n\r\n{body}").as_bytes())
 }
 
 fn call(callee: SocketAddr) -> io::Result<bool> {

@@ -49,6 +49,129 @@ spec:
           spec:
             description: What to scale, within which bounds, and by which signals.
             properties:
+              behavior:
+                description: Stabilization windows and step limits, as in a HorizontalPodAutoscaler.
+                nullable: true
+                properties:
+                  scaleDown:
+                    nullable: true
+                    properties:
+                      policies:
+                        description: >-
+                          Without any, a round at most doubles the replicas or adds 4, and removes at
+                          most a quarter.
+                        items:
+                          description: The most that the replicas may change within a period.
+                          properties:
+                            periodSeconds:
+                              format: int32
+                              maximum: 1800.0
+                              minimum: 1.0
+                              type: integer
+                            type:
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              format: int32
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - periodSeconds
+                          - type
+                          - value
+                          type: object
+                        maxItems: 16
+                        type: array
+                      selectPolicy:
+                        description: >-
+                          Max takes the policy that allows the largest change, and Min the smallest.
+                          Disabled allows none.
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        - null
+                        nullable: true
+                        type: string
+                      stabilizationWindowSeconds:
+                        description: >-
+                          The replicas move only as far as every recommendation of this long agrees. The
+                          default is 0 up, and 300 down.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tolerance:
+                        description: >-
+                          A quantity, such as "0.05". A change by no more than this share of the replicas
+                          is not made.
+                        nullable: true
+                        pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?|\.[0-9]{1,9})[mun]?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  scaleUp:
+                    nullable: true
+                    properties:
+                      policies:
+                        description: >-
+                          Without any, a round at most doubles the replicas or adds 4, and removes at
+                          most a quarter.
+                        items:
+                          description: The most that the replicas may change within a period.
+                          properties:
+                            periodSeconds:
+                              format: int32
+                              maximum: 1800.0
+                              minimum: 1.0
+                              type: integer
+                            type:
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              format: int32
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - periodSeconds
+                          - type
+                          - value
+                          type: object
+                        maxItems: 16
+                        type: array
+                      selectPolicy:
+                        description: >-
+                          Max takes the policy that allows the largest change, and Min the smallest.
+                          Disabled allows none.
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        - null
+                        nullable: true
+                        type: string
+                      stabilizationWindowSeconds:
+                        description: >-
+                          The replicas move only as far as every recommendation of this long agrees. The
+                          default is 0 up, and 300 down.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tolerance:
+                        description: >-
+                          A quantity, such as "0.05". A change by no more than this share of the replicas
+                          is not made.
+                        nullable: true
+                        pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?|\.[0-9]{1,9})[mun]?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                type: object
               callerNamespaces:
                 default: []
                 description: >-
@@ -128,6 +251,62 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              schedules:
+                default: []
+                items:
+                  description: >-
+                    A higher minimum for some hours of the day. The highest of those that apply
+                    holds.
+                  properties:
+                    days:
+                      default: []
+                      description: The days on which it begins; all if empty.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      type: array
+                    from:
+                      description: Such as "08:00".
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    minReplicas:
+                      format: int32
+                      maximum: 100000.0
+                      minimum: 1.0
+                      type: integer
+                    timeZone:
+                      description: Such as Europe/Berlin. The default is UTC.
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                    to:
+                      description: On the next day, unless it is later than `from`.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                  required:
+                  - from
+                  - minReplicas
+                  - to
+                  type: object
+                maxItems: 32
+                type: array
+              successPercent:
+                description: >-
+                  The share of requests that should arrive while the service meets its latency
+                  objective. The default is 99.5.
+                format: double
+                maximum: 99.99
+                minimum: 50.0
+                nullable: true
+                type: number
               target:
                 description: An object in the same namespace that has a scale subresource.
                 properties:
@@ -157,9 +336,59 @@ spec:
               rule: self.minReplicas <= self.maxReplicas
             - message: latencyObjective needs queries.latency
               rule: "!has(self.latencyObjective) || (has(self.queries) && has(self.queries.latency))"
+            - message: a schedule's minReplicas is above maxReplicas
+              rule: "!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)"
           status:
             nullable: true
             properties:
+              comparison:
+                description: The score against the HorizontalPodAutoscaler that has the same target.
+                nullable: true
+                properties:
+                  hpa:
+                    properties:
+                      replicaHours:
+                        description: What it wanted.
+                        format: double
+                        type: number
+                      shortSeconds:
+                        description: How long the replicas that it would have had ready were too few for the load.
+                        format: double
+                        type: number
+                    required:
+                    - replicaHours
+                    - shortSeconds
+                    type: object
+                  hpaName:
+                    maxLength: 253
+                    type: string
+                  since:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  trimtab:
+                    properties:
+                      replicaHours:
+                        description: What it wanted.
+                        format: double
+                        type: number
+                      shortSeconds:
+                        description: How long the replicas that it would have had ready were too few for the load.
+                        format: double
+                        type: number
+                    required:
+                    - replicaHours
+                    - shortSeconds
+                    type: object
+                required:
+                - hpa
+                - hpaName
+                - since
+                - trimtab
+                type: object
               conditions:
                 default: []
                 items:
@@ -217,6 +446,30 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              learned:
+                description: What the agent has learned, for the next leader.
+                nullable: true
+                properties:
+                  queries:
+                    description: A digest of spec.queries.
+                    maxLength: 128
+                    type: string
+                  replicaMillicores:
+                    description: The CPU request that its loads are counted in.
+                    format: int64
+                    type: integer
+                  state:
+                    maxLength: 16384
+                    type: string
+                  target:
+                    maxLength: 317
+                    type: string
+                required:
+                - queries
+                - replicaMillicores
+                - state
+                - target
+                type: object
               message:
                 nullable: true
                 type: string

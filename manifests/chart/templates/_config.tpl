@@ -17,6 +17,9 @@
 {{- if .Values.webhook.enabled }}
 {{- $_ := set $config "webhook" (merge (dict "listen" $addresses.webhook.listen) $pair) }}
 {{- end }}
+{{- if (.Values.checkpoint).enabled }}
+{{- $config = mergeOverwrite $config (dict "rebalancer" (dict "checkpoint" (dict "tlsDir" "/etc/trimtab/checkpoint"))) }}
+{{- end }}
 {{- toYaml $config }}
 {{- end }}
 

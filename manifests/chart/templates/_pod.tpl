@@ -55,10 +55,14 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
-{{- define "trimtab.container" -}}
+{{- define "trimtab.image" -}}
 {{- $repository := required "set image.repository to where you pushed the image: see docs/install.md" .Values.image.repository -}}
 image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "trimtab.container" -}}
+{{ include "trimtab.image" . }}
 env:
   - name: POD_NAME
     valueFrom:

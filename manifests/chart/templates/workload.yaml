@@ -76,6 +76,11 @@ spec:
               mountPath: /etc/trimtab/tls
               readOnly: true
             {{- end }}
+            {{- if (.Values.checkpoint).enabled }}
+            - name: checkpoint-tls
+              mountPath: /etc/trimtab/checkpoint
+              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -124,6 +129,11 @@ spec:
         - name: tls
           secret:
             secretName: trimtab-tls
+        {{- end }}
+        {{- if (.Values.checkpoint).enabled }}
+        - name: checkpoint-tls
+          secret:
+            secretName: trimtab-checkpoint-tls
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

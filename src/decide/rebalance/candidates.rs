@@ -181,7 +181,7 @@ fn upper_bounds(
             let pod = cluster.pod(candidate.pod);
             let (load, here) = (cluster.load_of(pod), slopes.by_node[&pod.node()]);
             let cores = load.latest.max(load.mean_1h).max(load.peak / 4.0);
-            let cost = evaluator.cost(pod.spec(), &load, gate.settings.payback);
+            let cost = evaluator.cost(cluster, pod.spec(), &load, gate.settings.payback);
             let peer_distance_cost = distances.as_ref().map_or(0.0, |distances| {
                 let price = evaluator.peer_distance_price(&peers, (&load, &view.averages));
                 price.cost(distances.from(pod.node()))

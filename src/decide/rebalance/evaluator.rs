@@ -24,6 +24,9 @@ const STEP: Duration = Duration::from_secs(300);
 /// Each of these adds the cost of a plain move again.
 const COSTLY_MEMORY: f32 = 32.0 * 1024.0 * 1024.0 * 1024.0;
 const COSTLY_START_UP: Duration = Duration::from_secs(300);
+const COSTLY_PAUSE: Duration = Duration::from_secs(30);
+/// In bytes for each second of the pause, until a move has shown the real one.
+const FIRST_CHECKPOINT_RATE: f32 = 30e6;
 /// The model values at most this many targets for a pod: the coolest of those that fit.
 const MAX_TARGETS: usize = 16;
 
@@ -203,14 +206,19 @@ impl<'a> Evaluator<'a> {
             .collect()
     }
 
-    pub fn cost(&self, pod: &PodSpec, load: &Profile, payback: Duration) -> f32 {
+    pub fn cost(&self, cluster: &Cluster, pod: &PodSpec, load: &Profile, payback: Duration) -> f32 {
         let tier = tier_factor(pod.template.mobility.tier);
         let bulk = 1.0
             + load.memory / COSTLY_MEMORY
-            + pod
-                .ready_after
-                .unwrap_or_default()
-                .div_duration_f32(COSTLY_START_UP);
+            + if pod.template.mobility.keeps_memory {
+                let rate = cluster
+                    .catalog
+                    .checkpoint_rate
+                    .unwrap_or(FIRST_CHECKPOINT_RATE);
+                load.memory / rate / COSTLY_PAUSE.as_secs_f32()
+            } else {
+                (pod.ready_after.unwrap_or_default()).div_duration_f32(COSTLY_START_UP)
+            };
         self.scorer.weights().move_cost() * tier * bulk / payback.div_duration_f32(STEP)
     }
 
@@ -292,7 +300,7 @@ impl<'a> Evaluator<'a> {
         let (target, mut gain) = gains
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .ok_or(Refusal::NoTarget)?;
-        let cost = self.cost(pod.spec(), &load, gate.settings.payback);
+        let cost = self.cost(cluster, pod.spec(), &load, gate.settings.payback);
         let purpose = self.purpose(cluster, pod.node());
         if cluster.is_spare(pod.node()) {
             let leaving = cost + pack::gain_of_leaving(cluster.node(pod.node()));

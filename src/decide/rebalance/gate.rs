@@ -2,23 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::fit;
 use super::history::MoveHistory;
 use super::refusal::Refusal;
 use super::settings::Settings;
+pub use super::strategy::Strategy;
 use crate::cluster::{
     Cluster, Name, NodeId, Pod, PodId, PodSpec, Resources, Timestamp, WorkloadKey,
 };
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Eq, Serialize)]
-pub enum Strategy {
-    Evict,
-    Surge,
-    Recreate,
-}
 
 /// A move that has been admitted and has not finished.
 #[derive(Clone, Debug, PartialEq)]
@@ -81,7 +72,7 @@ struct TemplateChecks {
     within_pdb: bool,
 }
 
-fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
+pub(super) fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 
@@ -310,7 +301,7 @@ impl Gate {
         require(settings.selects(cluster, pod), Refusal::NotSelected)?;
 
         let pdbs: Vec<_> = catalog.pdbs_of(pod).collect();
-        let strategy = self.strategy(cluster, pod, asked);
+        let strategy = Strategy::choose(&settings.allow, cluster, pod, asked);
         Ok(TemplateChecks {
             forbidden: pdbs.iter().any(|pdb| pdb.forbids_all),
             settled: is_settled(),
@@ -430,71 +421,5 @@ impl Gate {
             && cluster.pods_of(key).all(|pod| pod.spec().is_serving())
             && !catalog.pending.any_of(key)
             && !scaled_lately
-    }
-
-    fn strategy(
-        &self,
-        cluster: &Cluster,
-        pod: &PodSpec,
-        asked: Option<Strategy>,
-    ) -> Result<Strategy, Refusal> {
-        let (allow, key) = (&self.settings.allow, &pod.template.workload);
-        let opted_in = pod.template.mobility.disruption.opted_in;
-        let allowed = |everywhere: bool| require(everywhere || opted_in, Refusal::OwnerNotAllowed);
-        let lone = cluster.pods_of(key).nth(1).is_none();
-        let surges = if lone {
-            allow.surge || opted_in
-        } else {
-            allow.surge_replicated
-        };
-        let unless_lone = || {
-            if lone {
-                Err(Refusal::LoneReplica)
-            } else {
-                Ok(Strategy::Evict)
-            }
-        };
-        let strategy = match &*key.kind {
-            "Pod" => {
-                let granted = allow
-                    .recreate_in
-                    .iter()
-                    .any(|namespace| **namespace == *pod.name.namespace());
-                require(opted_in && granted, Refusal::BarePod).map(|()| Strategy::Recreate)
-            }
-            "Deployment" if asked.map_or(surges, |asked| asked == Strategy::Surge) => {
-                let catalog = &cluster.catalog;
-                let shareable = pod
-                    .template
-                    .rules
-                    .pvcs
-                    .iter()
-                    .all(|name| catalog.pvcs.get(name).is_some_and(|pvc| !pvc.exclusive));
-                let may_overlap = catalog
-                    .rollouts
-                    .get(key)
-                    .is_some_and(|rollout| rollout.may_overlap);
-                require(shareable && may_overlap, Refusal::UnsuitableStrategy)
-                    .map(|()| Strategy::Surge)
-            }
-            "Deployment" | "ReplicaSet" => unless_lone(),
-            // A Job serves nobody, so its only pod may go.
-            "Job" | "CronJob" => allowed(allow.jobs).map(|()| Strategy::Evict),
-            "StatefulSet" => allowed(allow.stateful_sets).and_then(|()| unless_lone()),
-            _ => {
-                // Another group's kind of the same name is as stateful, or as costly to restart.
-                let as_its_namesake = match key.kind_without_group() {
-                    "StatefulSet" => allow.stateful_sets,
-                    "Job" | "CronJob" => allow.jobs,
-                    _ => true,
-                };
-                allowed(allow.other_owners && as_its_namesake).and_then(|()| unless_lone())
-            }
-        }?;
-        require(
-            asked.is_none_or(|asked| asked == strategy),
-            Refusal::UnsuitableStrategy,
-        )
-        .map(|()| strategy)
     }
 }

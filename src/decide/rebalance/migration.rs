@@ -131,6 +131,8 @@ pub enum Outcome {
     TimedOut,
     #[error("the move was undone, and the pod is as it was")]
     RolledBack,
+    #[error("the pod has started afresh, and its state was lost")]
+    StateLost,
     #[error("{0}")]
     Refused(Refusal),
 }
@@ -140,7 +142,9 @@ impl Outcome {
         match self {
             Self::Landed | Self::Diverted | Self::Superseded => Phase::Succeeded,
             Self::Refused(_) => Phase::Blocked,
-            Self::Returned | Self::Unseen | Self::TimedOut | Self::RolledBack => Phase::Failed,
+            Self::Returned | Self::Unseen | Self::TimedOut | Self::RolledBack | Self::StateLost => {
+                Phase::Failed
+            }
         }
     }
 
@@ -219,16 +223,12 @@ pub fn next(facts: &Facts, timing: &Timing) -> Command {
         (RollingBack, OldPod::Detached(detached)) => {
             resolve_detached(detached, halt == Some(Refusal::Paused))
         }
-        (RollingBack, Running) if strategy == Strategy::Recreate && in_phase_for <= STALE_AFTER => {
-            Wait
-        }
+        (RollingBack, Running) if strategy.recreates() && in_phase_for <= STALE_AFTER => Wait,
         (RollingBack, Running) => halt.map_or(Finish(Outcome::RolledBack), refuse),
 
         // Nothing stops this, and it never times out: the saved copy is all that is left of the pod.
-        (Replacing, Gone) if strategy == Strategy::Recreate && facts.replacement.is_none() => {
-            Create
-        }
-        (Replacing, _) if strategy == Strategy::Recreate && facts.replacement.is_none() => Wait,
+        (Replacing, Gone) if strategy.recreates() && facts.replacement.is_none() => Create,
+        (Replacing, _) if strategy.recreates() && facts.replacement.is_none() => Wait,
         (Replacing, _) => verify(facts, timed_out),
         _ => Wait,
     }
@@ -272,8 +272,8 @@ pub fn abandon_eviction(strategy: Strategy, refusal: Refusal, surely_not_evicted
         // A PDB takes a moment to count the new pod.
         Strategy::Surge => Command::Wait,
         // An earlier request may still be under way, and then the saved copy is needed.
-        Strategy::Recreate if !surely_not_evicted => Command::Enter(Phase::RollingBack),
-        Strategy::Evict | Strategy::Recreate => Command::Finish(Outcome::Refused(refusal)),
+        _ if strategy.recreates() && !surely_not_evicted => Command::Enter(Phase::RollingBack),
+        _ => Command::Finish(Outcome::Refused(refusal)),
     }
 }
 

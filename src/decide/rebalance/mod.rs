@@ -17,5 +17,6 @@ pub mod selection;
 pub mod settings;
 mod soft_constraints;
 pub mod steer;
+mod strategy;
 #[cfg(test)]
 mod tests;

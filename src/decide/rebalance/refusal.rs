@@ -39,6 +39,10 @@ pub enum Refusal {
     OwnerNotAllowed,
     #[error("it has no owner, and Recreate needs an opt-in on the pod and for its namespace")]
     BarePod,
+    #[error("it asks for Checkpoint, which needs the chart value checkpoint.enabled")]
+    CheckpointOff,
+    #[error("its checkpoint failed, and it goes on where it was")]
+    CheckpointFailed,
     #[error("it has local storage, which needs an opt-in")]
     LocalStorage,
     #[error("it is the only replica, which can only move by Surge, and that needs an opt-in")]

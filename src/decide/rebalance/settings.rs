@@ -95,6 +95,9 @@ pub struct Allow {
     pub inline_csi_drivers: Vec<Name>,
     /// Needs the right to create pods there, and each pod's own opt-in besides.
     pub recreate_in: Vec<Name>,
+    /// Whether there are checkpoint agents. It opts no pod in.
+    #[serde(skip)]
+    pub checkpoint: bool,
 }
 
 impl Allow {

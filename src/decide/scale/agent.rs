@@ -17,7 +17,7 @@ const URGE_KEPT: f32 = 1.0 - 1.0 / 240.0;
 const LAG_ROUNDS: u32 = 2;
 const MAX_LEAD_ROUNDS: u32 = 40;
 /// A load that passes the plan by this factor is remembered for its time of day.
-const RISE_FROM: f32 = 1.4;
+const RISE_FROM: f32 = 1.3;
 /// In rounds. A service shrinks by a peak that follows a rise this fast, and a fall this slowly.
 const PEAK_RISE_WINDOW: f32 = 8.0;
 const PEAK_FALL_WINDOW: f32 = 30.0;
@@ -104,7 +104,7 @@ impl Agent {
         let due = self.predictor.judge(load, lead as usize);
         let planned = |it: Prediction| it.load + self.margin.max(0.0) * it.error;
         let is_surprise = due.is_some_and(|due| load > RISE_FROM * planned(due));
-        self.daily.record(clock.now, is_surprise.then_some(load));
+        self.daily.record(clock.now, load, is_surprise);
         // No margin helps a service that may not grow, and none is at fault for a stall.
         let is_telling = service.replicas < service.limits.max && !service.paused;
         self.due = due.filter(|_| is_telling && !was_recovering && !self.stalls.is_recovering());

@@ -8,6 +8,8 @@ use crate::cluster::Timestamp;
 
 const SLOT: Duration = Duration::from_secs(300);
 const SLOTS_PER_DAY: i64 = 288;
+/// A rise is taken to reach its top within this many further slots.
+const SLOTS_TO_TOP: i64 = 1;
 const DAYS: u32 = 8;
 /// A rise is expected if it came on this many days, or on every day so far.
 const MIN_DAYS: u32 = 2;
@@ -27,14 +29,21 @@ pub struct DailyRises {
     /// At most one for each time of day.
     pub(super) rises: Vec<Rise>,
     pub(super) watched_since: Option<Timestamp>,
+    /// The slot in which the latest rise began.
+    latest: Option<i64>,
 }
 
 impl DailyRises {
-    /// Call this every round, with the load if it was more than had been planned for.
-    pub fn record(&mut self, now: Timestamp, surprise: Option<f32>) {
+    /// Call this every round. `is_surprise` says that the load is far above what was planned for.
+    pub fn record(&mut self, now: Timestamp, load: f32, is_surprise: bool) {
         self.watched_since.get_or_insert(now);
-        let Some(load) = surprise else { return };
-        let slot = slot_of(now);
+        // A saturated service shows its whole load only once it has grown.
+        let under_way =
+            (self.latest).filter(|began| (0..=SLOTS_TO_TOP).contains(&(slot_of(now) - began)));
+        let Some(slot) = under_way.or(is_surprise.then(|| slot_of(now))) else {
+            return;
+        };
+        self.latest = Some(slot);
         self.rises.retain(|rise| rise.days_before(slot) != 0);
         let same_time = |rise: &&mut Rise| (slot - rise.slot) % SLOTS_PER_DAY == 0;
         match self.rises.iter_mut().find(same_time) {

@@ -8,8 +8,9 @@ const BIN_WIDTH: f32 = 0.25;
 const MIN_MARGIN: f32 = -2.0;
 /// In rounds.
 const WINDOW: f32 = 11_520.0;
-/// The tail that is fitted holds this multiple of the load that may fail.
+/// The tail that is fitted holds this multiple of the load that may fail, but no more than this share of all.
 const TAIL_MULTIPLE: f32 = 12.0;
+const MAX_TAIL: f32 = 0.1;
 /// The first guess counts for the time in which this many rounds may fail.
 const PRIOR_FAILURES: f32 = 6.0;
 /// The first guess takes the errors to have an exponential tail of this scale.
@@ -65,9 +66,10 @@ impl Headroom {
         let allowed = allowed / (self.missed / allowed).clamp(1.0, MAX_CORRECTION);
 
         // The few rounds beyond the quantile itself would make it wander, so a longer tail is fitted.
+        let wanted = allowed * (MAX_TAIL / failure_rate).clamp(1.1, TAIL_MULTIPLE);
         let (mut tail, mut moment, mut start) = (0.0, 0.0, 0.0);
         for (bin, &need) in ordinary.iter().enumerate().rev() {
-            let taken = need.min(TAIL_MULTIPLE * allowed - tail);
+            let taken = need.min(wanted - tail);
             if taken > 0.0 {
                 let width = taken / need;
                 start = (bin + 1) as f32 - width;

@@ -23,6 +23,8 @@ const TYPICAL_ERROR: f32 = 0.1;
 const SHARPNESS: f32 = 80.0;
 /// The log odds against scaling out, and in, in any one round, at just the replicas needed.
 const HOLD_BIAS: [f32; 2] = [6.3, 3.8];
+/// Below this multiple of the typical error, those odds fade.
+const PATIENT_FROM: f32 = 0.7;
 /// How much more than it needs a service may keep, before the actor has its say.
 const SLACK: f32 = 0.06;
 const MIN_SLACK: f32 = 0.005;
@@ -71,6 +73,7 @@ impl Observation {
             + (agent.recent_peak / peak).max(1.0).ln();
         let outward = SHARE_WEIGHT * (needed / (count + step / 2.0)).ln() - log_room(count);
         let inward = SHARE_WEIGHT * ((count - step / 2.0) / needed).ln() + log_room(count - step);
+        let patience = (noise / PATIENT_FROM).min(1.0).powi(2);
         let (margins, sharpness) = ([outward, inward - slack], SHARPNESS / noise.powf(1.5));
 
         let usual = demand.means[2];
@@ -117,7 +120,7 @@ impl Observation {
         ];
         Self {
             features: features.map(|value| value.clamp(-MAX_FEATURE, MAX_FEATURE)),
-            priors: [0, 1].map(|way| sharpness * margins[way] - HOLD_BIAS[way]),
+            priors: [0, 1].map(|way| sharpness * margins[way] - patience * HOLD_BIAS[way]),
             open: [
                 service.reading.is_some() && service.replicas < service.limits.max,
                 guard::bar_to_scaling_in(agent, service).is_none(),

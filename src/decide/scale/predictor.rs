@@ -23,6 +23,8 @@ const MIN_ERROR: f32 = 0.01;
 const MAX_SURPRISE: f32 = 2.2;
 /// A reading that is this many standard errors above the prediction is no noise.
 const BELIEVED_FROM: f32 = 1.8;
+/// Below this relative error, following the readings costs few scalings, so they are believed sooner.
+const NOISY_FROM: f32 = 0.11;
 /// The error grows with this power of the load. A count of arrivals would have 0.5.
 const ERROR_POWER: f32 = 0.7;
 
@@ -112,8 +114,9 @@ impl Predictor {
         let first = (FIRST_ERROR * load / scale).powi(2);
         let variance = *self.variance.get_or_insert(first) * scale * scale;
         let error = (variance + (MIN_ERROR * load).powi(2)).sqrt();
+        let believed_from = BELIEVED_FROM * (error / load / NOISY_FROM).min(1.0).powi(2);
         let prediction = Prediction {
-            load: load.max(demand.latest - BELIEVED_FROM * error),
+            load: load.max(demand.latest - believed_from * error),
             error,
         };
         self.pending.push_back(Pending {

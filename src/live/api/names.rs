@@ -2,6 +2,8 @@
 
 /// On a pod or a node: `false` opts out of moves. On a pod, `true` opts in to more kinds of move.
 pub const MIGRATE: &str = "trimtab.dev/migrate";
+/// On a bare pod: `Checkpoint` has it moved with its memory.
+pub const STRATEGY: &str = "trimtab.dev/strategy";
 /// On a pod or a namespace: `false` leaves placement to the scheduler.
 pub const PLACE: &str = "trimtab.dev/place";
 /// On a pod: its tier, which scales the cost of moving it.
@@ -28,6 +30,8 @@ pub const SAVED_HASH: &str = "trimtab.dev/pod-template-hash";
 /// On the copy that Recreate makes: the UID of its PodMigration.
 pub const RECREATED_BY: &str = "trimtab.dev/recreated-by";
 
+/// The ConfigMap with the leader's record of each move in flight.
+pub const MOVE_RECORDS: &str = "trimtab-moves";
 /// Holds a deleted PodMigration until its pod is safe.
 pub const FINALIZER: &str = "trimtab.dev/migration";
 /// On a PodMigration: it needs no more work. It is a label, so that a list can leave these out.

@@ -36,7 +36,9 @@ const MAX_CLOCK_SKEW: Duration = Duration::from_secs(3600);
     status = "Status",
     shortname = "pmig"
 )]
-#[kube(doc = "One move of a pod to another node. A move is a restart.")]
+#[kube(
+    doc = "One move of a pod to another node. Unless its strategy is Checkpoint, a move is a restart."
+)]
 #[kube(printcolumn(name = "Pod", type_ = "string", json_path = ".spec.podName"))]
 #[kube(printcolumn(
     name = "Strategy",
@@ -107,6 +109,53 @@ pub struct Status {
     pub reviewed: Option<bool>,
     /// For Recreate, the pod as JSON, if the move ended and it could not be created again. trimtab never creates a pod from this.
     pub saved_pod: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// What has become of the pod's memory, under the experimental strategy Checkpoint.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub state: CheckpointState,
+    /// Why it was lost.
+    pub cause: Option<String>,
+    /// When the container was frozen, by its node's clock.
+    pub frozen: Option<MicroTime>,
+    pub size_bytes: Option<i64>,
+    pub transfer_millis: Option<i64>,
+    /// From then until the restored container ran, by the other node's clock.
+    pub pause_millis: Option<i64>,
+    /// How long the old container ran after its checkpoint. It is 0 if it stayed frozen to its end.
+    pub lost_work_millis: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum CheckpointState {
+    #[default]
+    Taking,
+    Transferred,
+    Restored,
+    Lost,
+}
+
+impl Checkpoint {
+    pub fn is_lost(&self) -> bool {
+        self.state == CheckpointState::Lost
+    }
+
+    /// Whether it has been restored or lost.
+    pub fn is_settled(&self) -> bool {
+        self.is_lost() || self.state == CheckpointState::Restored
+    }
+
+    pub fn lost(self, cause: &str) -> Self {
+        Self {
+            state: CheckpointState::Lost,
+            cause: Some(format!("{cause:.MAX_MESSAGE_CHARS$}")),
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -243,6 +292,10 @@ impl PodMigration {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.status.as_ref()?.checkpoint.as_ref()
+    }
+
     pub fn saved_pod(&self) -> Option<&str> {
         self.status.as_ref()?.saved_pod.as_deref()
     }
@@ -282,6 +335,7 @@ impl PodMigration {
             {
                 plan.youngest_uids = Vec::new();
             }
+            status.checkpoint.take_if(|it| is_oversized(it));
             status.plan.take_if(|plan| is_oversized(plan));
             status
                 .replacement

@@ -166,12 +166,16 @@ impl Actuator {
             .await??)
     }
 
-    pub async fn create(&self, namespace: &str, copy: &DynamicObject) -> Result<Answer<()>> {
+    pub async fn create(
+        &self,
+        namespace: &str,
+        copy: &DynamicObject,
+    ) -> Result<Answer<DynamicObject>> {
         self.election.still_leading()?;
         let created = untyped_pods(&self.client, namespace)
             .create(&PostParams::default(), copy)
             .await;
-        Answer::of(created.map(drop))
+        Answer::of(created)
     }
 
     async fn patch(

@@ -2,7 +2,6 @@
 
 use kube::api::DynamicObject;
 
-use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::history::MoveHistory;
 use crate::decide::rebalance::migration::Phase;
 use crate::live::api::pod_migration::PodMigration;
@@ -21,7 +20,7 @@ impl Adoption {
         let Some(plan) = migration.plan_in_flight() else {
             return false;
         };
-        let needs_copy = plan.strategy == Strategy::Recreate
+        let needs_copy = plan.strategy.recreates()
             && migration.phase() != Phase::Planned
             && migration.replacement().is_none();
         let is_sound = match migration.saved_pod() {

@@ -47,7 +47,8 @@ impl Gates {
                 target: plan.target.as_str().into(),
                 is_parked: matches!(
                     (plan.strategy, migration.phase()),
-                    (Strategy::Surge, Phase::RollingBack) | (Strategy::Recreate, Phase::Replacing)
+                    (Strategy::Surge, Phase::RollingBack)
+                        | (Strategy::Recreate | Strategy::Checkpoint, Phase::Replacing)
                 ) && migration.time_in_phase(now()) > self.timeout,
             })
         });

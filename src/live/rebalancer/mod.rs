@@ -44,7 +44,7 @@ use self::in_flight::{InFlightMoves, Proposal};
 use self::migrations::Migrations;
 pub use self::planner::Demand;
 use self::planner::{PlannedMove, Planner, PlannerStatus};
-use self::reconciler::{Admission, LiveEnvironment, MoveStore, Observer, Workers};
+use self::reconciler::{Admission, Checkpoints, LiveEnvironment, MoveStore, Observer, Workers};
 use self::records::MoveRecords;
 use self::reviewer::Reviewer;
 pub use self::settings::{Mode, Settings};
@@ -199,6 +199,8 @@ impl Rebalancer {
             },
             store,
             actuator.clone(),
+            (settings.checkpoint.clone())
+                .map(|it| Checkpoints::new(it, client.clone(), index.cluster.clone())),
         );
         let workers = Workers::new(environment, settings, view.errors.clone());
         let reviewer = Reviewer {

@@ -15,13 +15,12 @@ use tokio::sync::{Mutex, MutexGuard};
 use tracing::warn;
 
 use crate::cluster::Timestamp;
-use crate::live::api::names::{MAKES_ROOM, PLANNED, STEERED};
+use crate::live::api::names::{MAKES_ROOM, MOVE_RECORDS, PLANNED, STEERED};
 use crate::live::api::pod_migration::PodMigration;
 use crate::live::runtime::clock::timestamp;
 use crate::live::runtime::lease::Election;
 use crate::live::runtime::object::text;
 
-const NAME: &str = "trimtab-moves";
 /// A new value here changes the ConfigMap's version, so that no earlier write can still land.
 const FENCE: &str = "trimtab.dev/fenced-at";
 const MAX_SAVED_POD_BYTES: usize = 128 << 10;
@@ -71,7 +70,7 @@ pub fn record_of(migration: &PodMigration) -> PodMigration {
 /// The records as they are stored, for a program that may not be the leader.
 pub async fn read(client: &Client) -> Result<Vec<PodMigration>> {
     let stored = Api::<ConfigMap>::default_namespaced(client.clone())
-        .get_opt(NAME)
+        .get_opt(MOVE_RECORDS)
         .await?;
     Ok(stored
         .iter()
@@ -84,7 +83,10 @@ fn parse(stored: &ConfigMap) -> impl Iterator<Item = (String, PodMigration)> {
     stored.data.iter().flatten().filter_map(|(uid, json)| {
         let record = serde_json::from_str(json).ok();
         if record.is_none() {
-            warn!(key = uid, "skipping a damaged key of ConfigMap {NAME}");
+            warn!(
+                key = uid,
+                "skipping a damaged key of ConfigMap {MOVE_RECORDS}"
+            );
         }
         Some((uid.clone(), record?))
     })
@@ -140,7 +142,7 @@ impl MoveRecords {
             json!({"metadata": {"resourceVersion": cache.version.take()}, "data": {uid: json}});
         let stored = self.patch(patch).await?;
         cache.version = stored
-            .with_context(|| format!("ConfigMap {NAME} is gone"))?
+            .with_context(|| format!("ConfigMap {MOVE_RECORDS} is gone"))?
             .resource_version();
         match after {
             Some(record) => cache.moves.insert(uid.to_owned(), record),
@@ -165,7 +167,7 @@ impl MoveRecords {
             ))
         } else {
             (saved + saved_pod.len() > MAX_SAVED_BYTES)
-                .then(|| format!("ConfigMap {NAME} is full of saved pods"))
+                .then(|| format!("ConfigMap {MOVE_RECORDS} is full of saved pods"))
         }
     }
 
@@ -192,13 +194,13 @@ impl MoveRecords {
         self.election.still_leading()?;
         match self
             .api
-            .patch(NAME, &PatchParams::default(), &Patch::Merge(patch))
+            .patch(MOVE_RECORDS, &PatchParams::default(), &Patch::Merge(patch))
             .await
         {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
             patched => patched
                 .map(Some)
-                .with_context(|| format!("cannot write ConfigMap {NAME}")),
+                .with_context(|| format!("cannot write ConfigMap {MOVE_RECORDS}")),
         }
     }
 
@@ -209,7 +211,7 @@ impl MoveRecords {
             .map(|(uid, record)| Ok((uid.clone(), serde_json::to_string(record)?)));
         let new = ConfigMap {
             metadata: ObjectMeta {
-                name: Some(NAME.into()),
+                name: Some(MOVE_RECORDS.into()),
                 ..ObjectMeta::default()
             },
             data: Some(data.collect::<Result<_>>()?),
@@ -217,7 +219,7 @@ impl MoveRecords {
         };
         self.election.still_leading()?;
         let stored = self.api.create(&PostParams::default(), &new).await;
-        cache.set(&stored.with_context(|| format!("cannot create ConfigMap {NAME}"))?);
+        cache.set(&stored.with_context(|| format!("cannot create ConfigMap {MOVE_RECORDS}"))?);
         Ok(())
     }
 }

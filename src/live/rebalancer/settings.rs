@@ -9,6 +9,7 @@ use crate::cluster::Name;
 use crate::decide::rebalance::migration::Timing;
 use crate::decide::rebalance::settings::{self as rules, Allow, Limits};
 use crate::flags::duration;
+use crate::live::checkpoint;
 use crate::live::index::scope::LabelSelector;
 use crate::live::models::MigrationPolicy;
 use crate::live::runtime::setting::{period, section};
@@ -59,6 +60,8 @@ pub struct Settings {
     pub windows: Vec<Window>,
     #[serde(deserialize_with = "section")]
     pub health: Health,
+    /// The chart sets this when it installs the agents.
+    pub checkpoint: Option<checkpoint::Settings>,
 }
 
 impl Default for Settings {
@@ -85,6 +88,7 @@ impl Default for Settings {
             pod_selector: LabelSelector::default(),
             windows: Vec::new(),
             health: Health::default(),
+            checkpoint: None,
         }
     }
 }
@@ -98,7 +102,10 @@ impl Settings {
             cooldown: self.cooldown,
             only_overloaded: self.only_overloaded,
             limits: self.limits.clone(),
-            allow: self.allow.clone(),
+            allow: Allow {
+                checkpoint: self.checkpoint.is_some(),
+                ..self.allow.clone()
+            },
             excluded_namespaces: self.excluded_namespaces.clone(),
             namespace_selector: self.namespace_selector.selector(),
             pod_selector: self.pod_selector.selector(),

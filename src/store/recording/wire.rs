@@ -298,6 +298,7 @@ impl From<Template> for cluster::Template {
                 safe_to_evict: template.safe_to_evict,
                 inline_csi_drivers: template.inline_csi_drivers,
                 has_pre_stop: false,
+                keeps_memory: false,
             },
         }
     }

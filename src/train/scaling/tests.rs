@@ -14,14 +14,12 @@ struct Flags {
 fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
     let settings = Flags::parse_from([""].iter().chain(flags)).settings;
     let rng = &mut Pcg64::seed_from_u64(0);
-    let rate = |step: usize| {
-        if spiky && step % 24 == 23 {
-            150.0
-        } else {
-            100.0
-        }
+    // The policy leaves the actor little say where the load is smooth.
+    let mut rate = |step: usize| {
+        let spike = if spiky && step % 24 == 23 { 1.7 } else { 1.0 };
+        spike * rng.random_range(60.0..140.0)
     };
-    let rates: Vec<_> = (0..200).map(rate).collect();
+    let rates: Vec<_> = (0..200).map(&mut rate).collect();
     let mut world = World {
         history: 40,
         ..World::default()
@@ -58,7 +56,6 @@ fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
 
 #[test]
 fn agents_learn_to_shed_replicas_where_failure_is_free() {
-    // The guards allow 90% use, and the untrained policy stays under 70%.
     let cost = cost_after_training(&["--delta=0", "--beta=0", "--action-cost=0"], false);
     assert!(cost < 0.9, "{cost}");
 }

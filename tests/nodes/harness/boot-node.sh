@@ -25,9 +25,11 @@ ln -s /proc/self/fd dev/fd
 # The kubelet insists on a kernel log, and would report the machine's OOM kills as its own.
 ln -s null dev/kmsg
 
-# Only the network's sysctls belong to this node, so all others are read-only.
+# Only the sysctls of the node's own namespaces can be written. CRIU sets those under kernel/.
 mount --bind proc/sys proc/sys
-mount --bind proc/sys/net proc/sys/net
+for own in net kernel/{ns_last_pid,hostname,domainname}; do
+  mount --bind "proc/sys/$own" "proc/sys/$own"
+done
 mount -o remount,bind,ro proc/sys
 # The kubelet does not start unless it reads these values.
 while read -r key value; do

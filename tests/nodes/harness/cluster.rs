@@ -76,6 +76,7 @@ impl Cluster {
         // By default, one compiler thread would get as much CPU as the whole cluster.
         namespaces.cgroup.set_weight(u32::from(spec.workers) + 2)?;
         let ca = Ca::generate()?;
+        fs::write(dir.join("ca.crt"), ca.pem())?;
         network::create_bridge(spec.workers + 1).await?;
         let nodes = (0..=spec.workers).map(|number| boot(namespaces, &spec, number, &archives));
         let (client, nodes) = tokio::try_join!(

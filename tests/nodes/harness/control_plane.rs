@@ -12,12 +12,11 @@ use super::network::{API_SERVICE_IP, HARNESS_IP, SERVICE_CIDR};
 use super::pki::Ca;
 use super::process::{eventually, spawn, tool};
 
-/// Writes `ca.crt`, `admin.pem` and `kubeconfig` to `dir`, and returns once the API server is ready.
+/// Writes `admin.pem` and `kubeconfig` to `dir`, and returns once the API server is ready.
 pub async fn start(dir: &Path, ca: &Ca, controller_flags: &[&str]) -> Result<Client> {
     let hosts = [HARNESS_IP.to_string(), API_SERVICE_IP.to_owned()];
     let account_key = rcgen::KeyPair::generate()?;
     for (file, text) in [
-        ("ca.crt", ca.pem()),
         (
             "apiserver.pem",
             ca.issue("kube-apiserver", "servers", &hosts)?,

@@ -1,4 +1,4 @@
-//! The images that nodes are given. There is no registry, so nothing can be pulled.
+//! The images that nodes are given. They are imported, and not pulled.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -19,6 +19,7 @@ mod pki;
 mod pods;
 mod process;
 mod prometheus;
+mod registry;
 mod scheduler;
 mod traffic;
 

@@ -86,6 +86,8 @@ impl Node {
             "",
         )
         .await?;
+        let ca = fs::read_to_string(cluster_dir.join("ca.crt"))?;
+        node.write("/etc/ssl/certs/ca-certificates.crt", &ca)?;
         node.start_containerd().await?;
         Ok(node)
     }
@@ -136,6 +138,8 @@ impl Node {
         self.write("/etc/cni/net.d/pods.conflist", &cni.to_string())?;
         let config = CONTAINERD_CONFIG.replace("PAUSE_IMAGE", Image::WORKLOAD);
         self.write("/etc/containerd/config.toml", &config)?;
+        // Without these, CRIU refuses a process that has a connection, as during a probe.
+        self.write("/etc/criu/runc.conf", "tcp-close\nskip-in-flight\n")?;
         self.start_daemon("containerd", &[])?;
         eventually("containerd answers", async || {
             ensure!(self.path("/run/containerd/containerd.sock").exists());
@@ -144,7 +148,8 @@ impl Node {
         .await
     }
 
-    fn path(&self, path: &str) -> PathBuf {
+    /// Where a file of the node's file system is, as seen from outside.
+    pub fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.pid).into()
     }
 }

@@ -62,6 +62,43 @@ fn moving(gate: &mut Gate, namespace: &str, node: &str, count: usize) {
 }
 
 #[test]
+fn checkpoint_is_only_for_a_bare_pod_that_names_it_and_never_gives_way_to_a_restart() {
+    use Strategy::{Checkpoint, Recreate};
+    let strategy = |kind: &str, annotated, asked, has_agents| {
+        let mut f = Fixture::measured(&[("a", 1.0)]);
+        let mut bare = movable("job", 100);
+        bare.workload.kind = kind.into();
+        bare.mobility.disruption.opted_in = true;
+        bare.mobility.keeps_memory = annotated;
+        let id = f.run(pod("job", &bare), "a");
+        let mut gate = open_gate(&f);
+        gate.settings.allow.recreate_in = vec!["ns".into()];
+        gate.settings.allow.checkpoint = has_agents;
+        Strategy::choose(
+            &gate.settings.allow,
+            &f.cluster,
+            f.cluster.pod(id).spec(),
+            asked,
+        )
+    };
+    assert_eq!(strategy("Pod", false, None, true), Ok(Recreate));
+    assert_eq!(strategy("Pod", true, None, true), Ok(Checkpoint));
+    assert_eq!(
+        strategy("Pod", false, Some(Checkpoint), true),
+        Ok(Checkpoint)
+    );
+    assert_eq!(strategy("Pod", true, Some(Recreate), true), Ok(Recreate));
+    assert_eq!(
+        strategy("Pod", true, None, false),
+        Err(Refusal::CheckpointOff)
+    );
+    assert_eq!(
+        strategy("Job", false, Some(Checkpoint), true),
+        Err(Refusal::UnsuitableStrategy)
+    );
+}
+
+#[test]
 fn each_rule_refuses_on_its_own() {
     type Upset = fn(&mut Fixture, &mut Gate, &Template);
     fn labelled() -> Selector {

@@ -34,8 +34,7 @@ fn a_move_starts_once_it_has_paid_for_sustain_and_before_the_node_is_hot() {
 fn the_model_parts_pods_whose_spikes_coincide_while_they_are_still_quiet() {
     let moves = [0, 1].map(|index| {
         let mut scene = Scene::new(&[("a", 1.0), ("b", 3.0), ("c", 3.0)], policy(index));
-        scene.deploy(&movable("report", 100), 1.0, &["a"]);
-        scene.deploy(&movable("backup", 100), 1.0, &["a"]);
+        scene.deploy(&movable("report", 100), 1.0, &["a", "a"]);
         // They take 5 cores each for ten minutes of every hour, and the last step is a quarter of an hour before that.
         for slot in 0.. {
             scene.f.wait(285);
@@ -50,6 +49,25 @@ fn the_model_parts_pods_whose_spikes_coincide_while_they_are_still_quiet() {
         scene.plan_at_once(|_| {}).moves.len()
     });
     assert_eq!(moves, [0, 1]);
+}
+
+#[test]
+fn a_checkpoint_is_priced_by_its_memory_and_the_measured_rate() {
+    let moves = [1e9, 1e4].map(|bytes_a_second| {
+        let mut scene = Scene::new(&[("warm", 7.5), ("cool", 3.0)], policy(0));
+        let mut cache = movable("cache", 100);
+        cache.workload.kind = "Pod".into();
+        cache.mobility.disruption.opted_in = true;
+        cache.mobility.keeps_memory = true;
+        scene.deploy(&cache, 1.0, &["warm"]);
+        scene.f.cluster.catalog.checkpoint_rate = Some(bytes_a_second);
+        let plan = scene.plan_at_once(|gate| {
+            gate.settings.allow.recreate_in = vec!["ns".into()];
+            gate.settings.allow.checkpoint = true;
+        });
+        plan.moves.len()
+    });
+    assert_eq!(moves, [1, 0]);
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn headroom_follows_the_noise_and_the_success_rate_that_is_asked_for() {
         let failed = failures(&outcomes) as f32 / outcomes.len() as f32;
         let held = mean_replicas(&outcomes);
         assert!(
-            failed < 1.2 * (1.0 - success_rate) && held < 1.06 * needed,
+            failed < 1.2 * (1.0 - success_rate) && held < 1.08 * needed,
             "{deviation} {success_rate}: {failed} failed with {held} replicas"
         );
     }

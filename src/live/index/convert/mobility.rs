@@ -9,7 +9,7 @@ use super::entry;
 use super::pod::{bounded, controller};
 use super::rules::containers;
 use crate::cluster::{DisruptionPolicy, Mobility, Tier, Uid};
-use crate::live::api::names::{MIGRATE, SLA};
+use crate::live::api::names::{MIGRATE, SLA, STRATEGY};
 use crate::live::runtime::object::list;
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -57,6 +57,7 @@ pub fn mobility(meta: &ObjectMeta, spec: &PodSpec) -> Mobility {
             .iter()
             .filter_map(|volume| Some(volume.csi.as_ref()?.driver.as_str().into()))
             .collect(),
+        keeps_memory: owner.is_none() && values_of(meta, STRATEGY).any(|it| it == "checkpoint"),
         // A mesh's hook keeps its proxy up, and not the program behind it.
         has_pre_stop: spec.containers.iter().any(|container| {
             let lifecycle = container.lifecycle.as_ref();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::cluster::Timestamp;
 use crate::decide::rebalance::migration::{OldPod, Outcome};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::live::api::pod_migration::{Plan, PodMigration, Status};
+use crate::live::api::pod_migration::{Checkpoint, Plan, PodMigration, Status};
 use crate::live::rebalancer::actuator::Answer;
 use crate::live::rebalancer::history::Effect;
 
@@ -59,6 +59,19 @@ pub trait Environment {
         migration: &PodMigration,
         action: Action<'_, Self::Pod>,
     ) -> Result<Answer<()>>;
+    /// For Checkpoint: has the pod frozen and its memory sent, and says how far that has come.
+    async fn send_checkpoint(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+    ) -> Result<Answer<Checkpoint>>;
+    /// For Checkpoint: what has become of the memory, now that the copy exists.
+    async fn follow_restore(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        copy: &NewPod,
+    ) -> Checkpoint;
     /// The scheduler's, the kubelet's or the controller's reason that the replacement is not Ready.
     async fn why_not_ready(&self, migration: &PodMigration, plan: &Plan) -> Option<String>;
     async fn is_namespace_terminating(&self, migration: &PodMigration) -> Result<bool>;

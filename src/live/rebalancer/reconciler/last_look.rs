@@ -5,7 +5,6 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::Plan;
 use crate::live::index::cluster::{SharedCluster, UNFINISHED_PODS};
@@ -48,7 +47,7 @@ async fn check_siblings(
     pod: &Pod,
     plan: &Plan,
 ) -> Result<Option<Refusal>> {
-    if plan.strategy == Strategy::Recreate {
+    if plan.strategy.recreates() {
         return Ok(None);
     }
     let workload = convert::workload(&pod.metadata);

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 
-use super::environment::{Action, Admitted, Environment, Observation};
+use super::checkpoints::Checkpoints;
+use super::environment::{Action, Admitted, Environment, NewPod, Observation};
 use super::observer::Observer;
 use super::store::MoveStore;
 use super::{not_ready, recreate};
@@ -14,7 +15,8 @@ use crate::cluster::Timestamp;
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{OldPod, Outcome};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::live::api::pod_migration::{Plan, PodMigration, Status};
+use crate::live::api::pod_migration::{Checkpoint, Plan, PodMigration, Status};
+use crate::live::checkpoint::hold;
 use crate::live::index::devices;
 use crate::live::rebalancer::actuator::{Actuator, Answer};
 use crate::live::rebalancer::history::Effect;
@@ -27,17 +29,28 @@ pub struct LiveEnvironment {
     pub(super) observer: Arc<Observer>,
     pub(super) store: MoveStore,
     actuator: Actuator,
+    checkpoints: Option<Checkpoints>,
     started: Instant,
 }
 
 impl LiveEnvironment {
-    pub fn new(observer: Observer, store: MoveStore, actuator: Actuator) -> Self {
+    pub fn new(
+        observer: Observer,
+        store: MoveStore,
+        actuator: Actuator,
+        checkpoints: Option<Checkpoints>,
+    ) -> Self {
         Self {
             observer: Arc::new(observer),
             store,
             actuator,
+            checkpoints,
             started: Instant::now(),
         }
+    }
+
+    fn checkpoints_for(&self, plan: &Plan) -> Option<&Checkpoints> {
+        (self.checkpoints.as_ref()).filter(|_| plan.strategy == Strategy::Checkpoint)
     }
 
     async fn give_back(&self, migration: &PodMigration, pod: &Pod) -> Result<()> {
@@ -85,13 +98,21 @@ impl LiveEnvironment {
         Ok(match plan.strategy {
             Strategy::Evict => Answer::Done(None),
             Strategy::Surge => surge::preflight(client, pod).await?.map(|()| None),
-            Strategy::Recreate => match recreate::preflight(client, pod, migration).await? {
-                Answer::Done(copy) => match self.store.records.lack_of_room(&copy).await {
-                    Some(why) => Answer::Refused(why),
-                    None => Answer::Done(Some(copy)),
-                },
-                Answer::Refused(why) => Answer::Refused(why),
-            },
+            Strategy::Recreate | Strategy::Checkpoint => {
+                let mut copy = recreate::preflight(client, pod, migration).await?;
+                if let (Answer::Done(saved), Some(checkpoints)) =
+                    (&copy, self.checkpoints_for(plan))
+                {
+                    copy = checkpoints.preflight(pod, plan, saved).await?;
+                }
+                match copy {
+                    Answer::Done(copy) => match self.store.records.lack_of_room(&copy).await {
+                        Some(why) => Answer::Refused(why),
+                        None => Answer::Done(Some(copy)),
+                    },
+                    Answer::Refused(why) => Answer::Refused(why),
+                }
+            }
         })
     }
 
@@ -124,7 +145,13 @@ impl LiveEnvironment {
             .name;
         // A cancelled move may be part of an uninstall, and the only copy must not wait for a scheduler that is going.
         let is_going = migration.is_cancelled() || second_scheduler.is_down(&name);
-        let copy = recreate::restore(saved_pod, is_going.then_some(&name))?;
+        let mut copy = recreate::restore(saved_pod, is_going.then_some(&name))?;
+        let restoring = migration
+            .plan()
+            .and_then(|plan| Some((plan, self.checkpoints_for(plan)?)));
+        if restoring.is_some() && !migration.checkpoint().is_some_and(Checkpoint::is_settled) {
+            hold::start_waiting(&mut copy.data["spec"], now());
+        }
         let namespace = migration.namespace_name();
         let namesake =
             pods::get(&self.observer.client, namespace, &migration.spec.pod_name).await?;
@@ -134,7 +161,11 @@ impl LiveEnvironment {
         {
             return Ok(refused);
         }
-        self.actuator.create(namespace, &copy).await
+        let created = self.actuator.create(namespace, &copy).await?;
+        if let (Answer::Done(copy), Some((plan, checkpoints))) = (&created, restoring) {
+            checkpoints.note_copy(migration, plan, copy).await;
+        }
+        Ok(created.map(drop))
     }
 }
 
@@ -166,6 +197,7 @@ impl Environment for LiveEnvironment {
     }
 
     async fn close(&self, migration: &PodMigration) -> Result<()> {
+        self.checkpoints.iter().for_each(|it| it.forget(migration));
         self.store.close(migration).await
     }
 
@@ -236,6 +268,29 @@ impl Environment for LiveEnvironment {
             Action::Reattach(pod) => self.give_back(migration, pod).await.map(Answer::Done),
             Action::Evict(pod, old) => self.actuator.evict(pod, old).await,
             Action::Create { saved_pod } => self.create_copy(migration, saved_pod).await,
+        }
+    }
+
+    async fn send_checkpoint(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+    ) -> Result<Answer<Checkpoint>> {
+        match &self.checkpoints {
+            Some(checkpoints) => checkpoints.send(migration, plan).await,
+            None => Ok(Answer::Refused(Refusal::CheckpointOff.to_string())),
+        }
+    }
+
+    async fn follow_restore(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+        copy: &NewPod,
+    ) -> Checkpoint {
+        match &self.checkpoints {
+            Some(checkpoints) => checkpoints.follow(migration, plan, copy).await,
+            None => Checkpoint::default().lost(&Refusal::CheckpointOff.to_string()),
         }
     }
 

@@ -1,6 +1,5 @@
 //! What a PodMigration's status says of a move that waits or is undone.
 
-use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{Facts, OldPod};
 
 /// The cause of a rollback follows this.
@@ -26,7 +25,7 @@ pub fn awaited(facts: &Facts) -> &'static str {
         }
         (Some(new), _) if new.ready => "the replacement is Ready",
         (Some(_), _) => "waiting for the replacement to become Ready",
-        (None, OldPod::Terminating) if facts.strategy == Strategy::Recreate => {
+        (None, OldPod::Terminating) if facts.strategy.recreates() => {
             "waiting for the old pod to stop"
         }
         (None, _) => "waiting for a replacement to get a node",

@@ -5,6 +5,7 @@
 //! against the API server, and `faults` against a simulated one that misbehaves.
 
 mod admission;
+mod checkpoints;
 mod environment;
 #[cfg(test)]
 mod faults;
@@ -21,6 +22,7 @@ mod store;
 mod workers;
 
 pub use self::admission::Admission;
+pub use self::checkpoints::Checkpoints;
 pub use self::live::LiveEnvironment;
 pub use self::observer::Observer;
 pub use self::store::MoveStore;

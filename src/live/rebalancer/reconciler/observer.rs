@@ -7,7 +7,6 @@ use kube::{Client, ResourceExt};
 use super::admission::Admission;
 use super::environment::{NewPod, Observation};
 use super::{last_look, owner, recreate};
-use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{OldPod, Phase};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::names::MIGRATION_LABEL;
@@ -54,7 +53,10 @@ impl Observer {
             // The pod may be about to be touched, so a pause must not be missed because a watch lags.
             let control = StateConfigMaps::new(self.client.clone()).read().await?;
             halt = self.halt(migration, &control).or(self.opt_out(pod));
-            if old == OldPod::Running && migration.phase() != Phase::RollingBack && halt.is_none() {
+            // A frozen pod fails its probes and uses no CPU, which is no reason to give up its move.
+            let is_judged =
+                migration.phase() != Phase::RollingBack && migration.checkpoint().is_none();
+            if old == OldPod::Running && is_judged && halt.is_none() {
                 objection = self.objection(migration, plan, pod).await?;
             }
         }
@@ -126,7 +128,7 @@ impl Observer {
         plan: &Plan,
         namesake: Option<&Pod>,
     ) -> Option<NewPod> {
-        if plan.strategy == Strategy::Recreate {
+        if plan.strategy.recreates() {
             return namesake.map(|copy| NewPod {
                 name: copy.name_any(),
                 node: copy.spec.as_ref().and_then(|spec| spec.node_name.clone()),

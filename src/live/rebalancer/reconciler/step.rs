@@ -15,7 +15,9 @@ use crate::decide::rebalance::migration::{
 };
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::names::STEERED;
-use crate::live::api::pod_migration::{Plan, PodMigration, Replacement, Status};
+use crate::live::api::pod_migration::{
+    Checkpoint, CheckpointState, Plan, PodMigration, Replacement, Status,
+};
 use crate::live::rebalancer::actuator::Answer;
 use crate::live::rebalancer::history::Effect;
 use crate::live::runtime::clock::micro_time;
@@ -29,6 +31,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const MAX_RETRY: Duration = Duration::from_secs(15);
 /// The pod is down until its copy has been created.
 const MAX_CREATE_RETRY: Duration = Duration::from_secs(5);
+/// An agent's progress shows in no watch, and the pod is paused meanwhile.
+const POLL_AGENT: Requeue = Requeue::After(Duration::from_millis(250));
 
 /// When to take the next step, unless a change brings it forward.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -159,13 +163,24 @@ impl<E: Environment> Reconciler<E> {
         let seen = self.env.observe(&self.migration, plan).await?;
         let was_restored =
             self.migration.replacement().is_some() && self.migration.saved_pod().is_none();
-        if plan.strategy == Strategy::Recreate && was_restored && seen.replacement.is_none() {
+        if plan.strategy.recreates() && was_restored && seen.replacement.is_none() {
             // A copy that someone has deleted since is not made again.
             return self.finish(Outcome::Superseded, None).await;
         }
         let facts = self.facts(plan, &seen);
         let replacement = seen.replacement.as_ref().map(|new| self.describe(new));
+        let restore = match &seen.replacement {
+            Some(copy)
+                if plan.strategy == Strategy::Checkpoint && facts.phase == Phase::Replacing =>
+            {
+                Some(self.env.follow_restore(&self.migration, plan, copy).await)
+            }
+            _ => None,
+        };
+        let is_restoring = restore.as_ref().is_some_and(|it| !it.is_settled())
+            && facts.in_phase_for <= self.timing.timeout;
         self.update_status(|status| {
+            status.checkpoint = restore.or(status.checkpoint.take());
             status.replacement = replacement.or(status.replacement.take());
             if seen.is_restored {
                 status.saved_pod = None;
@@ -185,6 +200,7 @@ impl<E: Environment> Reconciler<E> {
 
         let pod = || seen.pod.as_ref().context("the pod is gone");
         let requeue = match migration::next(&facts, &self.timing) {
+            Command::Wait | Command::Finish(_) if is_restoring => POLL_AGENT,
             Command::Wait if facts.old == OldPod::Terminating && !seen.is_old_watched => {
                 Requeue::After(FIRST_RETRY)
             }
@@ -213,8 +229,21 @@ impl<E: Environment> Reconciler<E> {
                     .await?;
                 AT_ONCE
             }
+            Command::Evict if plan.strategy == Strategy::Checkpoint => {
+                self.evict_once_sent(plan, pod()?).await?
+            }
             Command::Evict => self.evict(plan, pod()?, facts.old).await?,
             Command::Create => self.create_copy().await?,
+            Command::Finish(Outcome::Landed | Outcome::Diverted | Outcome::Returned)
+                if let Some(lost) = self.migration.checkpoint()
+                    && lost.state != CheckpointState::Restored =>
+            {
+                let cause = lost
+                    .cause
+                    .as_deref()
+                    .unwrap_or("no agent has confirmed a restore");
+                self.finish(Outcome::StateLost, Some(cause.into())).await?
+            }
             Command::Finish(outcome) => {
                 let detail = match outcome {
                     Outcome::TimedOut => self.env.why_not_ready(&self.migration, plan).await,
@@ -354,8 +383,32 @@ impl<E: Environment> Reconciler<E> {
         }
     }
 
+    /// The pod is only frozen until its checkpoint is on the target.
+    async fn evict_once_sent(&mut self, plan: &Plan, pod: &E::Pod) -> Result<Requeue> {
+        self.surely_untouched = false;
+        self.update_status(|status| _ = status.checkpoint.get_or_insert_with(Checkpoint::default))
+            .await?;
+        match self.env.send_checkpoint(&self.migration, plan).await? {
+            Answer::Done(checkpoint) if checkpoint.state == CheckpointState::Taking => {
+                Ok(POLL_AGENT)
+            }
+            Answer::Done(checkpoint) => {
+                self.update_status(|status| status.checkpoint = Some(checkpoint))
+                    .await?;
+                self.evict(plan, pod, OldPod::Running).await
+            }
+            Answer::Refused(why) => {
+                let refusal = Refusal::CheckpointFailed;
+                match migration::abandon_eviction(plan.strategy, refusal, self.surely_not_evicted) {
+                    Command::Finish(outcome) => self.finish(outcome, Some(why)).await,
+                    _ => self.roll_back(&why).await,
+                }
+            }
+        }
+    }
+
     async fn evict(&mut self, plan: &Plan, pod: &E::Pod, old: OldPod) -> Result<Requeue> {
-        if plan.strategy == Strategy::Recreate {
+        if plan.strategy.recreates() {
             // This makes a new version, so that a late write to end the move cannot drop the saved copy.
             let message = format!(
                 "evicting the pod at {}",
@@ -446,6 +499,10 @@ impl<E: Environment> Reconciler<E> {
             if pod_is_still_there {
                 status.saved_pod = None;
             }
+            // A checkpoint that was not needed is deleted with the move's record.
+            status
+                .checkpoint
+                .take_if(|it| !it.is_settled() && outcome != Outcome::StateLost);
         })
         .await?;
         let phase = format!("{:?}", outcome.phase());

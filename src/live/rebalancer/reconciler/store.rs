@@ -111,6 +111,7 @@ impl MoveStore {
                 it.message.clone(),
                 it.replacement.clone(),
                 it.saved_pod.is_some(),
+                it.checkpoint.clone(),
             )
         };
         if shown.status.as_ref().map(essence) == Some(essence(&status)) {
@@ -126,6 +127,7 @@ fn as_request(mut migration: PodMigration) -> PodMigration {
         status.phase = Phase::Pending;
         status.plan = None;
         status.replacement = None;
+        status.checkpoint = None;
     }
     migration
 }

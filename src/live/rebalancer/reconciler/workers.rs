@@ -258,7 +258,11 @@ impl Worker {
             if self.reconciler.has_read() {
                 self.in_flight.update(migration);
             }
-            let not_before = if migration.phase().is_in_flight() {
+            // A Checkpoint polls its agents for a bounded time, while its pod is paused.
+            let is_paused = migration.checkpoint().is_some_and(|it| !it.is_settled());
+            let not_before = if is_paused && delay <= MIN_STEP_GAP {
+                Instant::now() + MIN_STEP_GAP / 5
+            } else if migration.phase().is_in_flight() {
                 limiter.next_step(Instant::now())
             } else {
                 Instant::now() + MIN_STEP_GAP

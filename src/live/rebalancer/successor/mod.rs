@@ -21,7 +21,7 @@ use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{LimitRange, LimitRangeSpec, Namespace, Pod};
-use kube::api::{ListParams, PostParams};
+use kube::api::{DynamicObject, ListParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -30,7 +30,6 @@ pub use self::manifest::unbound;
 use super::actuator::{Answer, untyped_pods};
 use crate::cluster::Template;
 use crate::cluster::is_object_name;
-use crate::decide::rebalance::gate::Strategy;
 use crate::live::api::pod_migration::Plan;
 use crate::live::index::convert;
 use crate::live::runtime::lean::{self, Lean, Metadata};
@@ -80,6 +79,21 @@ pub async fn preflight(
     }
 }
 
+/// Gives a bare pod's saved copy as admission would leave it. The pod still has the name, so this takes another.
+pub async fn dry_run_copy(client: &Client, copy: &DynamicObject) -> Result<Answer<Pod>> {
+    let mut copy = copy.clone();
+    copy.metadata.generate_name = copy.metadata.name.take();
+    let params = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    let pods = untyped_pods(client, text(&copy.metadata.namespace));
+    Ok(match Answer::of(pods.create(&params, &copy).await)? {
+        Answer::Done(admitted) => Answer::Done(serde_json::from_value(json!(admitted))?),
+        Answer::Refused(why) => Answer::Refused(why),
+    })
+}
+
 struct Preflight<'a> {
     client: &'a Client,
     namespace: &'a str,
@@ -90,8 +104,8 @@ struct Preflight<'a> {
 
 impl Preflight<'_> {
     async fn run(&self) -> Checked<Pod> {
-        let takes_the_name = self.plan.strategy == Strategy::Recreate
-            || self.plan.workload_kind.starts_with("StatefulSet");
+        let takes_the_name =
+            self.plan.strategy.recreates() || self.plan.workload_kind.starts_with("StatefulSet");
         if takes_the_name && !self.pod.finalizers().is_empty() {
             refuse_if(Some(
                 "the pod has finalizers, which could hold its name indefinitely".into(),
@@ -192,7 +206,7 @@ impl Preflight<'_> {
 
     /// Asked beforehand, since RBAC and admission both refuse with 403.
     async fn may_create_pods(&self) -> Checked<bool> {
-        if self.plan.strategy == Strategy::Recreate {
+        if self.plan.strategy.recreates() {
             return Ok(true);
         }
         let attributes = json!({"verb": "create", "resource": "pods", "namespace": self.namespace});

@@ -25,6 +25,7 @@ use tracing::error;
 use self::acceptor::{LimitAcceptor, track_request};
 pub use self::body::{BodyError, check_pod_size, read_body, truncate_error};
 use self::connection_limit::ConnectionLimit;
+pub use self::socket::listen;
 use super::log::RateLimitedLog;
 use super::tls::{Tls, TlsFiles};
 
@@ -42,7 +43,7 @@ impl Port {
     /// `section` is the port's section of the config, which names it in errors and metrics.
     pub fn open(section: &'static str, address: SocketAddr, tls: Option<TlsFiles>) -> Result<Self> {
         let tls = tls.map(Tls::load).transpose().context(section)?;
-        let listener = socket::listen(address)
+        let listener = listen(address)
             .with_context(|| format!("{section}.listen: cannot listen on {address}"))?;
         // Under the common soft limit of 1,024, full ports would leave no file descriptor for API calls.
         let mut descriptors = getrlimit(Resource::Nofile);

@@ -99,7 +99,7 @@ mod tests {
         for expected in [
             "sum(rate(calls{§}[1m])) / on () group_left max_over_time(up{§}[5m:1m] offset 1h)",
             r#"topk(scalar(a{§}), {§,__name__=~".+", namespace="bank"})"#,
-            "histogram_quantile(0.99, sum by (le) (b{§,c=~`\\pL{999}`})) # a comment\n or vector(0)",
+            "histogram_quantile(0.99, sum by (le) (b{§,c=~`(a{999}){999}`})) # a comment\n or vector(0)",
         ] {
             let query = expected.replace("{§}", "").replace("§,", "");
             let expected = expected.replace('§', r#"namespace="shop""#);

@@ -14,7 +14,7 @@ use crate::cluster::Timestamp;
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{OldPod, Outcome, Phase, STALE_AFTER};
 use crate::decide::rebalance::refusal::Refusal;
-use crate::live::api::pod_migration::{Plan, PodMigration, Status};
+use crate::live::api::pod_migration::{Checkpoint, Plan, PodMigration, Status};
 use crate::live::rebalancer::actuator::Answer;
 use crate::live::rebalancer::history::Effect;
 use crate::live::rebalancer::reconciler::environment::{
@@ -228,6 +228,14 @@ impl Environment for &RefCell<ApiServer> {
             Action::Evict(pod, old) => server.evict(*pod, old),
             Action::Create { .. } => server.send(Write::Create, None),
         }
+    }
+
+    async fn send_checkpoint(&self, _: &PodMigration, _: &Plan) -> Result<Answer<Checkpoint>> {
+        unreachable!("these schedules have no agents")
+    }
+
+    async fn follow_restore(&self, _: &PodMigration, _: &Plan, _: &NewPod) -> Checkpoint {
+        unreachable!("these schedules have no agents")
     }
 
     async fn why_not_ready(&self, _: &PodMigration, _: &Plan) -> Option<String> {
