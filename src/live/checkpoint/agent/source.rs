@@ -7,13 +7,13 @@ use bytes::BytesMut;
 use futures::stream;
 use reqwest::Method;
 use tokio::io::AsyncReadExt;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::super::agents::send;
 use super::super::{MAX_BYTES, Progress, Sent};
 use super::folder::Manifest;
 use super::routes::CHUNK_BYTES;
-use super::{Agent, Move, Record};
+use super::{Agent, Move, RETRY_AFTER, Record};
 use crate::cluster::Timestamp;
 use crate::decide::rebalance::migration::{Phase, STALE_AFTER};
 use crate::live::runtime::clock::now;
@@ -21,6 +21,8 @@ use crate::live::runtime::error::describe;
 
 /// The leader has dropped the plan by then, or is gone.
 const MAX_FROZEN: Duration = STALE_AFTER;
+/// CRIU can fail on a process that was frozen at a bad moment, and succeed a second later.
+const MAX_TRIES: u32 = 3;
 
 pub async fn step(agent: &Agent, own: &Move, record: &Record) -> Result<()> {
     let state = own.folder.state();
@@ -115,9 +117,18 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     send::<()>(put("manifest").json(&manifest)).await?;
 
     own.folder.update(|it| it.frozen = Some(id.clone()))?;
-    let frozen_at = now().millis();
-    containerd.freeze(&id).await?;
-    containerd.checkpoint(&id, &archive).await?;
+    let mut tries = 1;
+    let frozen_at = loop {
+        let frozen_at = now().millis();
+        containerd.freeze(&id).await?;
+        match containerd.checkpoint(&id, &archive).await {
+            Ok(()) => break frozen_at,
+            Err(cause) if tries == MAX_TRIES => return Err(cause),
+            Err(_) => tries += 1,
+        }
+        containerd.thaw(&id).await?;
+        sleep(RETRY_AFTER).await;
+    };
     let file = tokio::fs::File::open(&archive).await?;
     let bytes = file.metadata().await?.len();
     ensure!(
