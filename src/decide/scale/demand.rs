@@ -82,7 +82,8 @@ impl Demand {
         // Until a window has filled, its average is that of all there is.
         let weight = |window: f32, prior: f32| 1.0 / window.min(self.rounds as f32 + prior);
         let bound = MAX_SURPRISE * self.spreads()[1] + 0.1 * self.means[1];
-        let surprise = (load - self.means[1]).clamp(-bound, bound);
+        // `clamp` would panic on a bound that has overflowed to NaN.
+        let surprise = (load - self.means[1]).max(-bound).min(bound);
         for (variance, window) in self.variances.iter_mut().zip(SPREAD_WINDOWS) {
             *variance += weight(window, 4.0) * (surprise * surprise - *variance);
         }

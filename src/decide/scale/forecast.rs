@@ -27,6 +27,6 @@ impl Forecast {
     pub(super) fn replicas(&self, demand: &Demand, replicas: u32) -> u32 {
         let needed = demand.peak(self.deviations) / self.utilization;
         let (least, most) = (needed.ceil(), (needed * (1.0 + self.slack)).ceil());
-        (replicas as f32).clamp(least, most) as u32
+        (replicas as f32).max(least).min(most) as u32
     }
 }

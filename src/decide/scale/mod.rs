@@ -237,7 +237,11 @@ impl<'a> Round<'a> {
                 .graph
                 .map_or(service, |it| it.application(service))
         };
-        let bid = |service: usize| self.observations[service].bid(actions[service]);
+        // A service's own `behavior` may hold it back for good, and the others must not wait for that.
+        let bid = |service: usize| {
+            let bid = self.observations[service].bid(actions[service]);
+            bid.filter(|_| self.services[service].behavior.is_none())
+        };
         let mut keenest = vec![None; actions.len()];
         for service in (0..actions.len()).filter(|&service| bid(service).is_some()) {
             let other: &mut Option<usize> = &mut keenest[application(service)];

@@ -118,6 +118,8 @@ impl Observation {
             reading.errors.unwrap_or(0.0).min(1.0),
             f32::from(agent.curve.is_none()),
         ];
+        // All services share a batch, which one row of NaN would fail.
+        let features = features.map(|value| if value.is_nan() { 0.0 } else { value });
         Self {
             features: features.map(|value| value.clamp(-MAX_FEATURE, MAX_FEATURE)),
             priors: [0, 1].map(|way| sharpness * margins[way] - patience * HOLD_BIAS[way]),

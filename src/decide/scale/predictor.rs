@@ -76,7 +76,8 @@ impl Predictor {
         let earlier = self.pending.drain(..due).next_back()?;
         let Prediction { error, .. } = earlier.prediction;
         let bound = MAX_SURPRISE * error;
-        let surprise = (load - earlier.prediction.load).clamp(-bound, bound);
+        // `clamp` would panic on a bound that has overflowed to NaN.
+        let surprise = (load - earlier.prediction.load).max(-bound).min(bound);
 
         self.judged = self.judged.saturating_add(1);
         if let Some(variance) = &mut self.variance {

@@ -46,6 +46,15 @@ pub fn pod_obstacle(pod: &Pod, memory: f32) -> Option<String> {
             "it has init containers, which would run again",
         ),
         (
+            (list(&spec.init_containers).iter())
+                .any(|it| it.image_pull_policy.as_deref() == Some("Always")),
+            "it would have to pull trimtab's image, for which it may have no credentials",
+        ),
+        (
+            spec.termination_grace_period_seconds == Some(0),
+            "it has no grace period, so its copy could start before it has ended",
+        ),
+        (
             spec.ephemeral_containers.is_some(),
             "it has ephemeral containers",
         ),
@@ -144,6 +153,13 @@ mod tests {
                 "initContainers: [{name: migrate}]",
                 0.0,
                 "init containers",
+            ),
+            ("", "terminationGracePeriodSeconds: 0", 0.0, "grace period"),
+            (
+                "",
+                "initContainers: [{name: trimtab-restore, imagePullPolicy: Always}]",
+                0.0,
+                "credentials",
             ),
             ("", "hostNetwork: true", 0.0, "shares a namespace"),
             (

@@ -101,8 +101,9 @@ impl QueryRunner {
         state.keep(answer.ok().flatten().and_then(Result::ok));
 
         match &state.last {
-            Some((at, signals)) if signals.timed_out || at.elapsed() < interval + timeout => {
-                signals.clone()
+            Some((at, signals)) if at.elapsed() < interval + timeout => signals.clone(),
+            Some((_, signals)) if let Some(error) = &signals.error => {
+                Signals::failed(error.clone())
             }
             _ => Signals::failed(ConditionError::new(
                 "QueryPending",

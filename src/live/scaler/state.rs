@@ -14,6 +14,8 @@ use crate::store::models::Digest;
 
 /// What changes in every round is put in the status once in this many.
 const ROUNDS_BETWEEN_SAVES: u32 = 20;
+/// No node has more, so a status that says so was not written by trimtab.
+const MAX_REPLICA_MILLICORES: i64 = 4_096_000;
 /// After something else has set the replicas, they are not lowered for this many rounds.
 const OTHER_WRITER_ROUNDS: u32 = 20;
 
@@ -71,7 +73,7 @@ impl ScalerState {
     fn restore(scaler: &ServiceScaler) -> Option<Self> {
         let mut subject = scaler.status.as_ref()?.learned.clone()?;
         let agent = Agent::restore(&std::mem::take(&mut subject.state).0)?;
-        Some(Self {
+        (subject.replica_millicores <= MAX_REPLICA_MILLICORES).then(|| Self {
             subject,
             agent,
             ..Self::default()

@@ -11,15 +11,11 @@ struct Flags {
 }
 
 /// Trains on one small world, and gives the cost there over that of the untrained policy.
-fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
+fn cost_after_training(flags: &[&str], success_rate: f32) -> f64 {
     let settings = Flags::parse_from([""].iter().chain(flags)).settings;
     let rng = &mut Pcg64::seed_from_u64(0);
     // The policy leaves the actor little say where the load is smooth.
-    let mut rate = |step: usize| {
-        let spike = if spiky && step % 24 == 23 { 1.7 } else { 1.0 };
-        spike * rng.random_range(60.0..140.0)
-    };
-    let rates: Vec<_> = (0..200).map(&mut rate).collect();
+    let rates: Vec<_> = (0..200).map(|_| rng.random_range(60.0..140.0)).collect();
     let mut world = World {
         history: 40,
         ..World::default()
@@ -28,7 +24,10 @@ fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
         world.add(
             &generator::application(2..=3, rng),
             &rates,
-            Variation::default(),
+            Variation {
+                success_rate,
+                ..Variation::default()
+            },
             rng,
         );
     }
@@ -56,12 +55,12 @@ fn cost_after_training(flags: &[&str], spiky: bool) -> f64 {
 
 #[test]
 fn agents_learn_to_shed_replicas_where_failure_is_free() {
-    let cost = cost_after_training(&["--delta=0", "--beta=0", "--action-cost=0"], false);
+    let cost = cost_after_training(&["--delta=0", "--beta=0", "--action-cost=0"], 0.995);
     assert!(cost < 0.9, "{cost}");
 }
 
 #[test]
-fn agents_learn_to_keep_headroom_for_spikes_where_failure_is_dear() {
-    let cost = cost_after_training(&["--delta=100"], true);
+fn agents_that_aim_too_low_learn_to_keep_headroom_where_failure_is_dear() {
+    let cost = cost_after_training(&["--delta=100"], 0.5);
     assert!(cost < 0.7, "{cost}");
 }

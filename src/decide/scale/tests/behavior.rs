@@ -80,3 +80,23 @@ fn a_policy_replaces_the_limit_on_a_round_and_a_tolerance_ignores_small_changes(
     };
     assert_eq!(follow(down(tolerant), &[73, 71]), [80, 71]);
 }
+
+#[test]
+fn a_service_that_may_not_shrink_keeps_no_other_of_its_application_waiting() {
+    let (graph, _) = graph(2, &[(0, 1)]);
+    let replicas_after = |behavior: Option<Behavior>| {
+        let mut services = [service(100, 80.0), service(100, 80.0)];
+        services[0].behavior = behavior.map(Arc::new);
+        let mut agents = [Agent::default(), Agent::default()];
+        for round in 0..60 {
+            Round::begin(&mut agents, &services, context(&graph, round));
+        }
+        let mut round = Round::begin(&mut agents, &services, context(&graph, 60));
+        round.observations[0].priors[1] = f32::MAX;
+        let decided = round.carry_out(&[Action::ScaleIn; 2]);
+        [decided[0].replicas, decided[1].replicas]
+    };
+    assert_eq!(replicas_after(None), [98, 100]);
+    let disabled = down(each_minute(Select::Disabled, &[]));
+    assert_eq!(replicas_after(Some(disabled)), [100, 98]);
+}

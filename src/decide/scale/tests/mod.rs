@@ -406,3 +406,18 @@ fn signal(most: f32) -> impl Strategy<Value = Option<f32>> {
         prop_oneof![Just(0.0), Just(1e-42), Just(most), 0.0..1.0_f32, 0.0..most],
     )
 }
+
+#[test]
+fn an_agent_whose_figures_overflow_gives_the_actor_only_finite_features() {
+    let (graph, _) = graph(2, &[(0, 1)]);
+    let services = with_latencies(vec![service(10, 5.0); 2], &graph);
+    let mut agents = [Agent::default(), Agent::default()];
+    for round in 0..80 {
+        if round == 60 {
+            agents[0].rescale(f32::MAX);
+        }
+        let round = Round::begin(&mut agents, &services, context(&graph, round));
+        let mut features = round.observations.iter().flat_map(|it| it.features);
+        assert!(features.all(f32::is_finite));
+    }
+}

@@ -37,7 +37,8 @@ pub async fn step(agent: &Agent, own: &Move, record: &Record) -> Result<()> {
             tidy(agent, own).await
         }
         (_, Progress::Working) => give_up(agent, own, "the source's agent restarted".into()).await,
-        (Phase::Replacing, Progress::Sent(_)) => {
+        // The pod may have been evicted just before the container was let go on.
+        (Phase::Replacing, Progress::Sent(_) | Progress::Failed(_)) => {
             let container = state.frozen.unwrap_or_default();
             if agent.containerd.is_frozen(&container).await? {
                 agent.containerd.kill(&container).await?;
