@@ -145,8 +145,8 @@ fn the_planner_moves_an_annotated_pod_with_its_memory() -> Result<()> {
 
         let get = format!("get podmigrations --namespace={NAMESPACE} --output=json");
         let status = eventually("a planned move has ended", async || {
-            let mut list: Value = serde_json::from_str(&cluster.kubectl(&get).await?)?;
-            let status = list["items"][0]["status"].take();
+            let list: Value = serde_json::from_str(&cluster.kubectl(&get).await?)?;
+            let status = list["items"][0]["status"].clone();
             ensure!(has_ended(&status), "it is {status}");
             Ok(status)
         })

@@ -16,10 +16,11 @@ pub const CHECKPOINTS: &str = "/var/lib/trimtab/checkpoints";
 /// Returns the image that a pod needs in order to be restored.
 pub async fn install_with_agents(cluster: &Cluster, rebalancer: Value) -> Result<String> {
     let mut chart = second_scheduler(cluster, rebalancer);
-    // The replicas keep off the workers, so that a test can tell their processes apart.
+    // Both replicas must fit on the control plane, so that a test can tell their processes from the agents.
     let control_plane = "node-role.kubernetes.io/control-plane";
     let values = json!({
         "checkpoint": {"enabled": true},
+        "resources": {"requests": {"cpu": "10m"}},
         "nodeSelector": {control_plane: ""},
         "tolerations": [{"key": control_plane, "operator": "Exists"}],
     });
