@@ -2,9 +2,7 @@
 //! and a centralised critic, which sees its whole application, judges it.
 //!
 //! The reward is −α·replicas − β·delay + δ·success rate, less a small cost for each change.
-//!
-//! Longer training and higher discounts gain nothing over the defaults. A heavier success weight
-//! (δ) makes the policy drift to too many replicas.
+//! A heavier success weight (δ) makes the policy drift to too many replicas.
 
 pub mod curriculum;
 mod episode;
