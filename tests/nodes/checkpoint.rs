@@ -195,7 +195,8 @@ fn a_node_without_criu_is_refused_and_a_failed_restore_starts_afresh() -> Result
 async fn kill_in_each_phase(cluster: &Cluster, victim: &str) -> Result<()> {
     let image = install_with_agents(cluster, json!({"limits": {"missesInARow": 10}})).await?;
     let args = ["--memory-mib=64".into()];
-    let phases: [(&str, fn(&Value) -> bool); 3] = [
+    type IsReached = fn(&Value) -> bool;
+    let phases: [(&str, IsReached); 3] = [
         ("taking", |it| it["checkpoint"].is_object()),
         ("evicted", |it| it["phase"] == "Replacing"),
         ("restoring", |it| it["replacement"]["node"].is_string()),
