@@ -3,7 +3,7 @@
 //! By default, the day of history is six samples 4 h apart.
 //!
 //! The targets are a p99 latency of 0.5 ms (short list) and 2 ms at 500 candidates, 3 ms at 5,000
-//! candidates, and a peak memory of 400 MiB. They are not asserted;
+//! candidates, and a peak memory of 450 MiB. They are not asserted;
 //! docs/reference/benchmarks.md has the measurements.
 
 mod api;
