@@ -128,6 +128,8 @@ async fn requested_moves_that_miss_halt_only_their_own_namespace() -> Result<()>
         .deploy(service("fourth", "100m").namespace("tenant"), 2)
         .await?;
     harness.deploy(service("neighbour", "100m"), 2).await?;
+    // A move with the planner's label is dropped unless it gains, and between idle nodes that is chance.
+    set_cores(&harness.sandbox, &[("source", 10.0)]);
     harness.grow(&[("target", 0.0)]).await?;
 
     harness.sandbox.hold_readiness(true);
