@@ -23,7 +23,7 @@ pub struct WorkloadAdvice {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
     Containers,
-    /// The recording does not tell its containers apart, so one nameless container stands for the pod.
+    /// The recording does not tell its containers apart for long enough, so one nameless container stands for the pod.
     WholePod,
 }
 
@@ -75,6 +75,7 @@ pub enum Bound {
     NodeSize,
     /// An HPA cannot compute utilization while a request is unset, and would begin to scale.
     IdleHpa,
+    HpaTarget,
 }
 
 impl fmt::Display for Bound {
@@ -85,6 +86,7 @@ impl fmt::Display for Bound {
             Self::Quota => "the ResourceQuota",
             Self::NodeSize => "the size of its nodes",
             Self::IdleHpa => "an HPA that lacks a request to scale by",
+            Self::HpaTarget => "an HPA whose target would be too low to be exact",
         })
     }
 }

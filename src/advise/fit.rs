@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::advice::{Scope, Used, WorkloadAdvice, pod_total};
 use super::guards::{self, Need, Room};
 use super::history::{Observed, WorkloadHistory, WorkloadPods, is_growing, mean};
+use super::node_room::NodeRoom;
 use super::resource::Resource;
 use super::{hpa, sizing};
 use crate::cluster::{Name, Resources, Usage, WorkloadKey};
+use crate::sim::scenario::DAY;
 use crate::store::recording::resources::{
     Container, ContainerKey, ResourceCatalog, Role, WorkloadResources,
 };
@@ -17,6 +19,8 @@ use crate::store::recording::resources::{
 const MIN_MEASURED_STEPS: usize = 12;
 /// A container whose memory never rose this far above its mean is not the one that grows.
 const FLAT_WITHIN: f32 = 1.005;
+/// A pod's peak may pass the sum of its containers' by this factor, which the margin still covers.
+const MAX_UNEXPLAINED: f32 = 1.1;
 
 pub struct Fitting<'a> {
     observed: &'a Observed<'a>,
@@ -63,29 +67,33 @@ impl<'a> Fitting<'a> {
         }
     }
 
+    /// In the order of the observed workloads.
     pub fn advice(&self) -> Vec<WorkloadAdvice> {
-        let sized = self.observed.map(|pods, history| self.size(pods, history));
-        // Raises share their namespace's quota, so they are granted one after another.
-        let mut room = Room::new(self.catalog);
-        let finish = |(mut advice, max_replicas, node): (WorkloadAdvice, _, _)| {
+        let mut sized = self.observed.map(|pods, history| self.size(pods, history));
+        // Raises share their namespace's quota, and a DaemonSet's shrink every other pod's room. So they are
+        // granted one after another, and the DaemonSets' first.
+        let mut turns = Vec::from_iter(sized.iter_mut().zip(&self.observed.workloads));
+        turns.sort_by_key(|(_, pods)| !pods.is_daemon());
+        let (mut room, mut nodes) = (Room::new(self.catalog), NodeRoom::new(self.observed));
+        for ((advice, max_replicas), pods) in turns {
             let spec = self.catalog.workloads.get(&advice.workload);
-            let hpas = spec.map_or(&[][..], |it| &it.hpas);
-            room.limit(&mut advice, max_replicas, node);
-            if advice.scope == Scope::Containers {
-                advice.hpas = hpa::retarget(hpas, &mut advice.containers);
+            let spec = spec.filter(|_| advice.scope == Scope::Containers);
+            let overhead = spec.map(|it| it.overhead).unwrap_or_default();
+            room.limit(advice, *max_replicas, overhead, nodes.for_pod_of(pods));
+            guards::keep_burstable(&mut advice.containers);
+            if let Some(spec) = spec {
+                advice.hpas = hpa::retarget(&spec.hpas, &mut advice.containers);
             }
-            room.take(&advice, max_replicas);
-            // The pod's own total also has its overhead.
-            let overhead = advice.requested - pod_total(&advice.containers, |it| it.spec.requests);
+            room.take(advice, *max_replicas);
             let advised = pod_total(&advice.containers, |it| it.advised) + overhead;
             for resource in Resource::ALL {
                 if advice.containers.iter().any(|it| it.changes(resource)) {
                     *resource.of_mut(&mut advice.advised) = resource.of(advised);
                 }
             }
-            advice
-        };
-        sized.into_iter().map(finish).collect()
+            nodes.take(pods, advice.advised - advice.requested);
+        }
+        sized.into_iter().map(|(advice, _)| advice).collect()
     }
 
     pub fn has_enough(&self, history: &WorkloadHistory) -> bool {
@@ -93,12 +101,8 @@ impl<'a> Fitting<'a> {
             && history.measured_steps >= MIN_MEASURED_STEPS.max(history.running_steps / 2)
     }
 
-    /// Also returns its most replicas, and the room on its nodes.
-    fn size(
-        &self,
-        pods: &WorkloadPods,
-        history: &WorkloadHistory,
-    ) -> (WorkloadAdvice, u64, Resources) {
+    /// Also returns its most replicas.
+    fn size(&self, pods: &WorkloadPods, history: &WorkloadHistory) -> (WorkloadAdvice, u64) {
         let (workload, requested) = (&pods.template.workload, pods.template.requests);
         let spec = self.catalog.workloads.get(workload);
         let pod_use = self.has_enough(history).then_some(ContainerUse {
@@ -112,14 +116,17 @@ impl<'a> Fitting<'a> {
             None => (Scope::WholePod, vec![(whole_pod(spec, requested), pod_use)]),
         };
 
-        let cores = sizing::cores(history, self.movable.contains(workload));
+        let mut cores = sizing::cores(history, self.movable.contains(workload));
+        // Its replicas have roles, and one that leads is not made lighter by those that follow.
+        if &*workload.kind == "StatefulSet" {
+            cores = cores.max(history.busiest_replica_cpu.min(Usage::from(requested).cpu));
+        }
         let weights: f32 = containers
             .iter()
             .filter_map(|it| Some(it.1?.cpu_weight))
             .sum();
-        let is_guaranteed = containers.iter().all(|(it, _)| {
-            it.requests == it.limits && it.limits.millicores > 0 && it.limits.bytes > 0
-        });
+        let is_guaranteed =
+            guards::is_guaranteed(containers.iter().map(|(it, _)| (it.requests, it.limits)));
         let limits = self.catalog.namespaces.get(workload.name.namespace());
         let advise = |(container, used): (Container, Option<ContainerUse>)| {
             let need = used.map(|used| Need {
@@ -152,10 +159,10 @@ impl<'a> Fitting<'a> {
         let max_replicas = history
             .max_replicas
             .max(spec.map_or(0, |it| it.max_replicas));
-        (advice, max_replicas, history.room_on_nodes)
+        (advice, max_replicas)
     }
 
-    /// Each container with its use, or `None` if the pod's use cannot be split among them.
+    /// Each container with its use, or `None` if their readings do not account for the pod's.
     fn split(
         &self,
         spec: &WorkloadResources,
@@ -178,8 +185,11 @@ impl<'a> Fitting<'a> {
             (container.clone(), used)
         };
         let containers = Vec::from_iter(spec.containers.iter().map(with_use));
-        let is_split = pod.is_none() || containers.iter().any(|(_, used)| used.is_some());
-        (is_split && !containers.is_empty()).then_some(containers)
+        let uses = containers.iter().filter(|(it, _)| it.role != Role::Init);
+        let peaks: Option<f32> = uses.map(|(_, used)| Some(used.as_ref()?.peak.memory)).sum();
+        let explains =
+            |pod: ContainerUse| peaks.is_some_and(|it| MAX_UNEXPLAINED * it >= pod.peak.memory);
+        (pod.is_none_or(explains) && !containers.is_empty()).then_some(containers)
     }
 
     fn container_use(
@@ -188,15 +198,15 @@ impl<'a> Fitting<'a> {
         container: &Container,
         is_pod_growing: bool,
     ) -> Option<ContainerUse> {
-        let (steps, step) = (&self.observed.steps, self.observed.world.scenario.step);
+        let (steps, scenario) = (&self.observed.steps, &self.observed.world.scenario);
         let key = ContainerKey {
             workload: workload.clone(),
             name: container.name.clone(),
         };
         let all = &self.catalog.containers.get(&key)?.readings;
         let readings = &all[..all.partition_point(|it| (it.0 as usize) < steps.end)];
-        let span = step * (readings.last()?.0 + 1 - readings[0].0);
-        if span < self.min_history {
+        let span = scenario.step * (readings.last()?.0 + 1 - readings[0].0);
+        if span < self.min_history || readings.len() < MIN_MEASURED_STEPS {
             return None;
         }
         let usage = || readings.iter().map(|it| it.1);
@@ -207,7 +217,7 @@ impl<'a> Fitting<'a> {
             mean_cpu: mean(usage().map(|it| it.cpu)),
             cpu_weight: mean(usage().map(|it| it.cpu * it.cpu)).sqrt(),
             peak,
-            is_growing: is_growing(&memory) || (is_pod_growing && !is_flat),
+            is_growing: is_growing(&memory, scenario.steps_in(DAY)) || (is_pod_growing && !is_flat),
         })
     }
 

@@ -93,6 +93,28 @@ fn lowest_admitted(range: LimitRange, limit: u64, resource: Resource) -> u64 {
         .max(range.min.unwrap_or(0))
 }
 
+/// A pod that became Guaranteed could be given exclusive cores, and could never be advised again.
+pub fn keep_burstable(containers: &mut [ContainerAdvice]) {
+    if !is_guaranteed(containers.iter().map(|it| (it.advised, it.spec.limits))) {
+        return;
+    }
+    for container in containers {
+        if let Some(resource) = Resource::ALL.into_iter().find(|&it| container.changes(it)) {
+            let below = resource
+                .of(container.advised)
+                .saturating_sub(resource.unit());
+            let amount = below.max(resource.of(container.spec.requests));
+            return container.hold(resource, amount, Bound::Limit);
+        }
+    }
+}
+
+/// Takes each container's requests and limits.
+pub fn is_guaranteed(mut containers: impl Iterator<Item = (Resources, Resources)>) -> bool {
+    containers
+        .all(|(requests, limits)| requests == limits && limits.millicores > 0 && limits.bytes > 0)
+}
+
 /// The bounds on a whole pod, and the quota that earlier workloads' raises have left.
 pub struct Room<'a> {
     catalog: &'a ResourceCatalog,
@@ -105,14 +127,21 @@ impl<'a> Room<'a> {
         Self { catalog, taken }
     }
 
-    pub fn limit(&self, advice: &mut WorkloadAdvice, replicas: u64, room_on_nodes: Resources) {
+    pub fn limit(
+        &self,
+        advice: &mut WorkloadAdvice,
+        replicas: u64,
+        overhead: Resources,
+        room_on_nodes: Resources,
+    ) {
         let namespace = advice.workload.name.namespace();
         let limits = self.catalog.namespaces.get(namespace);
         let taken = self.taken.get(namespace).copied().unwrap_or_default();
         let containers = &mut advice.containers;
         for resource in Resource::ALL {
             let bounds = limits.map(|it| *resource.bounds(it)).unwrap_or_default();
-            let requested = resource.of(advice.requested);
+            // The template counts, which may have changed since the recorded pods were made.
+            let requested = resource.of(pod_total(containers, |it| it.spec.requests) + overhead);
 
             let limit = resource.of(pod_total(containers, |it| it.spec.limits));
             let lowest = lowest_admitted(bounds.pod, limit, resource);

@@ -7,19 +7,20 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 
-use crate::cluster::{NodeSpec, Resources, Template, Usage, WorkloadKey};
+use crate::cluster::{NodeSpec, Template, Usage, WorkloadKey};
 use crate::sim::scenario::DAY;
 use crate::sim::world::{Pod, World};
 use crate::store::recording::PodHistory;
 
 /// The share of a pool's steps that count as its busy ones.
 const BUSY_SHARE: f32 = 0.1;
-/// DaemonSets may grow, so at least one part in this many of a node is left to them.
-const MIN_DAEMON_PART: u64 = 8;
 /// Memory is compared over this many equal parts of a series.
 const GROWTH_PARTS: usize = 8;
 /// The growth over the later half of a series that is more than noise.
 const MIN_GROWTH: f32 = 1.01;
+/// The same from one day's median to the next, over at most this many days.
+const MIN_DAILY_GROWTH: f32 = 1.02;
+const GROWTH_DAYS: usize = 3;
 /// A pod that is younger may still be warming up.
 const MIN_LIFE_TO_JUDGE_GROWTH: Duration = Duration::from_hours(6);
 
@@ -41,8 +42,6 @@ pub struct WorkloadPods<'a> {
 pub struct ObservedPod<'a> {
     pub pod: &'a Pod<'a>,
     pub node: &'a NodeSpec,
-    /// What its node's DaemonSets request.
-    daemons: Resources,
     recorded: Option<&'a PodHistory>,
 }
 
@@ -64,13 +63,13 @@ pub struct WorkloadHistory {
     pub last_day_cpu: f32,
     /// Its mean while its pool was at its busiest.
     pub busy_cpu: f32,
+    /// The highest mean of a pod that ran long enough to have warmed up.
+    pub busiest_replica_cpu: f32,
     pub peak: Usage,
     pub is_memory_growing: bool,
     pub mean_replicas: f64,
     pub max_replicas: u64,
     pub mean_node_cores: f32,
-    /// The most that a pod could request and still fit on each of its nodes.
-    pub room_on_nodes: Resources,
 }
 
 impl<'a> Observed<'a> {
@@ -82,18 +81,9 @@ impl<'a> Observed<'a> {
         histories: &'a [PodHistory],
         steps: Range<usize>,
     ) -> Self {
-        let mut daemons = vec![BTreeMap::new(); nodes.len()];
+        let templates = world.pods.iter().map(|pod| &pod.template);
         let mut newest = BTreeMap::new();
-        for pod in &world.pods {
-            newest.insert(&pod.template.workload, &pod.template);
-            if let Some(node) = pod.own_node() {
-                daemons[node].insert(&pod.template.workload, pod.requests());
-            }
-        }
-        let total = |it: &BTreeMap<_, Resources>| {
-            it.values().fold(Resources::default(), |sum, &it| sum + it)
-        };
-        let daemons = Vec::from_iter(daemons.iter().map(total));
+        newest.extend(templates.map(|it| (&it.workload, it)));
 
         let mut workloads = BTreeMap::<&WorkloadKey, WorkloadPods>::new();
         let mut cpu_by_pool = BTreeMap::new();
@@ -108,7 +98,6 @@ impl<'a> Observed<'a> {
             let observed = ObservedPod {
                 pod,
                 node: &nodes[node],
-                daemons: daemons[node],
                 recorded: histories.get(index),
             };
             let cpu = cpu_by_pool.entry(observed.node.pool_name());
@@ -144,13 +133,13 @@ impl<'a> Observed<'a> {
         let scenario = &self.world.scenario;
         let (mut all, mut busy, mut node_cores) = (Vec::new(), Vec::new(), 0.0);
         let mut replicas = vec![0; self.steps.end];
-        let (mut room_on_nodes, mut peak) = (workload.pods[0].room_on_node(), Usage::default());
+        let (mut peak, mut busiest_replica_cpu) = (Usage::default(), 0.0_f32);
+        let day = scenario.steps_in(DAY);
         let (mut judged_steps, mut growing_steps) = (0, 0);
         for observed @ ObservedPod {
             pod,
             node,
             recorded,
-            ..
         } in &workload.pods
         {
             let (first, is_busy) = (all.len(), &self.busy[&node.pool_name()]);
@@ -163,14 +152,15 @@ impl<'a> Observed<'a> {
             );
             overlap(&pod.life, &self.steps).for_each(|step| replicas[step] += 1);
             node_cores += own.len() as f32 * Usage::from(node.allocatable).cpu;
-            room_on_nodes = room_on_nodes.min(observed.room_on_node());
             let brief_peak = recorded.map_or(0.0, |it| it.brief_memory_peak(self.steps.end));
             peak.memory = peak.memory.max(brief_peak);
             // A leak that each rollout resets shows only in the lives of single pods.
             if own.len() >= scenario.steps_in(MIN_LIFE_TO_JUDGE_GROWTH) {
                 let memory = Vec::from_iter(own.iter().map(|it| it.usage.memory));
                 judged_steps += own.len();
-                growing_steps += own.len() * usize::from(is_growing(&memory));
+                growing_steps += own.len() * usize::from(is_growing(&memory, day));
+                busiest_replica_cpu =
+                    busiest_replica_cpu.max(mean(own.iter().map(|it| it.usage.cpu)));
             }
         }
         let mut most_memory = vec![0.0_f32; self.steps.end];
@@ -184,9 +174,7 @@ impl<'a> Observed<'a> {
             .rposition(is_measured)
             .map_or(0, |it| it + 1);
         most_memory.retain(is_measured);
-        let last_day = all
-            .iter()
-            .filter(|it| it.step + scenario.steps_in(DAY) >= end);
+        let last_day = all.iter().filter(|it| it.step + day >= end);
         WorkloadHistory {
             running_steps: replicas.iter().filter(|&&count| count > 0).count(),
             measured_steps: most_memory.len(),
@@ -195,11 +183,11 @@ impl<'a> Observed<'a> {
             mean_cpu: mean(all.iter().map(|it| it.usage.cpu)),
             busy_cpu: mean(busy.into_iter()),
             peak: (all.iter()).fold(peak, |peak, it| peak.max(it.usage)),
-            is_memory_growing: is_growing(&most_memory) || 3 * growing_steps > judged_steps,
+            is_memory_growing: is_growing(&most_memory, day) || 3 * growing_steps > judged_steps,
             mean_replicas: replicas.iter().sum::<u64>() as f64 / self.steps.len() as f64,
             max_replicas: replicas.into_iter().max().unwrap_or(0),
             mean_node_cores: node_cores / all.len().max(1) as f32,
-            room_on_nodes,
+            busiest_replica_cpu,
             readings: all,
         }
     }
@@ -210,6 +198,10 @@ pub fn pool_label(node: &NodeSpec) -> &str {
 }
 
 impl WorkloadPods<'_> {
+    pub fn is_daemon(&self) -> bool {
+        self.pods[0].pod.own_node().is_some()
+    }
+
     /// The pool in which its pods spent the most time.
     pub fn main_pool(&self) -> &str {
         let mut steps = BTreeMap::<_, usize>::new();
@@ -234,15 +226,6 @@ impl ObservedPod<'_> {
             usage: self.pod.usage(step),
         })
     }
-
-    fn room_on_node(&self) -> Resources {
-        let allocatable = self.node.allocatable;
-        let least = Resources {
-            millicores: allocatable.millicores / MIN_DAEMON_PART,
-            bytes: allocatable.bytes / MIN_DAEMON_PART,
-        };
-        allocatable - self.daemons.max(least)
-    }
 }
 
 /// Zero if there are no values.
@@ -258,8 +241,25 @@ fn busiest(cpu: &[f32]) -> Vec<bool> {
     cpu.iter().map(|&it| it >= lowest).collect()
 }
 
-/// Whether a series ends at its highest level, and above that of its middle.
-pub fn is_growing(memory: &[f32]) -> bool {
+pub fn is_growing(memory: &[f32], steps_per_day: usize) -> bool {
+    ends_at_its_highest(memory) || rises_daily(memory, steps_per_day)
+}
+
+/// A daily swing hides a leak from any comparison but that of whole days.
+fn rises_daily(memory: &[f32], steps_per_day: usize) -> bool {
+    let days = memory.rchunks_exact(steps_per_day.max(1)).take(GROWTH_DAYS);
+    let median = |day: &[f32]| {
+        *day.to_vec()
+            .select_nth_unstable_by(day.len() / 2, f32::total_cmp)
+            .1
+    };
+    let latest_first = Vec::from_iter(days.map(median));
+    latest_first.len() > 1
+        && latest_first.is_sorted_by(|later, earlier| *later > MIN_DAILY_GROWTH * earlier)
+}
+
+/// Its last level must also be above that of its middle.
+fn ends_at_its_highest(memory: &[f32]) -> bool {
     if memory.len() < GROWTH_PARTS {
         return false;
     }

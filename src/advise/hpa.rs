@@ -6,6 +6,8 @@ use crate::store::recording::resources::{Hpa, Role, UtilizationTarget};
 
 /// A target is a whole percentage. This is how far rounding may shift the load at which it scales.
 const MAX_ROUNDING_ERROR: f64 = 0.005;
+/// The HPA rounds utilization down to a whole percentage, which shifts a lower target by over a twentieth.
+const MIN_PERCENT: u64 = 20;
 /// Each try takes a change this much of the way back, so that a hundred undo it.
 const RETREAT: u64 = 100;
 
@@ -28,6 +30,15 @@ pub fn retarget(hpas: &[Hpa], containers: &mut [ContainerAdvice]) -> Vec<HpaChan
                 }
             }
         }
+        let is_too_low = |containers: &[ContainerAdvice]| {
+            let lowest = |it: &UtilizationTarget| it.percent.min(MIN_PERCENT) as f64;
+            (targets.iter()).any(|it| exact_percent(it, resource, containers).round() < lowest(it))
+        };
+        if is_too_low(containers) {
+            for container in containers.iter_mut().filter(|it| it.changes(resource)) {
+                container.hold(resource, resource.of(container.advised), Bound::HpaTarget);
+            }
+        }
         let is_exact = |containers: &[ContainerAdvice]| {
             let mut exact = targets
                 .iter()
@@ -37,7 +48,7 @@ pub fn retarget(hpas: &[Hpa], containers: &mut [ContainerAdvice]) -> Vec<HpaChan
             })
         };
         for tries_left in (1..=RETREAT).rev() {
-            if is_exact(containers) {
+            if is_exact(containers) && !is_too_low(containers) {
                 break;
             }
             containers

@@ -1,7 +1,7 @@
 //! `trimtab advise`: sizes each workload's requests, and replays what the cluster would then need.
 //!
 //! `history` reduces the readings, `sizing` says what a pod needs, and `fit` shares that out among containers.
-//! `guards` and `hpa` make it safe to apply. `proof` replays it, and the rest present it.
+//! `guards`, `node_room` and `hpa` make it safe to apply. `proof` replays it, and the rest present it.
 
 mod advice;
 mod charts;
@@ -10,6 +10,7 @@ mod guards;
 mod history;
 mod hpa;
 mod json;
+mod node_room;
 mod page;
 pub mod patches;
 mod proof;

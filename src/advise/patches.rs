@@ -164,6 +164,10 @@ impl Patch {
     }
 }
 
+pub(super) fn can_patch(advice: &WorkloadAdvice) -> bool {
+    patches(advice).is_some()
+}
+
 /// The workload's patch and those of its HPAs, or none of them.
 fn patches(advice: &WorkloadAdvice) -> Option<Vec<Patch>> {
     if advice.scope == Scope::WholePod {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::advice::{Scope, WorkloadAdvice};
 use super::history::{ObservedPod, overlap, pool_label};
+use super::patches::can_patch;
 use super::proof::{Case, Outcome, Replay, Requests};
 use super::resource::GIB;
 use super::{Replays, Subject};
@@ -42,6 +43,8 @@ pub struct Report {
     pub(super) currency: Option<char>,
     /// The instance types that the prices leave out.
     unpriced: BTreeSet<String>,
+    /// Those that have no row, in a file that has rows for others.
+    priced_by_rates: BTreeSet<String>,
 }
 
 pub(super) struct CaseResult {
@@ -128,6 +131,10 @@ impl Report {
             cpu_against_replayed,
             recorded_node_hours: subject.recorded_node_hours,
             unpriced: unpriced.collect(),
+            priced_by_rates: (nodes.iter())
+                .filter(|node| prices.is_some_and(|it| it.falls_back_to_rates(node)))
+                .filter_map(|node| Some(node.instance_type()?.to_owned()))
+                .collect(),
             cases: (Case::ALL.into_iter().zip(replays).map(CaseResult::of)).collect(),
             workloads,
             pools,
@@ -208,7 +215,21 @@ impl Report {
         if let whole @ 1.. = count(|it| it.scope == Scope::WholePod && it.has_changes()) {
             caveats.push(format!(
                 "{whole} workloads get advice for whole pods and no patch, because their containers were not \
-                 recorded. Check their limits, HPAs, VPAs and OOM kills before you change them."
+                 recorded throughout. Check their limits, HPAs, VPAs and OOM kills before you change them."
+            ));
+        }
+        let by_hand = self
+            .workloads
+            .iter()
+            .filter(|it| it.scope == Scope::Containers);
+        let by_hand = by_hand.filter(|it| it.has_changes() && !can_patch(it));
+        let by_hand =
+            Vec::from_iter(by_hand.map(|it| format!("{} {}", it.workload.kind, it.workload.name)));
+        if !by_hand.is_empty() {
+            caveats.push(format!(
+                "The saving counts on {} workloads whose kind gets no patch, so change them by hand: {}.",
+                by_hand.len(),
+                listed(&by_hand)
             ));
         }
         if let Some(recorded) = self.recorded_node_hours
@@ -227,14 +248,24 @@ impl Report {
             ));
         }
         if !self.unpriced.is_empty() {
-            let types = Vec::from_iter(self.unpriced.iter().take(MAX_LISTED).map(String::as_str));
             caveats.push(format!(
                 "Costs leave out the nodes that have no price: {}. Add their rows, or rates for `core` and `GiB`.",
-                types.join(", ")
+                listed(&self.unpriced)
+            ));
+        }
+        if !self.priced_by_rates.is_empty() {
+            caveats.push(format!(
+                "These instance types have no row of their own, and are priced by the rates: {}.",
+                listed(&self.priced_by_rates)
             ));
         }
         caveats
     }
+}
+
+fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let first = names.into_iter().take(MAX_LISTED);
+    Vec::from_iter(first.map(String::as_str)).join(", ")
 }
 
 impl<'a> Saving<'a> {

@@ -150,6 +150,7 @@ impl Args {
                 "Install trimtab with the settings of the replay, hand it your namespaces, and then merge the patches:",
                 format!(
                     "helm upgrade --install trimtab manifests/chart -n trimtab --create-namespace \
+                     --reset-then-reuse-values \
                      --set image.repository=$IMAGE,webhook.enabled=true -f {}",
                     path(&folder.join(VALUES_FILE))
                 ),
@@ -157,11 +158,16 @@ impl Args {
             (Some(recording), None) if !report.is_too_short() && !report.lacks_containers() => {
                 let config = self.source.config.as_deref();
                 let config = config.map(|it| format!(" --config {}", path(it)));
+                let last = self
+                    .source
+                    .last
+                    .map(|it| format!(" --last {}s", it.as_secs()));
                 (
                     "Write the patches:",
                     format!(
-                        "trimtab advise --recording {}{} --patches patches",
+                        "trimtab advise --recording {}{}{} --patches patches",
                         quoted(&recording.to_string()),
+                        last.unwrap_or_default(),
                         config.unwrap_or_default()
                     ),
                 )

@@ -21,7 +21,7 @@ pub struct Source {
     pub recording: Option<Location>,
     /// Only this much of the recording's end, such as 7d
     #[arg(long, value_name = "TIME", requires = "recording", value_parser = between(Duration::from_secs(1), 3650 * DAY))]
-    last: Option<Duration>,
+    pub last: Option<Duration>,
     /// The config file of `serve`, whose rules for placing and moving pods then hold in the replay
     #[arg(long, value_name = "FILE", requires = "recording")]
     pub config: Option<PathBuf>,

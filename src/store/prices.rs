@@ -44,21 +44,36 @@ impl Prices {
 
     /// By its instance type, or else by its allocatable cores and memory.
     pub fn hourly(&self, node: &NodeSpec) -> Option<f64> {
+        self.by_type(node).or_else(|| self.by_rates(node))
+    }
+
+    /// In a file that prices instance types, that may be a slip of the pen.
+    pub fn falls_back_to_rates(&self, node: &NodeSpec) -> bool {
+        let has_types = (self.hourly.keys()).any(|(item, _)| matches!(item, Item::InstanceType(_)));
+        has_types && self.by_type(node).is_none() && self.by_rates(node).is_some()
+    }
+
+    fn by_type(&self, node: &NodeSpec) -> Option<f64> {
+        self.price(
+            Item::InstanceType(node.instance_type()?.to_lowercase()),
+            node,
+        )
+    }
+
+    fn by_rates(&self, node: &NodeSpec) -> Option<f64> {
+        let Usage { cpu, memory } = node.allocatable.into();
+        let [core, gib] = [Item::Core, Item::Gib].map(|item| self.price(item, node));
+        Some(core? * f64::from(cpu) + gib? * f64::from(memory) / GIB)
+    }
+
+    fn price(&self, item: Item, node: &NodeSpec) -> Option<f64> {
         let capacity_type = if node.is_spot() {
             CapacityType::Spot
         } else {
             CapacityType::OnDemand
         };
-        let price = |item: Item| {
-            let own = self.hourly.get(&(item.clone(), Some(capacity_type)));
-            own.or(self.hourly.get(&(item, None))).copied()
-        };
-        let by_type = node.instance_type().map(str::to_lowercase);
-        let by_type = by_type.and_then(|name| price(Item::InstanceType(name)));
-        by_type.or_else(|| {
-            let Usage { cpu, memory } = node.allocatable.into();
-            Some(price(Item::Core)? * f64::from(cpu) + price(Item::Gib)? * f64::from(memory) / GIB)
-        })
+        let own = self.hourly.get(&(item.clone(), Some(capacity_type)));
+        own.or(self.hourly.get(&(item, None))).copied()
     }
 
     fn parse(input: impl BufRead) -> Result<Self, ParseError> {
@@ -196,6 +211,8 @@ mod tests {
         assert_eq!(hourly("m6i.large", "spot"), Some(0.25));
         assert_eq!(hourly("c6i.large", "spot"), Some(2.0));
         assert_eq!(prices.currency, Some('€'));
+        assert!(prices.falls_back_to_rates(&node("c6i.large", "spot")));
+        assert!(!prices.falls_back_to_rates(&node("m6i.large", "spot")));
 
         let only_types = Prices::parse(&b"instance_type,price\nm6i.large,1"[..]).unwrap();
         assert_eq!(only_types.hourly(&node("m6i.large", "spot")), Some(1.0));

@@ -44,6 +44,7 @@ type Load = fn(usize) -> Usage;
 
 /// A Deployment with a replica on each of the first nodes.
 struct App {
+    /// Its requests are the overhead, to which the containers' are added.
     template: Template,
     containers: Vec<(Container, Load)>,
     hpas: Vec<Hpa>,
@@ -167,6 +168,7 @@ impl Scene {
         let workloads = self.apps.iter().map(|app| WorkloadResources {
             workload: app.template.workload.clone(),
             containers: app.containers.iter().map(|it| it.0.clone()).collect(),
+            overhead: app.template.requests,
             hpas: app.hpas.clone(),
             max_replicas: 8 * app.hpas.len() as u64,
         });

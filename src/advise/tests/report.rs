@@ -165,3 +165,13 @@ fn a_workload_that_was_resized_since_is_replayed_at_its_advice() {
         .requests_to_replay();
     assert_eq!(Vec::from_iter(advised.into_values()), [amounts(400, 460)]);
 }
+
+#[test]
+fn a_saving_that_no_patch_delivers_is_named() {
+    let rollout = app("canary").with(|it| it.template.workload.kind = "Rollout".into());
+    let caveats = scene([rollout, app("web")]).report().caveats();
+    assert!(
+        caveats[0].ends_with("by hand: Rollout shop/canary."),
+        "{caveats:?}"
+    );
+}

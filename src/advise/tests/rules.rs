@@ -272,3 +272,102 @@ fn a_peak_of_memory_within_a_step_is_covered_and_the_last_days_cpu_is_a_floor() 
     let early = app("b").load(|step| using(if step < 20 { 8.0 } else { 0.1 }, 400));
     assert_eq!(scene([risen, early]).advice().advised.millicores, 1060);
 }
+
+#[test]
+fn a_daemonset_and_a_pod_that_both_grow_still_fit_on_one_node() {
+    let millicores = |daemon_load: Load| {
+        let apps = [
+            daemon().load(daemon_load),
+            app("web").load(|_| using(9.0, 400)),
+        ];
+        let advice = scene(apps).report().workloads;
+        [0, 1].map(|it| advice[it].advised.millicores)
+    };
+    assert_eq!(millicores(|_| using(5.949, 400)), [7000, 9000]);
+    // The pod keeps the two cores that it has.
+    assert_eq!(millicores(|_| using(13.0, 400)), [14_000, 2000]);
+}
+
+#[test]
+fn containers_whose_readings_do_not_account_for_the_pod_are_not_sized_apart() {
+    let early_peak = || {
+        let app = app("web").load(|step| using(0.3, if step == 10 { 1500 } else { 400 }));
+        app.with(|it| it.containers.push(container("proxy")))
+    };
+    assert_eq!(advice(early_peak()).scope, Scope::Containers);
+    fn step(frame: &Frame) -> u32 {
+        (frame.at.since(Timestamp::default())).div_duration_f32(STEP) as u32
+    }
+    let gaps: [fn(&mut Frame); 3] = [
+        |it| it.containers.truncate(if step(it) < 40 { 0 } else { 2 }),
+        |it| it.containers.truncate(if step(it) < 90 { 1 } else { 2 }),
+        |it| {
+            it.containers
+                .truncate(if step(it) % 80 == 10 { 2 } else { 0 })
+        },
+    ];
+    for edit in gaps {
+        let advice = Scene {
+            edit,
+            ..scene([early_peak()])
+        }
+        .advice();
+        assert_eq!(
+            (advice.scope, advice.advised.bytes),
+            (Scope::WholePod, 2185 * MIB)
+        );
+    }
+}
+
+#[test]
+fn a_leak_is_seen_beneath_a_daily_swing() {
+    let reason = |load: Load| {
+        advice(app("web").load(load)).containers[0]
+            .memory_reason
+            .clone()
+    };
+    fn swing(step: usize) -> usize {
+        if step % 48 < 24 { 700 } else { 400 }
+    }
+    assert_eq!(
+        reason(|step| using(0.3, swing(step) + step)),
+        Reason::Growing
+    );
+    assert_eq!(reason(|step| using(0.3, swing(step))), Reason::Sized);
+}
+
+#[test]
+fn a_statefulset_is_not_lowered_below_what_its_leader_uses() {
+    let database = app("db").with(|it| it.template.workload.kind = "StatefulSet".into());
+    let mut scene = scene([database.spec(|it| it.requests.millicores = 4000)]);
+    scene.edit = |frame| frame.pods[0].1 = Some(using(3.0, 400));
+    assert_eq!(scene.advice().advised.millicores, 3000);
+}
+
+#[test]
+fn a_pods_total_is_its_templates_and_its_overhead_whatever_older_pods_requested() {
+    let mut resized = scene([app("web").with(|it| it.template.requests = amounts(250, 120))]);
+    resized.edit = |frame| {
+        for (pod, _) in &mut frame.pods {
+            Arc::make_mut(&mut pod.template).requests = amounts(6000, 8000);
+        }
+    };
+    assert_eq!(resized.advice().advised, amounts(650, 580));
+}
+
+#[test]
+fn a_raise_neither_makes_a_pod_guaranteed_nor_an_hpas_target_tiny() {
+    let hungry = || app("web").load(|_| using(9.0, 1800));
+    let limited = advice(hungry().spec(|it| it.limits = amounts(3000, 2000)));
+    assert_eq!(limited.advised, amounts(2995, 2000));
+
+    let scaled = advice(hungry().hpa(json!([cpu_target(60)])));
+    assert_eq!(scaled.hpas[0].targets[0].to_percent, 20);
+    assert!(matches!(
+        scaled.containers[0].cpu_reason,
+        Reason::Bounded {
+            by: Bound::HpaTarget,
+            ..
+        }
+    ));
+}

@@ -12,6 +12,9 @@ pub struct WorkloadResources {
     pub workload: WorkloadKey,
     /// Init containers and sidecars are in the order in which they start.
     pub containers: Vec<Container>,
+    /// What its RuntimeClass adds to each pod.
+    #[serde(default)]
+    pub overhead: Resources,
     /// The HPAs that scale it on utilization.
     #[serde(default)]
     pub hpas: Vec<Hpa>,

@@ -11,7 +11,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet, StatefulSetUpdateStrategy};
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{self as core, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -23,7 +23,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use self::autoscalers::Autoscalers;
 use self::limits::{Limits, resources_of};
 use super::list::for_each;
-use crate::cluster::{Name, WorkloadKey};
+use crate::cluster::{Name, Resources, WorkloadKey};
 use crate::live::index::convert;
 use crate::live::runtime::error::is_not_found;
 use crate::live::runtime::lean::Lean;
@@ -52,6 +52,18 @@ type Object<Spec, Status = IgnoredAny> = Lean<kube::api::DynamicObject, Spec, St
 struct OwnerSpec {
     template: Option<Nested<PodSpec>>,
     job_template: Option<Nested<Box<Self>>>,
+    paused: Option<bool>,
+    /// A DaemonSet's has the same shape, as far as it is read.
+    update_strategy: Option<StatefulSetUpdateStrategy>,
+}
+
+/// A workload's next pod.
+#[derive(Default)]
+struct PodTemplate {
+    containers: Vec<Container>,
+    overhead: Resources,
+    /// A change of the template restarts every pod.
+    rolls: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -60,6 +72,14 @@ struct Nested<Spec> {
 }
 
 impl OwnerSpec {
+    fn rolls(&self) -> bool {
+        let is_held = self.update_strategy.as_ref().is_some_and(|it| {
+            let partition = it.rolling_update.as_ref().and_then(|it| it.partition);
+            text(&it.type_) == "OnDelete" || partition > Some(0)
+        });
+        !is_held && self.paused != Some(true)
+    }
+
     fn into_pod_spec(self) -> Option<PodSpec> {
         match self.job_template {
             Some(job) => job.spec?.into_pod_spec(),
@@ -136,7 +156,10 @@ impl Listing {
         let pods = Pods::list(&mut lister, &limits).await?;
         for (key, (_, running)) in pods.newest {
             match workloads.get_mut(&key) {
-                Some(template) => add_injected(template, running),
+                Some(template) => {
+                    template.overhead = running.overhead;
+                    add_injected(&mut template.containers, running.containers);
+                }
                 None => _ = workloads.insert(key, running),
             }
         }
@@ -144,14 +167,23 @@ impl Listing {
 
         let namespaces = BTreeSet::from_iter(workloads.keys().map(|key| key.name.namespace()));
         let namespaces = Vec::from_iter(namespaces.into_iter().map(|name| limits.of(name)));
-        let describe = |(workload, containers)| {
+        let describe = |(workload, template): (_, PodTemplate)| {
             let mut resources = WorkloadResources {
                 workload,
-                containers,
+                containers: template.containers,
+                overhead: template.overhead,
                 hpas: Vec::new(),
                 max_replicas: 0,
             };
             autoscalers.apply_to(&mut resources);
+            if !template.rolls && !resources.hpas.is_empty() {
+                let by =
+                    "its owner, since a patch would change its HPA and not restart its pods".into();
+                resources
+                    .containers
+                    .iter_mut()
+                    .for_each(|it| manage(it, &by));
+            }
             resources
         };
         Ok(Self {
@@ -167,7 +199,7 @@ impl Listing {
 async fn templates(
     lister: &mut Lister<'_>,
     limits: &Limits,
-) -> Result<BTreeMap<WorkloadKey, Vec<Container>>> {
+) -> Result<BTreeMap<WorkloadKey, PodTemplate>> {
     let mut templates = BTreeMap::new();
     for kind in [
         ApiResource::erase::<Deployment>(&()),
@@ -177,6 +209,7 @@ async fn templates(
     ] {
         let kind_name = Name::from(&*kind.kind);
         let add = |metadata: ObjectMeta, spec: OwnerSpec, _: Option<IgnoredAny>| {
+            let rolls = spec.rolls();
             let Some(pod) = spec.into_pod_spec() else {
                 return;
             };
@@ -185,7 +218,12 @@ async fn templates(
                 containers.iter_mut().for_each(|it| manage(it, &manager));
             }
             let (kind, name) = (kind_name.clone(), object_name(&metadata));
-            templates.insert(WorkloadKey { kind, name }, containers);
+            let template = PodTemplate {
+                containers,
+                rolls,
+                ..PodTemplate::default()
+            };
+            templates.insert(WorkloadKey { kind, name }, template);
         };
         lister.each(kind, add).await?;
     }
@@ -207,8 +245,8 @@ fn manager_of(metadata: &ObjectMeta) -> Option<Name> {
 
 #[derive(Default)]
 struct Pods {
-    /// The containers of each workload's newest pod, with the time of its creation.
-    newest: BTreeMap<WorkloadKey, (Option<Time>, Vec<Container>)>,
+    /// Each workload's newest pod, with the time of its creation.
+    newest: BTreeMap<WorkloadKey, (Option<Time>, PodTemplate)>,
     oom_killed: BTreeSet<ContainerKey>,
 }
 
@@ -242,8 +280,12 @@ impl Pods {
             let created = metadata.creation_timestamp.clone();
             let is_newest = (pods.newest.get(&workload)).is_none_or(|(other, _)| *other < created);
             if is_newest && !has_ended {
-                let containers = containers(&spec, text(&metadata.namespace), limits);
-                pods.newest.insert(workload, (created, containers));
+                let pod = PodTemplate {
+                    containers: containers(&spec, text(&metadata.namespace), limits),
+                    overhead: resources_of(&spec.overhead),
+                    rolls: &*workload.kind != "ReplicaSet",
+                };
+                pods.newest.insert(workload, (created, pod));
             }
         };
         lister.each(ApiResource::erase::<Pod>(&()), add).await?;
