@@ -58,7 +58,7 @@ impl PodSpec {
 pub struct Template {
     pub workload: WorkloadKey,
     pub requests: Resources,
-    /// The part of `requests` that is only for init containers or the sandbox. Recordings leave it out.
+    /// The part of `requests` that says nothing of what a running pod can serve. Recordings leave it out.
     pub requests_to_start: Resources,
     pub labels: Labels,
     pub talks_to: Vec<Peer>,
@@ -175,6 +175,11 @@ impl Coverage {
 }
 
 impl Pod {
+    /// Since its containers last started.
+    pub fn has_been_ready(&self) -> bool {
+        self.first_start_up.is_some()
+    }
+
     pub fn spec(&self) -> &PodSpec {
         &self.spec
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::file::{Signature, add_property, property};
+use super::file::{PROVENANCE_KEY, Signature, add_property, property};
 use super::{CallLimit, Engine, Layer, LoadError, Network, WorkerProcess};
 use crate::decide::objective::Weights;
 use crate::decide::scale::Actor;
@@ -27,7 +27,7 @@ pub struct ScalingNetwork {
 
 pub(super) fn extra_headroom(onnx: &[u8]) -> Result<f32, LoadError> {
     let Some(found) = property(onnx, HEADROOM_KEY) else {
-        return Ok(0.0);
+        return Ok(headroom_in_provenance(onnx).unwrap_or(0.0));
     };
     let share = found.parse().ok().filter(|it| (0.0..=1.0).contains(it));
     share.ok_or_else(|| LoadError::Metadata {
@@ -35,6 +35,14 @@ pub(super) fn extra_headroom(onnx: &[u8]) -> Result<f32, LoadError> {
         found: format!("{found:.40}"),
         expected: "a share from 0 to 1".into(),
     })
+}
+
+/// A model without the key has its headroom in its biases, which the agents' sharper odds all but ignore.
+fn headroom_in_provenance(onnx: &[u8]) -> Option<f32> {
+    let provenance: serde_json::Value =
+        serde_json::from_str(&property(onnx, PROVENANCE_KEY)?).ok()?;
+    let share = provenance["hyperparameters"]["headroom"].as_f64()?;
+    Some(share.clamp(0.0, 1.0) as f32)
 }
 
 impl ScalingNetwork {
@@ -76,5 +84,21 @@ impl Actor for ScalingNetwork {
 
     fn extra_headroom(&self) -> f32 {
         self.extra_headroom
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_without_the_key_keeps_the_headroom_that_it_was_trained_with() {
+        let layer = Layer {
+            weights: vec![0.0; 2 * FEATURE_COUNT],
+            bias: vec![0.0; 2],
+        };
+        let provenance = r#"{"hyperparameters": {"headroom": 0.25}}"#;
+        let onnx = SCALING.export(&[layer], Weights::default(), provenance);
+        assert_eq!(extra_headroom(&onnx).unwrap(), 0.25);
     }
 }

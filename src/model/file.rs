@@ -10,7 +10,7 @@ const INPUT: &str = "features";
 const OUTPUT: &str = "values";
 pub const KIND_KEY: &str = "trimtab.kind";
 pub const SCHEMA_KEY: &str = "trimtab.schema";
-const PROVENANCE_KEY: &str = "trimtab.provenance";
+pub(super) const PROVENANCE_KEY: &str = "trimtab.provenance";
 /// α, β and δ, separated by commas. Without it, the defaults hold.
 const REWARD_KEY: &str = "trimtab.reward";
 const IR_VERSION: i64 = 8;

@@ -79,6 +79,11 @@ impl Agent {
         self.demand.restart_watch();
     }
 
+    /// For when its recommendations begin or cease to be applied, so that the earlier ones are not the service's past.
+    pub fn forget_replicas(&mut self) {
+        self.history = ReplicaHistory::default();
+    }
+
     pub(super) fn begin_round(&mut self, replicas: u32, context: Context) {
         self.history.note_replicas(context.clock.now, replicas);
         self.extra_headroom = context.extra_headroom;

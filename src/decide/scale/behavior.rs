@@ -52,6 +52,17 @@ pub struct ReplicaHistory {
     recommendations: VecDeque<(Timestamp, u32)>,
     /// Each earlier count of replicas, and the last round that began with it.
     counts: VecDeque<(Timestamp, u32)>,
+    /// As in the HPA, only its own changes count against a policy.
+    changes: VecDeque<Change>,
+    /// It counts once the next round shows that it was made.
+    decided: Option<Change>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Change {
+    at: Timestamp,
+    from: u32,
+    to: u32,
 }
 
 impl ReplicaHistory {
@@ -61,13 +72,23 @@ impl ReplicaHistory {
             self.recommendations.push_back((now, replicas));
         }
         extend(&mut self.counts, now, replicas, MAX_PERIOD);
+        let made = self.decided.take().filter(|it| it.to == replicas);
+        self.changes.extend(made);
+        self.changes.retain_mut(|change| {
+            change.at = change.at.min(now);
+            now.since(change.at) < MAX_PERIOD
+        });
     }
 
-    /// The replicas before the changes of the last `span`.
-    fn replicas_before(&self, now: Timestamp, span: Duration) -> u32 {
-        let mut counts = self.counts.iter();
-        let then = counts.find(|(until, _)| now.since(*until) < span);
-        then.map_or(0, |&(_, replicas)| replicas)
+    pub fn note_decision(&mut self, at: Timestamp, from: u32, to: u32) {
+        self.decided = (from != to).then_some(Change { at, from, to });
+    }
+
+    /// What `replicas` would be without its changes of the last `span`.
+    fn replicas_before(&self, now: Timestamp, span: Duration, replicas: u32) -> u32 {
+        let within = self.changes.iter().filter(|it| now.since(it.at) < span);
+        let undone: i64 = within.map(|it| i64::from(it.from) - i64::from(it.to)).sum();
+        (i64::from(replicas) + undone).try_into().unwrap_or(0)
     }
 
     /// The replicas that have been asked for throughout `span`, and so have had time to start.
@@ -96,7 +117,7 @@ impl ReplicaHistory {
     /// `None` if the rules set no limit.
     pub fn most(&self, rules: &ScalingRules, now: Timestamp, replicas: u32) -> Option<u32> {
         let change = rules.allowed_change(|policy| {
-            let before = self.replicas_before(now, policy.period);
+            let before = self.replicas_before(now, policy.period, replicas);
             let most = before.saturating_add(policy.step.of(before));
             most.saturating_sub(replicas)
         })?;
@@ -105,7 +126,7 @@ impl ReplicaHistory {
 
     pub fn fewest(&self, rules: &ScalingRules, now: Timestamp, replicas: u32) -> Option<u32> {
         let change = rules.allowed_change(|policy| {
-            let before = self.replicas_before(now, policy.period);
+            let before = self.replicas_before(now, policy.period, replicas);
             replicas.saturating_sub(before.saturating_sub(policy.step.of(before)))
         })?;
         Some(replicas - change)

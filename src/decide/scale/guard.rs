@@ -12,6 +12,8 @@ const FLOOR_UTILIZATION: f32 = 0.8;
 const FULLEST_AFTER_SCALING_IN: f32 = 0.9;
 /// An agent that has seen fewer readings does not know its service's peaks yet.
 const ROUNDS_TO_LEARN: u32 = 20;
+/// As in the HPA, memory that is this close to its target adds no replica.
+const MEMORY_TOLERANCE: f32 = 0.1;
 const ROUNDS_FROM_OUT_TO_IN: u32 = 4;
 /// Replicas that are not ready by then are stuck, and no reason to keep the others.
 const MAX_WARM_UP_ROUNDS: u32 = 40;
@@ -106,6 +108,8 @@ pub fn apply(agent: &mut Agent, service: &Service, wish: u32, now: Timestamp) ->
         return (replicas, Reason::Paused);
     }
     let mut verdict = recommend(agent, service, wish);
+    let bar =
+        bar_to_scaling_in(agent, service).filter(|_| wish < replicas && verdict.0 <= replicas);
     let (mut fewest, mut most) = (None, None);
     if let Some(behavior) = &service.behavior {
         let stable = agent.history.stabilize(behavior, now, replicas, verdict.0);
@@ -114,6 +118,10 @@ pub fn apply(agent: &mut Agent, service: &Service, wish: u32, now: Timestamp) ->
         }
         fewest = agent.history.fewest(&behavior.down, now, replicas);
         most = agent.history.most(&behavior.up, now, replicas);
+    }
+    // This comes after the window, or each bar that follows a step would start that again.
+    if let Some(bar) = bar {
+        verdict = (replicas, bar);
     }
     let fewest = fewest.unwrap_or(replicas - replicas.div_ceil(4));
     // This is the HPA's own limit.
@@ -127,10 +135,13 @@ pub fn apply(agent: &mut Agent, service: &Service, wish: u32, now: Timestamp) ->
     if verdict.0 > limits.max {
         verdict = (limits.max, Reason::AtMaximum);
     }
+    if service.behavior.is_some() {
+        agent.history.note_decision(now, replicas, verdict.0);
+    }
     verdict
 }
 
-/// The wish, as far as the service's state allows it.
+/// The wish, or what its present CPU and memory need if that is more.
 fn recommend(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
     let replicas = service.replicas;
     let Some(reading) = service.reading else {
@@ -139,9 +150,7 @@ fn recommend(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
     let mut verdict = match wish.cmp(&replicas) {
         Ordering::Greater => (wish, Reason::LoadExpected),
         Ordering::Equal => (replicas, Reason::Steady),
-        Ordering::Less => {
-            bar_to_scaling_in(agent, service).map_or((wish, Reason::Surplus), |bar| (replicas, bar))
-        }
+        Ordering::Less => (wish, Reason::Surplus),
     };
     let mut at_least = |least: u32, reason| {
         if verdict.0 < least {
@@ -157,7 +166,9 @@ fn recommend(agent: &Agent, service: &Service, wish: u32) -> (u32, Reason) {
     }
     if let Some(target) = service.limits.memory_target {
         let for_memory = replicas_for(reading.memory * serving, target);
-        at_least(for_memory, Reason::MemoryFull);
+        let is_tolerated = reading.memory <= (1.0 + MEMORY_TOLERANCE) * target;
+        let most = if is_tolerated { replicas } else { u32::MAX };
+        at_least(for_memory.min(most), Reason::MemoryFull);
     }
     verdict
 }

@@ -1,4 +1,4 @@
-//! A ServiceScaler's `behavior`, which has the fields, bounds and defaults of a HorizontalPodAutoscaler's.
+//! A ServiceScaler's `behavior`, which has the fields and bounds of a HorizontalPodAutoscaler's.
 
 use std::time::Duration;
 
@@ -71,14 +71,15 @@ enum PolicyType {
     Percent,
 }
 
-/// An HPA's manifest may hold a bare 0.05, which a custom resource needs as a string.
+/// An HPA's manifest may hold a bare 0.05, or 5e-2, and the schema takes only a plain decimal in a string.
 fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IntOrString>, D::Error> {
-    match Value::deserialize(deserializer)? {
-        Value::Null => Ok(None),
-        Value::String(text) => Ok(Some(IntOrString::String(text))),
-        Value::Number(number) => Ok(Some(IntOrString::String(number.to_string()))),
-        _ => Err(serde::de::Error::custom("expected a quantity")),
-    }
+    let share = match Value::deserialize(deserializer)? {
+        Value::Null => return Ok(None),
+        Value::String(text) => parse_quantity(&text).ok(),
+        other => other.as_f64(),
+    };
+    let share = share.ok_or_else(|| serde::de::Error::custom("expected a quantity"))?;
+    Ok(Some(IntOrString::String((share as f32).to_string())))
 }
 
 impl Behavior {

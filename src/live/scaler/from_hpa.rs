@@ -16,6 +16,10 @@ use crate::store::input::abridged;
 const KIND: &str = "HorizontalPodAutoscaler";
 /// autoscaling/v1 keeps what it has no field for in annotations with this prefix.
 const HIDDEN_FIELDS: &str = "autoscaling.alpha.kubernetes.io/";
+/// The CRD's limit.
+const MAX_REPLICAS: u32 = 100_000;
+/// No agent plans for more of a replica's request.
+const MAX_CPU_PERCENT: i32 = 90;
 
 pub struct Converted {
     /// The name of both objects.
@@ -33,7 +37,7 @@ struct Spec {
     max_replicas: u32,
     metrics: Option<Vec<MetricSpec>>,
     #[serde(rename = "targetCPUUtilizationPercentage")]
-    _cpu_target: Option<u32>,
+    cpu_target: Option<i32>,
     behavior: Option<Behavior>,
 }
 
@@ -85,20 +89,29 @@ fn convert(hpa: &Value) -> Result<Converted> {
     let mut spec = json!({
         "target": {"kind": target.kind, "name": target.name},
         "mode": "Recommend",
-        "minReplicas": min.max(1),
-        "maxReplicas": old.max_replicas,
+        "minReplicas": min.clamp(1, MAX_REPLICAS),
+        "maxReplicas": old.max_replicas.min(MAX_REPLICAS),
     });
     if let Some(api_version) = &target.api_version {
         spec["target"]["apiVersion"] = json!(api_version);
     }
     if let Some(behavior) = &old.behavior {
         spec["behavior"] = json!(behavior);
+        if let Some(key) = dropped_key(&hpa["spec"]["behavior"], &spec["behavior"]) {
+            bail!("spec: behavior has the unknown field {:?}", abridged(key));
+        }
     }
 
     let mut notes = Vec::new();
     if min == 0 {
         notes.push("minReplicas is 1, since trimtab does not scale to zero".into());
     }
+    if old.max_replicas > MAX_REPLICAS {
+        notes.push(format!(
+            "maxReplicas is {MAX_REPLICAS}, which is trimtab's limit"
+        ));
+    }
+    notes.extend(note_on_cpu(&old));
     for metric in old.metrics.iter().flatten() {
         let resource = metric.resource.as_ref();
         match resource.map(|it| (&*it.name, it.target.average_utilization)) {
@@ -142,6 +155,33 @@ fn convert(hpa: &Value) -> Result<Converted> {
     })
 }
 
+fn note_on_cpu(old: &Spec) -> Option<String> {
+    let metrics = old.metrics.as_deref().unwrap_or_default();
+    let mut resources = metrics.iter().filter_map(|it| it.resource.as_ref());
+    let target = resources.find(|it| it.name == "cpu").map(|it| &it.target);
+    let why = match target.map_or(old.cpu_target, |it| it.average_utilization) {
+        Some(..=MAX_CPU_PERCENT) => return None,
+        Some(_) => "its CPU target does not carry over",
+        None if metrics.is_empty() => return None,
+        None if target.is_some() => "its averageValue for CPU does not carry over",
+        None => "it has no CPU target",
+    };
+    Some(format!(
+        "{why}; trimtab always scales by CPU, and uses at most {MAX_CPU_PERCENT}% of the request"
+    ))
+}
+
+/// The first key that was `given` a value and was not `kept`.
+fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<&'a str> {
+    given
+        .as_object()?
+        .iter()
+        .find_map(|(key, value)| match kept.get(key) {
+            Some(kept) => dropped_key(value, kept),
+            None => (!value.is_null() && *value != json!([])).then_some(&**key),
+        })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -179,11 +219,48 @@ mod tests {
     }
 
     #[test]
+    fn a_cpu_target_that_means_something_else_is_named_and_the_result_fits_the_schema() {
+        let metric = |name, target| {
+            format!(
+                "maxReplicas: 3, metrics: [{{type: Resource, resource: {{name: {name}, target: {{type: Any, {target}}}}}}}]"
+            )
+        };
+        for (spec, note) in [
+            (
+                "maxReplicas: 3, targetCPUUtilizationPercentage: 300".into(),
+                "its CPU target",
+            ),
+            (metric("cpu", "averageValue: '2'"), "its averageValue"),
+            (
+                metric("memory", "averageUtilization: 70"),
+                "it has no CPU target",
+            ),
+        ] {
+            assert!(
+                converted(&spec).unwrap().notes[0].starts_with(note),
+                "{spec}"
+            );
+        }
+        let odd =
+            converted("maxReplicas: 500000, behavior: {scaleUp: {tolerance: '5e-2'}}").unwrap();
+        let spec = &odd.service_scaler["spec"];
+        assert_eq!(
+            json!([
+                spec["maxReplicas"],
+                spec["behavior"]["scaleUp"]["tolerance"]
+            ]),
+            json!([100_000, "0.05"])
+        );
+    }
+
+    #[test]
     fn a_wrong_field_is_refused_by_name() {
         assert!(converted("maxReplicas: 3, targetCPUUtilizationPercentage: 80").is_ok());
         for (spec, cause) in [
             ("maxReplicas: many", "maxReplicas"),
             ("maxReplicas: 3, behaviour: {}", "behaviour"),
+            ("maxReplicas: 3, behavior: {scaleup: {}}", "scaleup"),
+            ("maxReplicas: 3, behavior: {scaleUp: {window: 1}}", "window"),
             ("maxReplicas: 3, minReplicas: 4", "minReplicas is above"),
         ] {
             let refusal = format!("{:#}", converted(spec).err().unwrap());

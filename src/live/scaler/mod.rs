@@ -23,7 +23,7 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use kube::api::{ListParams, VersionMatch};
 use kube::{Api, Client};
 use parking_lot::Mutex;
@@ -32,6 +32,7 @@ use serde::Deserialize;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
+use self::fair::{TURN_IS_OVER, Turns};
 use self::reader::Reader;
 use self::service::ScaledService;
 use self::state::ScalerState;
@@ -105,6 +106,8 @@ pub struct Scaler {
     config_maps: StateConfigMaps,
     reader: Reader,
     writer: Writer,
+    scale_turns: Turns,
+    status_turns: Turns,
     last_round: Mutex<LastRound>,
     skipped: Mutex<RateLimitedLog>,
     fallbacks: Mutex<RateLimitedLog>,
@@ -122,6 +125,8 @@ impl Scaler {
         Arc::new(Self {
             interval: settings.interval,
             config_maps: StateConfigMaps::new(client.clone()),
+            scale_turns: Turns::new(settings.timeout()),
+            status_turns: Turns::new(settings.timeout()),
             reader: Reader::new(settings, client.clone(), prometheus),
             writer: Writer {
                 client: client.clone(),
@@ -201,10 +206,11 @@ impl Scaler {
         let mut writes = Vec::new();
         for (scaler, update) in &updates {
             let write = self.writer.update_status(scaler, update);
-            writes.push((scaler.namespace_name(), write));
+            writes.push((scaler.name(), write));
         }
-        let results = fair::by_namespace(writes).await;
+        let results = self.status_turns.run(writes).await;
         for ((scaler, _), result) in updates.iter().zip(results) {
+            let result = result.unwrap_or_else(|| Err(anyhow!(TURN_IS_OVER)));
             if let Some(cause) = result.err().filter(|cause| !is_lost_race(cause)) {
                 states.entry(uid(scaler)).or_default().log.warn(format!(
                     "cannot update the status of ServiceScaler {}: {}",
@@ -247,17 +253,25 @@ impl Scaler {
             round: self.interval,
         };
         let decisions = agents::decide(&mut services, policy, clock, &mut self.fallbacks.lock());
-        let mut writes = Vec::new();
-        for (service, decision) in services.iter_mut().zip(decisions) {
+        let (mut writes, mut written) = (Vec::new(), Vec::new());
+        for (index, (service, decision)) in services.iter_mut().zip(decisions).enumerate() {
             let costs = deletion_cost::plan(service, &cluster, decision);
             service.record(decision, clock);
-            let namespace = service.scaler.namespace_name();
-            writes.push((namespace, self.writer.apply(service, decision, costs)));
+            if service.writes && decision.replicas != service.target.replicas {
+                written.push(index);
+                writes.push((
+                    service.scaler.name(),
+                    self.writer.apply(service, decision, costs),
+                ));
+            }
         }
         // The snapshot is copy-on-write, so it slows every change to the cluster while it lives.
         drop(cluster);
 
-        fair::by_namespace(writes).await;
+        let made = self.scale_turns.run(writes).await;
+        for (index, _) in written.into_iter().zip(made).filter(|(_, it)| it.is_none()) {
+            services[index].note_failed_write(TURN_IS_OVER.into());
+        }
         updates.extend(
             services
                 .into_iter()

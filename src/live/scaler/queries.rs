@@ -1,13 +1,13 @@
 //! Runs ServiceScalers' queries beside the rounds, so that a slow one delays no round.
 //!
-//! Each namespace has a few slots. Queries that timed out last time have a narrow lane of their own, so that
+//! Each namespace has a share of the slots. Queries that timed out last time have a narrow lane of their own, so that
 //! they fill neither those slots nor Prometheus's.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -28,20 +28,17 @@ enum Lane {
     Slow,
 }
 
-impl Lane {
-    /// In ServiceScalers, of up to four queries each. Prometheus runs 20 queries at once by default.
-    fn slots(self, namespace: Option<&str>) -> usize {
-        match (self, namespace) {
-            (Self::Prompt, Some(_)) => 3,
-            (Self::Prompt, None) => 32,
-            (Self::Slow, Some(_)) => 1,
-            (Self::Slow, None) => 2,
-        }
-    }
-}
+/// In ServiceScalers, of up to four queries each. Prometheus runs 20 queries at once by default.
+const PROMPT_SLOTS: usize = 32;
+const MIN_SHARE: usize = 3;
 
-/// The slots of each lane, in each namespace and in all.
-type Slots = FxHashMap<(Lane, Option<String>), Arc<Semaphore>>;
+#[derive(Default)]
+struct Slots {
+    /// The prompt slots of one namespace.
+    share: usize,
+    /// Of each lane, in each namespace and in all.
+    lanes: FxHashMap<(Lane, Option<String>), Arc<Semaphore>>,
+}
 
 pub struct QueryRunner {
     settings: Settings,
@@ -67,9 +64,17 @@ impl QueryRunner {
         }
     }
 
-    /// Call this once a round.
-    pub fn forget_idle_namespaces(&self) {
-        (self.slots.lock()).retain(|_, slots| Arc::strong_count(slots) > 1);
+    /// Shares half of the slots among the namespaces that have queries, so that none can fill them all.
+    pub fn begin_round(&self, all: &[ServiceScaler]) {
+        let querying = all.iter().filter(|it| it.spec.queries.is_some());
+        let namespaces = FxHashSet::from_iter(querying.map(ServiceScaler::namespace_name));
+        let share = (PROMPT_SLOTS / 2 / namespaces.len().max(1)).max(MIN_SHARE);
+        let mut slots = self.slots.lock();
+        let is_resized = std::mem::replace(&mut slots.share, share) != share;
+        slots.lanes.retain(|(lane, namespace), slots| {
+            let is_outdated = is_resized && *lane == Lane::Prompt && namespace.is_some();
+            Arc::strong_count(slots) > 1 && !is_outdated
+        });
     }
 
     /// Waits for a third of a round at most, and then makes do with the last answer while that is recent.
@@ -113,9 +118,17 @@ impl QueryRunner {
     }
 
     fn slots_of(&self, lane: Lane, namespace: Option<&str>) -> Arc<Semaphore> {
-        let new = || Arc::new(Semaphore::new(lane.slots(namespace)));
-        let key = (lane, namespace.map(String::from));
-        self.slots.lock().entry(key).or_insert_with(new).clone()
+        let mut slots = self.slots.lock();
+        let count = match (lane, namespace) {
+            (Lane::Prompt, Some(_)) => slots.share,
+            (Lane::Prompt, None) => PROMPT_SLOTS,
+            (Lane::Slow, Some(_)) => 1,
+            (Lane::Slow, None) => 2,
+        };
+        let entry = slots.lanes.entry((lane, namespace.map(String::from)));
+        entry
+            .or_insert_with(|| Arc::new(Semaphore::new(count)))
+            .clone()
     }
 }
 

@@ -2,16 +2,14 @@
 
 use futures::future::join_all;
 use kube::Client;
-use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
-use tokio::time::Instant;
 
+use super::fair::{TURN_IS_OVER, Turns};
 use super::queries::QueryRunner;
 use super::signals::Signals;
 use super::state::ScalerState;
 use super::status::ConditionError;
 use super::target::Target;
-use super::{Settings, fair, ownership};
+use super::{Settings, ownership};
 use crate::live::api::service_scaler::{Mode, ServiceScaler};
 use crate::live::sources::prometheus::Prometheus;
 
@@ -28,12 +26,14 @@ pub struct Reader {
     settings: Settings,
     client: Client,
     queries: QueryRunner,
+    turns: Turns,
 }
 
 impl Reader {
     pub fn new(settings: Settings, client: Client, prometheus: Option<Prometheus>) -> Self {
         Self {
             queries: QueryRunner::new(settings.clone(), prometheus),
+            turns: Turns::new(settings.timeout()),
             settings,
             client,
         }
@@ -45,48 +45,38 @@ impl Reader {
         all: &[ServiceScaler],
         states: &mut [ScalerState],
     ) -> Vec<Result<Inputs, ConditionError>> {
-        self.queries.forget_idle_namespaces();
-        let (mut queries, mut timeouts) = (Vec::new(), Vec::new());
+        self.queries.begin_round(all);
+        let mut queries = Vec::new();
         for (scaler, state) in all.iter().zip(states) {
             queries.push(self.queries.signals(scaler, &mut state.queries));
-            timeouts.push(&mut state.target_timed_out);
         }
-        let (targets, signals) = tokio::join!(self.read_targets(all, timeouts), join_all(queries));
+        let (targets, signals) = tokio::join!(self.read_targets(all), join_all(queries));
         let with_signals = |(inputs, signals)| Ok(Inputs { signals, ..inputs? });
         let both = targets.into_iter().zip(signals);
         both.map(|it: (Result<Inputs, ConditionError>, _)| with_signals(it))
             .collect()
     }
 
-    /// A namespace's turn ends with its first timeout, so it costs a round that long at most. Those that
-    /// timed out before go last, and so hold up none that answer.
-    async fn read_targets(
-        &self,
-        all: &[ServiceScaler],
-        timeouts: Vec<&mut Option<Instant>>,
-    ) -> Vec<Result<Inputs, ConditionError>> {
+    async fn read_targets(&self, all: &[ServiceScaler]) -> Vec<Result<Inputs, ConditionError>> {
         let timeout = self.settings.timeout();
-        let unreadable = |message| Err(ConditionError::new("TargetUnreadable", message));
-        let out_of_time = &Mutex::new(FxHashSet::default());
-        let mut turns: Vec<_> = all.iter().zip(timeouts).enumerate().collect();
-        turns.sort_by_key(|(_, (_, timed_out))| **timed_out);
         let mut reads = Vec::new();
-        for (index, (scaler, timed_out)) in turns {
-            let namespace = scaler.namespace_name();
-            let read = async move {
-                if out_of_time.lock().contains(namespace) {
-                    return unreadable("other targets have used up this namespace's turn".into());
-                }
-                let answer = tokio::time::timeout(timeout, self.read_target(scaler, all)).await;
-                *timed_out = answer.is_err().then(Instant::now);
-                answer.unwrap_or_else(|_| {
-                    out_of_time.lock().insert(namespace);
-                    unreadable(format!("the API server gave no answer within {timeout:?}"))
-                })
-            };
-            reads.push((namespace, async move { (index, read.await) }));
+        for scaler in all {
+            let read =
+                async move { tokio::time::timeout(timeout, self.read_target(scaler, all)).await };
+            reads.push((scaler.name(), read));
         }
-        fair::in_order(fair::by_namespace(reads).await)
+        let unreadable = |message| Err(ConditionError::new("TargetUnreadable", message));
+        let inputs = |answer| match answer {
+            Some(Ok(inputs)) => inputs,
+            Some(Err(_)) => unreadable(format!("the API server gave no answer within {timeout:?}")),
+            None => unreadable(TURN_IS_OVER.into()),
+        };
+        self.turns
+            .run(reads)
+            .await
+            .into_iter()
+            .map(inputs)
+            .collect()
     }
 
     async fn read_target(
@@ -104,9 +94,21 @@ impl Reader {
                 Some(ConditionError::new("NotAllowed", message.into()))
             }
         };
+        // A list that fails must not end the score against the HPA.
+        let compared_with = || {
+            Some(
+                scaler
+                    .status
+                    .as_ref()?
+                    .comparison
+                    .as_ref()?
+                    .hpa_name
+                    .clone(),
+            )
+        };
         Ok(Inputs {
             target,
-            hpa: hpa.unwrap_or_default(),
+            hpa: hpa.unwrap_or_else(|_| compared_with()),
             blocked,
             signals: Signals::default(),
         })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::api::ObjectMeta;
 
 use super::status::ConditionError;
-use crate::cluster::{self, Cluster, Pod, Timestamp, Usage, WorkloadKey};
+use crate::cluster::{self, Cluster, Pod, Resources, Timestamp, Usage, WorkloadKey};
 use crate::decide::scale::Reading;
 use crate::live::api::names::TEMPLATE_HASH;
 use crate::live::index::convert;
@@ -18,6 +18,9 @@ const REVISION_LABELS: [&str; 3] = [
     "controller-revision-hash",
     "rollouts-pod-template-hash",
 ];
+
+/// The HPA's default `--horizontal-pod-autoscaler-cpu-initialization-period`.
+const INITIALIZATION_PERIOD: Duration = Duration::from_secs(300);
 
 pub struct Replicas {
     /// The signals from Prometheus are added later.
@@ -43,10 +46,27 @@ impl Replicas {
         let bound = pods
             .iter()
             .filter_map(|pod| cluster.pod_id(&object::uid(pod)));
+        // As in the HPA, a pod that has stopped being Ready still counts, since overload fails its probes.
+        let is_overloaded = |pod: &Pod| {
+            pod.has_been_ready()
+                && !pod.spec().terminating
+                && pod.spec().age(now) > INITIALIZATION_PERIOD
+        };
         let serving: Vec<_> = bound
             .map(|id| cluster.pod(id))
-            .filter(|pod| pod.spec().is_serving())
+            .filter(|pod| pod.spec().is_serving() || is_overloaded(pod))
             .collect();
+        let requests = || {
+            serving
+                .iter()
+                .map(|pod| pod.spec().template.running_requests())
+        };
+        let total = requests().fold(Resources::default(), |sum, it| sum + it);
+        let count = serving.len().max(1) as u64;
+        let mean_request = Resources {
+            millicores: total.millicores / count,
+            bytes: total.bytes / count,
+        };
         let mut warm = Vec::new();
         let mut warming = Vec::new();
         let mut sample_times = Vec::new();
@@ -57,7 +77,7 @@ impl Replicas {
             let warm_from = spec.started.unwrap_or(now).max(spec.created)
                 + spec.ready_after.unwrap_or_default()
                 + settings.warm_up;
-            match utilization(cluster, pod, settings, now) {
+            match utilization(cluster, pod, mean_request.into(), settings, now) {
                 Some((share, at)) => {
                     sample_times.push(at);
                     if at >= warm_from {
@@ -70,17 +90,12 @@ impl Replicas {
             }
         }
 
-        let requests = || {
-            serving
-                .iter()
-                .map(|pod| pod.spec().template.running_requests().millicores)
-        };
-        let requests_cpu = requests().all(|millicores| millicores > 0);
-        let mean_request = requests().sum::<u64>().checked_div(serving.len() as u64);
+        let requests_cpu = requests().all(|it| it.millicores > 0);
         let error = if !requests_cpu {
             Some(ConditionError::new(
                 "NoCpuRequest",
-                "its pods request no CPU, so a replica's capacity is unknown".into(),
+                "a container of its pods requests no CPU, so a replica's capacity is unknown"
+                    .into(),
             ))
         } else if warm.is_empty() {
             Some(ConditionError::new(
@@ -104,7 +119,8 @@ impl Replicas {
             }),
             oldest_sample: sample_times.iter().min().copied(),
             error,
-            millicores: mean_request.filter(|_| requests_cpu).map(|it| it as i64),
+            millicores: (requests_cpu && !serving.is_empty())
+                .then_some(mean_request.millicores as i64),
             starting: (pods.len() - warm.len() - overdue) as u32,
             start_up: start_ups
                 .get(start_ups.len() / 2)
@@ -136,9 +152,11 @@ fn reading(warm: &[Usage], warming: &[Usage]) -> Reading {
     }
 }
 
+/// `requested` is the pods' mean, so that the shares average to total use over total requests, as in the HPA.
 fn utilization(
     cluster: &Cluster,
     pod: &Pod,
+    requested: Usage,
     settings: &cluster::Settings,
     now: Timestamp,
 ) -> Option<(Usage, Timestamp)> {
@@ -147,7 +165,6 @@ fn utilization(
         now.since(sample.at) <= settings.stale_after && cluster.is_measured(node, now)
     };
     let sample = pod.reading().filter(fresh)?;
-    let requested = Usage::from(pod.spec().template.running_requests());
     let share = |used: f32, requested: f32| {
         if requested > 0.0 {
             used / requested
@@ -228,6 +245,38 @@ mod tests {
         );
         assert_eq!(seen.error.unwrap().reason, "MissingSamples");
         assert!(!seen.rolling_out && measure(["b", "a", "a"]).rolling_out);
+    }
+
+    #[test]
+    fn use_is_over_total_requests_and_a_pod_that_has_stopped_being_ready_counts() {
+        let mut world = Fixture::measured(&[("node", 1.0)]);
+        let [large, small] = [900, 100].map(|it| fixture::template("web", it));
+        let unready = |name| cluster::PodSpec {
+            ready_after: None,
+            ..fixture::pod(name, &large)
+        };
+        for pod in [
+            fixture::pod("small", &small),
+            fixture::pod("busy", &large),
+            unready("busy"),
+            unready("never"),
+        ] {
+            world.run(pod, "node");
+        }
+        world.wait(600);
+        world.sample(&[("node", 4.0), ("small", 0.2), ("busy", 0.3), ("never", 2.0)]);
+        let pods = ["small", "busy", "never"].map(|uid| ObjectMeta {
+            uid: Some(uid.into()),
+            ..ObjectMeta::default()
+        });
+        let seen = Replicas::measure(
+            &world.cluster,
+            &cluster::Settings::default(),
+            &pods,
+            world.now,
+        );
+        let reading = seen.reading.unwrap();
+        assert_eq!((reading.serving, reading.cpu, seen.starting), (2, 0.5, 1));
     }
 
     #[test]

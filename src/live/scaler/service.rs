@@ -53,7 +53,7 @@ impl<'a, 's> ScaledService<'a, 's> {
         let (limits, schedules) = scaler.limits(jiff::Timestamp::now());
         let schedules = schedules.map(|cause| ConditionError::new("InvalidSchedule", cause));
         let writes = scaler.spec.mode == Mode::Active && blocked.is_none();
-        state.detect_other_writer(writes, target.replicas);
+        state.note_control(writes, target.replicas);
         // A recommendation that is not applied builds on the last one, so that the limit on each
         // step does not keep it near the actual replicas.
         let current = match state.recommended {
@@ -92,6 +92,12 @@ impl<'a, 's> ScaledService<'a, 's> {
             target,
             state,
         }
+    }
+
+    /// A write that timed out may still have been applied.
+    pub fn note_failed_write(&mut self, cause: String) {
+        self.state.expected = None;
+        self.status.control = Some(ConditionError::new("WriteFailed", cause));
     }
 
     /// Puts the decision in the state and the status, whether or not it will be applied.

@@ -1,7 +1,6 @@
 //! What the leader keeps in memory for a ServiceScaler from round to round.
 
 use k8s_openapi::ByteString;
-use tokio::time::Instant;
 
 use super::comparison::Scorekeeper;
 use super::queries::QueryState;
@@ -25,10 +24,9 @@ pub struct ScalerState {
     subject: Learned,
     pub agent: Agent,
     pub queries: QueryState,
-    /// When its target last failed to answer, if it has not answered since.
-    pub target_timed_out: Option<Instant>,
     pub scorekeeper: Option<Scorekeeper>,
     rounds: u32,
+    writes: bool,
     pub recommended: Option<u32>,
     /// What the replicas will be unless something else sets them.
     pub expected: Option<u32>,
@@ -111,7 +109,10 @@ impl ScalerState {
     }
 
     /// Call this once a round, with the replicas that the target has.
-    pub fn detect_other_writer(&mut self, writes: bool, replicas: u32) {
+    pub fn note_control(&mut self, writes: bool, replicas: u32) {
+        if std::mem::replace(&mut self.writes, writes) != writes {
+            self.agent.forget_replicas();
+        }
         if !writes {
             self.other_writer = None;
             self.expected = None;

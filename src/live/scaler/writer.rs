@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::deletion_cost::{self, CostPatch};
 use super::service::ScaledService;
-use super::status::{ConditionError, StatusUpdate, describe};
+use super::status::{StatusUpdate, describe};
 use super::target::Target;
 use crate::cluster::{Timestamp, WorkloadKey};
 use crate::decide::scale::Decision;
@@ -33,16 +33,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Scales the target if the ServiceScaler may, and puts the outcome in the service's status.
+    /// Scales the target, and puts the outcome in the service's status.
     pub async fn apply(
         &self,
         service: &mut ScaledService<'_, '_>,
         decision: Decision,
         costs: Vec<CostPatch>,
     ) {
-        if !service.writes || decision.replicas == service.target.replicas {
-            return;
-        }
         self.record_scale_time(&service.workloads, now());
         let scaled = self.scale(service.scaler, &service.target, &decision, costs);
         match scaled.await {
@@ -51,12 +48,7 @@ impl Writer {
                 service.status.current_replicas = Some(decision.replicas);
                 service.status.scaled = true;
             }
-            Err(cause) => {
-                // A write that timed out may still have been applied.
-                service.state.expected = None;
-                service.status.control =
-                    Some(ConditionError::new("WriteFailed", error::describe(&*cause)));
-            }
+            Err(cause) => service.note_failed_write(error::describe(&*cause)),
         }
     }
 

@@ -100,3 +100,56 @@ fn a_service_that_may_not_shrink_keeps_no_other_of_its_application_waiting() {
     let disabled = down(each_minute(Select::Disabled, &[]));
     assert_eq!(replicas_after(Some(disabled)), [100, 98]);
 }
+
+#[test]
+fn another_writers_change_is_undone_no_faster_than_the_policy_allows() {
+    let mut rules = each_minute(Select::LargestChange, &[Step::Pods(1)]);
+    rules.policies[0].period = Duration::from_secs(600);
+    let behavior = Arc::new(down(rules));
+    let (mut agents, alone) = ([Agent::default()], CallGraph::unconnected(1));
+    let mut decide = |round, replicas| {
+        let idle = [Service {
+            behavior: Some(behavior.clone()),
+            ..service(replicas, 0.1)
+        }];
+        Round::begin(&mut agents, &idle, context(&alone, round)).guard(vec![2])[0].replicas
+    };
+    (0..30).for_each(|round| _ = decide(round, 2));
+    // A scale-out bars scaling in for a minute anyway.
+    let after = Vec::from_iter((30..36).map(|round| decide(round, 16)));
+    assert_eq!(after, [16, 16, 16, 16, 15, 15]);
+}
+
+#[test]
+fn a_stale_round_after_each_step_does_not_restart_the_window() {
+    let behavior = Arc::new(down(ScalingRules {
+        window: Duration::from_secs(300),
+        ..each_minute(Select::LargestChange, &[Step::Pods(1)])
+    }));
+    let (mut agents, alone) = ([Agent::default()], CallGraph::unconnected(1));
+    let (mut replicas, mut stale) = (16, false);
+    for round in 0..40 {
+        let idle = [Service {
+            behavior: Some(behavior.clone()),
+            stale,
+            ..service(replicas, 0.1)
+        }];
+        let next =
+            Round::begin(&mut agents, &idle, context(&alone, round)).guard(vec![2])[0].replicas;
+        (replicas, stale) = (next, next != replicas);
+    }
+    // The window takes five minutes, and each of the next five takes a pod.
+    assert_eq!(replicas, 11);
+}
+
+#[test]
+fn memory_within_a_tenth_of_its_target_adds_no_replica() {
+    let replicas_at = |memory| {
+        let mut services = [service(10, 5.0)];
+        services[0].limits.memory_target = Some(0.7);
+        services[0].reading.as_mut().unwrap().memory = memory;
+        let (mut agents, alone) = ([Agent::default()], CallGraph::unconnected(1));
+        Round::begin(&mut agents, &services, context(&alone, 0)).guard(vec![10])[0].replicas
+    };
+    assert_eq!([0.72, 0.8].map(replicas_at), [10, 12]);
+}

@@ -10,7 +10,8 @@ pub fn request(spec: &PodSpec, status: Option<&PodStatus>, resource: &str) -> Re
     Ok(totals(spec, status, resource, |it| it.requests.as_ref())?.reserved)
 }
 
-/// Leaves out init containers that have finished, and the overhead, as the HPA does.
+/// Leaves out init containers that have finished, and the overhead, as the HPA does. It is zero if a
+/// container that keeps running has no request, since that one's use would be set against the others'.
 pub fn running_request(spec: &PodSpec, status: Option<&PodStatus>, resource: &str) -> Result<f64> {
     Ok(totals(spec, status, resource, |it| it.requests.as_ref())?.running)
 }
@@ -91,25 +92,26 @@ fn totals(
         larger().with_context(|| format!("request of container {:?}", container.name))
     };
 
-    let mut sidecars = 0.0;
+    let (mut sidecars, mut is_complete) = (0.0, true);
     let mut while_starting = 0.0_f64;
     for container in list(&spec.init_containers) {
         let own = of_container(container)?;
         while_starting = while_starting.max(sidecars + own);
         if container.restart_policy.as_deref() == Some("Always") {
             sidecars += own;
+            is_complete &= own > 0.0;
         }
     }
-    let while_running = sidecars
-        + spec
-            .containers
-            .iter()
-            .map(of_container)
-            .sum::<Result<f64>>()?;
+    let mut while_running = sidecars;
+    for container in &spec.containers {
+        let own = of_container(container)?;
+        while_running += own;
+        is_complete &= own > 0.0;
+    }
     let pod_level = requested(spec.resources.as_ref()).context("pod-level request")?;
     let overhead = amount(spec.overhead.as_ref(), resource).context("overhead")?;
     Ok(Totals {
         reserved: pod_level.unwrap_or(while_running.max(while_starting)) + overhead.unwrap_or(0.0),
-        running: pod_level.unwrap_or(while_running),
+        running: pod_level.unwrap_or(if is_complete { while_running } else { 0.0 }),
     })
 }
