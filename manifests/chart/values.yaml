@@ -60,7 +60,7 @@ checkpoint:
   containerdSocket: /run/containerd/containerd.sock
   # The nodes that get an agent.
   nodeSelector: {}
-  tolerations: []
+  tolerations: [{operator: Exists}]
 
 # For the webhook, and for the extender behind a Service.
 tls:

@@ -159,7 +159,8 @@ fn the_planner_moves_an_annotated_pod_with_its_memory() -> Result<()> {
 }
 
 #[test]
-fn a_node_without_criu_is_refused_and_a_failed_restore_starts_afresh() -> Result<()> {
+fn a_node_without_criu_and_large_files_are_refused_and_a_failed_restore_starts_afresh() -> Result<()>
+{
     with_cluster(ClusterSpec::default(), async |cluster| {
         let image = install_with_agents(cluster, json!({})).await?;
         let never = json!({"spec": {"restartPolicy": "Never"}});
@@ -187,8 +188,103 @@ fn a_node_without_criu_is_refused_and_a_failed_restore_starts_afresh() -> Result
         let (_, migration) = request(cluster, &counter).await?;
         migration.assert_ends("Failed", "StateLost").await?;
         assert!(!counter.has_kept_its_state(cluster).await?);
+        migration.delete().await?;
+        assert_large_files_are_refused(cluster, &counter).await?;
         assert_no_checkpoint_is_left(cluster).await
     })
+}
+
+#[test]
+fn memory_is_kept_in_a_tainted_pool_through_a_new_containerd_a_cordon_and_a_cancelled_move()
+-> Result<()> {
+    with_cluster(ClusterSpec::default(), async |cluster| {
+        for Node { name, .. } in cluster.workers() {
+            cluster
+                .kubectl(&format!("taint node {name} pool=batch:NoSchedule"))
+                .await?;
+        }
+        let image = install_with_agents(cluster, json!({})).await?;
+        let tolerant = json!({"spec": {"tolerations": [{"key": "pool", "operator": "Exists"}]}});
+        let args = ["--memory-mib=256".into()];
+        let mut counter = Counter::start(cluster, &image, "job", &args, tolerant).await?;
+
+        let pod = counter.pod(cluster).await?;
+        let source = cluster.node(node_name(&pod))?;
+        source.restart_containerd().await?;
+        eventually("the agent has restarted", async || {
+            let agents = cluster
+                .ready_pods(AGENTS, cluster.workers().len() + 1)
+                .await?;
+            let mut containers = agents
+                .into_iter()
+                .filter_map(|it| it.status?.container_statuses?.pop());
+            ensure!(containers.any(|it| it.restart_count > 0));
+            Ok(())
+        })
+        .await?;
+        crate::install::wait_for_usage(cluster).await?;
+
+        let (_, migration) = request(cluster, &counter).await?;
+        until_frozen(source, &migration).await?;
+        cluster
+            .kubectl(&format!("cordon {}", migration.target))
+            .await?;
+        migration.assert_ends("Blocked", "CheckpointFailed").await?;
+        assert_eq!(counter.pod(cluster).await?.uid(), pod.uid());
+        assert!(counter.has_kept_its_state(cluster).await?);
+        cluster
+            .kubectl(&format!("uncordon {}", migration.target))
+            .await?;
+        migration.delete().await?;
+
+        let (_, migration) = request(cluster, &counter).await?;
+        while migration.status().await?["phase"] != "Replacing" {
+            ensure!(!has_ended(&migration.status().await?));
+        }
+        let target = migration.target.clone();
+        migration.delete().await?;
+        assert_eq!(node_name(&counter.pod(cluster).await?), target);
+        assert!(counter.has_kept_its_state(cluster).await?);
+        assert_no_checkpoint_is_left(cluster).await
+    })
+}
+
+async fn assert_large_files_are_refused(cluster: &Cluster, counter: &Counter) -> Result<()> {
+    let pod = counter.pod(cluster).await?;
+    let status = json!(pod.status);
+    let id = status["containerStatuses"][0]["containerID"].as_str();
+    let id = id
+        .and_then(|it| it.strip_prefix("containerd://"))
+        .context("it has no container")?;
+    let file = format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/rootfs/large");
+    let node = cluster.node(node_name(&pod))?;
+    run(
+        node.command("fallocate").args(["--length=2100MiB", &file]),
+        "",
+    )
+    .await?;
+    // containerd counts a writable layer every ten seconds.
+    tokio::time::sleep(std::time::Duration::from_secs(15)).await;
+    let (_, migration) = request(cluster, counter).await?;
+    migration.assert_ends("Blocked", "CheckpointFailed").await?;
+    let message = migration.status().await?["message"].to_string();
+    assert!(message.contains("changed files are too large"), "{message}");
+    run(node.command("rm").arg(&file), "").await?;
+    migration.delete().await
+}
+
+/// The source's agent notes the container just before it freezes it.
+async fn until_frozen(source: &Node, migration: &Migration) -> Result<()> {
+    loop {
+        for folder in fs::read_dir(source.path(CHECKPOINTS))? {
+            let state = fs::read(folder?.path().join("state.json")).unwrap_or_default();
+            if serde_json::from_slice::<Value>(&state).is_ok_and(|it| it["frozen"].is_string()) {
+                return Ok(());
+            }
+        }
+        let status = migration.status().await?;
+        ensure!(!has_ended(&status), "it ended unfrozen: {status}");
+    }
 }
 
 /// `victim` is the leader, or the agent of the source or the target.
@@ -209,6 +305,9 @@ async fn kill_in_each_phase(cluster: &Cluster, victim: &str) -> Result<()> {
                 !has_ended(&migration.status().await?),
                 "it ended before {name}"
             );
+        }
+        if name == "taking" {
+            until_frozen(cluster.node(node_name(&pod))?, &migration).await?;
         }
         if name == "restoring" {
             // About now, the agent is creating the container.
@@ -235,7 +334,7 @@ async fn kill_in_each_phase(cluster: &Cluster, victim: &str) -> Result<()> {
         // New pods have no back-off from the crash.
         let (victims, count) = match victim {
             "leader" => ("app.kubernetes.io/name=trimtab", 2),
-            _ => (AGENTS, cluster.workers().len()),
+            _ => (AGENTS, cluster.workers().len() + 1),
         };
         let delete = format!("delete pods --namespace=trimtab --selector={victims}");
         cluster.kubectl(&delete).await?;

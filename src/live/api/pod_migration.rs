@@ -296,6 +296,11 @@ impl PodMigration {
         self.status.as_ref()?.checkpoint.as_ref()
     }
 
+    /// Whether its pod may be frozen, or its memory on the way to the copy.
+    pub fn carries_memory(&self) -> bool {
+        self.checkpoint().is_some_and(|it| !it.is_settled())
+    }
+
     pub fn saved_pod(&self) -> Option<&str> {
         self.status.as_ref()?.saved_pod.as_deref()
     }

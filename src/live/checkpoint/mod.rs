@@ -60,6 +60,8 @@ pub enum Progress {
     Waiting,
     Working,
     Sent(Sent),
+    /// The target has the checkpoint, and has not been told of a copy.
+    Received,
     /// The source container has ended, after it ran for this long beyond its checkpoint.
     Ended {
         lost_work: u64,

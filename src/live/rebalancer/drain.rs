@@ -107,7 +107,7 @@ async fn cancel_moves(client: &Client) -> Result<Vec<String>> {
     // A record outlives a PodMigration whose finalizer was removed.
     let records = within_deadline(records::read(client)).await?;
     let is_unsafe = |record: &&PodMigration| match record.phase() {
-        Phase::Replacing => record.saved_pod().is_some(),
+        Phase::Replacing => record.saved_pod().is_some() || record.carries_memory(),
         phase => phase.is_in_flight(),
     };
     let records = records.iter().filter(is_unsafe);

@@ -140,6 +140,19 @@ impl Node {
         self.write("/etc/containerd/config.toml", &config)?;
         // Without these, CRIU refuses a process that has a connection, as during a probe.
         self.write("/etc/criu/runc.conf", "tcp-close\nskip-in-flight\n")?;
+        self.run_containerd().await
+    }
+
+    /// Its containers go on, as they do through an upgrade.
+    pub async fn restart_containerd(&self) -> Result<()> {
+        let script = r#"for process in /proc/[0-9]*; do
+            if [[ $(<"$process/comm") == containerd ]]; then kill -9 "${process#/proc/}"; fi
+        done; rm /run/containerd/containerd.sock"#;
+        run(self.command("bash").args(["-c", script]), "").await?;
+        self.run_containerd().await
+    }
+
+    async fn run_containerd(&self) -> Result<()> {
         self.start_daemon("containerd", &[])?;
         eventually("containerd answers", async || {
             ensure!(self.path("/run/containerd/containerd.sock").exists());

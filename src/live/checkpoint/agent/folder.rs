@@ -37,18 +37,17 @@ pub struct Folder(PathBuf);
 
 impl Folder {
     pub fn of(migration: &str) -> Result<Self> {
-        let is_uid = migration
-            .bytes()
-            .all(|it| it.is_ascii_hexdigit() || it == b'-');
-        ensure!(is_uid && !migration.is_empty(), "that is not a UID");
+        ensure!(is_uid(migration), "that is not a UID");
         Ok(Self(Path::new(ROOT).join(migration)))
     }
 
-    /// The UIDs of the moves that have a folder.
+    /// The UIDs of the moves that have a folder. A disk of its own also has `lost+found`.
     pub fn list() -> Result<Vec<String>> {
-        let name =
-            |entry: std::io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
-        fs::read_dir(ROOT)?.map(name).collect()
+        let entries = fs::read_dir(ROOT)?.collect::<Result<Vec<_>, _>>()?;
+        let names = entries
+            .iter()
+            .map(|it| it.file_name().display().to_string());
+        Ok(names.filter(|name| is_uid(name)).collect())
     }
 
     pub fn create(&self) -> Result<()> {
@@ -103,4 +102,8 @@ impl Folder {
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         Ok(serde_json::from_slice(&fs::read(self.0.join(name))?)?)
     }
+}
+
+fn is_uid(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-')
 }

@@ -14,10 +14,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -34,7 +35,7 @@ use crate::live::runtime::http::listen;
 use crate::live::runtime::tls::Tls;
 use crate::live::runtime::within_deadline;
 
-const POLL_EVERY: Duration = Duration::from_millis(100);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Whatever the record says, or if it cannot be read, no checkpoint is kept for longer.
 const MAX_LIFETIME: Duration = Duration::from_secs(600);
@@ -107,6 +108,7 @@ pub async fn run(args: Args, client: Client, stop: impl Future<Output = ()>) -> 
         ended = serving => Ok(ended?),
         () = tls.follow_files() => Ok(()),
         () = draining => Ok(()),
+        cause = agent.until_socket_is_dead() => Err(cause),
     }
 }
 
@@ -213,6 +215,17 @@ impl Agent {
             target::release(self, copy).await?;
         }
         own.folder.delete()
+    }
+
+    /// A containerd that restarts makes a new socket, which only a new container of the agent gets to see.
+    async fn until_socket_is_dead(&self) -> anyhow::Error {
+        let socket = &self.containerd.socket;
+        loop {
+            sleep(RETRY_AFTER).await;
+            if let Err(cause) = UnixStream::connect(socket).await {
+                return anyhow!(cause).context(format!("cannot reach {}", socket.display()));
+            }
+        }
     }
 
     async fn until_idle(&self) {

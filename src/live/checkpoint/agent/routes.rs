@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
@@ -11,14 +12,17 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use futures::TryStreamExt;
 use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio::time::{sleep, timeout};
 
 use super::super::{MAX_BYTES, NodeFacts, Progress};
 use super::folder::Manifest;
-use super::{Agent, Move};
+use super::{Agent, Move, POLL_EVERY};
 use crate::decide::rebalance::migration::Phase;
 use crate::live::runtime::error::describe;
 
 pub const CHUNK_BYTES: usize = 1 << 20;
+/// The leader's question waits this long for the transfer to end, so that it learns of that at once.
+const MAX_HOLD: Duration = Duration::from_secs(1);
 
 type Reply<T> = Result<Json<T>, (StatusCode, String)>;
 
@@ -63,16 +67,30 @@ async fn advance(
     Json(copy): Json<Option<String>>,
 ) -> Reply<Progress> {
     reply(async {
-        let (own, _) = agent.admit(&uid).await?;
-        let state = own.folder.state();
-        let mut known = own.copy.lock();
-        *known = known.take().or(copy);
-        Ok(match state.progress {
-            Progress::Waiting if known.is_some() => Progress::Working,
+        let (own, record) = agent.admit(&uid).await?;
+        // A copy that its kubelet has rejected is followed by another.
+        if copy.is_some() {
+            *own.copy.lock() = copy;
+        }
+        if record.plan.source == agent.node && record.phase == Phase::Evicting {
+            _ = timeout(MAX_HOLD, until_sent(&own)).await;
+        }
+        Ok(match own.folder.state().progress {
+            Progress::Waiting if own.copy.lock().is_some() => Progress::Working,
+            Progress::Waiting if own.folder.archive().exists() => Progress::Received,
             progress => progress,
         })
     })
     .await
+}
+
+async fn until_sent(own: &Move) {
+    while matches!(
+        own.folder.state().progress,
+        Progress::Waiting | Progress::Working
+    ) {
+        sleep(POLL_EVERY).await;
+    }
 }
 
 async fn arriving(agent: &Arc<Agent>, uid: &str) -> Result<Arc<Move>> {

@@ -8,6 +8,7 @@ use futures::stream;
 use reqwest::Method;
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
 
 use super::super::agents::send;
 use super::super::{MAX_BYTES, Progress, Sent};
@@ -31,10 +32,10 @@ pub async fn step(agent: &Agent, own: &Move, record: &Record) -> Result<()> {
             own.folder.update(|it| it.progress = Progress::Working)?;
             let sent = timeout(MAX_FROZEN, checkpoint(agent, own, record)).await;
             match sent.unwrap_or_else(|_| Err(anyhow!("it took over {MAX_FROZEN:?}"))) {
-                Ok(sent) => own.folder.update(|it| it.progress = Progress::Sent(sent))?,
-                Err(cause) => return give_up(agent, own, describe(&*cause)).await,
+                // Tidying up would hold up the container's end, and so it waits for the move's.
+                Ok(sent) => own.folder.update(|it| it.progress = Progress::Sent(sent)),
+                Err(cause) => give_up(agent, own, describe(&*cause)).await,
             }
-            tidy(agent, own).await
         }
         (_, Progress::Working) => give_up(agent, own, "the source's agent restarted".into()).await,
         // The pod may have been evicted just before the container was let go on.
@@ -42,6 +43,7 @@ pub async fn step(agent: &Agent, own: &Move, record: &Record) -> Result<()> {
             let container = state.frozen.unwrap_or_default();
             if agent.containerd.is_frozen(&container).await? {
                 agent.containerd.kill(&container).await?;
+                info!(migration = own.uid, "killed the frozen container");
             }
             let containers = agent.containerd.containers_of(&record.plan.pod_uid).await?;
             if containers.iter().any(|it| it.is_running()) {
@@ -96,10 +98,6 @@ async fn give_up(agent: &Agent, own: &Move, cause: String) -> Result<()> {
     thaw(agent, own).await?;
     own.folder
         .update(|it| it.progress = Progress::Failed(cause))?;
-    tidy(agent, own).await
-}
-
-async fn tidy(agent: &Agent, own: &Move) -> Result<()> {
     own.folder.delete_checkpoint()?;
     agent.containerd.collect_garbage().await
 }
@@ -109,6 +107,8 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     let containers = containerd.containers_of(&record.plan.pod_uid).await?;
     let container = containers.into_iter().find(|it| it.is_running());
     let id = container.context("the pod has no running container")?.id;
+    check_size(containerd.footprint(&id).await?)
+        .context("its memory and its changed files are too large")?;
     let manifest = Manifest {
         image: containerd.status(&id).await?.image_ref,
         config: containerd.container_config(&id).await?,
@@ -117,11 +117,18 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     let put = |part| target.request(Method::PUT, &format!("moves/{}/{part}", own.uid));
     send::<()>(put("manifest").json(&manifest)).await?;
 
+    // The target's pull may have taken long.
+    let latest = agent.record(&own.uid).await?;
+    ensure!(
+        latest.is_some_and(|it| it.phase == Phase::Evicting),
+        "the move was called off"
+    );
     own.folder.update(|it| it.frozen = Some(id.clone()))?;
     let mut tries = 1;
     let frozen_at = loop {
         let frozen_at = now().millis();
         containerd.freeze(&id).await?;
+        info!(migration = own.uid, "frozen");
         match containerd.checkpoint(&id, &archive).await {
             Ok(()) => break frozen_at,
             Err(cause) if tries == MAX_TRIES => return Err(cause),
@@ -132,12 +139,8 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     };
     let file = tokio::fs::File::open(&archive).await?;
     let bytes = file.metadata().await?.len();
-    ensure!(
-        bytes <= MAX_BYTES,
-        "it has {} MiB, and the limit is {}",
-        bytes >> 20,
-        MAX_BYTES >> 20
-    );
+    info!(migration = own.uid, bytes, "saved");
+    check_size(bytes)?;
 
     let began = Instant::now();
     let chunks = stream::try_unfold(file, async |mut file| {
@@ -148,9 +151,19 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     let body = reqwest::Body::wrap(http_body_util::StreamBody::new(chunks));
     // With the length, the target cannot take a transfer that was cut short for a whole one.
     send::<()>(put("archive").header("content-length", bytes).body(body)).await?;
+    info!(migration = own.uid, "sent");
     Ok(Sent {
         frozen_at,
         bytes,
         transfer: began.elapsed().as_millis() as u64,
     })
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    let [mebibytes, limit] = [bytes, MAX_BYTES].map(|it| it >> 20);
+    ensure!(
+        bytes <= MAX_BYTES,
+        "it has {mebibytes} MiB, and the limit is {limit}"
+    );
+    Ok(())
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tracing::info;
 
 use super::super::containerd::config::{ContainerConfig, ContainerMetadata, ImageSpec};
 use super::super::containerd::{CONTAINER_NAME, Container, CreateRequest, POD_UID};
@@ -56,7 +57,7 @@ pub async fn step(agent: &Agent, own: &Move, record: &Record) -> Result<()> {
     let Some(copy) = copy.filter(|_| record.phase == Phase::Replacing) else {
         return Ok(());
     };
-    if state.copy.is_none() {
+    if state.copy.as_ref() != Some(&copy) {
         own.folder.update(|it| it.copy = Some(copy.clone()))?;
     }
     let containers = Containers::of(agent, &copy).await?;
@@ -151,13 +152,16 @@ async fn restore(agent: &Agent, own: &Move, record: &Record, hold: &Container) -
             sandbox_config: Some(sandbox.clone()),
         })
     };
+    info!(migration = own.uid, "restoring");
     create(placeholder(beside, &name)).await?;
     let id = create(config).await?;
+    info!(migration = own.uid, "unpacked");
     if let Err(cause) = containerd.start(&id).await {
         // At once, since the kubelet would take its exit for the pod's.
         containerd.remove(&id).await?;
         return Err(cause);
     }
+    info!(migration = own.uid, "restored");
     // As in the kubelet, a name that is too long for a link is no reason to fail.
     let link = format!("{}_{}_{name}-{id}.log", pod.name, pod.namespace);
     _ = symlink(log, Path::new(LOG_LINKS).join(link));

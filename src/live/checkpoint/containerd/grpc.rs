@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
 
-/// `method` is as `package.Service/Method`. Each call has its own connection, so containerd may restart.
+/// `method` is as `package.Service/Method`.
 pub async fn call<Reply: Message + Default>(
     socket: &Path,
     method: &str,

@@ -43,6 +43,19 @@ messages! {
     StatusReply {
         status: Option<ContainerStatus> = (message, optional, tag = "1"),
     }
+    StatsReply {
+        stats: Option<Stats> = (message, optional, tag = "1"),
+    }
+    Stats {
+        memory: Option<MemoryUsage> = (message, optional, tag = "3"),
+        writable_layer: Option<FilesystemUsage> = (message, optional, tag = "4"),
+    }
+    MemoryUsage {
+        rss_bytes: Option<u64> = (message, optional, tag = "5"),
+    }
+    FilesystemUsage {
+        used_bytes: Option<u64> = (message, optional, tag = "3"),
+    }
     InfoReply {
         info: Labels = (btree_map = "string, string", tag = "2"),
     }
@@ -120,6 +133,15 @@ impl Containerd {
     pub async fn status(&self, id: &str) -> Result<ContainerStatus> {
         let reply: StatusReply = self.cri("ContainerStatus", by_id(id)).await?;
         reply.status.context("containerd gives no status")
+    }
+
+    /// The bytes that a checkpoint would hold, by containerd's last count of the writable layer.
+    pub async fn footprint(&self, id: &str) -> Result<u64> {
+        let reply: StatsReply = self.cri("ContainerStats", by_id(id)).await?;
+        let stats = reply.stats.unwrap_or_default();
+        let memory = stats.memory.and_then(|it| it.rss_bytes);
+        let files = stats.writable_layer.and_then(|it| it.used_bytes);
+        Ok(memory.into_iter().chain(files).sum())
     }
 
     pub async fn container_config(&self, id: &str) -> Result<ContainerConfig> {

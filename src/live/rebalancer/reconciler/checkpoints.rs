@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
@@ -10,6 +11,7 @@ use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::environment::NewPod;
+use super::last_look;
 use crate::cluster::Timestamp;
 use crate::live::api::pod_migration::{Checkpoint, CheckpointState, Plan, PodMigration};
 use crate::live::checkpoint::{Agents, Progress, Settings, hold, preflight};
@@ -28,8 +30,14 @@ pub struct Checkpoints {
     agents: Agents,
     client: Client,
     cluster: SharedCluster,
-    /// By migration, the UID of the copy that this leader has created. Any user could make a pod of its name.
-    copies: Arc<Mutex<BTreeMap<String, String>>>,
+    /// By migration, the copy that this leader has created. Any user could make a pod of its name.
+    copies: Arc<Mutex<BTreeMap<String, CreatedCopy>>>,
+}
+
+#[derive(Clone)]
+struct CreatedCopy {
+    uid: String,
+    at: Instant,
 }
 
 impl Checkpoints {
@@ -92,7 +100,13 @@ impl Checkpoints {
 
     /// Has the source send the checkpoint. An error leaves it open how far it has come.
     pub async fn send(&self, migration: &PodMigration, plan: &Plan) -> Result<Answer<Checkpoint>> {
-        Ok(match self.advance(&plan.source, migration).await? {
+        let progress = self.advance(&plan.source, migration).await?;
+        if let Progress::Sent(_) = progress
+            && let Some(why) = self.obstacle_on_target(migration, plan).await?
+        {
+            return Ok(Answer::Refused(why));
+        }
+        Ok(match progress {
             Progress::Sent(sent) => Answer::Done(Checkpoint {
                 state: CheckpointState::Transferred,
                 frozen: Some(micro_time(Timestamp::from_millis(sent.frozen_at))),
@@ -105,10 +119,34 @@ impl Checkpoints {
         })
     }
 
+    /// The pod's memory can be restored nowhere else, and giving up costs nothing until the pod is evicted.
+    async fn obstacle_on_target(
+        &self,
+        migration: &PodMigration,
+        plan: &Plan,
+    ) -> Result<Option<String>> {
+        let (progress, unavailable) = tokio::try_join!(
+            self.advance(&plan.target, migration),
+            last_look::check_nodes(&self.client, plan)
+        )?;
+        if progress != Progress::Received {
+            return Ok(Some(format!(
+                "{} no longer has the checkpoint",
+                plan.target
+            )));
+        }
+        let refusal = unavailable.or_else(|| last_look::check_fit(&self.cluster, plan).err());
+        Ok(refusal.map(|it| format!("its copy could not go to {}: {it}", plan.target)))
+    }
+
     /// Tells the target at once, since a new leader would not know which pod it is.
     pub async fn note_copy(&self, migration: &PodMigration, plan: &Plan, copy: &DynamicObject) {
-        let uid = text(&migration.metadata.uid).to_owned();
-        self.copies.lock().extend(copy.uid().map(|it| (uid, it)));
+        let created = copy.uid().map(|uid| CreatedCopy {
+            uid,
+            at: Instant::now(),
+        });
+        let key = text(&migration.metadata.uid).to_owned();
+        self.copies.lock().extend(created.map(|it| (key, it)));
         _ = self.advance(&plan.target, migration).await;
     }
 
@@ -130,6 +168,9 @@ impl Checkpoints {
             known.lost_work_millis = Some(lost_work as i64);
         }
         let is_elsewhere = copy.node.as_ref().is_some_and(|node| *node != plan.target);
+        let is_late = self
+            .copy_of(migration)
+            .is_some_and(|it| it.at.elapsed() > hold::MAX_WAIT);
         match target {
             Ok(Progress::Restored { at }) => {
                 known.state = CheckpointState::Restored;
@@ -140,7 +181,10 @@ impl Checkpoints {
             }
             Ok(Progress::Failed(why)) => known.lost(&why),
             _ if is_elsewhere => known.lost("the copy went to another node"),
-            Ok(Progress::Waiting) => known.lost("the leader changed as it created the copy"),
+            _ if copy.node.is_none() && is_late => known.lost("the copy got no node in time"),
+            Ok(Progress::Waiting | Progress::Received) => {
+                known.lost("the leader changed as it created the copy")
+            }
             _ => known,
         }
     }
@@ -154,10 +198,18 @@ impl Checkpoints {
         }
     }
 
+    fn copy_of(&self, migration: &PodMigration) -> Option<CreatedCopy> {
+        self.copies
+            .lock()
+            .get(text(&migration.metadata.uid))
+            .cloned()
+    }
+
     async fn advance(&self, node: &str, migration: &PodMigration) -> Result<Progress> {
-        let uid = text(&migration.metadata.uid);
-        let copy = self.copies.lock().get(uid).cloned();
+        let copy = self.copy_of(migration).map(|it| it.uid);
         let agent = self.agents.on(node).await?;
-        agent.advance(uid, copy.as_deref()).await
+        agent
+            .advance(text(&migration.metadata.uid), copy.as_deref())
+            .await
     }
 }

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
+use crate::decide::rebalance::fit::{self, Fit};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::Plan;
 use crate::live::index::cluster::{SharedCluster, UNFINISHED_PODS};
@@ -24,7 +25,18 @@ pub async fn objection(
     Ok(nodes.or(siblings))
 }
 
-async fn check_nodes(client: &Client, plan: &Plan) -> Result<Option<Refusal>> {
+/// The scheduler's rules alone, for a frozen pod, whose load and readiness say nothing.
+pub fn check_fit(cluster: &SharedCluster, plan: &Plan) -> Result<(), Refusal> {
+    let cluster = cluster.snapshot();
+    let pod = cluster.pod_id(&plan.pod()).ok_or(Refusal::PodGone)?;
+    let target = cluster
+        .node_id(&plan.target)
+        .ok_or(Refusal::NodeUnavailable)?;
+    let repellers = Vec::from_iter(fit::anti_affinity(&cluster));
+    Fit::new(&cluster, cluster.pod(pod), plan.strategy, &repellers)?.passes_filters(target)
+}
+
+pub async fn check_nodes(client: &Client, plan: &Plan) -> Result<Option<Refusal>> {
     let nodes = Api::<Node>::all(client.clone());
     let (Some(source), Some(target)) =
         tokio::try_join!(nodes.get_opt(&plan.source), nodes.get_opt(&plan.target))?

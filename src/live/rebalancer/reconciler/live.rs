@@ -143,13 +143,15 @@ impl LiveEnvironment {
             .cloned()
             .unwrap_or_default()
             .name;
-        // A cancelled move may be part of an uninstall, and the only copy must not wait for a scheduler that is going.
-        let is_going = migration.is_cancelled() || second_scheduler.is_down(&name);
+        // The only copy must not wait for a scheduler that is going.
+        let is_hurried = recreate::is_hurried(migration)
+            || (migration.is_cancelled() && self.checkpoints.is_none());
+        let is_going = is_hurried || second_scheduler.is_down(&name);
         let mut copy = recreate::restore(saved_pod, is_going.then_some(&name))?;
         let restoring = migration
             .plan()
             .and_then(|plan| Some((plan, self.checkpoints_for(plan)?)));
-        if restoring.is_some() && !migration.checkpoint().is_some_and(Checkpoint::is_settled) {
+        if restoring.is_some() && migration.carries_memory() {
             hold::start_waiting(&mut copy.data["spec"], now());
         }
         let namespace = migration.namespace_name();

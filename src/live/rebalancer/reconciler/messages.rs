@@ -4,6 +4,7 @@ use crate::decide::rebalance::migration::{Facts, OldPod};
 
 /// The cause of a rollback follows this.
 pub const UNDOING: &str = "undoing the move: ";
+pub const UNCONFIRMED: &str = "no agent has confirmed a restore";
 const LATE: &str = "it did not finish in time";
 
 /// The cause of a rollback after the timeout.

@@ -29,7 +29,12 @@ pub fn is_rejected_copy(pod: &Pod, migration: &PodMigration) -> bool {
 pub fn is_restored(pod: &Pod, migration: &PodMigration) -> bool {
     let is_accepted = pod.metadata.deletion_timestamp.is_none()
         && pod.status.iter().any(|status| status.start_time.is_some());
-    is_copy_by(pod, migration) && (is_accepted || migration.is_cancelled())
+    is_copy_by(pod, migration) && (is_accepted || is_hurried(migration))
+}
+
+/// A cancelled move may be part of an uninstall. Only a restore, which ends in bounded time, is worth waiting for.
+pub fn is_hurried(migration: &PodMigration) -> bool {
+    migration.is_cancelled() && !migration.carries_memory()
 }
 
 pub async fn is_namespace_terminating(client: &Client, namespace: &str) -> Result<bool> {

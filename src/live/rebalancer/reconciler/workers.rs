@@ -259,8 +259,7 @@ impl Worker {
                 self.in_flight.update(migration);
             }
             // A Checkpoint polls its agents for a bounded time, while its pod is paused.
-            let is_paused = migration.checkpoint().is_some_and(|it| !it.is_settled());
-            let not_before = if is_paused && delay <= MIN_STEP_GAP {
+            let not_before = if migration.carries_memory() && delay <= MIN_STEP_GAP {
                 Instant::now() + MIN_STEP_GAP / 5
             } else if migration.phase().is_in_flight() {
                 limiter.next_step(Instant::now())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::super::environment::{Action, Environment};
-use super::{AT_ONCE, MAX_RETRY, POLL_AGENT, Reconciler, Requeue};
+use super::{AT_ONCE, MAX_RETRY, Reconciler, Requeue};
 use crate::decide::rebalance::migration::{self, Command, OldPod, Outcome, Phase};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::pod_migration::{Checkpoint, CheckpointState, Plan};
@@ -64,9 +64,8 @@ impl<E: Environment> Reconciler<E> {
         self.update_status(|status| _ = status.checkpoint.get_or_insert_with(Checkpoint::default))
             .await?;
         match self.env.send_checkpoint(&self.migration, plan).await? {
-            Answer::Done(checkpoint) if checkpoint.state == CheckpointState::Taking => {
-                Ok(POLL_AGENT)
-            }
+            // The agent has kept the answer back for a while, in case it could say more.
+            Answer::Done(checkpoint) if checkpoint.state == CheckpointState::Taking => Ok(AT_ONCE),
             Answer::Done(checkpoint) => {
                 self.update_status(|status| status.checkpoint = Some(checkpoint))
                     .await?;

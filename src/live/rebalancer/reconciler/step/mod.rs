@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::environment::{Action, Admitted, Environment};
-use super::messages::{awaited, late};
+use super::messages::{UNCONFIRMED, awaited, late};
 use super::stopwatch::Stopwatch;
 use crate::decide::rebalance::gate::Strategy;
 use crate::decide::rebalance::migration::{self, Command, OldPod, Outcome, Phase, Timing};
@@ -184,7 +184,9 @@ impl<E: Environment> Reconciler<E> {
         })
         .await?;
 
-        let is_pod_safe = facts.phase == Phase::Replacing && self.migration.saved_pod().is_none();
+        let is_pod_safe = facts.phase == Phase::Replacing
+            && self.migration.saved_pod().is_none()
+            && !self.migration.carries_memory();
         if is_pod_safe && facts.halt == Some(Refusal::Cancelled) {
             // If this fails, the finalizer goes when the move ends.
             _ = self.env.remove_finalizer(&self.migration).await;
@@ -230,10 +232,7 @@ impl<E: Environment> Reconciler<E> {
                 if let Some(lost) = self.migration.checkpoint()
                     && lost.state != CheckpointState::Restored =>
             {
-                let cause = lost
-                    .cause
-                    .as_deref()
-                    .unwrap_or("no agent has confirmed a restore");
+                let cause = lost.cause.as_deref().unwrap_or(UNCONFIRMED);
                 self.finish(Outcome::StateLost, Some(cause.into())).await?
             }
             Command::Finish(outcome) => {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use metrics::counter;
 
 use super::super::environment::Environment;
-use super::super::messages::UNDOING;
+use super::super::messages::{UNCONFIRMED, UNDOING};
 use super::{AT_ONCE, FIRST_RETRY, Reconciler, Requeue};
 use crate::decide::rebalance::migration::{Outcome, Phase};
 use crate::live::api::pod_migration::Status;
@@ -69,6 +69,7 @@ impl<E: Environment> Reconciler<E> {
             Some(detail) => format!("{outcome}: {detail}"),
             None => outcome.to_string(),
         };
+        let is_evicted = self.migration.phase() == Phase::Replacing;
         // A Recreate times out only while its copy exists.
         let pod_is_still_there = outcome == Outcome::TimedOut
             || !matches!(self.migration.phase(), Phase::Pending | Phase::Replacing);
@@ -77,9 +78,9 @@ impl<E: Environment> Reconciler<E> {
                 status.saved_pod = None;
             }
             // A checkpoint that was not needed is deleted with the move's record.
-            status
-                .checkpoint
-                .take_if(|it| !it.is_settled() && outcome != Outcome::StateLost);
+            if let Some(unused) = status.checkpoint.take_if(|it| !it.is_settled()) {
+                status.checkpoint = is_evicted.then(|| unused.lost(UNCONFIRMED));
+            }
         })
         .await?;
         let phase = format!("{:?}", outcome.phase());
