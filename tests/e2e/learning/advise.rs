@@ -293,6 +293,72 @@ async fn patches_from_a_real_cluster_apply_roll_the_pods_and_leave_the_hpa_scali
 }
 
 #[tokio::test]
+async fn other_kinds_take_their_patches_and_an_hpa_is_left_alone_where_no_pod_would_roll()
+-> Result<()> {
+    let sandbox = cluster(&[("a", 0.2)]).await?;
+    let _scheduler = sandbox.start_scheduler(SchedulerSpec::stock()).await?;
+    let requests = [json!({"requests": {"cpu": "1", "memory": "1Gi"}})];
+    for (kind, name) in [
+        ("DaemonSet", "agent"),
+        ("StatefulSet", "db"),
+        ("StatefulSet", "manual"),
+    ] {
+        let like = deployment(Workload::new(name).uses("250m", "200Mi"), &requests)?;
+        let mut spec =
+            json!({"selector": like["spec"]["selector"], "template": like["spec"]["template"]});
+        if name == "manual" {
+            spec["updateStrategy"] = json!({"type": "OnDelete"});
+        }
+        sandbox.apply(object("apps/v1", kind, name, spec)).await?;
+    }
+    let target = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "manual"});
+    let hpa = json!({"scaleTargetRef": target, "maxReplicas": 2});
+    sandbox
+        .apply(object(
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            "manual",
+            hpa,
+        ))
+        .await?;
+    sandbox.wait_for_ready("app", 3).await?;
+
+    let mut user = User::new()?;
+    user.env.push(("KUBECONFIG", sandbox.kubeconfig().into()));
+    let past = PrometheusSpec::default().past(Duration::from_hours(24));
+    let prometheus = sandbox.start_prometheus(past).await?;
+    let url = prometheus.url();
+    user.run(&format!(
+        "record --prometheus {url} --since 1430m --interval 10m --out past"
+    ))
+    .await?;
+    let report = user
+        .json("advise --recording past --seeds 1 --patches advice")
+        .await?;
+    assert!(
+        report["workloads"][2]["notes"]
+            .to_string()
+            .contains("not restart its pods"),
+        "{report:#}"
+    );
+    assert_eq!(files(&user.path("advice")).len(), 4);
+    for (kind, name) in [("daemonset", "agent"), ("statefulset", "db")] {
+        let file = format!("advice/default.{kind}.{name}.yaml");
+        kubectl(
+            &sandbox,
+            &user,
+            &format!("patch -f {file} --patch-file {file}"),
+        )
+        .await?;
+    }
+    let cpu = "get pods -o jsonpath={.items[*].spec.containers[*].resources.requests.cpu}";
+    wait_until("the patched workloads have rolled", TIMEOUT, async || {
+        Ok(kubectl(&sandbox, &user, cpu).await? == "295m 295m 1")
+    })
+    .await
+}
+
+#[tokio::test]
 async fn bad_input_is_refused_before_the_work() -> Result<()> {
     let user = User::new()?;
     user.write("types.csv", "instance_type,price\nm6i.large,0.1")?;
