@@ -91,6 +91,9 @@ fn placement(
         settings.hidden = hidden.map(|layer| layer.inputs()).collect();
         settings.inherit(start.reward);
     }
+    if settings.return_steps > Some(1) {
+        eprintln!("warning: --return-steps has no effect, since a transition is always one step");
+    }
     // The provenance must record the reward's weights even where they are the defaults.
     settings.inherit(Weights::default());
     common.run(

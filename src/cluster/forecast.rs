@@ -15,8 +15,10 @@ const ERROR_RATE: f32 = 1.0 / 144.0;
 const MID_HOUR: usize = SLOTS / 2 - 1;
 /// Without evidence, this much of a departure from the daily mean is left in the coming hour.
 const PRIOR_PERSISTENCE: f32 = 0.6;
-/// How much the priors weigh, against all the evidence.
-const PRIOR_WEIGHT: f32 = 0.15;
+/// The least and the most that the priors weigh, against all the evidence.
+const PRIOR_WEIGHT: (f32, f32) = (0.001, 0.3);
+/// Between those, they weigh this much of the variance that the predictions have left unexplained.
+const PRIOR_PER_MISS: f32 = 0.5;
 
 /// What is expected of the coming hour, in cores. Forecasts add up over pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,7 +78,7 @@ pub(super) struct Past {
     pub in_slot: f32,
     pub last_hour: f32,
     pub last_day: f32,
-    /// In the next hour of the clock, a day ago.
+    /// In the coming hour, a day ago.
     pub yesterday: f32,
 }
 
@@ -124,6 +126,8 @@ pub(super) struct Forecaster {
     /// The mean product of those two predictors.
     overlap: f32,
     hour_ahead: Option<HourAhead>,
+    /// The mean square by which the hours have missed their predictions.
+    hour_miss: f32,
     error: f32,
 }
 
@@ -147,6 +151,8 @@ impl Forecaster {
         if past.slot == MID_HOUR
             && let Some(earlier) = self.hour_ahead.replace(self.look_ahead(past))
         {
+            let miss = past.last_hour - self.hour_level(earlier);
+            self.hour_miss += HOUR_RATE * (miss * miss - self.hour_miss);
             let outcome = past.last_hour - earlier.last_day;
             self.hour_by_level
                 .add(earlier.departure, outcome, HOUR_RATE);
@@ -181,18 +187,19 @@ impl Forecaster {
         }
     }
 
-    /// A ridge regression on the two departures, drawn toward the prior.
+    /// A ridge regression on the two departures, drawn toward the prior unless it has been right.
     fn hour_level(&self, ahead: HourAhead) -> f32 {
         let (level, yesterday) = (self.hour_by_level, self.hour_by_yesterday);
         // Scaling the sums keeps the determinant within range for a pod of a few millicores.
         let scale = 1.0 / (level.xx + yesterday.xx).max(f32::MIN_POSITIVE);
+        let prior = (PRIOR_PER_MISS * self.hour_miss * scale).clamp(PRIOR_WEIGHT.0, PRIOR_WEIGHT.1);
         let (a, b, overlap) = (
-            scale * level.xx + PRIOR_WEIGHT,
-            scale * yesterday.xx + PRIOR_WEIGHT,
+            scale * level.xx + prior,
+            scale * yesterday.xx + prior,
             scale * self.overlap,
         );
         let (ay, by) = (
-            scale * level.xy + PRIOR_WEIGHT * PRIOR_PERSISTENCE,
+            scale * level.xy + prior * PRIOR_PERSISTENCE,
             scale * yesterday.xy,
         );
         let weight = |numerator: f32| (numerator / (a * b - overlap * overlap)).clamp(0.0, 1.0);
@@ -280,16 +287,15 @@ mod tests {
                 1.0
             }
         };
-        let level_at = |hour: i64| {
-            profile(300, (72 + hour) * HOUR + 1800, office_hours)
-                .forecast
-                .hour_level
+        // It is five to the hour, after a week.
+        let level_before = |hour: i64| {
+            let profile = profile(300, (7 * 24 + hour) * HOUR - 300, office_hours);
+            profile.forecast.hour_level
         };
+        let levels = [8, 9, 16, 17].map(level_before);
         assert!(
-            level_at(6) < 1.3 && level_at(8) > 1.5,
-            "{} {}",
-            level_at(6),
-            level_at(8)
+            levels[0] < 1.3 && levels[1] > 2.8 && levels[2] > 3.6 && levels[3] < 2.2,
+            "{levels:?}"
         );
     }
 

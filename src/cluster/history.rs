@@ -93,6 +93,11 @@ impl Profile {
         mean(&self.hourly)
     }
 
+    /// The mean in the next hour of the clock, a day ago.
+    pub fn next_hour_yesterday(&self, now: Timestamp) -> f32 {
+        self.hourly[(hour_before(now) + 1) % 24]
+    }
+
     pub fn moments(&self) -> Moments {
         Moments {
             mean_1d: self.mean_1d(),
@@ -229,6 +234,8 @@ pub struct Reading {
 pub struct History {
     profile: Profile,
     forecaster: Forecaster,
+    /// What the present hour's slot held before today began to replace it.
+    this_hour_yesterday: f32,
     first: Timestamp,
     last: Timestamp,
 }
@@ -242,6 +249,7 @@ impl History {
         Self {
             profile,
             forecaster: Forecaster::default(),
+            this_hour_yesterday: profile.latest,
             first: at,
             last: at,
         }
@@ -300,6 +308,10 @@ impl History {
                 from: self.last.millis(),
                 to: reading.at.millis(),
             };
+            let hour = hour_before(reading.at);
+            if hour != hour_before(self.last) {
+                self.this_hour_yesterday = profile.hourly[hour];
+            }
             period.spread(cpu, &mut profile.recent, RECENT_SLOT);
             period.spread(cpu, &mut profile.hourly, HOUR);
             let slot_start = reading.at.aligned_to(RECENT_SLOT);
@@ -314,15 +326,22 @@ impl History {
     /// As of the slot that `until` is in, or ends.
     fn past(&self, until: Timestamp) -> Past {
         let (profile, at) = (&self.profile, until - Duration::from_millis(1));
-        let next_hour = at.millis().div_euclid(HOUR.as_millis() as i64) + 1;
+        let next_hour = profile.next_hour_yesterday(until);
+        let gone = until.since(at.aligned_to(HOUR)).div_duration_f32(HOUR);
         Past {
             slot: at.slot_of_hour(),
             in_slot: profile.recent[at.slot_of_hour()],
             last_hour: mean(&profile.recent),
             last_day: profile.mean_1d(),
-            yesterday: profile.hourly[next_hour.rem_euclid(24) as usize],
+            yesterday: self.this_hour_yesterday + gone * (next_hour - self.this_hour_yesterday),
         }
     }
+}
+
+/// The hour of the day that `until` is in, or ends.
+fn hour_before(until: Timestamp) -> usize {
+    let number = (until.millis() - 1).div_euclid(HOUR.as_millis() as i64);
+    number.rem_euclid(24) as usize
 }
 
 /// The stretch `from..to` of a history that began at `first`, in milliseconds.

@@ -55,7 +55,13 @@ impl Scorer {
     }
 
     pub fn learned(model: impl ValueModel + 'static) -> Self {
+        let mut heuristic = Heuristic::default();
+        // Such a model corrects a cost that had no term for room in requests.
+        if model.schema() == Schema::V2 {
+            heuristic.room_weight = 0.0;
+        }
         Self {
+            heuristic,
             model: Some(Box::new(model)),
             ..Self::default()
         }

@@ -1,10 +1,14 @@
 //! A node's state, and its analytic cost.
 
+use std::time::Duration;
+
 use super::objective::Weights;
 use crate::cluster::{Cluster, Moments, Node, Pool, Profile, SLOTS, Timestamp, Totals, Usage};
 
 /// The jitter of an average node's utilization at which a cluster counts as half turbulent.
 const TURBULENT_JITTER: f32 = 0.001;
+/// Late in a slot, most of the next five minutes are in the one that follows.
+const HALF_A_SLOT: Duration = Duration::from_secs(150);
 
 /// A node as it is, or as it would be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -140,7 +144,7 @@ impl Averages {
                 mean_capacity: totals.mean_capacity(),
                 nodes: totals.nodes,
                 now,
-                next_slot: cluster.last_tick().slot_of_hour(),
+                next_slot: (cluster.last_tick() + HALF_A_SLOT).slot_of_hour(),
             }
         })
     }

@@ -62,7 +62,7 @@ pub struct Hyperparameters {
     /// Accepted for scripts that pass it. A transition is always one step
     #[arg(long, hide = true, value_parser = within(1..=288_usize))]
     #[serde(skip)]
-    return_steps: Option<usize>,
+    pub return_steps: Option<usize>,
     /// AdamW's
     #[arg(long, default_value_t = 0.05, value_parser = within(0.0..=10.0))]
     pub weight_decay: f64,

@@ -146,8 +146,15 @@ impl<'a> Evaluator<'a> {
         (self.targets.entry(view.pool.id()).or_insert_with(sorted)).clone()
     }
 
-    pub(super) fn looks_ahead(&self) -> bool {
-        self.scorer.looks_ahead()
+    /// Whether the scorer reads the forecast, and that passes the node's CPU ceiling in the coming hour.
+    pub(super) fn foresees_overload(&self, cluster: &Cluster, id: NodeId) -> bool {
+        let node = cluster.node(id);
+        let peak = node.load().forecast.hour().into_iter().fold(0.0, f32::max);
+        let utilization = Usage {
+            cpu: peak / node.capacity().cpu,
+            memory: 0.0,
+        };
+        self.scorer.looks_ahead() && self.placement.on(node).past_ceiling(utilization).is_some()
     }
 
     pub fn state(&self, cluster: &Cluster, node: NodeId) -> NodeState {

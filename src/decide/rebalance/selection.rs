@@ -11,12 +11,9 @@ use super::history::AdmittedMove;
 use super::plan::Horizon;
 use super::refusal::Refusal;
 use crate::cluster::{Cluster, NodeId, PodId};
-use crate::decide::value::NodeState;
 
 /// The target must be this much emptier now, so that a spike that has passed moves nothing.
 const PRESENT_GAP: f32 = 0.05;
-/// Or it must be forecast to be this much emptier at some time in the coming hour.
-const COMING_GAP: f32 = 0.1;
 /// This part of the hourly cap is kept for nodes that are overloaded, or about to be.
 pub const RESERVED_FOR_RELIEF: f32 = 0.25;
 
@@ -35,15 +32,8 @@ pub fn is_rationed(gate: &Gate) -> bool {
 pub fn helps_now(cluster: &Cluster, evaluator: &mut Evaluator, candidate: &Move) -> bool {
     let ends = [candidate.source, candidate.target];
     let [source, target] = ends.map(|node| evaluator.state(cluster, node));
-    let ahead = |node: &NodeState| {
-        node.load
-            .forecast
-            .hour()
-            .map(|cores| cores / node.capacity.cpu)
-    };
-    let mut coming = ahead(&source).into_iter().zip(ahead(&target));
     source.cpu() > target.cpu() + PRESENT_GAP
-        || (evaluator.looks_ahead() && coming.any(|(source, target)| source > target + COMING_GAP))
+        || evaluator.foresees_overload(cluster, candidate.source)
         || (evaluator.is_overloaded(cluster, candidate.source)
             && source.memory() > target.memory() + PRESENT_GAP)
         || cluster.is_spare(candidate.source)

@@ -188,3 +188,29 @@ fn no_move_rests_on_a_sample_that_may_still_hold_the_last_pod_to_leave() {
     });
     assert_eq!(moves, [0, 0, 0, 1]);
 }
+
+#[test]
+fn a_pod_leaves_a_node_that_is_no_fuller_now_only_ahead_of_an_overload() {
+    let moves_before_the_peak = |index, peak: f32| {
+        let mut scene = Scene::new(&[("a", 1.0), ("b", 2.0)], policy(index));
+        for name in ["one", "two"] {
+            scene.deploy(&movable(name, 100), 0.5, &["a"]);
+        }
+        for round in 0.. {
+            scene.f.wait(285);
+            let slot = scene.f.now.slot_of_hour();
+            let cores = if (6..9).contains(&slot) { peak } else { 0.5 };
+            scene.cores.values_mut().for_each(|it| *it = cores);
+            scene.sample();
+            if round > 2 * 288 && slot == 4 {
+                break;
+            }
+        }
+        let plan = scene.plan_at_once(|gate| gate.settings.allow.surge = true);
+        plan.moves.len()
+    };
+    let [analytic, learned] = [0, 1];
+    assert_eq!(moves_before_the_peak(learned, 4.5), 1);
+    assert_eq!(moves_before_the_peak(learned, 3.0), 0);
+    assert_eq!(moves_before_the_peak(analytic, 4.5), 0);
+}

@@ -71,7 +71,7 @@ impl Explainer {
         .map(|(label, cores)| (label, cores / state.capacity.cpu));
         for (label, share) in means
             .into_iter()
-            .chain([("next hour's peak", forecast(node))])
+            .chain([("next hour's peak", forecast(node, now))])
         {
             writeln!(text, "{label}\t{}\t-", percent(share))?;
         }

@@ -39,7 +39,7 @@ impl<'a> Card<'a> {
             node,
             settings: placement.on(node),
             state: (cluster.is_measured(node, now)).then(|| NodeState::of(cluster, node, now)),
-            forecast: forecast(node),
+            forecast: forecast(node, now),
             is_spare: cluster.is_spare(id),
         }
     }
