@@ -188,8 +188,8 @@ fn a_node_without_criu_and_large_files_are_refused_and_a_failed_restore_starts_a
         let (_, migration) = request(cluster, &counter).await?;
         migration.assert_ends("Failed", "StateLost").await?;
         assert!(!counter.has_kept_its_state(cluster).await?);
-        migration.delete().await?;
-        assert_large_files_are_refused(cluster, &counter).await?;
+        let large = Counter::start(cluster, &image, "large", &[], json!({})).await?;
+        assert_large_files_are_refused(cluster, &large).await?;
         assert_no_checkpoint_is_left(cluster).await
     })
 }
@@ -206,7 +206,7 @@ fn memory_is_kept_in_a_tainted_pool_through_a_new_containerd_a_cordon_and_a_canc
         let image = install_with_agents(cluster, json!({})).await?;
         let tolerant = json!({"spec": {"tolerations": [{"key": "pool", "operator": "Exists"}]}});
         let args = ["--memory-mib=256".into()];
-        let mut counter = Counter::start(cluster, &image, "job", &args, tolerant).await?;
+        let mut counter = Counter::start(cluster, &image, "job", &args, tolerant.clone()).await?;
 
         let pod = counter.pod(cluster).await?;
         let source = cluster.node(node_name(&pod))?;
@@ -237,6 +237,8 @@ fn memory_is_kept_in_a_tainted_pool_through_a_new_containerd_a_cordon_and_a_canc
             .await?;
         migration.delete().await?;
 
+        // The first pod has to wait after its failed move.
+        let mut counter = Counter::start(cluster, &image, "other", &args, tolerant).await?;
         let (_, migration) = request(cluster, &counter).await?;
         while migration.status().await?["phase"] != "Replacing" {
             ensure!(!has_ended(&migration.status().await?));

@@ -31,6 +31,8 @@ pub struct Replicas {
     pub start_up: Duration,
     /// The mean CPU request of the pods that serve, if all have one.
     pub millicores: Option<i64>,
+    /// Otherwise the reading's memory is 0.
+    pub requests_memory: bool,
     pub oldest_sample: Option<Timestamp>,
     pub rolling_out: bool,
     pub workloads: BTreeSet<WorkloadKey>,
@@ -63,9 +65,14 @@ impl Replicas {
         };
         let total = requests().fold(Resources::default(), |sum, it| sum + it);
         let count = serving.len().max(1) as u64;
+        let requests_memory = requests().all(|it| it.bytes > 0);
         let mean_request = Resources {
             millicores: total.millicores / count,
-            bytes: total.bytes / count,
+            bytes: if requests_memory {
+                total.bytes / count
+            } else {
+                0
+            },
         };
         let mut warm = Vec::new();
         let mut warming = Vec::new();
@@ -100,12 +107,12 @@ impl Replicas {
         } else if warm.is_empty() {
             Some(ConditionError::new(
                 "NoSamples",
-                "no Ready pod has a fresh sample from after its warm-up".into(),
+                "no serving pod has a fresh sample from after its warm-up".into(),
             ))
         } else if overdue > 0 {
             Some(ConditionError::new(
                 "MissingSamples",
-                format!("{overdue} of its Ready pods have no fresh sample"),
+                format!("{overdue} of its pods have no fresh sample"),
             ))
         } else {
             None
@@ -119,6 +126,7 @@ impl Replicas {
             }),
             oldest_sample: sample_times.iter().min().copied(),
             error,
+            requests_memory,
             millicores: (requests_cpu && !serving.is_empty())
                 .then_some(mean_request.millicores as i64),
             starting: (pods.len() - warm.len() - overdue) as u32,
@@ -277,6 +285,34 @@ mod tests {
         );
         let reading = seen.reading.unwrap();
         assert_eq!((reading.serving, reading.cpu, seen.starting), (2, 0.5, 1));
+    }
+
+    #[test]
+    fn memory_is_not_judged_while_only_some_pods_request_it() {
+        let mut world = Fixture::measured(&[("node", 1.0)]);
+        let (new, mut old) = (fixture::template("web", 100), fixture::template("web", 100));
+        old.requests.bytes = 0;
+        world.run(fixture::pod("new", &new), "node");
+        world.run(fixture::pod("old", &old), "node");
+        world.sample(&[("node", 1.0), ("new", 0.1), ("old", 0.1)]);
+        let measure = |uids: &[&str]| {
+            let meta = |uid: &&str| ObjectMeta {
+                uid: Some(uid.to_string()),
+                ..ObjectMeta::default()
+            };
+            let pods = Vec::from_iter(uids.iter().map(meta));
+            let seen = Replicas::measure(
+                &world.cluster,
+                &cluster::Settings::default(),
+                &pods,
+                world.now,
+            );
+            (seen.requests_memory, seen.reading.unwrap().memory > 0.0)
+        };
+        assert_eq!(
+            [measure(&["new"]), measure(&["new", "old"])],
+            [(true, true), (false, false)]
+        );
     }
 
     #[test]

@@ -65,7 +65,15 @@ impl<'a, 's> ScaledService<'a, 's> {
         let other_writer = state.other_writer();
         // A sample from before the last change shows the load spread over another number of pods.
         let outdated = replicas.oldest_sample < Some(state.unchanged_since(target.replicas, now()));
-        let metrics = signals.error.clone().or(replicas.error);
+        let no_memory_request = (limits.memory_target.is_some() && !replicas.requests_memory).then(|| {
+            let message = "a container of its pods requests no memory, so memoryTargetPercent cannot be kept";
+            ConditionError::new("NoMemoryRequest", message.into())
+        });
+        let metrics = signals
+            .error
+            .clone()
+            .or(replicas.error)
+            .or(no_memory_request);
         Self {
             scaler,
             workloads: replicas.workloads,

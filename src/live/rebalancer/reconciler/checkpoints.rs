@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::environment::NewPod;
 use super::last_look;
+use super::messages::UNCONFIRMED;
 use crate::cluster::Timestamp;
 use crate::live::api::pod_migration::{Checkpoint, CheckpointState, Plan, PodMigration};
 use crate::live::checkpoint::{Agents, Progress, Settings, hold, preflight};
@@ -30,14 +31,22 @@ pub struct Checkpoints {
     agents: Agents,
     client: Client,
     cluster: SharedCluster,
-    /// By migration, the copy that this leader has created. Any user could make a pod of its name.
-    copies: Arc<Mutex<BTreeMap<String, CreatedCopy>>>,
+    /// By migration.
+    copies: Arc<Mutex<BTreeMap<String, KnownCopy>>>,
 }
 
 #[derive(Clone)]
-struct CreatedCopy {
-    uid: String,
-    at: Instant,
+struct KnownCopy {
+    /// Only if this leader has created it, since any user could make a pod of its name.
+    uid: Option<String>,
+    since: Instant,
+}
+
+impl KnownCopy {
+    fn new(uid: Option<String>) -> Self {
+        let since = Instant::now();
+        Self { uid, since }
+    }
 }
 
 impl Checkpoints {
@@ -125,28 +134,28 @@ impl Checkpoints {
         migration: &PodMigration,
         plan: &Plan,
     ) -> Result<Option<String>> {
-        let (progress, unavailable) = tokio::try_join!(
+        let (progress, unavailable) = tokio::join!(
             self.advance(&plan.target, migration),
             last_look::check_nodes(&self.client, plan)
-        )?;
+        );
+        let progress = match progress {
+            Ok(progress) => progress,
+            Err(cause) => return Ok(Some(format!("{}: {}", plan.target, describe(&*cause)))),
+        };
         if progress != Progress::Received {
             return Ok(Some(format!(
                 "{} no longer has the checkpoint",
                 plan.target
             )));
         }
-        let refusal = unavailable.or_else(|| last_look::check_fit(&self.cluster, plan).err());
+        let refusal = unavailable?.or_else(|| last_look::check_fit(&self.cluster, plan).err());
         Ok(refusal.map(|it| format!("its copy could not go to {}: {it}", plan.target)))
     }
 
     /// Tells the target at once, since a new leader would not know which pod it is.
     pub async fn note_copy(&self, migration: &PodMigration, plan: &Plan, copy: &DynamicObject) {
-        let created = copy.uid().map(|uid| CreatedCopy {
-            uid,
-            at: Instant::now(),
-        });
         let key = text(&migration.metadata.uid).to_owned();
-        self.copies.lock().extend(created.map(|it| (key, it)));
+        self.copies.lock().insert(key, KnownCopy::new(copy.uid()));
         _ = self.advance(&plan.target, migration).await;
     }
 
@@ -154,7 +163,7 @@ impl Checkpoints {
         self.copies.lock().remove(text(&migration.metadata.uid));
     }
 
-    /// What is known of the checkpoint, now that a copy exists. An agent that does not answer adds nothing.
+    /// What is known of the checkpoint, now that a copy exists. It is given up once the copy has stopped waiting.
     pub async fn follow(&self, migration: &PodMigration, plan: &Plan, copy: &NewPod) -> Checkpoint {
         let mut known = migration.checkpoint().cloned().unwrap_or_default();
         if known.is_settled() {
@@ -168,9 +177,7 @@ impl Checkpoints {
             known.lost_work_millis = Some(lost_work as i64);
         }
         let is_elsewhere = copy.node.as_ref().is_some_and(|node| *node != plan.target);
-        let is_late = self
-            .copy_of(migration)
-            .is_some_and(|it| it.at.elapsed() > hold::MAX_WAIT);
+        let is_late = self.copy_known_for(migration) > hold::MAX_WAIT;
         match target {
             Ok(Progress::Restored { at }) => {
                 known.state = CheckpointState::Restored;
@@ -182,6 +189,7 @@ impl Checkpoints {
             Ok(Progress::Failed(why)) => known.lost(&why),
             _ if is_elsewhere => known.lost("the copy went to another node"),
             _ if copy.node.is_none() && is_late => known.lost("the copy got no node in time"),
+            Err(_) if is_late => known.lost(UNCONFIRMED),
             Ok(Progress::Waiting | Progress::Received) => {
                 known.lost("the leader changed as it created the copy")
             }
@@ -198,18 +206,16 @@ impl Checkpoints {
         }
     }
 
-    fn copy_of(&self, migration: &PodMigration) -> Option<CreatedCopy> {
-        self.copies
-            .lock()
-            .get(text(&migration.metadata.uid))
-            .cloned()
+    fn copy_known_for(&self, migration: &PodMigration) -> Duration {
+        let mut copies = self.copies.lock();
+        let copy = copies.entry(text(&migration.metadata.uid).to_owned());
+        copy.or_insert_with(|| KnownCopy::new(None)).since.elapsed()
     }
 
     async fn advance(&self, node: &str, migration: &PodMigration) -> Result<Progress> {
-        let copy = self.copy_of(migration).map(|it| it.uid);
+        let uid = text(&migration.metadata.uid);
+        let copy = self.copies.lock().get(uid).and_then(|it| it.uid.clone());
         let agent = self.agents.on(node).await?;
-        agent
-            .advance(text(&migration.metadata.uid), copy.as_deref())
-            .await
+        agent.advance(uid, copy.as_deref()).await
     }
 }

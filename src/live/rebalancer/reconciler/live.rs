@@ -138,11 +138,7 @@ impl LiveEnvironment {
 
     async fn create_copy(&self, migration: &PodMigration, saved_pod: &str) -> Result<Answer<()>> {
         let second_scheduler = &self.observer.index.second_scheduler;
-        let name = second_scheduler
-            .settings()
-            .cloned()
-            .unwrap_or_default()
-            .name;
+        let name = self.observer.second_scheduler_name();
         // The only copy must not wait for a scheduler that is going.
         let is_hurried = recreate::is_hurried(migration)
             || (migration.is_cancelled() && self.checkpoints.is_none());
@@ -157,9 +153,9 @@ impl LiveEnvironment {
         let namespace = migration.namespace_name();
         let namesake =
             pods::get(&self.observer.client, namespace, &migration.spec.pod_name).await?;
-        if let Some(rejected) = namesake.filter(|pod| recreate::is_rejected_copy(pod, migration))
+        if let Some(stuck) = namesake.filter(|pod| recreate::is_stuck_copy(pod, migration, &name))
             && let refused @ Answer::Refused(_) =
-                self.actuator.evict(&rejected, OldPod::Terminating).await?
+                self.actuator.evict(&stuck, OldPod::Terminating).await?
         {
             return Ok(refused);
         }

@@ -7,6 +7,7 @@ use kube::{Client, ResourceExt};
 use super::admission::Admission;
 use super::environment::{NewPod, Observation};
 use super::{last_look, owner, recreate};
+use crate::cluster::Name;
 use crate::decide::rebalance::migration::{OldPod, Phase};
 use crate::decide::rebalance::refusal::Refusal;
 use crate::live::api::names::MIGRATION_LABEL;
@@ -36,8 +37,9 @@ impl Observer {
             Some(pod) if pod.metadata.uid.as_ref() == Some(&plan.pod_uid) => (Some(pod), None),
             other => (None, other),
         };
-        // A copy that its kubelet has rejected has to be made again.
-        let namesake = namesake.filter(|pod| !recreate::is_rejected_copy(pod, migration));
+        let second_scheduler = self.second_scheduler_name();
+        let namesake =
+            namesake.filter(|pod| !recreate::is_stuck_copy(pod, migration, &second_scheduler));
         let old = match &pod {
             None => OldPod::Gone,
             Some(pod) if pod.metadata.deletion_timestamp.is_some() => OldPod::Terminating,
@@ -78,6 +80,12 @@ impl Observer {
             halt,
             objection,
         })
+    }
+
+    /// The default, if it is not configured, as in `trimtab drain`.
+    pub fn second_scheduler_name(&self) -> Name {
+        let settings = self.index.second_scheduler.settings();
+        settings.cloned().unwrap_or_default().name
     }
 
     pub fn halt_by_watch(&self, migration: &PodMigration) -> Option<Refusal> {

@@ -21,8 +21,13 @@ fn is_copy_by(pod: &Pod, migration: &PodMigration) -> bool {
     pod.annotations().get(RECREATED_BY) == migration.metadata.uid.as_ref()
 }
 
-pub fn is_rejected_copy(pod: &Pod, migration: &PodMigration) -> bool {
-    is_copy_by(pod, migration) && convert::rejection(pod).is_some()
+/// A copy that its kubelet has rejected has to be made again. So has one that was left with the second scheduler
+/// for the sake of a restore, and has no node now that this is lost and the scheduler may be going.
+pub fn is_stuck_copy(pod: &Pod, migration: &PodMigration, second_scheduler: &str) -> bool {
+    let awaits_scheduler = (pod.spec.as_ref())
+        .is_some_and(|it| it.node_name.is_none() && text(&it.scheduler_name) == second_scheduler);
+    let is_stranded = awaits_scheduler && migration.checkpoint().is_some() && is_hurried(migration);
+    is_copy_by(pod, migration) && (convert::rejection(pod).is_some() || is_stranded)
 }
 
 /// Whether a kubelet has accepted the copy. A cancelled move does not wait for that, so that a drain can end.
@@ -136,6 +141,28 @@ where
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{from_value, json};
+
+    #[test]
+    fn a_cancelled_moves_copy_leaves_the_second_scheduler_once_its_restore_is_lost() {
+        let is_stuck = |state, node: Option<&str>| {
+            let metadata = json!({"uid": "u", "deletionTimestamp": "2026-01-01T00:00:00Z"});
+            let status = json!({"phase": "Replacing", "checkpoint": {"state": state}});
+            let migration =
+                json!({"metadata": metadata, "spec": {"podName": "a"}, "status": status});
+            let spec = json!({"schedulerName": "trimtab", "nodeName": node, "containers": []});
+            let pod =
+                json!({"metadata": {"annotations": {super::RECREATED_BY: "u"}}, "spec": spec});
+            super::is_stuck_copy(
+                &from_value(pod).unwrap(),
+                &from_value(migration).unwrap(),
+                "trimtab",
+            )
+        };
+        assert!(is_stuck("Lost", None));
+        assert!(!is_stuck("Transferred", None) && !is_stuck("Lost", Some("node")));
+    }
+
     #[test]
     fn a_copy_leaves_only_the_scheduler_that_is_going() {
         let saved = r#"{"metadata": {}, "spec": {"schedulerName": "trimtab"}}"#;
