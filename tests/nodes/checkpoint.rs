@@ -195,6 +195,41 @@ fn a_node_without_criu_and_large_files_are_refused_and_a_failed_restore_starts_a
 }
 
 #[test]
+fn a_checkpoint_that_would_fill_either_nodes_disk_is_refused() -> Result<()> {
+    with_cluster(ClusterSpec::default(), async |cluster| {
+        for node in cluster.workers() {
+            fs::create_dir_all(node.path(CHECKPOINTS))?;
+            let disk = ["--types=tmpfs", "--options=size=1G", "small", CHECKPOINTS];
+            run(node.command("mount").args(disk), "").await?;
+        }
+        let image = install_with_agents(cluster, json!({"limits": {"missesInARow": 10}})).await?;
+        for side in ["source", "target"] {
+            let args = ["--memory-mib=64".into()];
+            let mut counter = Counter::start(cluster, &image, side, &args, json!({})).await?;
+            let pod = counter.pod(cluster).await?;
+            let is_full = |node: &&Node| (node.name == node_name(&pod)) == (side == "source");
+            let full = cluster.workers().iter().find(is_full);
+            let full = full.context("there is one worker")?;
+            // This leaves room for the checkpoint, but not above 15% of the disk.
+            let ballast = format!("{CHECKPOINTS}/ballast");
+            let length = ["--length=750MiB", &ballast];
+            run(full.command("fallocate").args(length), "").await?;
+
+            let (_, migration) = request(cluster, &counter).await?;
+            migration.assert_ends("Blocked", "CheckpointFailed").await?;
+            let message = migration.status().await?["message"].to_string();
+            let cause = format!("{} can spare 120 without DiskPressure", full.name);
+            assert!(message.contains(&cause), "{message}");
+            assert_eq!(counter.pod(cluster).await?.uid(), pod.uid());
+            assert!(counter.has_kept_its_state(cluster).await?);
+            migration.delete().await?;
+            fs::remove_file(full.path(&ballast))?;
+        }
+        assert_no_checkpoint_is_left(cluster).await
+    })
+}
+
+#[test]
 fn memory_is_kept_in_a_tainted_pool_through_a_new_containerd_a_cordon_and_a_cancelled_move()
 -> Result<()> {
     with_cluster(ClusterSpec::default(), async |cluster| {

@@ -20,6 +20,7 @@ pub const ROOT: &str = "/var/lib/trimtab/checkpoints";
 pub struct Manifest {
     pub image: String,
     pub config: ContainerConfig,
+    pub expected_bytes: u64,
 }
 
 #[derive(Default, Deserialize, Serialize)]

@@ -5,6 +5,7 @@
 
 mod folder;
 mod routes;
+mod size;
 mod source;
 mod target;
 

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::super::{MAX_BYTES, NodeFacts, Progress};
 use super::folder::Manifest;
-use super::{Agent, Move, POLL_EVERY};
+use super::{Agent, Move, POLL_EVERY, size};
 use crate::decide::rebalance::migration::Phase;
 use crate::live::runtime::error::describe;
 
@@ -110,6 +110,7 @@ async fn manifest(
 ) -> Reply<()> {
     reply(async {
         let own = arriving(&agent, &uid).await?;
+        size::check_disk(&agent.node, manifest.expected_bytes)?;
         let pulled = agent.containerd.pull(&manifest.image).await;
         pulled.context("a restore pulls the pod's image without credentials, which fails")?;
         own.folder.save_manifest(&manifest)

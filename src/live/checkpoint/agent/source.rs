@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::super::agents::send;
-use super::super::{MAX_BYTES, Progress, Sent};
+use super::super::{Progress, Sent};
 use super::folder::Manifest;
 use super::routes::CHUNK_BYTES;
-use super::{Agent, Move, RETRY_AFTER, Record};
+use super::{Agent, Move, RETRY_AFTER, Record, size};
 use crate::cluster::Timestamp;
 use crate::decide::rebalance::migration::{Phase, STALE_AFTER};
 use crate::live::runtime::clock::now;
@@ -107,11 +107,13 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     let containers = containerd.containers_of(&record.plan.pod_uid).await?;
     let container = containers.into_iter().find(|it| it.is_running());
     let id = container.context("the pod has no running container")?.id;
-    check_size(containerd.footprint(&id).await?)
-        .context("its memory and its changed files are too large")?;
+    let expected_bytes = containerd.footprint(&id).await?;
+    size::check_limit(expected_bytes).context("its memory and its changed files are too large")?;
+    size::check_disk(&agent.node, expected_bytes)?;
     let manifest = Manifest {
         image: containerd.status(&id).await?.image_ref,
         config: containerd.container_config(&id).await?,
+        expected_bytes,
     };
     let target = agent.agents.on(&record.plan.target).await?;
     let put = |part| target.request(Method::PUT, &format!("moves/{}/{part}", own.uid));
@@ -140,7 +142,7 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     let file = tokio::fs::File::open(&archive).await?;
     let bytes = file.metadata().await?.len();
     info!(migration = own.uid, bytes, "saved");
-    check_size(bytes)?;
+    size::check_limit(bytes)?;
 
     let began = Instant::now();
     let chunks = stream::try_unfold(file, async |mut file| {
@@ -157,13 +159,4 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
         bytes,
         transfer: began.elapsed().as_millis() as u64,
     })
-}
-
-fn check_size(bytes: u64) -> Result<()> {
-    let [mebibytes, limit] = [bytes, MAX_BYTES].map(|it| it >> 20);
-    ensure!(
-        bytes <= MAX_BYTES,
-        "it has {mebibytes} MiB, and the limit is {limit}"
-    );
-    Ok(())
 }
