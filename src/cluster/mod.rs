@@ -256,6 +256,10 @@ impl Cluster {
         self.pods_by_name.get(name).copied()
     }
 
+    pub fn pods_by_name(&self) -> impl Iterator<Item = (&ObjectName, PodId)> {
+        self.pods_by_name.iter().map(|(name, &id)| (name, id))
+    }
+
     pub fn pod_id(&self, uid: &Uid) -> Option<PodId> {
         self.pod_ids.get(uid).copied()
     }

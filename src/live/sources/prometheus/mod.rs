@@ -3,6 +3,7 @@
 pub mod clusters;
 pub mod confine;
 mod credentials;
+mod name_hash;
 mod node_finder;
 pub mod promql;
 mod reply;
@@ -17,7 +18,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use self::credentials::{Credentials, redact};
-pub use self::node_finder::{NodeFinder, without_port};
+pub use self::name_hash::NameHash;
+pub use self::node_finder::{NodeFinder, NodeLabel, without_port};
 use self::promql::Selector;
 pub use self::reply::{Series, from_seconds, read_reply};
 use super::streamed;

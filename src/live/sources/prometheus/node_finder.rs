@@ -2,34 +2,43 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::cluster::{Cluster, Name, NodeId};
+use super::NameHash;
+use crate::cluster::{Cluster, NodeId};
 
 /// Finds a node by a label's value: its name or one of its addresses, with or without a port.
-pub struct NodeFinder(FxHashMap<Name, NodeId>);
+pub struct NodeFinder(FxHashMap<NameHash, NodeId>);
+
+/// What is kept of such a value until the node is looked up.
+#[derive(Clone, Copy)]
+pub struct NodeLabel {
+    whole: NameHash,
+    host: NameHash,
+}
+
+impl From<&str> for NodeLabel {
+    fn from(value: &str) -> Self {
+        Self {
+            whole: NameHash::of(value),
+            host: NameHash::of(without_port(value).unwrap_or(value)),
+        }
+    }
+}
 
 impl NodeFinder {
     pub fn new(cluster: &Cluster) -> Self {
         let addresses = cluster.nodes().flat_map(|(id, node)| {
-            node.spec()
-                .addresses
-                .iter()
-                .map(move |address| (address.clone(), id))
+            let addresses = node.spec().addresses.iter();
+            addresses.map(move |address| (address, id))
         });
+        let names = cluster.nodes().map(|(id, node)| (&node.spec().name, id));
         // Names are inserted last, so that a node's name wins over another's address.
-        Self(
-            addresses
-                .chain(
-                    cluster
-                        .nodes()
-                        .map(|(id, node)| (node.spec().name.clone(), id)),
-                )
-                .collect(),
-        )
+        let all = addresses.chain(names);
+        Self(all.map(|(text, id)| (NameHash::of(&**text), id)).collect())
     }
 
-    pub fn find(&self, value: &str) -> Option<NodeId> {
-        let by_host = || self.0.get(without_port(value)?);
-        self.0.get(value).or_else(by_host).copied()
+    pub fn find(&self, value: impl Into<NodeLabel>) -> Option<NodeId> {
+        let NodeLabel { whole, host } = value.into();
+        self.0.get(&whole).or_else(|| self.0.get(&host)).copied()
     }
 }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::metrics_api;
 use super::queries::{Queries, QueryRunner};
-use super::series::UsageSeries;
+use super::series::{PodHash, UsageSeries};
 use crate::cluster::{Cluster, Usage};
 use crate::live::sources::prometheus::{NodeFinder, Prometheus, When};
 
@@ -77,7 +77,7 @@ impl Comparison {
             pods: api_pods.map(|api_pods| {
                 let paired = api_pods
                     .iter()
-                    .map(|(name, reading)| (pods.get(name).copied(), reading.usage));
+                    .map(|(name, reading)| (pods.get(&PodHash::of(name)).copied(), reading.usage));
                 paired.collect()
             }),
         }))

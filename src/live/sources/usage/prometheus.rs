@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Settings;
 use super::clock_skew::checked_reading;
 use super::queries::{Queries, QueryRunner};
-use super::series::{UsageAt, UsageSeries, node_of};
+use super::series::{UsageAt, UsageSeries, node_of, pods_by_hash};
 use crate::cluster::{NodeId, Reading, Sample};
 use crate::live::index::Index;
 use crate::live::runtime::clock::now;
@@ -53,6 +53,7 @@ async fn sample(prometheus: &Prometheus, queries: &Queries, index: &Index) -> Re
     let runner = QueryRunner::parallel(prometheus, queries);
     let series = UsageSeries::poll(&runner, &index.polls, &nodes, When::At(at)).await?;
     let current = series.by_time().next().unwrap_or_default();
+    drop(series);
 
     // Prometheus goes on returning a series' last value for five minutes, dated as of the query.
     let mut sampled_at = FxHashMap::default();
@@ -67,8 +68,9 @@ async fn sample(prometheus: &Prometheus, queries: &Queries, index: &Index) -> Re
     };
 
     let cluster = index.cluster.snapshot();
+    let ids = pods_by_hash(&cluster);
     let pods = current.pods.into_iter().filter_map(|(name, node, usage)| {
-        let id = cluster.pod_named(name)?;
+        let id = *ids.get(&name)?;
         let bound_to = cluster.pod(id).node();
         // A StatefulSet's pod may have left a series behind on another node.
         node.is_none_or(|node| node == bound_to)
@@ -112,10 +114,10 @@ async fn backfill(prometheus: &Prometheus, settings: &Settings, index: &Index) -
 /// Subtracts pods that have since left a node from its past usage, as the live path does when one leaves.
 fn past_sample(mut past: UsageAt, index: &Index) -> Sample {
     let cluster = index.cluster.snapshot();
-    let at = past.at;
+    let (at, ids) = (past.at, pods_by_hash(&cluster));
     let mut pods = Vec::new();
     for (name, node, usage) in past.pods {
-        let still_here = cluster.pod_named(name).filter(|&id| {
+        let still_here = ids.get(&name).copied().filter(|&id| {
             let pod = cluster.pod(id);
             node.is_none_or(|node| node == pod.node())
                 && pod.spec().started.is_some_and(|started| started <= at)

@@ -138,9 +138,9 @@ impl Queries {
 
 /// The CPU and the memory side of a measurement, which Prometheus returns separately.
 #[derive(Clone, Copy, Default)]
-pub struct CpuAndMemory<C, M = C> {
-    pub cpu: C,
-    pub memory: M,
+pub struct CpuAndMemory<T> {
+    pub cpu: T,
+    pub memory: T,
 }
 
 /// The usage at one time, of which either side may be missing.
@@ -199,11 +199,10 @@ impl<'a> QueryRunner<'a> {
         Ok(series)
     }
 
-    /// Each series is converted to a `C` or an `M` as it is parsed, since there may be 150,000.
-    pub async fn pods<C, M>(&self, when: When) -> Result<CpuAndMemory<Vec<C>, Vec<M>>>
+    /// Each series is converted to a `T` as it is parsed, since there may be 150,000.
+    pub async fn pods<T>(&self, when: When) -> Result<CpuAndMemory<Vec<T>>>
     where
-        C: DeserializeOwned + Send + 'static,
-        M: DeserializeOwned + Send + 'static,
+        T: DeserializeOwned + Send + 'static,
     {
         let queries = self.queries.for_pods(when);
         let cpu = cpu_query(&queries.cpu, NewCounter::StartsFromZero, when);
@@ -220,11 +219,11 @@ impl<'a> QueryRunner<'a> {
         series.with_context(|| format!("cannot get usage.queries.{key} from Prometheus"))
     }
 
-    async fn join<C, M>(
+    async fn join<T>(
         &self,
-        cpu: impl Future<Output = Result<C>>,
-        memory: impl Future<Output = Result<M>>,
-    ) -> Result<CpuAndMemory<C, M>> {
+        cpu: impl Future<Output = Result<T>>,
+        memory: impl Future<Output = Result<T>>,
+    ) -> Result<CpuAndMemory<T>> {
         let (cpu, memory) = match self.concurrency {
             Concurrency::Parallel => tokio::try_join!(cpu, memory)?,
             Concurrency::Serial => (cpu.await?, memory.await?),

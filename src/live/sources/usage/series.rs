@@ -2,16 +2,15 @@
 //! since there may be 150,000.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::queries::{CpuAndMemory, PartialUsage, QueryRunner, node_labels, pod_labels};
-use crate::cluster::{Name, NodeId, ObjectName, Timestamp, Usage};
+use crate::cluster::{Cluster, NodeId, ObjectName, PodId, Timestamp, Usage};
 use crate::live::runtime::polls::Polls;
-use crate::live::sources::prometheus::{NodeFinder, Series, When};
+use crate::live::sources::prometheus::{NameHash, NodeFinder, NodeLabel, Series, When};
 
 pub struct UsageSeries {
     nodes: Vec<Paired<NodeId>>,
@@ -19,14 +18,14 @@ pub struct UsageSeries {
 }
 
 /// The node is `None` if the series names no known node.
-type PodOnNode = (ObjectName, Option<NodeId>);
+type PodOnNode = (PodHash, Option<NodeId>);
 
 /// The usage of all nodes and pods at one timestamp.
 #[derive(Default)]
-pub struct UsageAt<'a> {
+pub struct UsageAt {
     pub at: Timestamp,
     pub nodes: FxHashMap<NodeId, Usage>,
-    pub pods: Vec<(&'a ObjectName, Option<NodeId>, Usage)>,
+    pub pods: Vec<(PodHash, Option<NodeId>, Usage)>,
 }
 
 /// The CPU and the memory series of one node or pod.
@@ -37,69 +36,70 @@ struct Paired<Object> {
 }
 
 /// If a time repeats, its first value counts.
-struct Points(Box<[(Timestamp, f32)]>);
+struct Points(Box<[(UnixSeconds, f32)]>);
 
-/// A hash of a pod's name. It pairs two series without keeping the name twice.
-#[derive(PartialEq, Eq, Hash)]
-struct PodHash(u64);
+type UnixSeconds = u32;
+
+/// A pod's namespace and name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PodHash(NameHash);
 
 #[derive(Deserialize)]
 #[serde(from = "Series")]
 struct PodSeries {
     pod: PodHash,
-    node: Option<Name>,
+    node: NodeLabel,
     points: Points,
-}
-
-#[derive(Deserialize)]
-#[serde(from = "Series")]
-struct NamedPodSeries {
-    name: Option<ObjectName>,
-    series: PodSeries,
 }
 
 impl From<Series> for PodSeries {
     fn from(series: Series) -> Self {
-        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        // No pod or node has an empty name.
+        let labels = pod_labels(&series);
         Self {
-            pod: PodHash(hasher.hash_one(pod_labels(&series))),
-            node: series.label("node").map(Name::from),
-            points: Points::of(&series),
+            pod: PodHash(NameHash::of(labels.unwrap_or_default())),
+            node: series.label("node").unwrap_or_default().into(),
+            points: labels.map_or(Points(Box::default()), |_| Points::of(&series)),
         }
     }
 }
 
-impl From<Series> for NamedPodSeries {
-    fn from(series: Series) -> Self {
-        Self {
-            name: pod_labels(&series).map(|(namespace, name)| ObjectName::new(namespace, name)),
-            series: series.into(),
-        }
+impl PodHash {
+    pub fn of(pod: &ObjectName) -> Self {
+        Self(NameHash::of((pod.namespace(), pod.name())))
     }
+}
+
+pub fn pods_by_hash(cluster: &Cluster) -> FxHashMap<PodHash, PodId> {
+    let pods = cluster.pods_by_name();
+    let mut ids = FxHashMap::default();
+    ids.reserve(cluster.pods().len());
+    ids.extend(pods.map(|(name, id)| (PodHash::of(name), id)));
+    ids
 }
 
 impl Points {
     fn of(series: &Series) -> Self {
-        let points = series.points().map(|(at, value)| (at, value as f32));
-        Self(points.collect())
+        let compact = |(at, value): (Timestamp, f64)| ((at.millis() / 1000) as _, value as f32);
+        Self(series.points().map(compact).collect())
     }
 
-    fn at(&self, time: Timestamp) -> Option<f32> {
+    fn at(&self, time: UnixSeconds) -> Option<f32> {
         let point = self.0.iter().find(|(at, _)| *at == time);
         point.map(|&(_, value)| value)
     }
 }
 
-impl<Object> Paired<Object> {
-    fn at(&self, time: Timestamp) -> Option<(&Object, Usage)> {
+impl<Object: Copy> Paired<Object> {
+    fn at(&self, time: UnixSeconds) -> Option<(Object, Usage)> {
         let usage = PartialUsage {
             cpu: self.cpu.at(time),
             memory: self.memory.at(time),
         };
-        Some((&self.object, usage.complete()?))
+        Some((self.object, usage.complete()?))
     }
 
-    fn times(&self) -> impl Iterator<Item = Timestamp> {
+    fn times(&self) -> impl Iterator<Item = UnixSeconds> {
         self.cpu.0.iter().map(|&(at, _)| at)
     }
 }
@@ -139,7 +139,7 @@ impl UsageSeries {
     }
 
     /// Yields the oldest first. A node or pod appears where it has both a CPU and a memory value.
-    pub fn by_time(&self) -> impl Iterator<Item = UsageAt<'_>> {
+    pub fn by_time(&self) -> impl Iterator<Item = UsageAt> {
         let mut times = BTreeSet::new();
         times.extend(self.nodes.iter().flat_map(Paired::times));
         times.extend(self.pods.iter().flat_map(Paired::times));
@@ -147,10 +147,10 @@ impl UsageSeries {
             let nodes = self.nodes.iter().filter_map(|paired| paired.at(at));
             let pods = self.pods.iter().filter_map(|paired| paired.at(at));
             UsageAt {
-                at,
-                nodes: nodes.map(|(&node, usage)| (node, usage)).collect(),
+                at: Timestamp::from_millis(1000 * i64::from(at)),
+                nodes: nodes.collect(),
                 pods: pods
-                    .map(|((name, node), usage)| (name, *node, usage))
+                    .map(|((name, node), usage)| (name, node, usage))
                     .collect(),
             }
         })
@@ -179,21 +179,15 @@ fn pair_nodes(replies: CpuAndMemory<Vec<Series>>, finder: &NodeFinder) -> Vec<Pa
 }
 
 /// If a pod has several series on one node, the first counts.
-fn pair_pods(
-    replies: CpuAndMemory<Vec<NamedPodSeries>, Vec<PodSeries>>,
-    finder: &NodeFinder,
-) -> Vec<Paired<PodOnNode>> {
-    let keyed = |series: PodSeries| {
-        let node = series.node.and_then(|node| finder.find(&node));
-        ((series.pod, node), series.points)
-    };
+fn pair_pods(replies: CpuAndMemory<Vec<PodSeries>>, finder: &NodeFinder) -> Vec<Paired<PodOnNode>> {
+    let keyed = |series: PodSeries| ((series.pod, finder.find(series.node)), series.points);
     let mut memory: FxHashMap<_, _> = replies.memory.into_iter().rev().map(keyed).collect();
-    let pair = |NamedPodSeries { name, series }| {
-        let ((pod, node), cpu) = keyed(series);
+    let pair = |series| {
+        let (object, cpu) = keyed(series);
         Some(Paired {
-            object: (name?, node),
+            object,
             cpu,
-            memory: memory.remove(&(pod, node))?,
+            memory: memory.remove(&object)?,
         })
     };
     replies.cpu.into_iter().filter_map(pair).collect()
@@ -248,10 +242,12 @@ mod tests {
             series("db", "a", json!([[1, "1"], [2, "2"]])),
             series("db", "b", json!([[3, "3"]])),
             series("no-memory", "a", json!([[2, "9"]])),
+            {"metric": {"node": "a"}, "values": [[2, "9"]]},
         ]);
         let memory = json!([
             series("db", "b", json!([[3, "30"]])),
             series("db", "192.0.2.1:10250", json!([[2, "20"]])),
+            {"metric": {"node": "a"}, "values": [[2, "90"]]},
         ]);
         let nodes = NodeFinder::new(&f.cluster);
         let replies = CpuAndMemory {
@@ -262,8 +258,8 @@ mod tests {
             nodes: Vec::new(),
             pods: pair_pods(replies, &nodes),
         };
-        let db = ObjectName::new("ns", "db");
-        let on = |node, cpu, memory| vec![(&db, Some(f.id(node)), Usage { cpu, memory })];
+        let db = PodHash::of(&ObjectName::new("ns", "db"));
+        let on = |node, cpu, memory| vec![(db, Some(f.id(node)), Usage { cpu, memory })];
         let pods: Vec<_> = paired.by_time().map(|usage| usage.pods).collect();
         assert_eq!(pods, [vec![], on("a", 2.0, 20.0), on("b", 3.0, 30.0)]);
     }
