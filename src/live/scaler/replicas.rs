@@ -31,7 +31,7 @@ pub struct Replicas {
     pub start_up: Duration,
     /// The mean CPU request of the pods that serve, if all have one.
     pub millicores: Option<i64>,
-    /// Otherwise the reading's memory is 0.
+    /// Whether every container has a memory request. If not, the reading's memory is 0.
     pub requests_memory: bool,
     pub oldest_sample: Option<Timestamp>,
     pub rolling_out: bool,

@@ -9,7 +9,7 @@ const WORKLOADS: [(&str, &str, &str); 3] = [
     ("sensor", "low", "400m"),
     ("api", "critical", "300m"),
 ];
-/// How far below its ceiling a node ends depends on the tiers of the pods that the scheduler gave it.
+/// The default CPU ceiling of a node. How far below it one ends depends on the tiers of the pods that the scheduler gave it.
 const CEILING_CORES: f64 = 9.0;
 
 #[tokio::test]

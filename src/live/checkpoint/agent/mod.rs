@@ -71,6 +71,8 @@ struct Move {
     folder: Folder,
     /// The UID of the copy, as the leader has given it.
     copy: Mutex<Option<String>>,
+    /// Of this node's disk.
+    reserved_bytes: Mutex<u64>,
 }
 
 /// A move in flight, as the leader has recorded it.
@@ -153,6 +155,7 @@ impl Agent {
         let new = Arc::new(Move {
             uid: uid.into(),
             copy: Mutex::new(folder.state().copy),
+            reserved_bytes: Mutex::default(),
             folder,
         });
         moves.insert(uid.into(), new.clone());

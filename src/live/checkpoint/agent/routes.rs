@@ -110,9 +110,9 @@ async fn manifest(
 ) -> Reply<()> {
     reply(async {
         let own = arriving(&agent, &uid).await?;
-        size::check_disk(&agent.node, manifest.expected_bytes)?;
         let pulled = agent.containerd.pull(&manifest.image).await;
         pulled.context("a restore pulls the pod's image without credentials, which fails")?;
+        size::reserve_disk(&agent, &own, manifest.expected_bytes)?;
         own.folder.save_manifest(&manifest)
     })
     .await

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::super::MAX_BYTES;
 use super::folder::ROOT;
+use super::{Agent, Move};
 
 /// containerd holds it in its content store and unpacked, beside the archive.
 const COPIES_ON_DISK: u64 = 3;
@@ -19,9 +20,14 @@ pub fn check_limit(bytes: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn check_disk(node: &str, bytes: u64) -> Result<()> {
+/// The room stays reserved until the move ends, since other moves may not have written theirs yet.
+pub fn reserve_disk(agent: &Agent, own: &Move, bytes: u64) -> Result<()> {
+    let (node, moves) = (&agent.node, agent.moves.lock());
+    let others = moves.values().filter(|it| it.uid != own.uid);
+    let reserved = others.map(|it| *it.reserved_bytes.lock()).sum();
     let disk = rustix::fs::statvfs(ROOT)?;
-    let spare = spare_bytes(disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
+    let spare = spare_bytes(disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
+        .saturating_sub(reserved);
     let needed = bytes.saturating_mul(COPIES_ON_DISK);
     ensure!(
         needed <= spare,
@@ -29,6 +35,7 @@ pub fn check_disk(node: &str, bytes: u64) -> Result<()> {
         needed.div_ceil(1 << 20),
         spare >> 20
     );
+    *own.reserved_bytes.lock() = needed;
     Ok(())
 }
 

@@ -109,7 +109,7 @@ async fn checkpoint(agent: &Agent, own: &Move, record: &Record) -> Result<Sent> 
     let id = container.context("the pod has no running container")?.id;
     let expected_bytes = containerd.footprint(&id).await?;
     size::check_limit(expected_bytes).context("its memory and its changed files are too large")?;
-    size::check_disk(&agent.node, expected_bytes)?;
+    size::reserve_disk(agent, own, expected_bytes)?;
     let manifest = Manifest {
         image: containerd.status(&id).await?.image_ref,
         config: containerd.container_config(&id).await?,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
@@ -40,12 +40,18 @@ struct KnownCopy {
     /// Only if this leader has created it, since any user could make a pod of its name.
     uid: Option<String>,
     since: Instant,
+    /// When the target's agent last answered, or else `since`.
+    last_answer: Instant,
 }
 
 impl KnownCopy {
     fn new(uid: Option<String>) -> Self {
         let since = Instant::now();
-        Self { uid, since }
+        Self {
+            uid,
+            since,
+            last_answer: since,
+        }
     }
 }
 
@@ -163,7 +169,8 @@ impl Checkpoints {
         self.copies.lock().remove(text(&migration.metadata.uid));
     }
 
-    /// What is known of the checkpoint, now that a copy exists. It is given up once the copy has stopped waiting.
+    /// What is known of the checkpoint, now that a copy exists. It is given up if the copy has had no node,
+    /// or the target has not answered, for as long as the copy waits.
     pub async fn follow(&self, migration: &PodMigration, plan: &Plan, copy: &NewPod) -> Checkpoint {
         let mut known = migration.checkpoint().cloned().unwrap_or_default();
         if known.is_settled() {
@@ -177,7 +184,8 @@ impl Checkpoints {
             known.lost_work_millis = Some(lost_work as i64);
         }
         let is_elsewhere = copy.node.as_ref().is_some_and(|node| *node != plan.target);
-        let is_late = self.copy_known_for(migration) > hold::MAX_WAIT;
+        let times = self.note_answer(migration, target.is_ok());
+        let is_late = times.since.elapsed() > hold::MAX_WAIT;
         match target {
             Ok(Progress::Restored { at }) => {
                 known.state = CheckpointState::Restored;
@@ -189,7 +197,7 @@ impl Checkpoints {
             Ok(Progress::Failed(why)) => known.lost(&why),
             _ if is_elsewhere => known.lost("the copy went to another node"),
             _ if copy.node.is_none() && is_late => known.lost("the copy got no node in time"),
-            Err(_) if is_late => known.lost(UNCONFIRMED),
+            Err(_) if times.last_answer.elapsed() > hold::MAX_WAIT => known.lost(UNCONFIRMED),
             Ok(Progress::Waiting | Progress::Received) => {
                 known.lost("the leader changed as it created the copy")
             }
@@ -206,10 +214,14 @@ impl Checkpoints {
         }
     }
 
-    fn copy_known_for(&self, migration: &PodMigration) -> Duration {
+    fn note_answer(&self, migration: &PodMigration, has_answered: bool) -> KnownCopy {
         let mut copies = self.copies.lock();
         let copy = copies.entry(text(&migration.metadata.uid).to_owned());
-        copy.or_insert_with(|| KnownCopy::new(None)).since.elapsed()
+        let copy = copy.or_insert_with(|| KnownCopy::new(None));
+        if has_answered {
+            copy.last_answer = Instant::now();
+        }
+        copy.clone()
     }
 
     async fn advance(&self, node: &str, migration: &PodMigration) -> Result<Progress> {

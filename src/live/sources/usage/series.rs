@@ -54,7 +54,7 @@ struct PodSeries {
 
 impl From<Series> for PodSeries {
     fn from(series: Series) -> Self {
-        // No pod or node has an empty name.
+        // A missing label becomes empty, which matches nothing.
         let labels = pod_labels(&series);
         Self {
             pod: PodHash(NameHash::of(labels.unwrap_or_default())),
@@ -80,7 +80,11 @@ pub fn pods_by_hash(cluster: &Cluster) -> FxHashMap<PodHash, PodId> {
 
 impl Points {
     fn of(series: &Series) -> Self {
-        let compact = |(at, value): (Timestamp, f64)| ((at.millis() / 1000) as _, value as f32);
+        // The cluster refuses and counts a reading that is not a number.
+        let compact = |(at, value): (Timestamp, f64)| {
+            let seconds = UnixSeconds::try_from(at.millis() / 1000);
+            seconds.map_or((0, f32::NAN), |seconds| (seconds, value as f32))
+        };
         Self(series.points().map(compact).collect())
     }
 
