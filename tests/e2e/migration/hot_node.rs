@@ -1,5 +1,8 @@
 //! Migrations relieve a hot node without disrupting its workloads.
 
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
 use trimtab::sandbox::SchedulerSpec;
 
 use super::*;
@@ -9,8 +12,28 @@ const WORKLOADS: [(&str, &str, &str); 3] = [
     ("sensor", "low", "400m"),
     ("api", "critical", "300m"),
 ];
-/// The default CPU ceiling of a node. How far below it one ends depends on the tiers of the pods that the scheduler gave it.
-const CEILING_CORES: f64 = 9.0;
+
+/// How far a node cools depends on the SLA tiers of its pods, so each node gets the same ones.
+async fn scale_to_three_on_each_node(sandbox: &Sandbox, app: &str) -> Result<()> {
+    let nodes = Api::<Node>::all(sandbox.client());
+    let deployments = Api::<Deployment>::namespaced(sandbox.client(), app);
+    let names = ["a", "b", "c"];
+    for (open, replicas) in names.into_iter().zip([3, 6, 9]) {
+        let others = names.into_iter().filter(|&name| name != open);
+        for name in others.clone() {
+            nodes.cordon(name).await?;
+        }
+        let scale = Patch::Merge(json!({"spec": {"replicas": replicas}}));
+        let params = PatchParams::default();
+        deployments.patch_scale(app, &params, &scale).await?;
+        let selector = format!("app={app}");
+        sandbox.wait_for_ready(&selector, replicas).await?;
+        for name in others {
+            nodes.uncordon(name).await?;
+        }
+    }
+    Ok(())
+}
 
 #[tokio::test]
 async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> Result<()> {
@@ -32,7 +55,8 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
             .requests(cpu, "64Mi")
             .namespace(name)
             .label("trimtab.dev/sla", tier);
-        harness.deploy(workload.ready_after("500ms"), 9).await?;
+        harness.deploy(workload.ready_after("500ms"), 0).await?;
+        scale_to_three_on_each_node(&harness.sandbox, name).await?;
     }
     let min_available = MinAvailable::start(&harness.sandbox).await;
     let before = harness.sandbox.placements("app").await?;
@@ -77,7 +101,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
         "NotActive"
     );
     assert_eq!(harness.sandbox.placements("app!=stress").await?, before);
-    assert!(harness.sandbox.load().node_usage()["a"].cores > CEILING_CORES);
+    assert!(harness.sandbox.load().node_usage()["a"].cores > 9.0);
 
     // The lead is handed over on SIGTERM.
     assert!(harness.trimtab.terminate().await?.success());
@@ -103,9 +127,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
                     .filter(|status| status["reviewed"] == true)
                     .cloned(),
             );
-            let cores = harness.sandbox.load().node_usage()["a"].cores;
-            ensure!(cores < CEILING_CORES, "it uses {cores} cores");
-            Ok(!reviewed.is_empty())
+            Ok(harness.sandbox.load().node_usage()["a"].cores < 8.5 && !reviewed.is_empty())
         },
     );
     cooled.await.with_context(|| harness.trimtab.log())?;
@@ -125,7 +147,7 @@ async fn a_stressed_node_cools_while_the_scheduler_calls_only_the_follower() -> 
             .load()
             .node_usage()
             .values()
-            .all(|usage| usage.cores < CEILING_CORES)
+            .all(|usage| usage.cores < 8.5)
     );
     assert!(
         WORKLOADS

@@ -71,7 +71,7 @@ struct Move {
     folder: Folder,
     /// The UID of the copy, as the leader has given it.
     copy: Mutex<Option<String>>,
-    /// Of this node's disk.
+    /// The disk space that its checkpoint will take on this node.
     reserved_bytes: Mutex<u64>,
 }
 

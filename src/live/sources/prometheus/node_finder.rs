@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, NodeId};
 /// Finds a node by a label's value: its name or one of its addresses, with or without a port.
 pub struct NodeFinder(FxHashMap<NameHash, NodeId>);
 
-/// What is kept of such a value until the node is looked up.
+/// A label that names a node, hashed with its port and without.
 #[derive(Clone, Copy)]
 pub struct NodeLabel {
     whole: NameHash,
@@ -27,7 +27,8 @@ impl From<&str> for NodeLabel {
 impl NodeFinder {
     pub fn new(cluster: &Cluster) -> Self {
         let addresses = cluster.nodes().flat_map(|(id, node)| {
-            let addresses = node.spec().addresses.iter();
+            // An empty address would match every series that lacks the label.
+            let addresses = node.spec().addresses.iter().filter(|it| !it.is_empty());
             addresses.map(move |address| (address, id))
         });
         let names = cluster.nodes().map(|(id, node)| (&node.spec().name, id));

@@ -238,7 +238,7 @@ mod tests {
     fn series_pair_by_pod_and_node_however_the_node_is_named() {
         let mut f = Fixture::measured(&[("a", 1.0), ("b", 1.0)]);
         f.cluster.apply_node(NodeSpec {
-            addresses: vec!["192.0.2.1".into()],
+            addresses: vec!["192.0.2.1".into(), "".into()],
             ..node("a")
         });
         let series = |pod: &str, node: &str, values: Value| json!({"metric": {"namespace": "ns", "pod": pod, "node": node}, "values": values});
@@ -254,6 +254,7 @@ mod tests {
             {"metric": {"node": "a"}, "values": [[2, "90"]]},
         ]);
         let nodes = NodeFinder::new(&f.cluster);
+        assert_eq!(nodes.find(""), None);
         let replies = CpuAndMemory {
             cpu: from_value(cpu).unwrap(),
             memory: from_value(memory).unwrap(),
